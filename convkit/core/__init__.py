@@ -1,0 +1,1 @@
+"""What every route shares. Nothing here imports a framework."""

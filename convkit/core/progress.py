@@ -1,0 +1,58 @@
+"""Progress of long steps: a bar by default, or a listener that may also cancel."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+Listener = Callable[[str, int, int], None]
+_T = TypeVar("_T")
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_QUIET_SECONDS = 1.0
+
+
+@contextmanager
+def watch(listener: Listener) -> Iterator[None]:
+    """Send progress to `listener(label, done, total)` and draw no bars.
+
+    `total` is 0 when it is not known. The listener stops the work by raising `Cancelled`.
+    """
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@contextmanager
+def stage(label: str, total: int = 0) -> Iterator[Callable[[], None]]:
+    """A piece of work; call the yielded function after each of its `total` parts."""
+    listener = _listener.get()
+    if listener is None:
+        from tqdm import tqdm
+
+        # A text bar: a widget would leave a dead placeholder in the saved notebook.
+        hidden = None if "ipykernel" not in sys.modules else False
+        with tqdm(desc=label, total=total or None, delay=_QUIET_SECONDS, leave=False, disable=hidden) as bar:
+            yield lambda: bar.update() and None
+        return
+    done = 0
+
+    def advance() -> None:
+        nonlocal done
+        done += 1
+        listener(label, done, total)
+
+    listener(label, 0, total)
+    yield advance
+
+
+def track(items: Sequence[_T], label: str) -> Iterator[_T]:
+    """Iterate over `items` as one stage."""
+    with stage(label, len(items)) as advance:
+        for item in items:
+            yield item
+            advance()
