@@ -1,0 +1,1 @@
+"""Read, build, write and run one format each. No format knows a route."""

@@ -1,0 +1,172 @@
+"""The `g` that ONNX rules get: every ONNX op, and the idioms that differ between opsets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convkit.core.graph import Dim, Value, is_float, leaves
+from convkit.formats.onnx.emitter import Emitter
+
+Int = int | Value
+"""An integer that is fixed, or computed at run time as an int64 scalar."""
+END = 2**63 - 1
+"""Slice's "to the end"."""
+
+
+class OnnxBuilder(Emitter):
+    """`g.<OpType>(*inputs, **attributes)` emits a node; the lower-case methods emit idioms."""
+
+    def size(self, x: Value, axis: int) -> Int:
+        """The length of an axis: an int if it is fixed."""
+        dim = x.shape[axis]
+        return dim if isinstance(dim, int) else self.op("Gather", self.op("Shape", x), axis % x.rank)
+
+    def sizes(self, x: Value) -> list[Int]:
+        """The length of every axis."""
+        return [self.size(x, axis) for axis in range(x.rank)]
+
+    def add(self, a: Int, b: Int) -> Int:
+        """The sum of two sizes; no node is emitted for what is known."""
+        if isinstance(a, Value) or isinstance(b, Value):
+            return a if b == 0 else b if a == 0 else self.op("Add", a, b)
+        return a + b
+
+    def sub(self, a: Int, b: Int) -> Int:
+        """The difference of two sizes."""
+        return self.op("Sub", a, b) if isinstance(b, Value) else self.add(a, -b)
+
+    def mul(self, *factors: Int) -> Int:
+        """The product of sizes."""
+        product: Int = int(np.prod([factor for factor in factors if not isinstance(factor, Value)], dtype=np.int64))
+        for factor in factors:
+            if isinstance(factor, Value):
+                product = factor if product == 1 else self.op("Mul", factor, product)
+        return product
+
+    def div(self, a: Int, b: Int) -> Int:
+        """The quotient of two sizes that are not negative, rounded down."""
+        if isinstance(a, Value) or isinstance(b, Value):
+            return a if b == 1 else self.op("Div", a, b)
+        return a // b
+
+    def unsqueeze(self, x: Value, *axes: Any) -> Value:
+        """`x` with new axes of length 1, at these positions of the result."""
+        listed = list(leaves(axes))
+        return self.op("Unsqueeze", x, axes=listed) if listed else x
+
+    def squeeze(self, x: Value, *axes: Any) -> Value:
+        """`x` without these axes, each of length 1."""
+        listed = list(leaves(axes))
+        return self.op("Squeeze", x, axes=listed) if listed else x
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        """`x` with its axes in `order`."""
+        perm = [axis % len(order) for axis in order]
+        return x if perm == sorted(perm) else self.op("Transpose", x, perm=perm)
+
+    def swap(self, x: Value, first: int, second: int) -> Value:
+        """`x` with two axes exchanged."""
+        order = list(range(max(x.rank, 1)))
+        order[first], order[second] = order[second], order[first]
+        return self.transpose(x, order)
+
+    def reshape(self, x: Value, sizes: Sequence[Int]) -> Value:
+        """`x` in another shape. One size may be -1, and 0 means zero, not ONNX's "copy the input's"."""
+        has_zero = any(size == 0 for size in sizes)
+        if has_zero and all(isinstance(size, int) and size >= 0 for size in sizes):
+            return self.constant(np.zeros([s for s in sizes if isinstance(s, int)], x.dtype))
+        dynamic = any(isinstance(size, Value) and size.const is None for size in sizes)
+        # A size that is computed may turn out 0. Before opset 14 nothing can say so.
+        exact = has_zero or (dynamic and self.opset >= 14 and -1 not in sizes)
+        return _sized(self.op("Reshape", x, self.ints(sizes), allowzero=int(exact) or None), sizes)
+
+    def expand(self, x: Value, sizes: Sequence[Int] | Value) -> Value:
+        """`x` broadcast against a shape."""
+        if not isinstance(sizes, Value) and len(sizes) <= x.rank and all(size == 1 for size in sizes):
+            return x
+        result: Value = self.op("Expand", x, self.ints(sizes))
+        if not isinstance(sizes, Value):
+            rank = max(x.rank, len(sizes))
+            own, wanted = [1] * (rank - x.rank) + [*x.shape], [1] * (rank - len(sizes)) + [*sizes]
+            _sized(
+                result,
+                [a if b == 1 or (isinstance(a, int) and a != 1) else b for a, b in zip(own, wanted, strict=True)],
+            )
+        return result
+
+    def full(self, sizes: Sequence[Int] | Value, fill: Any, dtype: Any) -> Value:
+        """A tensor of one value, which may be computed at run time."""
+        return self.expand(self.cast(fill, dtype), sizes)
+
+    def full_like(self, x: Value, fill: Any, dtype: Any = None) -> Value:
+        """A tensor of one value in the shape of `x`."""
+        fixed = [dim for dim in x.dims or () if isinstance(dim, int)]
+        shape = fixed if x.dims is not None and len(fixed) == x.rank else self.op("Shape", x)
+        result = self.full(shape, fill, dtype or x.dtype)
+        result.dims = x.dims
+        return result
+
+    def arange(self, end: Int, start: Int = 0, step: Int = 1) -> Value:
+        """int64 positions."""
+        if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
+            return self.constant(np.arange(start, end, step, dtype=np.int64))
+        return self.op("Range", *(self.cast(bound, np.int64) for bound in (start, end, step)))
+
+    def slice(self, x: Value, axis: int, start: Int = 0, end: Int = END, step: Int = 1) -> Value:
+        """`x[start:end:step]` along one axis."""
+        if start == 0 and end == END and step == 1:
+            return x
+        result: Value = self.op("Slice", x, [start], [end], [axis], None if step == 1 else [step])
+        if x.dims is not None and result.const is None:
+            dims = list(x.dims)
+            dims[axis] = result.dims[axis] if result.dims else None
+            result.dims = tuple(dims)
+        return result
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        """`parts` joined along an axis."""
+        return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+
+    def softmax(self, x: Value, axis: int, op: str = "Softmax") -> Value:
+        """Softmax or LogSoftmax over one axis. Before opset 13, ONNX's covers all later axes too."""
+        if self.opset >= 13:
+            return self.op(op, x, axis=axis)
+        return self.swap(self.op(op, self.swap(x, axis, -1), axis=x.rank - 1), axis, -1)
+
+    def at_least(self, a: Any, b: Any) -> Value:
+        """`a >= b`, false for NaN. GreaterOrEqual came with opset 12."""
+        if self.opset >= 12:
+            result: Value = self.op("GreaterOrEqual", a, b)
+            if result.dims is None and all(not isinstance(v, Value) or v.dims is not None for v in (a, b)):
+                result.dims = _broadcast([v.shape for v in (a, b) if isinstance(v, Value)])
+            return result
+        if any(isinstance(v, Value) and is_float(v.dtype) for v in (a, b)):
+            return self.op("Or", self.op("Greater", a, b), self.op("Equal", a, b))
+        return self.op("Not", self.op("Less", a, b))
+
+    def reduce(self, op: str, x: Value, axes: Sequence[int] | None, keepdims: bool = False) -> Value:
+        """A Reduce op over `axes`, or over all for None. An empty list reduces nothing."""
+        if x.dims == () or (axes is not None and not axes):
+            return x
+        listed = None if axes is None else [axis % x.rank if x.dims else axis for axis in axes]
+        return self.op(op, x, axes=listed, keepdims=int(keepdims))
+
+
+def _sized(value: Value, sizes: Sequence[Any]) -> Value:
+    """Fill in the sizes that ONNX's inference cannot see in a shape that is computed."""
+    inferred = value.dims if value.dims is not None else (None,) * len(sizes)
+    value.dims = tuple(
+        dim if dim is not None else size if isinstance(size, (int, str)) and size != -1 else None
+        for dim, size in zip(inferred, sizes, strict=True)
+    )
+    return value
+
+
+def _broadcast(shapes: list[tuple[Dim, ...]]) -> tuple[Dim, ...]:
+    rank = max(len(shape) for shape in shapes)
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    choices = [set(column) - {1} or {1} for column in columns]
+    return tuple(choice.pop() if len(choice) == 1 else None for choice in choices)

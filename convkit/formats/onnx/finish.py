@@ -1,0 +1,57 @@
+"""From the dispatcher's draft to the graph that is saved."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+
+from convkit.core.errors import RunError
+from convkit.core.graph import Graph, Node, Value
+from convkit.core.mapping import Draft
+from convkit.core.passes import fold_constants, merge_duplicates, prune
+from convkit.formats.onnx.runtime import execute
+from convkit.formats.onnx.spec import PREFIX
+
+_RANDOM = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial", "onnx.Dropout")
+_GROWTH_LIMIT = 4096  # elements; a larger result is stored only if its inputs were as large
+_KEPT = ("onnx.DequantizeLinear", "onnx.QuantizeLinear")
+
+
+def finish(source: Graph, draft: Draft, opset: int) -> Graph:
+    """Merge duplicates, fold constants and drop dead nodes."""
+    nodes = [node for mapping in draft.mappings for node in mapping.nodes]
+    inputs, outputs = ([draft.bound[value] for value in side] for side in (source.inputs, source.outputs))
+    graph = prune(Graph(inputs, nodes, outputs, source.output_names))
+    graph = merge_duplicates(graph, identity="onnx.Identity", is_pure=_is_pure)
+    _evaluate_constants(graph, opset)
+    return fold_constants(graph)
+
+
+def _is_pure(node: Node) -> bool:
+    return node.op.startswith(PREFIX) and not node.op.startswith(_RANDOM) and not node.subgraphs
+
+
+def _evaluate_constants(graph: Graph, opset: int) -> None:
+    """Fill in `const` for the nodes that read constants alone, in one run of onnxruntime."""
+    known: set[Value] = set()
+    nodes = []
+    for node in graph.nodes:
+        if all(value.const is not None for value in node.outputs) or not _is_pure(node) or node.op in _KEPT:
+            continue
+        if all(value.const is not None or value in known for value in node.inputs):
+            limit = max(_GROWTH_LIMIT, sum(_size(value) for value in node.inputs))
+            if sum(_size(value) for value in node.outputs) <= limit:
+                nodes.append(node)
+                known.update(node.outputs)
+    outputs = [value for node in nodes for value in node.outputs]
+    if outputs:
+        with suppress(RunError):  # the nodes stay, and verification names the one that fails
+            results = execute(Graph([], nodes, outputs, [value.name for value in outputs]), opset, {})
+            for value, data in zip(outputs, results, strict=True):
+                value.const = data
+
+
+def _size(value: Value) -> float:
+    if value.dims is None or value.kind == "sequence":
+        return math.inf
+    return math.prod(dim if isinstance(dim, int) else math.inf for dim in value.dims)

@@ -1,0 +1,194 @@
+"""Turn a graph into an ONNX model, and stream it to disk without copying its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from convkit.core.dispatch import GAP
+from convkit.core.errors import ConvkitError, first_line
+from convkit.core.graph import Array, Graph, Names, Node, Value
+from convkit.core.progress import track
+from convkit.formats.onnx import spec
+from convkit.formats.onnx.protos import attribute_proto, type_proto
+
+INLINE_ELEMENTS = 1024
+"""A constant with more elements is a weight: it is streamed, or fed, and never put in a proto."""
+MAX_INLINE_BYTES = 2**31 - (64 << 20)
+"""Protobuf cannot pass 2 GiB, so weights beyond this go to an external file."""
+_ALIGNMENT = 4096  # lets a runtime map external weights into memory
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A model without its weights, and the weights by name."""
+
+    model: ModelProto
+    weights: dict[str, Array]
+
+    def with_weights_as_inputs(self) -> ModelProto:
+        """A model that is whole once the weights are fed to it."""
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        for name, data in self.weights.items():
+            model.graph.input.append(helper.make_tensor_value_info(name, spec.type_code(data.dtype), data.shape))
+        return model
+
+    def with_stubs(self) -> ModelProto:
+        """A model to look at: its weights have a type and shape, and no data."""
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        model.graph.initializer.extend(_external(name, data, "not sent", 0) for name, data in self.weights.items())
+        return model
+
+    def check(self) -> None:
+        """Run `onnx.checker` with its full check."""
+        try:
+            onnx.checker.check_model(self.with_weights_as_inputs(), full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            raise ConvkitError(f"The converted model is not valid ONNX: {first_line(error, 600)}") from error
+
+    def write(self, path: Path, *, external: bool = False) -> None:
+        """Write the model to `path`; weights go to `<path>.data` if asked, or if they must."""
+        if external or sum(data.nbytes for data in self.weights.values()) > MAX_INLINE_BYTES:
+            self._write_external(path)
+            return
+        # Protobuf concatenates: the graph is its own fields, then one more field a weight.
+        head = ModelProto()
+        head.CopyFrom(self.model)
+        graph = head.graph.SerializeToString()
+        head.ClearField("graph")
+        prefixes = {}
+        for name, data in self.weights.items():
+            tensor = _header(name, data).SerializeToString() + _field(TensorProto.RAW_DATA_FIELD_NUMBER, data.nbytes)
+            prefixes[name] = _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(tensor) + data.nbytes) + tensor
+        size = len(graph) + sum(len(prefixes[name]) + data.nbytes for name, data in self.weights.items())
+        with path.open("wb") as file:
+            file.write(head.SerializeToString() + _field(ModelProto.GRAPH_FIELD_NUMBER, size) + graph)
+            for name in track(list(self.weights), "Writing"):
+                file.write(prefixes[name])
+                _write_array(file, self.weights[name])
+
+    def _write_external(self, path: Path) -> None:
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        location = f"{path.name}.data"
+        with path.with_name(location).open("wb") as file:
+            for name in track(list(self.weights), "Writing"):
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                model.graph.initializer.append(_external(name, self.weights[name], location, file.tell()))
+                _write_array(file, self.weights[name])
+        path.write_bytes(model.SerializeToString())
+
+
+def outline(graph: Graph, opset: int, *, name: str = "model", typed: bool = False) -> Outline:
+    """`graph` as ONNX. With `typed`, inner values carry their types too, as a viewer wants."""
+    writer = _Writer(opset, typed)
+    writer.names.update((value, writer.taken.fresh(value.name)) for value in graph.inputs)
+    public = [
+        wish if writer.names.get(value) == wish else writer.taken.fresh(wish)
+        for value, wish in zip(graph.outputs, graph.output_names, strict=True)
+    ]
+    constants = [(writer.name(value), value.const) for value in graph.free_values() if value.const is not None]
+    proto = writer.graph(graph, name, public)
+    proto.initializer.extend(numpy_helper.from_array(d, n) for n, d in constants if d.size <= INLINE_ELEMENTS)
+    imports = [helper.make_opsetid("", opset), *(helper.make_opsetid(domain, 1) for domain in sorted(writer.domains))]
+    model = helper.make_model(proto, opset_imports=imports, ir_version=spec.ir_version(opset), producer_name="convkit")
+    return Outline(model, {n: data for n, data in constants if data.size > INLINE_ELEMENTS})
+
+
+class _Writer:
+    def __init__(self, opset: int, typed: bool) -> None:
+        self.opset, self.typed = opset, typed
+        self.taken = Names()
+        self.names: dict[Value, str] = {}
+        self.domains: set[str] = set()
+
+    def name(self, value: Value) -> str:
+        if value not in self.names:
+            self.names[value] = self.taken.fresh(value.name or "value")
+        return self.names[value]
+
+    def graph(self, graph: Graph, title: str, public: Sequence[str]) -> GraphProto:
+        made = [value for node in graph.nodes for value in node.outputs]
+        unnamed = set(made)
+        for value, name in zip(graph.outputs, public, strict=True):
+            if value in unnamed:
+                unnamed.remove(value)
+                self.names[value] = name
+        proto = GraphProto(name=title)
+        proto.input.extend(helper.make_value_info(self.name(value), type_proto(value)) for value in graph.inputs)
+        for node in graph.nodes:
+            self.node(node, proto.node.add())
+        for value, name in zip(graph.outputs, public, strict=True):
+            if self.name(value) != name:  # an input, a constant, or a value that is given twice
+                proto.node.extend(self.copy(value, name))
+            proto.output.append(helper.make_value_info(name, type_proto(value)))
+        if self.typed:
+            proto.value_info.extend(helper.make_value_info(self.name(v), type_proto(v)) for v in made if v in unnamed)
+        return proto
+
+    def copy(self, value: Value, name: str) -> Iterator[NodeProto]:
+        if value.kind != "sequence" or self.opset >= 14:
+            yield helper.make_node("Identity", [self.name(value)], [name], f"{name}/Identity")
+            return
+        # Identity takes a sequence only from opset 14.
+        filler, longer = self.taken.fresh("filler"), self.taken.fresh("longer")
+        yield helper.make_node("Constant", [], [filler], value=numpy_helper.from_array(np.zeros(0, value.dtype)))
+        yield helper.make_node("SequenceInsert", [self.name(value), filler], [longer])
+        yield helper.make_node("SequenceErase", [longer], [name])
+
+    def node(self, node: Node, proto: NodeProto) -> None:
+        """Ops are `onnx.Conv`, or a domain and a type such as `com.microsoft.Attention`."""
+        domain, _, op = node.op.partition(".") if node.op.startswith(f"{GAP}.") else node.op.rpartition(".")
+        proto.name, proto.op_type = node.name, op
+        schema = spec.schema(op, self.opset) if domain == "onnx" else None
+        if domain != "onnx":
+            proto.domain = domain
+            self.domains.add(domain)
+        proto.input.extend("" if value is None else self.name(value) for value in node.args)
+        proto.output.extend(self.name(value) for value in node.outputs)
+        if origin := str(node.origin):
+            proto.doc_string = origin
+        for name, value in node.kwargs.items():
+            if isinstance(value, Graph):
+                public = [self.taken.fresh(f"{node.name}/{name}:{i}") for i in range(len(value.outputs))]
+                value = self.graph(value, f"{node.name}/{name}", public)
+            proto.attribute.append(attribute_proto(name, value, schema.attributes.get(name) if schema else None))
+
+
+def _header(name: str, data: Array) -> TensorProto:
+    return TensorProto(name=name, dims=data.shape, data_type=spec.type_code(data.dtype))
+
+
+def _external(name: str, data: Array, location: str, offset: int) -> TensorProto:
+    tensor = _header(name, data)
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", data.nbytes)):
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
+def _field(number: int, length: int) -> bytes:
+    """The tag and length that open a length-delimited protobuf field."""
+    encoded = bytearray([number << 3 | 2])
+    while length > 0x7F:
+        encoded.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*encoded, length])
+
+
+def _write_array(file: BinaryIO, data: Array) -> None:
+    if data.flags.c_contiguous:
+        file.write(data.reshape(-1).view(np.uint8).data)
+        return
+    # A transposed weight is copied in strips that fit the cache, never as a whole.
+    rows = max(1, (1 << 20) * len(data) // data.nbytes)
+    for start in range(0, len(data), rows):
+        file.write(np.ascontiguousarray(data[start : start + rows]).reshape(-1).view(np.uint8).data)

@@ -1,0 +1,1 @@
+"""PyTorch: capture a module, read the captured graph, and run it."""

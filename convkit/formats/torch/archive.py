@@ -1,0 +1,137 @@
+"""Open a `.pt2` file without letting it run code.
+
+`torch.export.load` unpickles parts of the archive, evaluates its size expressions, looks its
+operators up as attributes of `torch`, and loads compiled libraries. Without `trust`, a file may
+hold none of that.
+"""
+
+from __future__ import annotations
+
+import ast
+import io
+import json
+import math
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._export.serde.serialize import _SERIALIZE_TO_TORCH_DTYPE
+from torch.export import ExportedProgram
+
+from convkit.core.errors import ConvkitError, first_line
+from convkit.core.files import check_model_file
+from convkit.formats.torch.capture import quiet
+
+_MEMBERS = re.compile(
+    r"archive_format|archive_version|byteorder|\.data/\w+|extra/.*|models/\w+\.json|data/sample_inputs/\w+\.pt"
+    r"|data/(weights|constants)/(\w+_config\.json|weight_\d+|tensor_\d+)"
+)
+_TARGETS = re.compile(
+    r"torch\.ops\.(?!aten\.(from_file|save)\b)(?!load_library|import_module)[a-zA-Z]\w*\.\w+(\.(?!__)\w+)?"
+    r"|_operator\.(add|sub|mul|neg|pos|truediv|floordiv|mod|pow|eq|ne|lt|le|gt|ge|and_|or_|lshift|rshift|getitem)"
+    r"|torch\.(sym_\w+|_sym_\w+)|math\.(ceil|floor|trunc)"
+)
+_CONTAINERS = re.compile(r"builtins\.(tuple|list|dict)|collections\.(OrderedDict|namedtuple)|transformers\.[\w.]+")
+_MAX_EXPANSION = 200  # times the file's size; torch stores its members uncompressed
+
+
+class _Unsafe(Exception):
+    pass
+
+
+def load_program(path: Path, *, trust: bool) -> ExportedProgram:
+    """The program in a `.pt2` file."""
+    check_model_file(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.partition("/")[2]: name for name in archive.namelist() if not name.endswith("/")}
+            if "data.pkl" in members:
+                raise checkpoint_error(path)
+            if "archive_format" not in members and not trust:
+                raise ValueError("it has no archive_format entry")
+            if sum(info.file_size for info in archive.infolist()) > _MAX_EXPANSION * path.stat().st_size:
+                raise ValueError("it claims to hold far more data than its size allows")
+            if not trust:
+                _vet(archive, members)
+        with path.open("rb") as file, quiet():
+            program = torch.export.load(file)
+    except _Unsafe as error:
+        advice = "Pass trust=True (--trust) if you trust where it came from."
+        raise ConvkitError(f"{path} holds {error}, and loading that could run code. {advice}") from None
+    except ConvkitError:
+        raise
+    except Exception as error:
+        cause = first_line(error.__cause__ or error)
+        raise ConvkitError(f"{path} is not a readable torch.export program: {cause}") from error
+    program._guards_code = []  # Python source, which torch would compile
+    return program
+
+
+def checkpoint_error(path: Path | str) -> ConvkitError:
+    """The error for weights that come without their model."""
+    return ConvkitError(
+        f"{path} is a checkpoint, such as a state_dict: it holds weights, not the model's code. Load it into your "
+        "nn.Module and pass that with example inputs, or save the model with torch.export.save as a .pt2 file."
+    )
+
+
+def _vet(archive: zipfile.ZipFile, members: dict[str, str]) -> None:
+    if len(members) != sum(not name.endswith("/") for name in archive.namelist()):
+        raise _Unsafe("two entries of one name")
+    for short, name in members.items():
+        if not _MEMBERS.fullmatch(short):
+            raise _Unsafe(f"an entry {short!r} that is no graph or plain tensor")
+        if short.startswith("data/sample_inputs/") and (data := archive.read(name)):
+            try:
+                torch.load(io.BytesIO(data), weights_only=True)
+            except Exception as error:
+                raise _Unsafe("pickled example inputs") from error
+        elif short.endswith(".json") and not short.startswith("extra/"):
+            tree = json.loads(archive.read(name))
+            _vet_json(tree)
+            for weight, entry in tree["config"].items() if short.startswith("data/") else ():
+                _check_size(weight, entry, archive.getinfo(members[f"{short.rpartition('/')[0]}/{entry['path_name']}"]))
+
+
+def _check_size(name: str, entry: dict[str, Any], stored: zipfile.ZipInfo) -> None:
+    meta = entry["tensor_meta"]
+    sizes, strides = ([item["as_int"] for item in meta[key]] for key in ("sizes", "strides"))
+    span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    if math.prod(sizes) and span * _SERIALIZE_TO_TORCH_DTYPE[meta["dtype"]].itemsize > stored.file_size:
+        raise ValueError(f"tensor {name} claims the shape {sizes}, but has only {stored.file_size} bytes")
+
+
+def _vet_json(tree: Any) -> None:
+    for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ():
+        if key == "use_pickle" and item:
+            raise _Unsafe("a pickled object")
+        if key == "as_operator" or (key == "target" and "inputs" in tree):
+            if not _TARGETS.fullmatch(item):
+                raise _Unsafe(f"a call of {item!r}")
+        elif key == "expr_str":
+            _vet_expression(item)
+        elif key in ("in_spec", "out_spec"):
+            _vet_json(json.loads(item))
+        elif key == "type" and item is not None and "children_spec" in tree and not _CONTAINERS.fullmatch(item):
+            raise _Unsafe(f"a container of type {item!r}")
+        elif key == "forward_arg_names" or key in ("name", "as_name") or str(key).endswith("_name"):
+            names = item if isinstance(item, list) else [item]
+            if any(isinstance(name, str) and not re.fullmatch(r"[\w.\-/ ]*", name) for name in names):
+                raise _Unsafe(f"the name {item!r}")
+        _vet_json(item)
+
+
+def _vet_expression(text: str) -> None:
+    """Allow sympy's constructors, such as `Mul(Integer(2), Symbol('s0'))`, and nothing else."""
+    plain = (ast.Expression, ast.Call, ast.keyword, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Load)
+    for node in ast.walk(ast.parse(text, mode="eval")):
+        if isinstance(node, ast.Name):
+            safe = re.fullmatch(r"[A-Z]\w*|[a-z]{1,3}\d+|true|false|oo|int_oo|floor|ceiling", node.id)
+        elif isinstance(node, ast.Constant):
+            safe = re.fullmatch(r"[a-z]{1,3}\d+|[-+.\de]+|True|False", str(node.value))
+        else:
+            safe = isinstance(node, (*plain, ast.operator, ast.unaryop, ast.cmpop))  # type: ignore[assignment]
+        if not safe:
+            raise _Unsafe(f"the expression {text[:60]!r}")

@@ -1,0 +1,183 @@
+"""Dynamic axes: which the user asked for, what they are called, and which sizes to try."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+import torch
+from torch.export import Dim
+from torch.export.dynamic_shapes import _DerivedDim, _DimHint, _DimHintType
+
+from convkit.core.cases import Sizes
+from convkit.core.errors import ConvkitError
+from convkit.core.origin import Origin
+from convkit.formats.torch.calling import Arguments
+
+Place = tuple[str, int]
+"""An input's name and one of its axes."""
+_PROBE_LIMIT = 1025
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A dynamic axis as declared."""
+
+    name: str = ""
+    required: bool = True
+    """Whether it is an error if the model fixes it."""
+    low: float = 0
+    high: float = math.inf
+    derived: Any = None
+    """torch's `2 * dim`, for an axis that follows from another."""
+
+
+def declared_axes(example: Arguments, others: Sequence[Arguments], dynamic_shapes: Any) -> dict[Place, Axis]:
+    """The axes that `dynamic_shapes` names, and those on which the other examples differ."""
+    tensors = example.tensors()
+    axes: dict[Place, Axis] = {}
+    paths = [path for path, leaf in example.leaves() if isinstance(leaf, torch.Tensor)]
+    if isinstance(dynamic_shapes, (tuple, list)):
+        arguments = [*example.arg_names, *example.kwargs]
+        if len(dynamic_shapes) != len(arguments):
+            raise ConvkitError(f"dynamic_shapes needs one entry for each of {', '.join(arguments)}.")
+        dynamic_shapes = dict(zip(arguments, dynamic_shapes, strict=True))
+    if dynamic_shapes is not None and not isinstance(dynamic_shapes, Mapping):
+        raise ConvkitError('dynamic_shapes is a dict by input, such as {"x": {0: "batch"}}, or a tuple in order.')
+    if dynamic_shapes and len(tensors) == 1 and all(isinstance(key, int) for key in dynamic_shapes):
+        dynamic_shapes = {next(iter(tensors)): dynamic_shapes}
+    if unknown := set(dynamic_shapes or ()) - {*tensors, *example.arg_names, *example.kwargs}:
+        raise ConvkitError(f"dynamic_shapes names {min(unknown, key=str)!r}, but the inputs are {', '.join(tensors)}.")
+    for path, (name, tensor) in zip(paths, tensors.items(), strict=True):
+        spec = (dynamic_shapes or {}).get(name) or _follow(dynamic_shapes, path)
+        if not isinstance(spec, (Mapping, list, tuple, type(None))):
+            raise ConvkitError(f'dynamic_shapes for {name!r} must give its axes, such as {{0: "batch"}}.')
+        for index, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec or ()):
+            if not isinstance(index, int) or not -tensor.ndim <= index < tensor.ndim:
+                raise ConvkitError(f"dynamic_shapes names axis {index!r} of {name!r}, which has {tensor.ndim}.")
+            if axis := _axis(dim):
+                axes[name, index % tensor.ndim] = axis
+    for other in others:
+        theirs = other.tensors()
+        if theirs.keys() != tensors.keys():
+            raise ConvkitError(f"other_inputs has {', '.join(theirs)}, where inputs has {', '.join(tensors)}.")
+        for name, tensor in tensors.items():
+            if (theirs[name].ndim, theirs[name].dtype) != (tensor.ndim, tensor.dtype):
+                raise ConvkitError(f"Input {name!r} has another rank or dtype in other_inputs; only sizes may differ.")
+            for index in range(tensor.ndim):
+                if theirs[name].shape[index] != tensor.shape[index]:
+                    axes.setdefault((name, index), Axis())
+    return axes
+
+
+def _follow(tree: Any, path: tuple[Any, ...]) -> Any:
+    for key in path:
+        if isinstance(tree, Mapping):
+            tree = tree.get(key)
+        elif isinstance(tree, (list, tuple)) and isinstance(key, int) and key < len(tree):
+            tree = tree[key]
+        else:
+            return getattr(tree, str(key), None)
+    return tree
+
+
+def _axis(dim: Any) -> Axis | None:
+    if dim is None or isinstance(dim, int) or (isinstance(dim, _DimHint) and dim.type is _DimHintType.STATIC):
+        return None
+    if isinstance(dim, (str, Axis)):
+        return Axis(dim) if isinstance(dim, str) else dim
+    if isinstance(dim, _DimHint):
+        return Axis("", dim.type is _DimHintType.DYNAMIC, dim.min or 0, dim.max or math.inf)
+    if isinstance(dim, Dim):
+        high = float(dim.max) if isinstance(dim.max, int) else math.inf
+        return Axis(dim.__name__, True, int(dim.min), high, dim if isinstance(dim, _DerivedDim) else None)
+    raise ConvkitError(f"An axis in dynamic_shapes is a name or a torch.export.Dim, not {dim!r}.")
+
+
+def widened(tensors: dict[str, torch.Tensor], axes: Mapping[Place, Axis]) -> dict[str, torch.Tensor]:
+    """`tensors` with each dynamic axis of length 1 repeated, because torch would fix it in silence."""
+    result = dict(tensors)
+    for name, index in axes:
+        if result[name].shape[index] == 1:
+            result[name] = torch.cat([result[name]] * 2, index)
+    return result
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Something about the sizes that the capture assumed, and the line that made it do so."""
+
+    condition: Any
+    origin: Origin
+
+
+@dataclass
+class Symbols:
+    """The dynamic axes of a captured graph's inputs."""
+
+    names: dict[sympy.Symbol, str] = field(default_factory=dict)
+    dependent: dict[str, sympy.Expr] = field(default_factory=dict)
+    """Axes whose size follows from others, as expressions in symbols that have their names."""
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    guards: list[Guard] = field(default_factory=list)
+
+    @classmethod
+    def name(cls, fakes: dict[str, Any], axes: Mapping[Place, Axis]) -> Symbols:
+        """Name each symbol as the user did, or else `batch` or after its input."""
+        sizes = {
+            (name, i): size.node.expr
+            for name, fake in fakes.items()
+            for i, size in enumerate(fake.shape)
+            if isinstance(size, torch.SymInt)
+        }
+        found = cls()
+        for place in sorted(sizes, key=lambda place: not axes.get(place, Axis()).name):
+            axis, expression = axes.get(place, Axis()), sizes[place]
+            if expression.is_Symbol:
+                default = "batch" if place[1] == 0 and "batch" not in found.names.values() else f"{place[0]}_{place[1]}"
+                name = found.names.setdefault(expression, axis.name or default)
+                found.ranges.setdefault(name, (axis.low, axis.high))
+                if axis.derived is not None and name == axis.name:
+                    found.dependent[name] = axis.derived.fn(sympy.Symbol(axis.derived.root.__name__))
+        for expression in sizes.values():
+            if not expression.is_Symbol and not expression.is_number:
+                found.dependent[str(found.readable(expression))] = found.readable(expression)
+        return found
+
+    def readable(self, expression: Any) -> Any:
+        """`expression` in symbols that have the axes' names."""
+        return expression.xreplace({symbol: sympy.Symbol(name) for symbol, name in self.names.items()})
+
+    def settle(self, sizes: Sizes) -> Sizes | None:
+        """`sizes` with the dependent ones corrected; None if one is outside its declared range."""
+        settled = dict(sizes)
+        for name, expression in self.dependent.items():
+            size = expression.xreplace({sympy.Symbol(n): sympy.Integer(s) for n, s in sizes.items()})
+            if size.is_number:
+                settled[name] = int(size)
+        inside = all(low <= settled.get(name, low) <= high for name, (low, high) in self.ranges.items())
+        return settled if inside else None
+
+    def violations(self, start: Sizes) -> Iterator[tuple[Guard, Sizes | None]]:
+        """For each guard that allowed sizes can break, such sizes; None if they are too large to try."""
+        for guard in self.guards:
+            symbols = guard.condition.free_symbols
+            if not symbols or not symbols <= self.names.keys():
+                continue
+            edges = {abs(int(n)) + step for n in guard.condition.atoms(sympy.Integer) for step in (-1, 0, 1)}
+            tries = sorted(size for size in {*range(2, 18), *edges} if 2 <= size < 2**30)
+            for size, symbol in ((size, symbol) for size in tries for symbol in sorted(symbols, key=str)):
+                sizes = self.settle(start | {self.names[symbol]: size})
+                if sizes and self._breaks(guard, sizes):
+                    yield guard, sizes if size <= _PROBE_LIMIT else None
+                    break
+
+    def _breaks(self, guard: Guard, sizes: Sizes) -> bool:
+        try:
+            known = {symbol: sympy.Integer(sizes[name]) for symbol, name in self.names.items()}
+            return guard.condition.xreplace(known) == sympy.false
+        except (ArithmeticError, AssertionError, KeyError):
+            return False

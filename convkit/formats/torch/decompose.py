@@ -1,0 +1,103 @@
+"""torch's own decomposition of a single node, for ops that have no rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from convkit.core.binding import describe
+from convkit.core.errors import Unsupported, first_line
+from convkit.core.graph import Graph, Node, Value, leaves, map_leaves
+from convkit.core.passes import prune
+from convkit.formats.torch.capture import quiet
+from convkit.formats.torch.mutation import needs_functionalising
+from convkit.formats.torch.reader import Reader
+from convkit.formats.torch.tensors import torch_dtype
+
+
+class Decomposer:
+    """Traces a node's decomposition with the sizes, dynamic or not, that the node has."""
+
+    def __init__(self, reader: Reader, mode: FakeTensorMode) -> None:
+        self.reader, self.mode = reader, mode
+        self._known: dict[Hashable, Graph | Unsupported | None] = {}
+
+    def __call__(self, node: Node) -> Graph | None:
+        arguments = leaves((node.args, tuple(node.kwargs.items())))
+        key = (node.op, *((describe(arg), arg.kind) if isinstance(arg, Value) else repr(arg) for arg in arguments))
+        key += (
+            repr(map_leaves(node.args, lambda _: None)),
+            *(str(self.reader.fakes.get(v)) for v in node.inputs if v.kind == "number"),
+        )
+        if key not in self._known:
+            try:
+                self._known[key] = self._decompose(node)
+            except Unsupported as error:
+                self._known[key] = error
+        found = self._known[key]
+        if isinstance(found, Unsupported):
+            raise Unsupported(found.reason)
+        return found
+
+    def _decompose(self, node: Node) -> Graph | None:
+        op = node.native.function
+        if not isinstance(op, OpOverload):
+            return None
+        recipes: list[Callable[..., Any]] = [partial(_composite, op)] if op._can_decompose() else []
+        recipes += [decomposition_table[op]] if op in decomposition_table else []
+        failure = None
+        for recipe in recipes:
+            try:
+                return self._trace(node, recipe)
+            except Exception as error:
+                failure = failure or error
+        if failure is None:
+            return None
+        fixed = "guard" in str(failure).lower()
+        why = "holds only for the example's sizes or values" if fixed else f"fails: {first_line(failure, 160)}"
+        raise Unsupported(f"no rule, and torch's decomposition {why}")
+
+    def _trace(self, node: Node, recipe: Callable[..., Any]) -> Graph:
+        def run(*inputs: Any) -> Any:
+            given = iter(inputs)
+            args = map_leaves(node.native.args, lambda _: next(given))
+            result = recipe(*args, **{k: map_leaves(v, lambda _: next(given)) for k, v in node.native.kwargs.items()})
+            if result is NotImplemented:
+                raise NotImplementedError("it does not cover these arguments")
+            return result
+
+        shapes = self.mode.shape_env
+        # A new guard would be a size from the example baked into the result.
+        unguarded = shapes.error_on_new_guards() if shapes else nullcontext()
+        unbound = shapes.ignore_fresh_unbacked_symbols() if shapes else nullcontext()
+        with torch.no_grad(), self.mode, unguarded, unbound, quiet():
+            fakes = [self._fake(value) for value in node.inputs]
+            with enable_python_dispatcher():
+                traced = make_fx(run, tracing_mode="symbolic", pre_dispatch=True, _allow_non_fake_inputs=True)(*fakes)
+            if needs_functionalising(traced):
+                pure = torch.func.functionalize(traced)
+                traced = make_fx(pure, tracing_mode="symbolic", _allow_non_fake_inputs=True)(*fakes)
+        inputs = [self.reader.value("operand", fake) for fake in fakes]
+        return prune(self.reader.read(traced, inputs))
+
+    def _fake(self, value: Value) -> Any:
+        """A fresh, contiguous stand-in, so that the result cannot depend on strides."""
+        fake = self.reader.fakes.get(value)
+        if value.kind == "number":
+            return fake
+        return torch.empty(value.dims if fake is None else fake.shape, dtype=torch_dtype(value.dtype))  # type: ignore[arg-type]
+
+
+def _composite(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """The op's own definition in other ops. The tracer's function mode would record the op itself."""
+    with torch._C.DisableTorchFunction():
+        return op.decompose(*args, **kwargs)

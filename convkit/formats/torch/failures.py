@@ -1,0 +1,152 @@
+"""Explain a failed capture: the user's statement, the cause, a rewrite, and what does capture."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from convkit.core.errors import CaptureError, ConvkitError, first_line
+from convkit.core.origin import Origin
+from convkit.core.progress import track
+from convkit.formats.torch.axes import Axis, Place
+from convkit.formats.torch.calling import Arguments
+from convkit.formats.torch.capture import capture
+from convkit.formats.torch.frames import is_users
+from convkit.formats.torch.snapshot import scratch
+
+_MAX_PARTS = 12
+_BRANCH = (
+    "the code branches on a tensor's value (a data-dependent branch), and a capture can keep only one path",
+    "y = torch.cond(condition, on_true, on_false, (x,)), or torch.where(condition, a, b) if both sides are cheap",
+)
+_LOOP = (
+    "a Python loop runs for as long as a tensor's value says (a data-dependent loop)",
+    "(x,) = torch.while_loop(lambda x: condition, lambda x: (next_x,), (x,))",
+)
+_ITEM = (
+    "a tensor's value is taken into Python, as by .item(), int() or .tolist(), where it is not known while capturing",
+    "keep it a tensor, as in x * t for x * t.item(); to branch on it, use torch.cond or torch.where",
+)
+_NUMPY = (
+    "a tensor is handed to NumPy, and the capture sees only torch ops",
+    "use torch's function of the same name, such as torch.tanh(x) for np.tanh(x.numpy())",
+)
+
+
+def explain(error: Exception, module: nn.Module, example: Arguments) -> ConvkitError:
+    """The error to raise, from `error`, in place of torch's."""
+    name = type(module).__name__
+    try:
+        calls = _record_calls(module, example)
+    except Exception as eager:
+        origin = _users_line(eager)
+        place = f" at {origin.location}\n    {origin.text}\n  " if origin.file else ": "
+        return ConvkitError(
+            f"{name} does not run on the example inputs{place}{type(eager).__name__}: {first_line(eager)}"
+        )
+    origin = _users_line(error)
+    cause, rewrite = _classify(error, origin)
+    lines = _statement(name, origin) + [f"  cause: {cause}"] + ([f"  rewrite: {rewrite}"] if rewrite else [])
+    good, bad = _try_parts(module, calls)
+    if good:
+        lines.append(f"  submodules that capture: {', '.join(good)}")
+    if good or bad:
+        lines.append(f"  submodules that do not: {', '.join(bad) or f'none; the fault is in {name}.forward itself'}")
+    return CaptureError("\n".join(lines))
+
+
+def fixed_axis(module: nn.Module, place: Place, axis: Axis, size: int, origin: Origin) -> CaptureError:
+    """The error for an axis that was to be dynamic and that the model's code pins."""
+    called = f" ({axis.name})" if axis.name else ""
+    lines = _statement(type(module).__name__, origin) + [
+        f"  cause: axis {place[1]} of {place[0]!r}{called} should be dynamic, but this code got it fixed at {size}",
+        "  rewrite: use x.shape[i] as it is, not int(), len(), range() or a literal size, as in "
+        "x.reshape(x.shape[0], -1); if the model needs this size, do not make the axis dynamic",
+    ]
+    return CaptureError("\n".join(lines))
+
+
+def _statement(name: str, origin: Origin) -> list[str]:
+    return (
+        [f"Cannot capture {name} at {origin.location}", f"    {origin.text}"]
+        if origin.file
+        else [f"Cannot capture {name}"]
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _users_line(error: BaseException) -> Origin:
+    """The innermost line of the model. NumPy's own frames are passed over like torch's."""
+    for cause in _causes(error):
+        frames = getattr(cause, "real_stack", None) or traceback.extract_tb(cause.__traceback__)
+        for frame in reversed(frames):
+            if is_users(frame.filename) and not re.search(r"[/\\](numpy|scipy|sympy)[/\\]", frame.filename):
+                return Origin.at(frame.filename, frame.lineno or 0)
+    return Origin()
+
+
+def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
+    text = " ".join(f"{type(cause).__name__} {cause}" for cause in _causes(error))
+    if re.search(r"\.numpy\(\)|ndarray|ufunc", text):
+        return _NUMPY
+    if re.search(r"DataDependent|data-dependent|SymFloat|SymInt", text):
+        taken = re.search(r"\.item\(|\.tolist\(|\b(int|float)\(", origin.text)
+        if origin.text.startswith("while "):
+            return _LOOP
+        if re.search(r"\b(if|elif|assert)\b", origin.text):
+            return (f"{_BRANCH[0]}; .item() does not change that", _BRANCH[1]) if taken else _BRANCH
+        return _ITEM if taken or "Could not guard" not in text else _BRANCH
+    return f"{type(error).__name__}: {first_line(error)}", ""
+
+
+def _record_calls(module: nn.Module, example: Arguments) -> dict[str, Arguments]:
+    """Run the module for real, and keep the first call of each submodule."""
+    calls: dict[str, Arguments] = {}
+    copy = scratch(module)
+    for path, part in copy.named_modules():
+
+        def remember(part: nn.Module, args: Any, kwargs: Any, path: str = path) -> None:
+            calls.setdefault(path, Arguments(args, kwargs, tuple(f"x{i}" for i in range(len(args)))))
+
+        part.register_forward_pre_hook(remember, with_kwargs=True)
+    call = example.with_tensors([tensor.cpu().clone() for tensor in example.tensors().values()])
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        copy(*call.args, **call.kwargs)
+    return calls
+
+
+def _try_parts(module: nn.Module, calls: dict[str, Arguments]) -> tuple[list[str], list[str]]:
+    """Capture the children, and the children of those that fail, up to a limit."""
+    good: list[str] = []
+    bad: list[str] = []
+
+    def children(path: str) -> Iterator[str]:
+        for name, _ in module.get_submodule(path).named_children():
+            child = f"{path}.{name}".lstrip(".")
+            yield from [child] if child in calls else children(child)  # a ModuleList is never called
+
+    waiting = list(children(""))
+    for _ in track(range(_MAX_PARTS), "Capturing submodules"):
+        if not waiting:
+            break
+        path = waiting.pop(0)
+        part = module.get_submodule(path)
+        try:
+            if list(part.children()) or is_users(inspect.getfile(part.forward)):
+                capture(part, calls[path], {})
+            good.append(path)
+        except Exception:
+            bad.append(path)
+            waiting[:0] = children(path)
+    return good + [f"({len(waiting)} more were not tried)"] * bool(waiting and good), bad

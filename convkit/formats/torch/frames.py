@@ -1,0 +1,72 @@
+"""Find the user's line behind each captured op."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.fx.traceback as fx_traceback
+from torch.overrides import TorchFunctionMode
+
+from convkit.core.origin import Origin
+
+KEY = "convkit_line"
+ROOT = "model"
+"""The attribute under which the capture wrapper holds the user's module."""
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_CONVKIT = str(Path(__file__).parents[2]) + os.sep
+_OUR_MODELS = os.path.join(_CONVKIT, "hub", "models") + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_TRACE_LINE = re.compile(r'File "(.+)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
+
+
+@cache
+def is_users(file: str) -> bool:
+    """Whether a file is outside torch, convkit's machinery and Python's own library."""
+    if file.startswith((_TORCH, "torch/", "<frozen", "<eval_with_key")):
+        return False
+    if file.startswith(_CONVKIT):
+        return file.startswith(_OUR_MODELS)
+    return not file.startswith(_STDLIB) or "-packages" in file
+
+
+def current_line() -> tuple[str, int]:
+    """The innermost of the user's lines that is running now."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+class LineRecorder(TorchFunctionMode):
+    """Tags each op with the line that called it. torch's own record keeps only `forward` frames."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # a branch of torch.cond, which records its own lines
+            return func(*args, **(kwargs or {}))
+        with fx_traceback.annotate({KEY: current_line()}):
+            return func(*args, **(kwargs or {}))
+
+
+def origin_of(node: torch.fx.Node, *, wrapped: bool, nested: bool = False) -> Origin | None:
+    """A captured node's line and module; None if it has no record, as with sizes that torch adds."""
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    module = stack[-1][0] if stack and not nested else ""
+    if wrapped:
+        module = "" if module == ROOT else module.removeprefix(f"{ROOT}.")
+    recorded = (node.meta.get("custom") or {}).get(KEY)
+    frames = [frame for frame in _TRACE_LINE.findall(node.meta.get("stack_trace") or "") if is_users(frame[0])]
+    if recorded and not (nested and frames):
+        return Origin.at(recorded[0], recorded[1], module)
+    if frames:
+        file, line, text = frames[-1]
+        return Origin(file, int(line), module, text.strip() or Origin.at(file, int(line)).text)
+    return Origin(module=module) if module else None

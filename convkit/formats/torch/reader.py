@@ -1,0 +1,208 @@
+"""Read a captured FX graph into convkit's graph."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+from torch import fx
+from torch._ops import HigherOrderOperator, OpOverload
+
+from convkit.core.graph import REQUIRED, Dim, Graph, Names, Node, Parameter, Value, leaves
+from convkit.core.origin import Origin
+from convkit.core.passes import prune
+from convkit.formats.torch.frames import origin_of
+from convkit.formats.torch.mutation import out_of_place, writes
+from convkit.formats.torch.tensors import numpy_dtype, to_numpy
+
+# Where a tensor lives and how it is laid out change no value, so rules never see these keywords.
+PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking"})
+_SCOPES = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+"""Ops that only run a subgraph, by the position of that subgraph among their arguments."""
+_NUMBERS = ((bool, torch.SymBool, np.bool_), (int, torch.SymInt, np.int64), (float, torch.SymFloat, np.float64))
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node as torch would run it: its own objects as arguments, with values for tensors."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Reader:
+    """Reads graphs that share one set of size symbols. Assertions and other dead nodes are dropped."""
+
+    def __init__(self, symbols: dict[sympy.Symbol, str], *, wrapped: bool = False) -> None:
+        self.symbols = {symbol: sympy.Symbol(name) for symbol, name in symbols.items()}
+        self.wrapped = wrapped
+        self.names = Names()
+        self.fakes: dict[Value, Any] = {}
+        """torch's data-free twin of each value, from which a node can be traced again."""
+        self._dims: dict[sympy.Expr, Dim] = {}
+        self._constants: dict[Any, Value] = {}
+
+    def dim(self, size: int | torch.SymInt) -> Dim:
+        """A size as a number, or as an expression in the axes' names."""
+        if isinstance(size, int):
+            return size
+        expression = size.node.expr
+        if expression not in self._dims:
+            named = str(expression.xreplace(self.symbols))
+            self._dims[expression] = int(expression) if expression.is_number else named
+        return self._dims[expression]
+
+    def value(self, name: str, fake: Any) -> Value:
+        """A value of the type of a fake tensor or a symbolic number."""
+        name = self.names.fresh(name)
+        if isinstance(fake, torch.Tensor):
+            value = Value(name, numpy_dtype(fake.dtype), tuple(self.dim(size) for size in fake.shape))
+        elif number := next((dtype for *types, dtype in _NUMBERS if isinstance(fake, tuple(types))), None):
+            value = Value(name, np.dtype(number), (), kind="number")
+        else:
+            value = Value(name, np.dtype(np.float32))  # an optional result that is absent
+        self.fakes[value] = fake
+        return value
+
+    def constant(self, name: str, tensor: torch.Tensor) -> Value:
+        """A weight. Tied weights are one value."""
+        data = to_numpy(tensor)
+        key = (tensor.data_ptr(), data.shape, data.strides, data.dtype)
+        if key not in self._constants or tensor.device.type != "cpu":
+            self._constants[key] = Value.of(self.names.fresh(name), data)
+        return self._constants[key]
+
+    def read(self, module: fx.GraphModule, arguments: Sequence[Any], within: Origin | None = None) -> Graph:
+        """The graph of `module`, given what its placeholders stand for."""
+        nodes: list[Node] = []
+        results = list(leaves(self._body(module, arguments, nodes, within)))
+        inputs = [value for value in arguments if isinstance(value, Value) and value.const is None]
+        return Graph(inputs, nodes, [self._as_value(result) for result in results])
+
+    def _as_value(self, result: Any) -> Value:
+        if isinstance(result, Value):
+            return result
+        data = np.asarray(result) if isinstance(result, (bool, int, float)) else None
+        if data is None:
+            return Value(self.names.fresh("absent"), np.dtype(np.float32))
+        return Value(self.names.fresh("number"), data.dtype, (), data, "number")
+
+    def _body(self, module: fx.GraphModule, arguments: Sequence[Any], nodes: list[Node], within: Origin | None) -> Any:
+        env: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+        for node in module.graph.nodes:
+            args, kwargs = _resolved(node.args, env), {k: _resolved(v, env) for k, v in node.kwargs.items()}
+            kind = getattr(node.target, "__name__", "") if isinstance(node.target, HigherOrderOperator) else ""
+            if node.op == "output":
+                return args[0]
+            if node.op == "get_attr":
+                found = operator.attrgetter(node.target)(module)
+                env[node] = self.constant(node.name, found) if isinstance(found, torch.Tensor) else found
+            elif node.target is operator.getitem:
+                env[node] = args[0][args[1]]
+            elif kind in _SCOPES:
+                env[node] = self._body(args[_SCOPES[kind]], args[_SCOPES[kind] + 1 :], nodes, within)
+            elif node.op == "call_function":
+                nodes.append(self._node(node, args, kwargs, within))
+                fake = node.meta.get("val")
+                env[node] = (
+                    list(nodes[-1].outputs) if isinstance(fake, (list, tuple)) else next(iter(nodes[-1].outputs), None)
+                )
+        return ()
+
+    def _node(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any], within: Origin | None) -> Node:
+        origin = self._origin(node, within)
+        function, fake = node.target, node.meta.get("val")
+        aliases: tuple[str, ...] = ()
+        refusal = ""
+        if writes(function):
+            twin = out_of_place(function)
+            function, aliases = twin or function, (str(twin),) if twin else ()
+            refusal = "" if twin else "it writes in place, and has no out-of-place form"
+        if isinstance(function, OpOverload) and function._opname.startswith("as_strided"):
+            base = self.fakes.get(args[0])
+            if base is not None and not _is_packed(base):
+                refusal = "it addresses the memory of a tensor that is not contiguous"
+        if isinstance(function, HigherOrderOperator):
+            args = _map(args, lambda arg: self._subgraph(arg, origin) if isinstance(arg, fx.GraphModule) else arg)
+        if isinstance(fake, (list, tuple)):
+            name = self.names.fresh(node.name)
+            outputs = tuple(self.value(f"{name}.{index}", item) for index, item in enumerate(fake))
+        else:
+            outputs = () if fake is None else (self.value(node.name, fake),)
+            name = outputs[0].name if outputs else node.name
+        shown = {name: _map(arg, _neutral) for name, arg in kwargs.items() if name not in PLACEMENT}
+        call = Call(function, args, kwargs)
+        signature = _parameters(function) if isinstance(function, OpOverload) else ()
+        op = op_name(node.target)
+        return Node(name, op, _map(args, _neutral), shown, outputs, origin, signature, aliases, refusal, native=call)
+
+    def _origin(self, node: fx.Node, within: Origin | None) -> Origin:
+        """A node with no record, such as a size, takes that of its first reader, or else of a neighbour."""
+        start = node
+        while (origin := origin_of(node, wrapped=self.wrapped, nested=within is not None)) is None and node.users:
+            node = next(iter(node.users))
+        for direction in ("prev", "next"):
+            node = start
+            while origin is None and (node := getattr(node, direction)).op == "call_function":
+                origin = origin_of(node, wrapped=self.wrapped, nested=within is not None)
+        if within is not None:
+            return replace(origin, module=within.module) if origin and origin.file else within
+        return origin or Origin()
+
+    def _subgraph(self, module: fx.GraphModule, within: Origin) -> Graph:
+        inputs = [self.value(node.name, node.meta.get("val")) for node in module.graph.find_nodes(op="placeholder")]
+        return prune(self.read(module, inputs, within))
+
+
+def op_name(function: Any) -> str:
+    """torch's spelling: `aten.gelu.default`, `higher_order.cond`, or `operator.add` for sizes."""
+    if isinstance(function, OpOverload):
+        return str(function)
+    if isinstance(function, HigherOrderOperator):
+        return f"higher_order.{function.__name__}"
+    module = (getattr(function, "__module__", None) or "python").partition(".")[0].lstrip("_")
+    return f"{module}.{getattr(function, '__name__', function)}"
+
+
+@cache
+def _parameters(op: OpOverload) -> tuple[Parameter, ...]:
+    found = []
+    for argument in op._schema.arguments:
+        default = argument.default_value if argument.has_default_value() else REQUIRED
+        if "ScalarType" in str(argument.real_type) and isinstance(default, int):
+            default = np.dtype(np.int64)  # the only dtype that schemas have as a default
+        if not (argument.kwarg_only and argument.name in PLACEMENT):
+            found.append(Parameter(argument.name, default, argument.kwarg_only))
+    return tuple(found)
+
+
+def _is_packed(fake: torch.Tensor) -> bool:
+    from torch._prims_common import is_contiguous_or_false
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(fake.storage_offset() == 0) and is_contiguous_or_false(fake)
+
+
+def _resolved(tree: Any, env: dict[fx.Node, Any]) -> Any:
+    return _map(tree, lambda arg: env[arg] if isinstance(arg, fx.Node) else arg)
+
+
+def _map(tree: Any, change: Any) -> Any:
+    if isinstance(tree, (list, tuple)):
+        items = [_map(item, change) for item in tree]
+        return items if isinstance(tree, list) else tuple(items)
+    return change(tree)
+
+
+def _neutral(arg: Any) -> Any:
+    """An argument with no torch object in it."""
+    if isinstance(arg, torch.dtype):
+        return numpy_dtype(arg)
+    return str(arg) if isinstance(arg, (torch.device, torch.layout, torch.memory_format)) else arg

@@ -1,0 +1,45 @@
+"""A model that is one call of one op, for a rule's examples."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from convkit.core.examples import Example, Sample
+from convkit.formats.torch.source import ModuleSource
+from convkit.formats.torch.tensors import to_torch, torch_dtype
+
+_PYTHON = ("operator", "math", "torch", "builtins")
+
+
+def single_op(op: str, example: Example) -> ModuleSource:
+    """Each `Sample` becomes an input. So does each number of an op on Python numbers."""
+    namespace, _, name = op.partition(".")
+    on_numbers = namespace in _PYTHON
+    function: Callable[..., Any]
+    if on_numbers or namespace == "higher_order":
+        function = getattr(importlib.import_module(namespace if on_numbers else "torch"), name)
+    else:
+        function = operator.attrgetter(op)(torch.ops)
+    leaves, structure = pytree.tree_flatten((example.args, example.kwargs))
+    random = np.random.default_rng(0)
+    inputs = {
+        index: to_torch(leaf.draw(random) if isinstance(leaf, Sample) else np.array(leaf))
+        for index, leaf in enumerate(leaves)
+        if on_numbers or isinstance(leaf, Sample)
+    }
+    fixed = [torch_dtype(leaf) if isinstance(leaf, np.dtype) else leaf for leaf in leaves]
+
+    class Call(torch.nn.Module):
+        def forward(self, *x: torch.Tensor) -> Any:
+            given = {index: tensor.item() if on_numbers else tensor for index, tensor in zip(inputs, x, strict=True)}
+            args, kwargs = pytree.tree_unflatten([given.get(i, leaf) for i, leaf in enumerate(fixed)], structure)
+            return function(*args, **kwargs)
+
+    return ModuleSource(Call().eval(), tuple(inputs.values()), name=op)
