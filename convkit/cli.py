@@ -1,0 +1,150 @@
+"""The command line. Exit 0: done. Exit 1: gaps or a mismatch. Exit 2: bad input or usage."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import os
+import runpy
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import convkit as ck
+from convkit import routes
+from convkit.core.errors import first_line
+from convkit.core.files import as_path
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if rest and options.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        if options.command == "lab":
+            from convkit.lab import launch
+
+            return launch(options.folder, rest)
+        # Whatever a model or a library prints must not end up inside the JSON.
+        with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
+            warnings.simplefilter("ignore", ck.ConvkitWarning)  # they are printed as notes
+            status, text = _run(options)
+    except ck.ConvkitError as error:
+        named = options.command == "lab" or Path(options.source).name in str(error)
+        print(f"convkit: {error}" if named else f"convkit: {options.source}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("convkit: interrupted", file=sys.stderr)
+        return 130
+    print(text)
+    return status
+
+
+def _run(options: argparse.Namespace) -> tuple[int, str]:
+    out = as_path(options.out) if options.command == "convert" else None
+    for path in (out, options.report and as_path(options.report)):
+        taken = path and os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
+        if taken and not options.force:
+            raise ck.ConvkitError(f"{path} exists already. Pass --force to replace it.")
+    rules = [rule for path in options.rules for rule in _read_rules(as_path(path))]
+    inputs = _read_inputs(as_path(options.inputs)) if options.inputs else None
+    source = ck.load(options.source, inputs, task=options.task, trust=options.trust)
+    target = options.to or (routes.target_for(out) if out else None)
+    conversion = ck.map(source, target, opset=options.opset, rules=rules)
+    result: ck.Inspection | ck.Parity = ck.inspect(conversion)
+    ok = not conversion.gaps
+    if ok and options.verify:
+        result = ck.verify(conversion, rtol=options.rtol, atol=options.atol)
+        ok = result.ok
+    saved = conversion.save(out) if ok and out else None
+    if options.report:
+        result.save_report(options.report)
+    if options.json:
+        return int(not ok), json.dumps(result.to_dict() | {"saved": saved and str(saved)}, indent=2)
+    lines = [repr(result)]
+    if isinstance(result, ck.Inspection):
+        lines += _op_table(result) if options.command == "inspect" else []
+        lines += [f"  {note}" for note in (*source.notes, *conversion.notes)]
+    if out:
+        lines.append(f"Saved {saved}{'' if options.verify else ', not verified'}" if saved else "Nothing was saved.")
+    return int(not ok), "\n".join(lines)
+
+
+def _op_table(inspection: ck.Inspection) -> list[str]:
+    width = max(map(len, inspection.ops), default=0)
+    lines = [""]
+    for use in inspection.ops.values():
+        lines.append(f"  {use.op:<{width}}  {use.count:>5}  {use.status:<10}  {use.rule.name if use.rule else ''}")
+    if inspection.min_opset is not None:
+        cause = f", set by {inspection.min_opset_op}" if inspection.min_opset_op else ""
+        lines += ["", f"Lowest opset: {inspection.min_opset}{cause}"]
+    for hint in dict.fromkeys(gap.hint for gap in inspection.unmapped if "@ck.rule" in gap.hint):
+        lines += ["", "To start a rule for --rules:", hint]
+    return [line.rstrip() for line in lines]
+
+
+def _read_inputs(path: Path) -> dict[str, Any]:
+    try:
+        with np.load(path) as arrays:
+            return dict(arrays)
+    except Exception as error:
+        raise ck.ConvkitError(f"{path} is not an .npz file of arrays by input name: {first_line(error)}") from error
+
+
+def _read_rules(path: Path) -> list[ck.Rule]:
+    try:
+        names = runpy.run_path(str(path), {"ck": ck})
+    except Exception as error:
+        raise ck.ConvkitError(f"Cannot load rules from {path}: {type(error).__name__}: {first_line(error)}") from error
+    rules = [item for item in names.values() if isinstance(item, ck.Rule)]
+    if not rules:
+        raise ck.ConvkitError(f"{path} defines no rule. Decorate a function with @ck.rule(op).")
+    return rules
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="convkit",
+        description="Convert neural networks, and see what happened.",
+        epilog="Exit status: 0 done, 1 gaps or a mismatch, 2 bad input or usage.",
+    )
+    parser.add_argument("--version", action="version", version=f"convkit {ck.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    lab = commands.add_parser(
+        "lab",
+        help="copy the notebooks to a folder and open JupyterLab there",
+        epilog="Other options go to JupyterLab; write them as --name=value.",
+    )
+    lab.add_argument("folder", nargs="?", default="convkit-notebooks", help="default: %(default)s")
+    for name, summary in (
+        ("inspect", "list a model's ops, and every one that cannot be mapped"),
+        ("verify", "compare the converted model with its source, layer by layer"),
+        ("convert", "map, verify and save"),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(verify=name != "inspect")
+        add = command.add_argument
+        add("source", metavar="SOURCE", help="a file, a folder, a Hugging Face id, or demo")
+        if name == "convert":
+            add("-o", "--out", required=True, help="where to save the converted model")
+            add("--no-verify", dest="verify", action="store_false", help="save without comparing")
+        add("--to", metavar="FORMAT", help="the target, if it does not follow from SOURCE or OUT")
+        add("--opset", type=int, metavar="N", help="the ONNX opset (default: the catalogue's, else 18)")
+        add("--task", help="the head of a Hugging Face model")
+        add("--inputs", metavar="FILE.npz", help="example inputs, as arrays by name")
+        add("--rules", metavar="FILE.py", action="append", default=[], help="run this file and use its rules")
+        if name != "inspect":
+            add("--rtol", type=float, help="relative tolerance (default: by dtype)")
+            add("--atol", type=float, help="absolute tolerance (default: by dtype)")
+        add("--trust", action="store_true", help="let the model run its own code or unpickle objects as it loads")
+        add("--report", metavar="FILE", help="write a report: HTML, or JSON if FILE ends in .json")
+        add("--json", action="store_true", help="print the report as JSON")
+        add("--force", action="store_true", help="replace files that exist")
+    return parser

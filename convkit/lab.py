@@ -1,0 +1,49 @@
+"""`convkit lab`: a working copy of the notebooks, opened in JupyterLab."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from convkit.core.errors import ConvkitError
+from convkit.core.files import PathLike, as_path
+
+FIRST = "01_quickstart.ipynb"
+# JupyterLab would otherwise ask outside hosts for news, updates and extensions.
+_OFFLINE = (
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+)
+
+
+def copy_notebooks(folder: PathLike) -> Path:
+    """Copy the notebooks that `folder` lacks. One that is there is never touched."""
+    package = Path(__file__).parent
+    shipped = package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    destination = as_path(folder).absolute()
+    try:
+        for notebook in shipped.rglob("*.ipynb"):
+            copy = destination / notebook.relative_to(shipped)
+            if ".ipynb_checkpoints" not in notebook.parts and not os.path.lexists(copy):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(notebook, copy)
+    except OSError as error:
+        raise ConvkitError(f"Cannot copy the notebooks to {destination}: {error.strerror}.") from error
+    return destination
+
+
+def launch(folder: PathLike, jupyter_arguments: Sequence[str]) -> int:
+    """Become JupyterLab, on the first notebook."""
+    destination = copy_notebooks(folder)
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={destination}", *_OFFLINE]
+    command.append(f"--LabApp.default_url=/lab/tree/{FIRST}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in jupyter_arguments:
+        command.append("--allow-root")  # as in a container, where there is no other user
+    # The kernel is started as `python`, which must be this one even if its venv is not activated.
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    print(f"The notebooks are in {destination}", flush=True)
+    os.execve(sys.executable, [*command, *jupyter_arguments], os.environ | {"PATH": path})

@@ -1,0 +1,1 @@
+"""Plots, HTML and JSON of results."""

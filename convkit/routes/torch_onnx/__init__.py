@@ -1,0 +1,87 @@
+"""PyTorch and Hugging Face to ONNX."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from convkit.core.conversion import Conversion
+from convkit.core.errors import ConvkitError
+from convkit.core.examples import Example
+from convkit.core.route import Route
+from convkit.core.rules import RuleSet
+from convkit.core.source import Request, Source
+
+CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_FILE_ENDING = re.compile(
+    r"\.(onnx|mnn|pt2|pth?|bin|ckpt|safetensors|json|pd\w+|py|ipynb|npz|txt|h5|pb)$", re.IGNORECASE
+)
+
+
+class TorchToOnnx(Route):
+    """Rules over the graph that `torch.export` captures."""
+
+    name = "torch_onnx"
+    source_format = "torch"
+    target_format = "onnx"
+    source_suffixes = (".pt2",)
+    target_suffix = ".onnx"
+    opsets = range(11, 29)
+    default_opset = 18
+    last_resort = True
+
+    def claims(self, request: Request) -> bool:
+        what, path = request.what, request.path
+        if path is None:
+            torch = sys.modules.get("torch")
+            return torch is not None and isinstance(what, (torch.nn.Module, torch.export.ExportedProgram, dict))
+        if os.path.isfile(path) and path.suffix.lower() in (".pt2", *CHECKPOINTS):
+            return True
+        if os.path.isfile(path / "config.json") or (path.name == "config.json" and os.path.isfile(path)):
+            return True
+        return isinstance(what, str) and self.is_name(what, path)
+
+    @staticmethod
+    def is_name(text: str, path: Path) -> bool:
+        """Whether a string names a demo or a model on the Hub. A mistyped path must not go there."""
+        from convkit.hub import DEMOS
+
+        local = os.path.exists(path) or _FILE_ENDING.search(text)
+        return text in DEMOS or (not local and bool(_HUB_ID.fullmatch(text)))
+
+    def load(self, request: Request) -> Source:
+        from convkit.routes.torch_onnx.loading import load
+
+        return load(request)
+
+    def example_source(self, op: str, example: Example) -> Source:
+        from convkit.formats.torch.single import single_op
+
+        return single_op(op, example)
+
+    def rules(self) -> RuleSet:
+        from convkit.routes.torch_onnx.registry import RULES
+
+        return RULES.filled_from(f"{__name__}.rules")
+
+    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
+        from convkit.core.dispatch import Toolkit, dispatch
+        from convkit.formats.onnx.builder import OnnxBuilder
+        from convkit.formats.onnx.target import OnnxTarget
+        from convkit.formats.torch.source import TorchSource
+
+        assert isinstance(source, TorchSource) and opset is not None
+        external_data = bool(options.pop("external_data", source.external_data))
+        if options:
+            raise ConvkitError(f"Mapping to ONNX takes no option {', '.join(options)}.")
+        toolkit = Toolkit(OnnxBuilder, self.rules(), overrides, self.opsets, source.decompose)
+        draft = dispatch(source.graph, toolkit, opset)
+        target = OnnxTarget(source.graph, draft, opset, external_data=external_data)
+        return Conversion(source, self, opset, draft.mappings, target, overrides)
+
+
+ROUTE = TorchToOnnx()

@@ -1,0 +1,51 @@
+"""Tell the kinds of torch source apart, and load each."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+
+from convkit.core.errors import ConvkitError
+from convkit.core.files import check_model_file
+from convkit.core.source import Request, Source
+from convkit.formats.torch.archive import checkpoint_error, load_program
+from convkit.formats.torch.source import ModuleSource, ProgramSource
+from convkit.hub import DEMOS
+
+
+def load(request: Request) -> Source:
+    """A module, an exported program or its file, a demo, or a Hugging Face model."""
+    what, path = request.what, request.path
+    if isinstance(what, dict):
+        raise checkpoint_error("This dict")
+    if isinstance(what, torch.nn.Module) and not _is_pretrained(what):
+        _refuse(request, type(what).__name__, "task")
+        return ModuleSource(what, request.inputs, request.other_inputs, request.dynamic_shapes)
+    if isinstance(what, torch.export.ExportedProgram):
+        _refuse(request, "an exported program", "task", "dynamic_shapes")
+        return ProgramSource(what, request.inputs, request.other_inputs, "ExportedProgram")
+    if isinstance(what, str) and what in DEMOS:
+        from convkit.hub.demos import load_demo
+
+        _refuse(request, what, "task")
+        return load_demo(request)
+    if path is not None and os.path.isfile(path) and path.name != "config.json":
+        check_model_file(path)
+        if path.suffix.lower() != ".pt2":
+            raise checkpoint_error(path)
+        _refuse(request, str(path), "task", "dynamic_shapes")
+        return ProgramSource(load_program(path, trust=request.trust), request.inputs, request.other_inputs, path.name)
+    from convkit.hub.pretrained import load_pretrained
+
+    return load_pretrained(request)
+
+
+def _is_pretrained(module: torch.nn.Module) -> bool:
+    return any(base.__name__ == "PreTrainedModel" for base in type(module).__mro__)
+
+
+def _refuse(request: Request, name: str, *options: str) -> None:
+    for option in options:
+        if getattr(request, option) is not None:
+            raise ConvkitError(f"{option} does not apply to {name}.")

@@ -1,0 +1,103 @@
+"""Matrix products and attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from convkit.core.errors import Unsupported
+from convkit.core.examples import call, literal, tensor
+from convkit.core.graph import Value, is_float
+from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.routes.torch_onnx.promotion import as_result
+from convkit.routes.torch_onnx.registry import rule
+
+
+@rule(
+    "aten.linear.default",
+    examples=[call(tensor(2, 3, 4), tensor(5, 4), tensor(5)), call(tensor(2, 4), tensor(5, 4), tensor(5))],
+)
+def linear(g: OnnxBuilder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    """x·Wᵀ + b. torch stores W as [out, in]; the transpose is folded into the saved weight."""
+    if x.rank == weight.rank == 2 and bias is not None and is_float(x.dtype):
+        return g.Gemm(x, weight, bias, transB=1)
+    product = g.MatMul(x, g.swap(weight, 0, -1))
+    return product if bias is None else g.Add(product, bias)
+
+
+@rule("aten.matmul.default", "aten.mm.default", "aten.bmm.default", examples=[call(tensor(2, 3, 4), tensor(4, 5))])
+def matmul(g: OnnxBuilder, a: Value, b: Value) -> Value:
+    """The matrix product over the last two axes; the others broadcast."""
+    return g.MatMul(a, b)
+
+
+@rule("aten.addmm.default", examples=[call(tensor(5), tensor(2, 4), tensor(4, 5), beta=0.5, alpha=2)])
+def addmm(g: OnnxBuilder, bias: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Value:
+    """beta·bias + alpha·(a·b). With beta 0, torch ignores the bias even if it holds NaN."""
+    if is_float(a.dtype):
+        return g.Gemm(a, b, bias if beta else None, alpha=alpha, beta=beta)
+    return g.Add(g.Mul(bias, beta), g.Mul(g.MatMul(a, b), alpha))
+
+
+@rule("aten.einsum.default", examples=[call("bik,bjk->bij", [tensor(2, 3, 4), tensor(2, 5, 4)])])
+def einsum(g: OnnxBuilder, equation: str, operands: Sequence[Value], *, path: Sequence[int] | None = None) -> Value:
+    """A sum of products in Einstein's notation. `path` orders the work and changes no value."""
+    return g.Einsum(*as_result(g, *operands), equation=equation.replace(" ", ""))
+
+
+_QKV = [tensor(2, 2, 3, 4), tensor(2, 2, 5, 4), tensor(2, 2, 5, 4)]
+
+
+@rule(
+    "aten.scaled_dot_product_attention.default",
+    examples=[
+        call(*_QKV),
+        call(*_QKV, None, 0.0, True),
+        call(*_QKV, literal([[1, 1, 0, 0, 0], [0, 0, 0, 0, 0], [1, 1, 1, 1, 1]], "bool")),
+        call(*_QKV, literal([[0], [-math.inf], [1]]), scale=0.3),
+        call(tensor(2, 4, 3, 4), *_QKV[1:], enable_gqa=True),
+    ],
+)
+def attention(
+    g: OnnxBuilder,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Value:
+    """softmax(q·kᵀ·scale + mask)·v.
+
+    A query whose keys are all masked gives zeros in torch, and NaN after a plain Softmax. Left
+    padding makes such rows, so they are unmasked for the Softmax and zeroed afterwards.
+    """
+    if dropout:
+        raise Unsupported("attention dropout is on, so the result is random", hint="pass dropout_p=0 outside training")
+    if enable_gqa:
+        key, value = (_share_heads(g, x, g.size(query, -3)) for x in (key, value))
+    if scale is None:
+        width = g.size(query, -1)
+        scale = 1 / math.sqrt(width) if isinstance(width, int) else g.Reciprocal(g.Sqrt(g.cast(width, query.dtype)))
+    scores = g.Mul(g.MatMul(query, g.swap(key, -1, -2)), g.cast(scale, query.dtype))
+    blocked, zero = g.cast(-math.inf, query.dtype), g.cast(0, query.dtype)
+    bias = None if mask is None else g.Where(mask, zero, blocked) if mask.dtype == bool else g.cast(mask, query.dtype)
+    if is_causal:
+        later = g.Less(g.unsqueeze(g.arange(g.size(query, -2)), 1), g.arange(g.size(key, -2)))
+        bias = g.Where(later, blocked, bias or zero)
+    if mask is None:
+        return g.MatMul(g.softmax(scores if bias is None else g.Add(scores, bias), -1), value)
+    assert bias is not None
+    empty = g.Equal(g.reduce("ReduceMax", bias, [-1], keepdims=True), blocked)
+    weights = g.softmax(g.Add(scores, g.Where(empty, zero, bias)), -1)
+    return g.Mul(g.MatMul(weights, value), g.cast(g.Not(empty), query.dtype))
+
+
+def _share_heads(g: OnnxBuilder, x: Value, heads: Int) -> Value:
+    """Repeat each key or value head for its group of query heads."""
+    group = g.div(heads, g.size(x, -3))
+    return x if group == 1 else g.Gather(x, g.Div(g.arange(heads), group), axis=-3)

@@ -1,0 +1,172 @@
+"""Ops that rearrange a tensor's elements without computing new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from convkit.core.errors import Unsupported
+from convkit.core.examples import call, tensor
+from convkit.core.graph import Value
+from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.routes.torch_onnx.promotion import as_result
+from convkit.routes.torch_onnx.registry import rule
+
+_X = tensor(2, 3, 4)
+
+
+@rule("aten.reshape.default", "aten.view.default", "aten._unsafe_view.default", examples=[call(_X, [6, -1])])
+def reshape(g: OnnxBuilder, x: Value, shape: Sequence[Int]) -> Value:
+    """The same elements in another shape. A 0 means zero in torch, and "as the input" in ONNX."""
+    return _to_result_shape(g, x) or g.reshape(x, shape)
+
+
+def _to_result_shape(g: OnnxBuilder, x: Value) -> Value | None:
+    """Reshape with a constant if one will do: 0 keeps an axis as it is, and -1 takes the rest."""
+    wanted = g.result.shape
+    if wanted == x.dims and None not in wanted:
+        return x
+    fixed = [dim for dim in wanted if isinstance(dim, int)]
+    if len(fixed) == len(wanted):
+        return g.reshape(x, fixed)
+    kept = [axis < x.rank and dim is not None and dim == x.shape[axis] for axis, dim in enumerate(wanted)]
+    spelled = [dim if isinstance(dim, int) else 0 if keep else -1 for dim, keep in zip(wanted, kept, strict=True)]
+    if 0 in fixed or spelled.count(-1) > 1:
+        return None
+    result: Value = g.Reshape(x, spelled)
+    result.dims = wanted
+    return result
+
+
+@rule("aten.flatten.using_ints", examples=[call(_X, 1), call(_X, 0, 1)])
+def flatten(g: OnnxBuilder, x: Value, start: int = 0, end: int = -1) -> Value:
+    """Merge a run of axes. ONNX's Flatten always gives a matrix, so this is a Reshape."""
+    if simple := _to_result_shape(g, x):
+        return simple
+    sizes, start, end = g.sizes(x), start % x.rank, end % x.rank + 1
+    return g.reshape(x, [*sizes[:start], g.mul(*sizes[start:end]), *sizes[end:]])
+
+
+@rule("aten.unsqueeze.default", examples=[call(_X, 1), call(_X, -1)])
+def unsqueeze(g: OnnxBuilder, x: Value, axis: int) -> Value:
+    """Add an axis of length 1."""
+    return g.unsqueeze(x, axis)
+
+
+@rule("aten.squeeze.dim", "aten.squeeze.dims", "aten.squeeze.default", examples=[call(tensor(2, 1, 3), 1), call(_X, 0)])
+def squeeze(g: OnnxBuilder, x: Value, axes: int | Sequence[int] | None = None) -> Value:
+    """Drop axes of length 1. torch passes over a longer axis, where ONNX would fail."""
+    listed = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
+    return g.squeeze(x, [axis for axis in listed if x.rank and x.shape[axis] == 1])
+
+
+@rule("aten.permute.default", examples=[call(_X, [2, 0, -2])])
+def permute(g: OnnxBuilder, x: Value, order: Sequence[int]) -> Value:
+    """Reorder the axes."""
+    return g.transpose(x, order)
+
+
+@rule("aten.transpose.int", "aten.t.default", examples=[call(_X, 0, -1), call(tensor(2, 3)).of("aten.t.default")])
+def transpose(g: OnnxBuilder, x: Value, first: int = 0, second: int = -1) -> Value:
+    """Exchange two axes. ONNX's Transpose takes the whole new order."""
+    return g.swap(x, first, second)
+
+
+@rule("aten.expand.default", examples=[call(tensor(3, 1), [2, -1, 4])])
+def expand(g: OnnxBuilder, x: Value, size: Sequence[Int], *, implicit: bool = False) -> Value:
+    """Repeat axes of length 1. "Keep this axis" is -1 in torch and 1 in ONNX."""
+    own = [None] * (len(size) - x.rank) + list(x.shape)
+    keep = [
+        wish == -1 or (old is not None and old == new) for wish, old, new in zip(size, own, g.result.shape, strict=True)
+    ]
+    return g.expand(x, [1 if kept else wish for wish, kept in zip(size, keep, strict=True)])
+
+
+@rule("aten.expand_as.default", examples=[call(tensor(4), _X)])
+def expand_as(g: OnnxBuilder, x: Value, other: Value) -> Value:
+    """Broadcast to another tensor's shape."""
+    return g.full_like(other, x, x.dtype)
+
+
+@rule("aten.repeat.default", examples=[call(tensor(2, 3), [2, 1, 2])])
+def repeat(g: OnnxBuilder, x: Value, times: Sequence[Int]) -> Value:
+    """Tile whole copies. torch adds leading axes if there are more counts than axes."""
+    return g.Tile(g.unsqueeze(x, list(range(len(times) - x.rank))), g.ints(times)) if times else x
+
+
+@rule("aten.cat.default", examples=[call([_X, tensor(2, 1, 4)], 1), call([tensor(0), _X])])
+def cat(g: OnnxBuilder, parts: Sequence[Value], axis: int = 0) -> Value:
+    """Join along an axis. torch lets an empty vector stand beside tensors of any rank."""
+    return g.concat(as_result(g, *([part for part in parts if part.dims != (0,)] or parts[:1])), axis)
+
+
+@rule("aten.stack.default", examples=[call([_X, _X], 1)])
+def stack(g: OnnxBuilder, parts: Sequence[Value], axis: int = 0) -> Value:
+    """Join along a new axis."""
+    return g.concat([g.unsqueeze(part, axis) for part in as_result(g, *parts)], axis)
+
+
+@rule("aten.split_with_sizes.default", examples=[call(_X, [1, 3], 2)])
+def split_with_sizes(g: OnnxBuilder, x: Value, sizes: Sequence[Int], axis: int = 0) -> list[Value]:
+    """Cut an axis into pieces of given lengths."""
+    if all(isinstance(size, int) for size in sizes):
+        return list(g.Split(x, list(sizes), axis=axis, outputs=len(sizes)))
+    pieces, start = [], g.add(0, 0)
+    for size in sizes:
+        pieces.append(g.slice(x, axis, start, end := g.add(start, size)))
+        start = end
+    return pieces
+
+
+@rule("aten.split.Tensor", examples=[call(_X, 3, 2)])
+def split(g: OnnxBuilder, x: Value, size: Int, axis: int = 0) -> list[Value]:
+    """Cut an axis into pieces of one length; the last takes what is left."""
+    whole = len(g.node.outputs) - 1
+    return list(split_with_sizes(g, x, [size] * whole + [g.sub(g.size(x, axis), g.mul(size, whole))], axis))
+
+
+@rule("aten.glu.default", examples=[call(_X, -1)])
+def glu(g: OnnxBuilder, x: Value, axis: int = -1) -> Value:
+    """The first half of an axis, gated by the sigmoid of the second half."""
+    values, gates = g.Split(x, axis=axis, outputs=2)
+    return g.Mul(values, g.Sigmoid(gates))
+
+
+@rule("aten.unbind.int", examples=[call(_X, 1)])
+def unbind(g: OnnxBuilder, x: Value, axis: int = 0) -> list[Value]:
+    """Every slice along an axis, without that axis."""
+    return [g.Gather(x, index, axis=axis) for index in range(len(g.node.outputs))]
+
+
+@rule("aten.roll.default", examples=[call(_X, [1, -5], [1, 2]), call(_X, [5])])
+def roll(g: OnnxBuilder, x: Value, shifts: Sequence[Int], axes: Sequence[int] = ()) -> Value:
+    """Shift with wrap-around: the tail is cut off and put in front. With no axes, x is rolled flat."""
+    rolled = x if axes else g.reshape(x, [-1])
+    for shift, axis in zip(shifts, axes or [0], strict=True):
+        size = g.size(rolled, axis)
+        if size != 0:
+            cut = -shift % size if isinstance(shift, int) and isinstance(size, int) else g.Mod(g.sub(0, shift), size)
+            rolled = g.Concat(g.slice(rolled, axis, cut), g.slice(rolled, axis, 0, cut), axis=axis)
+    return rolled if axes else g.reshape(rolled, g.sizes(x))
+
+
+@rule("aten.pad.default", examples=[call(_X, [1, 2]), call(_X, [1, 2], "reflect"), call(_X, [2, 1], "circular")])
+def pad(g: OnnxBuilder, x: Value, widths: Sequence[Int], mode: str = "constant", fill: Any = None) -> Value:
+    """Add a border, or crop with a negative width.
+
+    torch lists (before, after) pairs from the last axis backwards. ONNX lists every "before" from
+    the first axis on, and then every "after".
+    """
+    unpadded: list[Int] = [0] * (x.rank - len(widths) // 2)
+    pads = [*unpadded, *widths[-2::-2], *unpadded, *widths[::-2]]
+    if mode == "constant":
+        return g.Pad(x, g.ints(pads), None if fill is None else g.cast(fill, x.dtype))
+    if any(isinstance(width, int) and width < 0 for width in widths):
+        raise Unsupported(f"{mode} padding with a negative width")
+    return g.Pad(x, g.ints(pads), mode={"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode])
+
+
+@rule("aten.constant_pad_nd.default", examples=[call(_X, [1, -1, 0, 2], 0.5)])
+def constant_pad(g: OnnxBuilder, x: Value, widths: Sequence[Int], fill: Any = 0) -> Value:
+    """Add a border of one value."""
+    return pad(g, x, widths, "constant", fill)
