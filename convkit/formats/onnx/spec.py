@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from onnx import TensorProto, defs, helper
@@ -86,7 +86,7 @@ def schema(op: str, opset: int) -> Schema | None:
         tuple(formal.type_str for formal in found.inputs),
         tuple(formal.type_str for formal in found.outputs),
         found.min_output,
-        {name: attribute.type.value for name, attribute in found.attributes.items()},
+        {name: int(cast(int, attribute.type)) for name, attribute in found.attributes.items()},
         defaults,
         {c.type_param_str: frozenset(c.allowed_type_strs) for c in found.type_constraints},
         found,
