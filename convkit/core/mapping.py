@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from convkit.core.binding import skeleton
 from convkit.core.display import Displayed
 from convkit.core.graph import Node, Value
 from convkit.core.origin import Origin
@@ -43,6 +44,11 @@ class Mapping:
     rule: Rule | None = None
     nodes: tuple[Node, ...] = ()
     gaps: tuple[Gap, ...] = ()
+
+    @property
+    def skeleton(self) -> str:
+        """A rule for this node's op to start from."""
+        return next((gap.hint for gap in self.gaps if "@ck.rule" in gap.hint), None) or skeleton(self.node)
 
     def __repr__(self) -> str:
         made = ", ".join(node.op for node in self.nodes)

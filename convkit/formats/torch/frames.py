@@ -49,9 +49,14 @@ def current_line() -> tuple[str, int]:
 class LineRecorder(TorchFunctionMode):
     """Tags each op with the line that called it. torch's own record keeps only `forward` frames."""
 
+    def __init__(self, advance: Callable[[], None]) -> None:
+        super().__init__()
+        self.advance = advance
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a branch of torch.cond, which records its own lines
             return func(*args, **(kwargs or {}))
+        self.advance()
         with fx_traceback.annotate({KEY: current_line()}):
             return func(*args, **(kwargs or {}))
 

@@ -1,0 +1,57 @@
+"""What a user can pick from: named models, kinds of file, targets and opsets."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from convkit import routes
+from convkit.core.files import as_path
+from convkit.core.source import Request, Source
+from convkit.hub import DEMOS, catalogue
+
+_TARGETS = {"onnx": "ONNX", "mnn": "MNN", "paddle": "Paddle source"}
+
+
+def demos() -> dict[str, str]:
+    """The built-in models, each with a line about it."""
+    return dict(DEMOS)
+
+
+def families() -> dict[str, list[str]]:
+    """The catalogue's Hub ids by family."""
+    grouped: dict[str, list[str]] = {}
+    for entry in catalogue.entries():
+        grouped.setdefault(getattr(entry, "family", "Other"), []).append(entry.id)
+    return grouped
+
+
+def targets() -> dict[str, str]:
+    """Each target format with its name."""
+    formats = {route.target_format for route in routes.available()}
+    return {name: _TARGETS.get(name, name) for name in dict.fromkeys([*_TARGETS, *formats]) if name in formats}
+
+
+def opsets() -> list[int]:
+    """Every opset that some route writes."""
+    return sorted({opset for route in routes.available() for opset in route.opsets})
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether a file browser should offer this file."""
+    suffixes = {suffix for route in routes.available() for suffix in route.source_suffixes}
+    return path.suffix.lower() in suffixes or path.name in suffixes
+
+
+def is_model(value: Any) -> bool:
+    """Whether a notebook's variable can be loaded."""
+    if isinstance(value, (str, Path, dict, type, type(sys))):
+        return False
+    return isinstance(value, Source) or any(route.claims(Request(value)) for route in routes.available())
+
+
+def is_code(path: str) -> bool:
+    """Whether a path is Python source, which is verified on a model that the user names."""
+    request = Request(path, path=as_path(path))
+    return bool(path) and next((r.source_format for r in routes.available() if r.claims(request)), "") == "python"

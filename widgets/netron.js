@@ -1,0 +1,91 @@
+// The widget around Netron's frame.
+const bytesOf = (view) => new Uint8Array(view.buffer, view.byteOffset, view.byteLength).slice();
+
+// Netron is asked for, not kept in a trait, so that it is never saved with a notebook.
+function fetchNetron(model) {
+  return new Promise((resolve) => {
+    model.on('msg:custom', function receive(message, [packed]) {
+      model.off('msg:custom', receive);
+      resolve(new Response(new Blob([bytesOf(packed)]).stream().pipeThrough(new DecompressionStream('gzip'))).json());
+    });
+    model.send('netron');
+  });
+}
+
+function render({ model, el }) {
+  const frame = Object.assign(document.createElement('iframe'), { title: 'Netron' });
+  const notice = Object.assign(document.createElement('div'), { className: 'ck-empty' });
+  frame.sandbox = 'allow-scripts allow-downloads';
+  notice.style.cssText = 'height: 400px; box-sizing: border-box';
+  el.classList.add('ck-graph');
+  el.append(notice);
+  let netron = null;
+  let loaded = false;
+  let visible = false;
+  let stale = true;
+  const post = (message) => loaded && frame.contentWindow?.postMessage(message, '*');
+  const mark = () => stale || post({ type: 'mark', marks: model.get('marks') });
+  const select = () => stale || post({ type: 'select', layer: model.get('selected') });
+
+  function say(text) {
+    notice.textContent = text;
+    notice.style.display = text ? '' : 'none';
+    frame.style.display = text ? 'none' : '';
+  }
+
+  // Text has no size while it is hidden, so a graph that was laid out then would overlap itself.
+  async function update() {
+    const { bytes, layers } = model.get('drawing');
+    if (!bytes) return say('Convert a model to see its graph here.');
+    if (!visible || !stale) return;
+    if (!netron) {
+      say('Starting Netron…');
+      netron = fetchNetron(model);
+      frame.srcdoc = (await netron).page;
+      el.append(frame);
+      return say('');
+    }
+    if (!loaded) return;
+    say('');
+    stale = false;
+    delete frame.dataset.nodes;
+    post({ type: 'draw', bytes: bytesOf(bytes), layers });
+    mark();
+    select();
+  }
+
+  async function receive({ source, data }) {
+    if (source !== frame.contentWindow) return;
+    if (data.type === 'loaded') { // again each time that the notebook moves the cell
+      const { files } = await netron;
+      loaded = stale = true;
+      post({ type: 'start', files });
+      update();
+    } else if (data.type === 'drawn') {
+      frame.dataset.nodes = data.nodes;
+    } else if (data.type === 'failed') {
+      say(`Netron could not draw this graph: ${data.text}`);
+    } else if (data.type === 'clicked') {
+      model.set('selected', data.layer);
+      model.save_changes();
+    }
+  }
+
+  const followTheme = () => { frame.style.colorScheme = document.body.dataset.jpThemeLight === 'false' ? 'dark' : 'light'; };
+  const theme = new MutationObserver(followTheme);
+  const size = new ResizeObserver(() => { visible = el.offsetWidth > 0; update(); });
+  theme.observe(document.body, { attributeFilter: ['data-jp-theme-light'] });
+  size.observe(el);
+  followTheme();
+  addEventListener('message', receive);
+  model.on('change:drawing', () => { stale = true; update(); });
+  model.on('change:marks', mark);
+  model.on('change:selected', select);
+  return () => {
+    removeEventListener('message', receive);
+    theme.disconnect();
+    size.disconnect();
+  };
+}
+
+export default { render };

@@ -1,0 +1,60 @@
+"""The op table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import anywidget
+import traitlets as t
+
+import convkit as ck
+from convkit.widgets.panel import Panel, asset
+
+
+class OpTable(anywidget.AnyWidget):
+    """Searches, filters and unfolds in the browser, so that it works while the kernel is busy."""
+
+    _esm = asset("op_table.js")
+    rows = t.List(t.Dict()).tag(sync=True)
+    summary = t.Unicode().tag(sync=True)
+    selected = t.Unicode().tag(sync=True)
+
+
+class OpsPanel(Panel):
+    """Every op with its count, status and rule. Unmapped ones come first, with their reason and line."""
+
+    def __init__(self, subject: Any = None) -> None:
+        super().__init__(subject, "Ops", "ck-ops")
+        self.table = OpTable()
+        t.link((self.state, "selected"), (self.table, "selected"))
+        self.fill(self.table)
+        self.follow(self._refresh, "conversion", "parity")
+
+    def _refresh(self) -> None:
+        conversion, parity = self.state.conversion, self.state.parity
+        if conversion is None:
+            self.table.rows, self.table.summary = [], ""
+            return
+        culprits = {layer.name for layer in parity.culprits} if parity is not None else set()
+        rows = []
+        for use in ck.inspect(conversion).ops.values():
+            nodes = [_node(mapping, culprits) for name in use.nodes if (mapping := conversion.mapping(name))]
+            wrong = use.status != "unmapped" and not culprits.isdisjoint(use.nodes)
+            rule = use.rule.name if use.rule else ""
+            rows.append({"op": use.op, "status": "culprit" if wrong else use.status, "rule": rule, "nodes": nodes})
+        unmapped = sum(bool(mapping.gaps) for mapping in conversion.mappings)
+        with self.table.hold_sync():
+            self.table.rows = sorted(rows, key=lambda row: (row["status"] != "unmapped", row["status"] != "culprit"))
+            self.table.summary = f"{len(conversion.mappings)} ops of {len(rows)} kinds, {unmapped or 'none'} unmapped"
+
+
+def _node(mapping: Any, culprits: set[str]) -> dict[str, str]:
+    name, origin = mapping.node.name, mapping.gaps[0].origin if mapping.gaps else mapping.node.origin
+    return {
+        "name": name,
+        "status": "culprit" if name in culprits else mapping.status,
+        "line": origin.location,
+        "module": origin.module,
+        "text": origin.text if mapping.gaps else "",
+        "reason": "; ".join(dict.fromkeys(gap.reason for gap in mapping.gaps)),
+    }

@@ -1,0 +1,58 @@
+"""All the panels on one state."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ipywidgets as w
+
+import convkit as ck
+from convkit.widgets.graph_view import GraphView
+from convkit.widgets.model_picker import ModelPicker
+from convkit.widgets.node_view import NodeView
+from convkit.widgets.ops_panel import OpsPanel
+from convkit.widgets.panel import Panel
+from convkit.widgets.parity_panel import ParityPanel
+from convkit.widgets.rule_editor import RuleEditor
+from convkit.widgets.state import State
+
+
+class Workbench(Panel):
+    """Pick, convert, inspect, verify and save. A node that is selected in one panel is selected in all.
+
+    It may start on a model's name, a source, a conversion or a parity.
+    """
+
+    def __init__(self, subject: Any = None) -> None:
+        ready = subject is None or isinstance(subject, (State, ck.Conversion, ck.Inspection, ck.Parity))
+        super().__init__(subject if ready else None, "", "ck-workbench")
+        self.add_class("ck-bare")
+        state = self.state
+        self.picker, self.ops, self.graph = ModelPicker(state), OpsPanel(state), GraphView(state)
+        self.node_view, self.parity_panel, self.editor = NodeView(state), ParityPanel(state), RuleEditor(state)
+        self.tabs = w.Tab([self.parity_panel, self.editor], titles=["Parity", "Rules"])
+        self.fill(self.picker, w.Box([self.ops, self.graph]).add_class("ck-pair"), self.node_view, self.tabs)
+        if not ready:
+            state.convert(lambda: ck.load(subject))
+        elif isinstance(subject, (ck.Conversion, ck.Inspection)):
+            state.verify()
+
+    @property
+    def source(self) -> ck.Source | None:
+        return self.state.source
+
+    @property
+    def conversion(self) -> ck.Conversion | None:
+        return self.state.conversion
+
+    @property
+    def parity(self) -> ck.Parity | None:
+        return self.state.parity
+
+    def apply(self, *rules: ck.Rule) -> None:
+        """Map again with these rules, verify, and refresh the panels. Nothing is captured again."""
+        self.state.apply(rules)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until the work in the background is done."""
+        self.state.wait(timeout)
