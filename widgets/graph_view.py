@@ -106,5 +106,5 @@ class GraphView(Panel):
         keys = (
             tag("span", tag("i", css=f"ck-{tone}"), text) for tone, text in _LEGEND.items() if tone in marks.values()
         )
-        hint = tag("span", "Click a node twice for its properties.") if conversion else ""
+        hint = tag("span", "Click twice for details") if conversion else ""
         self._legend.value = str(tag("div", join(keys), hint, css="ck-foot"))

@@ -26,6 +26,7 @@ function render({ model, el }) {
   const post = (message) => loaded && frame.contentWindow?.postMessage(message, '*');
   const mark = () => stale || post({ type: 'mark', marks: model.get('marks') });
   const select = () => stale || post({ type: 'select', layer: model.get('selected') });
+  const followTheme = () => post({ type: 'theme', dark: document.body.dataset.jpThemeLight === 'false' });
 
   function say(text) {
     notice.textContent = text;
@@ -59,6 +60,7 @@ function render({ model, el }) {
     if (data.type === 'loaded') { // again each time that the notebook moves the cell
       const { files } = await netron;
       loaded = stale = true;
+      followTheme();
       post({ type: 'start', files });
       update();
     } else if (data.type === 'drawn') {
@@ -71,12 +73,10 @@ function render({ model, el }) {
     }
   }
 
-  const followTheme = () => { frame.style.colorScheme = document.body.dataset.jpThemeLight === 'false' ? 'dark' : 'light'; };
   const theme = new MutationObserver(followTheme);
   const size = new ResizeObserver(() => { visible = el.offsetWidth > 0; update(); });
   theme.observe(document.body, { attributeFilter: ['data-jp-theme-light'] });
   size.observe(el);
-  followTheme();
   addEventListener('message', receive);
   model.on('change:drawing', () => { stale = true; update(); });
   model.on('change:marks', mark);

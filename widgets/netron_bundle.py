@@ -29,7 +29,10 @@ _MODULES = (
     "xml",
 )
 _ONNX = ("onnx.js", "onnx-proto.js", "onnx-metadata.json")
-_POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; worker-src blob:; style-src 'unsafe-inline'; img-src data: blob:"
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' blob:; worker-src blob:; "
+    "style-src 'unsafe-inline'; img-src data: blob:"
+)
 
 
 @cache
@@ -47,4 +50,6 @@ def bundle() -> bytes:
     page = re.sub(r'<link [^>]*>|<script [^>]*></script>|<meta http-equiv="Content-Sec[^>]*>', "", read("index.html"))
     page = page.replace("<head>", head, 1).replace("</head>", f"<style>{asset('netron_frame.css')}</style></head>", 1)
     files = {name: read(name) for name in (*(f"{module}.js" for module in _MODULES), *_ONNX)}
+    # Netron writes shapes in CJK brackets, which most fonts lack.
+    files["view.js"] = files["view.js"].replace(r"\u3008", " [").replace(r"\u3009", "]")
     return gzip.compress(json.dumps({"page": page, "files": files}).encode(), compresslevel=6)

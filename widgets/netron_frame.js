@@ -2,7 +2,7 @@
 (() => {
   const report = (message) => parent.postMessage(message, '*');
   const asUrl = (source) => URL.createObjectURL(new Blob([source], { type: 'text/javascript' }));
-  let view, BinaryStream;
+  let view, BinaryStream, darkRules;
   let layers = {};
 
   // Netron's modules import each other by relative path, which a blob has none of.
@@ -84,6 +84,14 @@
       });
       view.show(null);
       report({ type: 'drawn', nodes: nodes().length });
+    },
+
+    // Netron follows the system's theme, and here it must follow JupyterLab's.
+    theme({ dark }) {
+      const rules = [...document.styleSheets].flatMap((sheet) => [...sheet.cssRules]);
+      darkRules ??= rules.filter((rule) => rule.media?.mediaText.includes('prefers-color-scheme'));
+      for (const rule of darkRules) rule.media.mediaText = dark ? 'all' : 'not all';
+      document.documentElement.style.colorScheme = dark ? 'dark' : 'light';
     },
 
     mark({ marks }) {

@@ -15,7 +15,8 @@ function badge(status) {
 }
 
 const muted = (text) => make('div', { className: 'ck-muted' }, text);
-const code = (text) => make('code', {}, text);
+// A long name may break after a dot or an underscore.
+const code = (text) => make('code', {}, ...text.split(/(?<=[._])/).flatMap((part) => [part, make('wbr')]));
 
 function render({ model, el }) {
   const search = make('input', { type: 'search', placeholder: 'Search ops, rules, modules', ariaLabel: 'Search ops', className: 'ck-grow' });
@@ -44,7 +45,7 @@ function render({ model, el }) {
 
   function opRow(row, nodes) {
     const first = nodes.find((node) => BAD.includes(node.status)) ?? nodes[0];
-    const name = make('td', {}, `${unfolded === row.op ? '▾' : '▸'} `, code(row.op));
+    const name = make('td', {}, make('span', { className: 'ck-fold' }, unfolded === row.op ? '▾' : '▸'), code(row.op));
     if (first.reason) name.append(muted(first.reason), muted(`${first.line}  ${first.text}`));
     const count = make('td', { className: 'ck-number' }, String(nodes.length));
     const element = make('tr', { className: 'ck-op' }, name, count, make('td', {}, badge(row.status)), make('td', {}, code(row.rule)));

@@ -94,7 +94,7 @@ def skeleton(node: Node) -> str:
     comments = "".join(f"    # {' '.join(note.split())}\n" for note in notes)
     return (
         f"@ck.rule({_quoted(node.op)})\ndef {function}({', '.join(words)}):\n{comments}"
-        f"    raise NotImplementedError  # for example: return {words[0]}.Mul(x, {words[0]}.Sigmoid(x))\n"
+        f"    raise NotImplementedError  # return {words[0]}.SomeOp(...)\n"
     )
 
 
