@@ -7,12 +7,17 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
+_OWNERS = {"google-bert", "facebookai", "distilbert", "albert", "xlnet", "transfo-xl", "salesforce", "almanach"}
+"""The Hub moved the oldest models under these owners, and serves them by both names."""
+
 
 @dataclass(frozen=True)
 class Entry:
     """One model of the catalogue."""
 
     id: str
+    family: str
+    """The architecture's display name, such as `RoBERTa`."""
     inputs: list[str]
     opset: int
     external_data: bool
@@ -28,4 +33,6 @@ def entries() -> list[Entry]:
 
 def find(model_id: str) -> Entry | None:
     """The entry for a Hub id."""
-    return next((entry for entry in entries() if entry.id == model_id), None)
+    owner, _, name = model_id.lower().partition("/")
+    wanted = name if name and owner in _OWNERS else model_id.lower()
+    return next((entry for entry in entries() if entry.id == wanted), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
@@ -32,8 +32,18 @@ class OnnxTarget(Target):
     label = "ONNX"
     runtime = "onnxruntime"
 
-    def __init__(self, source: Graph, draft: Draft, opset: int, *, external_data: bool = False) -> None:
+    def __init__(
+        self,
+        source: Graph,
+        draft: Draft,
+        opset: int,
+        *,
+        external_data: bool = False,
+        companions: Callable[[Path, Path], None] | None = None,
+    ) -> None:
+        """With `companions`, the model can be saved to a folder, and they write the files beside it."""
         self.source, self.draft, self.opset, self.external_data = source, draft, opset, external_data
+        self.companions = companions
         self.graph = finish(source, draft, opset)
 
     @cached_property
@@ -42,7 +52,11 @@ class OnnxTarget(Target):
 
     def save(self, path: Path) -> Path:
         self.outline.check()
+        to_folder = self.companions and (path.is_dir() or not (path.exists() or path.suffix[1:].isalpha()))
+        path = path / "model.onnx" if to_folder else path
         with staged(path) as scratch:
+            if self.companions and to_folder:
+                self.companions(scratch.parent, path.parent)
             self.outline.write(scratch, external=self.external_data)
         return path
 

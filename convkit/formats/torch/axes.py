@@ -33,6 +33,8 @@ class Axis:
     high: float = math.inf
     derived: Any = None
     """torch's `2 * dim`, for an axis that follows from another."""
+    sum_of: tuple[str, ...] = ()
+    """The names of the axes whose sizes add up to this one's."""
 
 
 def declared_axes(example: Arguments, others: Sequence[Arguments], dynamic_shapes: Any) -> dict[Place, Axis]:
@@ -142,6 +144,8 @@ class Symbols:
                 found.ranges.setdefault(name, (axis.low, axis.high))
                 if axis.derived is not None and name == axis.name:
                     found.dependent[name] = axis.derived.fn(sympy.Symbol(axis.derived.root.__name__))
+                if axis.sum_of and name == axis.name:
+                    found.dependent[name] = sympy.Add(*map(sympy.Symbol, axis.sum_of))
         for expression in sizes.values():
             if not expression.is_Symbol and not expression.is_number:
                 found.dependent[str(found.readable(expression))] = found.readable(expression)

@@ -17,6 +17,7 @@ from convkit.core.graph import Names
 from convkit.formats.torch.tensors import to_torch
 
 _NUMBERS = (bool, int, float, torch.SymInt, torch.SymBool, torch.SymFloat)
+_CACHE_PARTS = ("key", "value", "", "cross_key", "cross_value")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -72,10 +73,20 @@ def flatten_outputs(result: Any) -> list[tuple[str, Any]]:
     for path, leaf in _walk(result, ()):
         if isinstance(leaf, (torch.Tensor, *_NUMBERS)):
             found.append((_join(path if path and isinstance(path[0], str) else ("output", *path)), leaf))
+        elif _is_cache(leaf):
+            layers = [dict(zip(_CACHE_PARTS, layer, strict=False)) for layer in leaf]
+            tensors = [{part: data for part, data in layer.items() if part} for layer in layers]
+            found += flatten_outputs({_join(path) if path and isinstance(path[0], str) else "cache": tensors})
         elif leaf is not None and not isinstance(leaf, str):
             where = f" as {_join(path)}" if path else ""
             raise ConvkitError(f"The model returns a {type(leaf).__name__}{where}. Return tensors, in any nesting.")
     return found
+
+
+def _is_cache(leaf: Any) -> bool:
+    """Whether `leaf` is one of transformers' KV caches, which iterate over their layers."""
+    kinds = ("DynamicCache", "EncoderDecoderCache")
+    return any(base.__name__ in kinds and base.__module__.startswith("transformers") for base in type(leaf).__mro__)
 
 
 def _readings(signature: inspect.Signature, inputs: Any) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:

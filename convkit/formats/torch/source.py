@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ class TorchSource(Source):
     format = "torch"
     external_data = False
     """Whether the weights go to a file of their own even if they would fit in the model's."""
+    write_companions: Callable[[Path, Path], None] | None = None
+    """Writes the files that belong beside the model, given a scratch folder and the final one."""
 
     def __init__(
         self,

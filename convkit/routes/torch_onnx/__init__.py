@@ -16,6 +16,7 @@ from convkit.core.rules import RuleSet
 from convkit.core.source import Request, Source
 
 CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+_FOLDER_MARKS = ("config.json", "model.safetensors", "pytorch_model.bin")
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_ENDING = re.compile(
     r"\.(onnx|mnn|pt2|pth?|bin|ckpt|safetensors|json|pd\w+|py|ipynb|npz|txt|h5|pb)$", re.IGNORECASE
@@ -41,7 +42,9 @@ class TorchToOnnx(Route):
             return torch is not None and isinstance(what, (torch.nn.Module, torch.export.ExportedProgram, dict))
         if os.path.isfile(path) and path.suffix.lower() in (".pt2", *CHECKPOINTS):
             return True
-        if os.path.isfile(path / "config.json") or (path.name == "config.json" and os.path.isfile(path)):
+        if any(os.path.isfile(path / name) for name in _FOLDER_MARKS) or (
+            path.name == "config.json" and os.path.isfile(path)
+        ):
             return True
         return isinstance(what, str) and self.is_name(what, path)
 
@@ -80,7 +83,7 @@ class TorchToOnnx(Route):
             raise ConvkitError(f"Mapping to ONNX takes no option {', '.join(options)}.")
         toolkit = Toolkit(OnnxBuilder, self.rules(), overrides, self.opsets, source.decompose)
         draft = dispatch(source.graph, toolkit, opset)
-        target = OnnxTarget(source.graph, draft, opset, external_data=external_data)
+        target = OnnxTarget(source.graph, draft, opset, external_data=external_data, companions=source.write_companions)
         return Conversion(source, self, opset, draft.mappings, target, overrides)
 
 

@@ -1,0 +1,120 @@
+"""Build a model with the head that was asked for, and fill it from a checkpoint."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from convkit.core.errors import ConvkitError, first_line
+from convkit.core.files import check_model_file
+from convkit.core.progress import stage
+from convkit.formats.torch.snapshot import snapshot
+from convkit.hub.models import transfo_xl
+from convkit.hub.repository import Repository, quiet
+from convkit.hub.tasks import Task
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model that is ours to change, and the weights of it that no checkpoint gave."""
+
+    model: Any
+    fresh: list[str] = field(default_factory=list)
+
+
+def from_repository(repository: Repository, task: Task) -> Loaded:
+    """The model in float32."""
+    with stage(f"Loading {repository.location}"), _loading(repository):
+        settings = repository.settings()
+        for path in repository.weight_files():
+            check_model_file(path)
+        if settings.get("model_type") == transfo_xl.MODEL_TYPE:
+            return Loaded(*transfo_xl.build(settings, _state(repository), task.head))
+        config = _config(repository, settings)
+        head = task.model_class(config, repository.location)
+        return _filled(
+            head, repository.location, config=config, weights_only=not repository.trust, **repository.options
+        )
+
+
+def from_object(model: Any, task: Task) -> Loaded:
+    """A copy of a live model, under another head if the task asks for one."""
+    name = type(model).__name__
+    twin: Any = snapshot(model)
+    configs: dict[int, Any] = {}
+    for part in twin.modules():
+        for key, value in vars(part).items():
+            if isinstance(value, transformers.PreTrainedConfig):
+                vars(part)[key] = copy.deepcopy(value, configs)
+    head = task.model_class(twin.config, name) if task.head else type(twin)
+    if isinstance(twin, head):
+        return Loaded(twin)
+    with _loading(Repository(name)):
+        return _filled(head, None, config=twin.config, state_dict=twin.state_dict())
+
+
+def _config(repository: Repository, settings: dict[str, Any]) -> Any:
+    name, kind = repository.location, settings.get("model_type")
+    if kind not in transformers.CONFIG_MAPPING and "architecture" not in settings:  # the latter marks timm's
+        if "auto_map" not in settings:
+            what = f"the model type {kind!r}, which transformers does not know" if kind else "no model_type"
+            raise ConvkitError(f"Cannot load {name}: its config.json has {what}.")
+        if not repository.trust:
+            raise ConvkitError(
+                f"{name} has its own Python code, which loading runs. If you trust it, pass trust=True (--trust)."
+            )
+    config = transformers.AutoConfig.from_pretrained(name, **repository.options)
+    if config._attn_implementation not in ("eager", "sdpa"):  # any other is a GPU kernel, or code from the Hub
+        config._attn_implementation = None
+    return config
+
+
+def _filled(head: Any, location: str | None, **options: Any) -> Loaded:
+    model, report = head.from_pretrained(
+        location, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **options
+    )
+    if wrong := sorted(report["mismatched_keys"]):
+        key, stored, wanted = wrong[0]
+        raise ValueError(
+            f"{len(wrong)} of its weights do not fit its config. {key} is {list(stored)}, but should be {list(wanted)}."
+        )
+    return Loaded(model.eval(), sorted(report["missing_keys"]))
+
+
+def _state(repository: Repository) -> dict[str, torch.Tensor]:
+    if path := repository.file("model.safetensors"):
+        return load_file(path)
+    if path := repository.file("pytorch_model.bin"):
+        return dict(torch.load(path, map_location="cpu", weights_only=not repository.trust))
+    raise FileNotFoundError("it has neither model.safetensors nor pytorch_model.bin.")
+
+
+@contextmanager
+def _loading(repository: Repository) -> Iterator[None]:
+    """A new head gets the same weights every time, and the user's random state is left alone."""
+    try:
+        with quiet(), torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            yield
+    except ConvkitError:
+        raise
+    except Exception as error:  # a broken file can raise anything, in any of three libraries
+        cause = first_line(error)
+        files = ", ".join(path.name for path in repository.weight_files()[:3]) or "its checkpoint"
+        if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
+            cause = f"{files} holds pickled objects, which could run code. If you trust it, pass trust=True (--trust)."
+        elif isinstance(error, pickle.UnpicklingError | EOFError):
+            cause = f"{files} is damaged, or is no checkpoint."
+        elif type(error).__name__ == "SafetensorError" or "PytorchStreamReader" in cause:
+            cause = f"{files} is damaged or cut short ({cause})."
+        elif repository.offline and isinstance(error, OSError):
+            cause = "the Hugging Face Hub cannot be reached, and the model's weights are not in the cache."
+        raise ConvkitError(f"Cannot load {repository.location}: {cause}") from error

@@ -1,0 +1,53 @@
+"""A tiny model of each family in the catalogue, and of some outside it."""
+
+import torch
+import transformers
+
+_BERT = {"vocab_size": 99, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_BERT |= {"intermediate_size": 24, "max_position_embeddings": 40}
+_XLM = {"vocab_size": 99, "emb_dim": 16, "n_layers": 1, "n_heads": 2, "max_position_embeddings": 40}
+_GPT = {"vocab_size": 99, "n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 64}
+_TOKENS = {"bos_token_id": 1, "eos_token_id": 2}
+FAMILIES = {
+    "bert": _BERT,
+    "xlnet": {"vocab_size": 99, "d_model": 16, "n_layer": 1, "n_head": 2, "d_head": 8, "d_inner": 24},
+    "xlm": _XLM,
+    "roberta": _BERT,
+    "distilbert": {"vocab_size": 99, "dim": 16, "n_layers": 1, "n_heads": 2, "hidden_dim": 24},
+    "ctrl": _GPT | {"dff": 24},
+    "camembert": _BERT,
+    "albert": _BERT | {"embedding_size": 8},
+    "xlm-roberta": _BERT,
+    "flaubert": _XLM,
+    "layoutlm": _BERT | {"max_2d_position_embeddings": 64},
+    "squeezebert": _BERT | {"embedding_size": 16},
+    "lxmert": {"vocab_size": 99, "hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24}
+    | {"l_layers": 1, "x_layers": 1, "r_layers": 1, "visual_feat_dim": 10, "num_qa_labels": 7},
+    "vit": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
+    | {"image_size": 16, "patch_size": 4, "encoder_stride": 4},
+    "swin": {"image_size": 16, "patch_size": 2, "embed_dim": 8, "depths": [2, 1], "num_heads": [2, 2]}
+    | {"window_size": 4, "encoder_stride": 4},
+}
+OTHERS = {
+    "gpt2": _GPT | _TOKENS,
+    "llama": _BERT | _TOKENS | {"num_key_value_heads": 1},
+    "t5": {"vocab_size": 99, "d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 1, "num_heads": 2},
+    "whisper": {"vocab_size": 99, "d_model": 16, "num_mel_bins": 8, "max_source_positions": 10}
+    | {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in (("layers", 1), ("attention_heads", 2))}
+    | {"encoder_ffn_dim": 24, "decoder_ffn_dim": 24, "pad_token_id": 0, "decoder_start_token_id": 1, **_TOKENS},
+    "wav2vec2": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
+    | {"conv_dim": [8, 8], "conv_stride": [10, 8], "conv_kernel": [10, 8], "num_conv_pos_embedding_groups": 2}
+    | {"num_conv_pos_embeddings": 4},
+    "resnet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
+}
+
+
+def tiny(family, auto="AutoModel", **changes):
+    """Biases and norms are random too: at their initial 0 and 1, a lost one would not show."""
+    config = transformers.AutoConfig.for_model(family, **(FAMILIES | OTHERS)[family] | changes)
+    torch.manual_seed(0)
+    model = getattr(transformers, auto).from_config(config).eval()
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += 0.15 * torch.randn_like(weight)
+    return model
