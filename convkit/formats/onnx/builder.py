@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,18 @@ class OnnxBuilder(Emitter):
             return a if b == 1 else self.op("Div", a, b)
         return a // b
 
+    def least(self, a: Any, b: Any) -> Any:
+        """The smaller of two sizes or integer tensors. Min takes integers only from opset 12."""
+        if not isinstance(a, Value) and not isinstance(b, Value):
+            return min(a, b)
+        return self.op("Min", a, b) if self.opset >= 12 else self.op("Where", self.op("Less", a, b), a, b)
+
+    def most(self, a: Any, b: Any) -> Any:
+        """The larger of two sizes or integer tensors."""
+        if not isinstance(a, Value) and not isinstance(b, Value):
+            return max(a, b)
+        return self.op("Max", a, b) if self.opset >= 12 else self.op("Where", self.op("Less", a, b), b, a)
+
     def unsqueeze(self, x: Value, *axes: Any) -> Value:
         """`x` with new axes of length 1, at these positions of the result."""
         listed = list(leaves(axes))
@@ -72,6 +84,47 @@ class OnnxBuilder(Emitter):
         order = list(range(max(x.rank, 1)))
         order[first], order[second] = order[second], order[first]
         return self.transpose(x, order)
+
+    def move(self, x: Value, source: int, destination: int) -> Value:
+        """`x` with one axis moved, and the others in their order."""
+        order = list(range(x.rank))
+        order.insert(destination % x.rank, order.pop(source))
+        return self.transpose(x, order)
+
+    def flatten(self, x: Value) -> Value:
+        """The elements of `x` as a vector."""
+        fixed = [dim for dim in x.shape if isinstance(dim, int)]
+        return x if x.rank == 1 else self.reshape(x, [self.mul(*fixed) if len(fixed) == x.rank else -1])
+
+    def reshape_like(self, x: Value, other: Value) -> Value:
+        """`x` in the shape of `other`."""
+        result = self.reshape(x, self.sizes(other))
+        result.dims = other.dims
+        return result
+
+    def positions(self, x: Value, axis: int) -> Value:
+        """0, 1, 2 and so on along an axis of `x`, shaped to broadcast against it."""
+        return self.unsqueeze(self.arange(self.size(x, axis)), list(range(1, x.rank - axis % x.rank)))
+
+    def loop(
+        self,
+        count: Int | None,
+        state: Sequence[Value],
+        step: Callable[..., Sequence[Value]],
+        going: Callable[..., Value] | None = None,
+    ) -> list[Value]:
+        """`state = step(i, *state)`, `count` times or while `going(*state)`. The state keeps its shapes."""
+
+        def body(iteration: Value, flag: Value, *carried: Value) -> list[Value]:
+            following = [self.alias(value) for value in step(iteration, *carried)]
+            for new, old in zip(following, carried, strict=True):
+                new.dims = old.dims
+            return [going(*following) if going else flag, *following]
+
+        first = going(*state) if going else self.constant(True)
+        graph = self.subgraph([Value("iteration", np.dtype(np.int64), ()), first, *state], body)
+        limit = None if count is None else self.cast(count, np.int64)
+        return list(self.op("Loop", limit, first, *state, body=graph, outputs=len(state)))
 
     def reshape(self, x: Value, sizes: Sequence[Int]) -> Value:
         """`x` in another shape. One size may be -1, and 0 means zero, not ONNX's "copy the input's"."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,16 @@ class Emitter(Builder):
     def __init__(self, opset: int | None) -> None:
         super().__init__(opset)
         self._inference = Inference(self.opset)
+        self._makers: dict[Value, str] = {}
+
+    def emit(self, op: str, args: Sequence[Any], kwargs: dict[str, Any], outputs: Sequence[Value]) -> None:
+        super().emit(op, args, kwargs, outputs)
+        maker = self.made_by(args[0]) if op == self.identity else op.removeprefix(spec.PREFIX)
+        self._makers.update(dict.fromkeys(outputs, maker))
+
+    def made_by(self, x: Value) -> str:
+        """The op that computes `x`, such as `Relu`; empty for an input or a weight."""
+        return self._makers.get(x, "")
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if not op[:1].isupper():

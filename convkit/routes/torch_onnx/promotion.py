@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 
-from convkit.core.graph import DType, Value
+from convkit.core.graph import DType, Value, is_float
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.torch.tensors import numpy_dtype, torch_dtype
 
@@ -36,6 +37,29 @@ def promoted(g: OnnxBuilder, *operands: Any) -> list[Value]:
 def as_result(g: OnnxBuilder, *operands: Any) -> list[Value]:
     """The operands in the dtype of the op's result."""
     return [g.cast(x, g.result.dtype) for x in operands]
+
+
+def widened(g: OnnxBuilder, x: Value) -> Value:
+    """x in float32 if it is in half precision, as torch's kernels hold their intermediate values."""
+    return g.cast(x, _working_dtype(x.dtype))
+
+
+def working(g: OnnxBuilder, *operands: Any) -> list[Value]:
+    """The operands in the dtype of the op's result, or in float32 if that is half precision."""
+    return [g.cast(x, _working_dtype(g.result.dtype)) for x in operands]
+
+
+def extreme(dtype: DType, *, largest: bool) -> Any:
+    """The value that nothing of `dtype` lies beyond."""
+    if is_float(dtype):
+        return np.inf if largest else -np.inf
+    if dtype.kind == "b":
+        return largest
+    return np.iinfo(dtype).max if largest else np.iinfo(dtype).min
+
+
+def _working_dtype(dtype: DType) -> DType:
+    return np.dtype(np.float32) if is_float(dtype) and dtype.itemsize < 4 else dtype
 
 
 def _stand_in(x: Any) -> Any:

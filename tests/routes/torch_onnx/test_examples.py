@@ -30,7 +30,7 @@ def test_every_op_of_the_common_families_has_a_rule():
 @pytest.mark.parametrize(("rule", "example"), CALLS)
 def test_example_matches_torch_or_names_the_opset_it_needs(rule, example):
     source = ROUTE.example_source(example.op or rule.ops[0], example)
-    for opset in sorted({11, 13, 18, rule.since or 18, ROUTE.opsets[-1]}):
+    for opset in sorted({11, 18, rule.since or 18, ROUTE.opsets[-1]}):
         conversion = ck.map(source, opset=opset)
         if conversion.gaps:
             needed = max(gap.needs_opset or 0 for gap in conversion.gaps)

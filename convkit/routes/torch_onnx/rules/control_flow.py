@@ -10,7 +10,7 @@ import numpy as np
 from convkit.core.examples import call, literal, tensor
 from convkit.core.graph import Graph, Value
 from convkit.formats.onnx.builder import OnnxBuilder
-from convkit.routes.torch_onnx.registry import rule
+from convkit.routes.torch_onnx.rules import rule
 
 
 def _truth(g: OnnxBuilder, condition: Any) -> Value:

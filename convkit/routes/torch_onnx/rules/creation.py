@@ -11,8 +11,8 @@ from convkit.core.errors import Unsupported
 from convkit.core.examples import call, indices, tensor
 from convkit.core.graph import DType, Value
 from convkit.formats.onnx.builder import Int, OnnxBuilder
-from convkit.routes.torch_onnx.promotion import common_dtype
-from convkit.routes.torch_onnx.registry import rule
+from convkit.routes.torch_onnx.promotion import as_result, common_dtype
+from convkit.routes.torch_onnx.rules import named, rule
 
 _X = tensor(2, 3)
 
@@ -23,6 +23,10 @@ _X = tensor(2, 3)
     "aten.detach.default",
     "aten.detach_.default",
     "aten.alias.default",
+    "aten.alias_copy.default",
+    "aten.lift_fresh.default",
+    "aten.resolve_conj.default",
+    "aten.resolve_neg.default",
     "aten.lift_fresh_copy.default",
     examples=[call(_X)],
 )
@@ -77,7 +81,7 @@ def full_like(g: OnnxBuilder, x: Value, fill: Any, *, dtype: DType | None = None
     return g.full_like(x, fill, g.result.dtype)
 
 
-def _filled(name: str, fill: int) -> None:
+def _filled(name: str, fill: int, what: str) -> None:
     def sized(g: OnnxBuilder, size: Sequence[Int], *, dtype: DType | None = None) -> Value:
         return g.full(size, fill, g.result.dtype)
 
@@ -87,17 +91,39 @@ def _filled(name: str, fill: int) -> None:
     def new(g: OnnxBuilder, x: Value, size: Sequence[Int], *, dtype: DType | None = None) -> Value:
         return g.full(size, fill, g.result.dtype)
 
+    shape = [0, 3] if name == "empty" else [2, 3]  # uninitialised memory cannot be compared
     for function, op, example, how in (
-        (sized, name, call([2, 3]), "of a given shape"),
-        (like, f"{name}_like", call(_X), "in the shape of x"),
-        (new, f"new_{name}", call(_X, [4]), "of a given shape, with the dtype of x"),
+        (sized, name, call(shape), "of a given shape"),
+        (like, f"{name}_like", call(tensor(*shape)), "in the shape of x"),
+        (new, f"new_{name}", call(_X, shape), "of a given shape, with the dtype of x"),
     ):
-        function.__name__, function.__doc__ = op, f"A tensor of {name}, {how}."
-        rule(f"aten.{op}.default", examples=[example])(function)
+        overload = "memory_format" if op == "empty" else "default"
+        rule(f"aten.{op}.{overload}", examples=[example])(named(function, op, f"A tensor {how}, {what}."))
 
 
-_filled("zeros", 0)
-_filled("ones", 1)
+_filled("zeros", 0, "filled with zeros")
+_filled("ones", 1, "filled with ones")
+_filled("empty", 0, "to be written to. torch leaves its memory as it was; here it holds zeros")
+
+
+@rule("aten.empty_strided.default", "aten.empty_permuted.default", examples=[call([0, 3], [1, 2])])
+def empty_with_layout(
+    g: OnnxBuilder, size: Sequence[Int], layout: Sequence[Int], *, dtype: DType | None = None
+) -> Value:
+    """A tensor to be written to. Its layout in memory has no counterpart in ONNX."""
+    return g.full(size, 0, g.result.dtype)
+
+
+@rule("aten.new_full.default", examples=[call(_X, [4], 1.5)])
+def new_full(g: OnnxBuilder, x: Value, size: Sequence[Int], fill: Any, *, dtype: DType | None = None) -> Value:
+    """A tensor of one value, with the dtype of x."""
+    return g.full(size, fill, g.result.dtype)
+
+
+@rule("aten.zero.default", examples=[call(_X)])
+def zero(g: OnnxBuilder, x: Value) -> Value:
+    """What `x.zero_()` leaves in x."""
+    return g.full_like(x, 0)
 
 
 @rule("aten.scalar_tensor.default", examples=[call(1.5)])
@@ -133,3 +159,30 @@ def eye(g: OnnxBuilder, rows: Int, columns: Int | None = None, *, dtype: DType |
     """Ones where the row's number equals the column's."""
     same_number = g.Equal(g.unsqueeze(g.arange(rows), 1), g.arange(rows if columns is None else columns))
     return g.cast(same_number, g.result.dtype)
+
+
+_SPACED = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
+
+
+def _spaced(g: OnnxBuilder, start: Value, end: Value, count: Int) -> Value:
+    steps = g.arange(count)
+    step = g.Div(g.Sub(end, start), g.cast(g.most(g.sub(count, 1), 1), start.dtype))
+    rising = g.Add(start, g.Mul(step, g.cast(steps, start.dtype)))
+    falling = g.Sub(end, g.Mul(step, g.cast(g.Sub(g.sub(count, 1), steps), start.dtype)))
+    return g.Where(g.Less(steps, g.most(g.div(count, 2), 1)), rising, falling)
+
+
+@rule(*(f"aten.linspace.{overload}" for overload in _SPACED), examples=[call(-1, 2, 7), call(3, 5, 1)])
+def linspace(g: OnnxBuilder, start: Any, end: Any, count: Int, *, dtype: DType | None = None) -> Value:
+    """Evenly spaced numbers. The second half is measured from the end, so that both ends are exact."""
+    ends = (g.cast(bound, np.float64) for bound in as_result(g, start, end))
+    return g.cast(_spaced(g, next(ends), next(ends), count), g.result.dtype)
+
+
+@rule(*(f"aten.logspace.{overload}" for overload in _SPACED), examples=[call(-1, 2, 4), call(0, 3, 4, 2.0)])
+def logspace(
+    g: OnnxBuilder, start: Any, end: Any, count: Int, base: float = 10, *, dtype: DType | None = None
+) -> Value:
+    """`base` to evenly spaced powers."""
+    ends = (g.cast(bound, np.float64) for bound in as_result(g, start, end))
+    return g.cast(g.Pow(g.cast(base, np.float64), _spaced(g, next(ends), next(ends), count)), g.result.dtype)

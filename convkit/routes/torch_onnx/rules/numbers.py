@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from convkit.core.examples import call, indices, tensor
 from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import Int, OnnxBuilder
 from convkit.routes.torch_onnx.promotion import as_result
-from convkit.routes.torch_onnx.registry import rule
+from convkit.routes.torch_onnx.rules import named, rule
 
 
 @rule("aten.sym_size.int", examples=[call(tensor(2, 3), 1)])
@@ -17,56 +21,80 @@ def size(g: OnnxBuilder, x: Value, axis: int) -> Int:
     return g.size(x, axis)
 
 
+@rule("aten.sym_numel.default", examples=[call(tensor(2, 3))])
+def numel(g: OnnxBuilder, x: Value) -> Int:
+    """The number of elements."""
+    return g.mul(*g.sizes(x))
+
+
 @rule("aten.item.default", "aten._local_scalar_dense.default", examples=[call(indices(1, below=5))])
 def item(g: OnnxBuilder, x: Value) -> Value:
     """A one-element tensor as a Python number, which is a 0-d tensor in ONNX."""
     return g.cast(g.reshape(x, []) if x.rank else x, g.result.dtype)
 
 
-_OPERATORS = {
+_BINARY = {
     "operator.add": ("Add", "The sum of two numbers."),
     "operator.sub": ("Sub", "The difference of two numbers."),
     "operator.mul": ("Mul", "The product of two numbers."),
     "operator.truediv": ("Div", "The quotient of two numbers, as a float."),
-    "operator.pow": ("Pow", "One number to the power of another."),
-    "torch.sym_max": ("Max", "The larger of two numbers."),
-    "torch.sym_min": ("Min", "The smaller of two numbers."),
+}
+_UNARY = {
+    "operator.neg": ("Neg", "The negative of a number.", 7),
+    "operator.pos": ("Identity", "The number itself.", 7),
+    "operator.abs": ("Abs", "The magnitude of a number.", -7),
+    "torch.sym_not": ("Not", "The opposite of a truth value.", True),
+    "torch._sym_sqrt": ("Sqrt", "The square root of a number.", 7.0),
+}
+_ROUNDINGS = {
+    "math.floor": ("Floor", "A number rounded down."),
+    "math.ceil": ("Ceil", "A number rounded up."),
+    "builtins.round": ("Round", "The nearest whole number; a half goes to the even neighbour."),
 }
 
 
-def _operator(name: str, op: str, meaning: str) -> None:
-    def operator(g: OnnxBuilder, a: Any, b: Any) -> Value:
+def _binary(name: str, op: str, meaning: str) -> None:
+    def binary(g: OnnxBuilder, a: Any, b: Any) -> Value:
         return g.op(op, *as_result(g, a, b))
 
-    operator.__name__, operator.__doc__ = name.rpartition(".")[2], meaning
-    rule(name, examples=[call(7.0, 2.0) if op == "Pow" else call(7, 2)])(operator)
+    rule(name, examples=[call(7, 2)])(named(binary, name.rpartition(".")[2], meaning))
 
 
-for _name, _row in _OPERATORS.items():
-    _operator(_name, *_row)
+def _unary(name: str, op: str, meaning: str, example: Any) -> None:
+    def unary(g: OnnxBuilder, a: Any) -> Value:
+        return g.op(op, *as_result(g, a))
+
+    rule(name, examples=[call(example)])(named(unary, name.rpartition(".")[2], meaning))
 
 
-@rule("operator.neg", examples=[call(7)])
-def negative(g: OnnxBuilder, a: Any) -> Value:
-    """The negative of a number."""
-    return g.Neg(*as_result(g, a))
+def _rounding(name: str, op: str, meaning: str) -> None:
+    def rounding(g: OnnxBuilder, a: Value) -> Value:
+        return g.cast(g.op(op, a) if is_float(a.dtype) else a, g.result.dtype)
+
+    rule(name, examples=[call(-2.5)])(named(rounding, name.rpartition(".")[2], meaning))
 
 
-@rule("operator.floordiv", examples=[call(7, 2), call(-7, 2)])
-def floor_divide(g: OnnxBuilder, a: Any, b: Any) -> Value:
-    """a // b. Python rounds down and ONNX's Div towards zero, so the remainder is taken off first."""
-    a, b = as_result(g, a, b)
-    return g.Floor(g.Div(a, b)) if is_float(a.dtype) else g.Div(g.Sub(a, g.Mod(a, b)), b)
-
-
-@rule("operator.mod", examples=[call(7, 2), call(-7, 2)])
-def modulo(g: OnnxBuilder, a: Any, b: Any) -> Value:
-    """a % b, with the sign of b."""
-    a, b = as_result(g, a, b)
-    return g.Sub(a, g.Mul(g.Floor(g.Div(a, b)), b)) if is_float(a.dtype) else g.Mod(a, b)
+for _name, _row in _BINARY.items():
+    _binary(_name, *_row)
+for _name, _entry in _UNARY.items():
+    _unary(_name, *_entry)
+for _name, _row in _ROUNDINGS.items():
+    _rounding(_name, *_row)
 
 
 @rule("torch.sym_float", "torch.sym_int", "math.trunc", examples=[call(7), call(-2.5).of("math.trunc")])
 def number_cast(g: OnnxBuilder, a: Any) -> Value:
     """float(a), or int(a), which rounds towards zero as Cast does."""
     return g.cast(a, g.result.dtype)
+
+
+@rule("torch.sym_sum", examples=[call([7, 2, 3])])
+def total(g: OnnxBuilder, terms: Sequence[Any]) -> Value:
+    """The sum of several numbers."""
+    return reduce(g.Add, as_result(g, *terms))
+
+
+@rule("torch.sym_ite", examples=[call(True, 7, 2)])
+def choice(g: OnnxBuilder, condition: Any, a: Any, b: Any) -> Value:
+    """`a if condition else b`."""
+    return g.Where(g.cast(condition, np.bool_), *as_result(g, a, b))

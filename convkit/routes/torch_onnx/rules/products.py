@@ -11,7 +11,7 @@ from convkit.core.examples import call, literal, tensor
 from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import Int, OnnxBuilder
 from convkit.routes.torch_onnx.promotion import as_result
-from convkit.routes.torch_onnx.registry import rule
+from convkit.routes.torch_onnx.rules import rule
 
 
 @rule(

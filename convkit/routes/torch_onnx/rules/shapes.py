@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from convkit.core.errors import Unsupported
+import numpy as np
+
 from convkit.core.examples import call, tensor
 from convkit.core.graph import Value
-from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.formats.onnx.builder import END, Int, OnnxBuilder
 from convkit.routes.torch_onnx.promotion import as_result
-from convkit.routes.torch_onnx.registry import rule
+from convkit.routes.torch_onnx.rules import rule
 
 _X = tensor(2, 3, 4)
 
 
-@rule("aten.reshape.default", "aten.view.default", "aten._unsafe_view.default", examples=[call(_X, [6, -1])])
+@rule(
+    "aten.reshape.default",
+    "aten.view.default",
+    "aten._unsafe_view.default",
+    "aten.view_copy.default",
+    examples=[call(_X, [6, -1])],
+)
 def reshape(g: OnnxBuilder, x: Value, shape: Sequence[Int]) -> Value:
     """The same elements in another shape. A 0 means zero in torch, and "as the input" in ONNX."""
     return _to_result_shape(g, x) or g.reshape(x, shape)
@@ -60,7 +66,7 @@ def squeeze(g: OnnxBuilder, x: Value, axes: int | Sequence[int] | None = None) -
     return g.squeeze(x, [axis for axis in listed if x.rank and x.shape[axis] == 1])
 
 
-@rule("aten.permute.default", examples=[call(_X, [2, 0, -2])])
+@rule("aten.permute.default", "aten.permute_copy.default", examples=[call(_X, [2, 0, -2])])
 def permute(g: OnnxBuilder, x: Value, order: Sequence[int]) -> Value:
     """Reorder the axes."""
     return g.transpose(x, order)
@@ -72,7 +78,12 @@ def transpose(g: OnnxBuilder, x: Value, first: int = 0, second: int = -1) -> Val
     return g.swap(x, first, second)
 
 
-@rule("aten.expand.default", examples=[call(tensor(3, 1), [2, -1, 4])])
+@rule(
+    "aten.expand.default",
+    "aten.broadcast_to.default",
+    "aten.expand_copy.default",
+    examples=[call(tensor(3, 1), [2, -1, 4])],
+)
 def expand(g: OnnxBuilder, x: Value, size: Sequence[Int], *, implicit: bool = False) -> Value:
     """Repeat axes of length 1. "Keep this axis" is -1 in torch and 1 in ONNX."""
     own = [None] * (len(size) - x.rank) + list(x.shape)
@@ -94,7 +105,12 @@ def repeat(g: OnnxBuilder, x: Value, times: Sequence[Int]) -> Value:
     return g.Tile(g.unsqueeze(x, list(range(len(times) - x.rank))), g.ints(times)) if times else x
 
 
-@rule("aten.cat.default", examples=[call([_X, tensor(2, 1, 4)], 1), call([tensor(0), _X])])
+@rule(
+    "aten.cat.default",
+    "aten.concat.default",
+    "aten.concatenate.default",
+    examples=[call([_X, tensor(2, 1, 4)], 1), call([tensor(0), _X])],
+)
 def cat(g: OnnxBuilder, parts: Sequence[Value], axis: int = 0) -> Value:
     """Join along an axis. torch lets an empty vector stand beside tensors of any rank."""
     return g.concat(as_result(g, *([part for part in parts if part.dims != (0,)] or parts[:1])), axis)
@@ -106,7 +122,7 @@ def stack(g: OnnxBuilder, parts: Sequence[Value], axis: int = 0) -> Value:
     return g.concat([g.unsqueeze(part, axis) for part in as_result(g, *parts)], axis)
 
 
-@rule("aten.split_with_sizes.default", examples=[call(_X, [1, 3], 2)])
+@rule("aten.split_with_sizes.default", "aten.split_with_sizes_copy.default", examples=[call(_X, [1, 3], 2)])
 def split_with_sizes(g: OnnxBuilder, x: Value, sizes: Sequence[Int], axis: int = 0) -> list[Value]:
     """Cut an axis into pieces of given lengths."""
     if all(isinstance(size, int) for size in sizes):
@@ -118,21 +134,14 @@ def split_with_sizes(g: OnnxBuilder, x: Value, sizes: Sequence[Int], axis: int =
     return pieces
 
 
-@rule("aten.split.Tensor", examples=[call(_X, 3, 2)])
+@rule("aten.split.Tensor", "aten.unsafe_split.Tensor", examples=[call(_X, 3, 2)])
 def split(g: OnnxBuilder, x: Value, size: Int, axis: int = 0) -> list[Value]:
     """Cut an axis into pieces of one length; the last takes what is left."""
     whole = len(g.node.outputs) - 1
     return list(split_with_sizes(g, x, [size] * whole + [g.sub(g.size(x, axis), g.mul(size, whole))], axis))
 
 
-@rule("aten.glu.default", examples=[call(_X, -1)])
-def glu(g: OnnxBuilder, x: Value, axis: int = -1) -> Value:
-    """The first half of an axis, gated by the sigmoid of the second half."""
-    values, gates = g.Split(x, axis=axis, outputs=2)
-    return g.Mul(values, g.Sigmoid(gates))
-
-
-@rule("aten.unbind.int", examples=[call(_X, 1)])
+@rule("aten.unbind.int", "aten.unbind_copy.int", examples=[call(_X, 1)])
 def unbind(g: OnnxBuilder, x: Value, axis: int = 0) -> list[Value]:
     """Every slice along an axis, without that axis."""
     return [g.Gather(x, index, axis=axis) for index in range(len(g.node.outputs))]
@@ -141,32 +150,61 @@ def unbind(g: OnnxBuilder, x: Value, axis: int = 0) -> list[Value]:
 @rule("aten.roll.default", examples=[call(_X, [1, -5], [1, 2]), call(_X, [5])])
 def roll(g: OnnxBuilder, x: Value, shifts: Sequence[Int], axes: Sequence[int] = ()) -> Value:
     """Shift with wrap-around: the tail is cut off and put in front. With no axes, x is rolled flat."""
-    rolled = x if axes else g.reshape(x, [-1])
+    if not x.rank:
+        return x
+    rolled = x if axes else g.flatten(x)
     for shift, axis in zip(shifts, axes or [0], strict=True):
         size = g.size(rolled, axis)
         if size != 0:
-            cut = -shift % size if isinstance(shift, int) and isinstance(size, int) else g.Mod(g.sub(0, shift), size)
+            cut = (
+                -shift % size
+                if isinstance(shift, int) and isinstance(size, int)
+                else g.Mod(g.sub(0, shift), g.most(size, 1))
+            )
             rolled = g.Concat(g.slice(rolled, axis, cut), g.slice(rolled, axis, 0, cut), axis=axis)
     return rolled if axes else g.reshape(rolled, g.sizes(x))
 
 
-@rule("aten.pad.default", examples=[call(_X, [1, 2]), call(_X, [1, 2], "reflect"), call(_X, [2, 1], "circular")])
-def pad(g: OnnxBuilder, x: Value, widths: Sequence[Int], mode: str = "constant", fill: Any = None) -> Value:
-    """Add a border, or crop with a negative width.
-
-    torch lists (before, after) pairs from the last axis backwards. ONNX lists every "before" from
-    the first axis on, and then every "after".
-    """
-    unpadded: list[Int] = [0] * (x.rank - len(widths) // 2)
-    pads = [*unpadded, *widths[-2::-2], *unpadded, *widths[::-2]]
-    if mode == "constant":
-        return g.Pad(x, g.ints(pads), None if fill is None else g.cast(fill, x.dtype))
-    if any(isinstance(width, int) and width < 0 for width in widths):
-        raise Unsupported(f"{mode} padding with a negative width")
-    return g.Pad(x, g.ints(pads), mode={"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode])
+@rule("aten.chunk.default", "aten.unsafe_chunk.default", examples=[call(_X, 3, 2), call(_X, 2, 1)])
+def chunk(g: OnnxBuilder, x: Value, count: int, axis: int = 0) -> list[Value]:
+    """Cut an axis into pieces of length ceil(n / count), of which there may be fewer than `count`."""
+    return split(g, x, g.div(g.add(g.size(x, axis), count - 1), count), axis)
 
 
-@rule("aten.constant_pad_nd.default", examples=[call(_X, [1, -1, 0, 2], 0.5)])
-def constant_pad(g: OnnxBuilder, x: Value, widths: Sequence[Int], fill: Any = 0) -> Value:
-    """Add a border of one value."""
-    return pad(g, x, widths, "constant", fill)
+@rule("aten.unflatten.int", examples=[call(_X, 2, [2, -1])])
+def unflatten(g: OnnxBuilder, x: Value, axis: int, sizes: Sequence[Int]) -> Value:
+    """Split one axis into several."""
+    axis %= x.rank
+    return _to_result_shape(g, x) or g.reshape(x, [*g.sizes(x)[:axis], *sizes, *g.sizes(x)[axis + 1 :]])
+
+
+@rule("aten.view_as.default", "aten.reshape_as.default", examples=[call(_X, tensor(6, 4))])
+def reshape_as(g: OnnxBuilder, x: Value, other: Value) -> Value:
+    """The same elements in another tensor's shape."""
+    return _to_result_shape(g, x) or g.reshape_like(x, other)
+
+
+@rule("aten.flip.default", examples=[call(_X, [0, -1])])
+def flip(g: OnnxBuilder, x: Value, axes: Sequence[int]) -> Value:
+    """Reverse some axes: a Slice with step -1, which torch's own slices do not allow."""
+    count = len(axes)
+    return g.Slice(x, [-1] * count, [-END] * count, list(axes), [-1] * count) if count and x.rank else x
+
+
+def _triangle(g: OnnxBuilder, x: Value, diagonal: Int, upper: bool) -> Value:
+    if g.opset >= 14:
+        return g.Trilu(x, g.cast(diagonal, np.int64), upper=int(upper))
+    above = g.Sub(g.positions(x, -1), g.positions(x, -2))
+    return g.Where(g.op("Less" if upper else "Greater", above, diagonal), g.cast(0, x.dtype), x)
+
+
+@rule("aten.triu.default", examples=[call(_X), call(_X, -1)])
+def triu(g: OnnxBuilder, x: Value, diagonal: Int = 0) -> Value:
+    """Zero what lies below a diagonal. Before Trilu, at opset 14, the positions are compared."""
+    return _triangle(g, x, diagonal, upper=True)
+
+
+@rule("aten.tril.default", examples=[call(_X), call(tensor(3, 3, dtype="bool"), 1)])
+def tril(g: OnnxBuilder, x: Value, diagonal: Int = 0) -> Value:
+    """Zero what lies above a diagonal, as a causal mask does."""
+    return _triangle(g, x, diagonal, upper=False)

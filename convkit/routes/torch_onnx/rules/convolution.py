@@ -1,0 +1,166 @@
+"""Convolution, and the ops that lay its windows out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convkit.core.examples import call, tensor
+from convkit.core.graph import Value
+from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.routes.torch_onnx.rules import rule
+from convkit.routes.torch_onnx.rules.scattering import index_add
+
+
+def each(values: Sequence[int] | int, count: int) -> list[int]:
+    """One number for each spatial axis; torch lets a single one stand for all."""
+    listed = [values] if isinstance(values, int) else list(values)
+    return listed * count if len(listed) == 1 else listed
+
+
+@rule(
+    *(f"aten.conv{count}d.{overload}" for overload in ("default", "padding") for count in (2, 1, 3)),
+    examples=[
+        call(tensor(1, 4, 6, 6), tensor(6, 2, 3, 3), tensor(6), [2, 1], [1, 2], [1, 2], 2),
+        call(tensor(2, 7), tensor(3, 2, 3)).of("aten.conv1d.default"),
+        call(tensor(1, 2, 5, 5), tensor(3, 2, 2, 3), None, [1, 1], "same", [1, 2]).of("aten.conv2d.padding"),
+    ],
+)
+def conv(
+    g: OnnxBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Sequence[int] = (1,),
+    padding: Sequence[int] | str = (0,),
+    dilation: Sequence[int] = (1,),
+    groups: int = 1,
+) -> Value:
+    """Slide filters over the input.
+
+    torch gives one padding for each axis. ONNX wants every "before", and then every "after".
+    With "same", an odd total puts the extra cell after.
+    """
+    count, single = weight.rank - 2, [0] * (x.rank < weight.rank)
+    dilations = each(dilation, count)
+    if padding == "same":
+        totals = [g.mul(g.sub(size, 1), gap) for size, gap in zip(g.sizes(weight)[2:], dilations, strict=True)]
+        pads = [g.div(total, 2) for total in totals] + [g.div(g.add(total, 1), 2) for total in totals]
+    else:
+        pads = [*each(0 if isinstance(padding, str) else padding, count)] * 2
+    x = g.unsqueeze(x, single)
+    return g.squeeze(
+        g.Conv(x, weight, bias, strides=each(stride, count), pads=pads, dilations=dilations, group=groups), single
+    )
+
+
+@rule(
+    "aten.conv_transpose2d.input",
+    "aten.conv_transpose1d.default",
+    "aten.conv_transpose3d.input",
+    examples=[call(tensor(1, 4, 3, 3), tensor(4, 3, 3, 2), tensor(6), [2, 3], [1, 0], [1, 2], 2, [1, 2])],
+)
+def conv_transpose(
+    g: OnnxBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Sequence[int] = (1,),
+    padding: Sequence[int] = (0,),
+    output_padding: Sequence[int] = (0,),
+    groups: int = 1,
+    dilation: Sequence[int] = (1,),
+) -> Value:
+    """Stamp a filter for each input cell, which undoes a convolution's change of size.
+
+    Here `padding` crops the result, and `output_padding` gives some of it back at the far end.
+    """
+    count, single = weight.rank - 2, [0] * (x.rank < weight.rank)
+    before, extra = each(padding, count), each(output_padding, count)
+    after = [max(crop - more, 0) for crop, more in zip(before, extra, strict=True)]
+    y = g.ConvTranspose(
+        g.unsqueeze(x, single),
+        weight,
+        bias,
+        strides=each(stride, count),
+        pads=before + after,
+        output_padding=[max(more - crop, 0) for crop, more in zip(before, extra, strict=True)],
+        dilations=each(dilation, count),
+        group=groups,
+    )
+    return g.squeeze(y, single)
+
+
+@rule(
+    "aten.convolution.default",
+    examples=[call(tensor(1, 2, 5), tensor(2, 2, 3), None, [2], [1], [1], flag, [0], 1) for flag in (False, True)],
+)
+def convolution(
+    g: OnnxBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> Value:
+    """The general form to which torch lowers both kinds of convolution."""
+    if transposed:
+        return conv_transpose(g, x, weight, bias, stride, padding, output_padding, groups, dilation)
+    return conv(g, x, weight, bias, stride, padding, dilation, groups)
+
+
+def _patches(
+    g: OnnxBuilder, sizes: Sequence[Int], kernel: Sequence[int], dilation: Sequence[int], stride: Sequence[int]
+) -> Value:
+    """[cells of a window, windows]: the position of each in a flattened image."""
+    tables = []
+    for size, cells, gap, step in zip(sizes, each(kernel, 2), each(dilation, 2), each(stride, 2), strict=True):
+        starts = g.arange(g.sub(size, gap * (cells - 1)), 0, step)
+        tables.append(g.Add(g.unsqueeze(g.arange(cells * gap, 0, gap), 1), starts))
+    places = g.Add(g.unsqueeze(g.Mul(tables[0], sizes[1]), 1, 3), g.unsqueeze(tables[1], 0, 2))
+    return g.reshape(places, [g.mul(*each(kernel, 2)), -1])
+
+
+@rule("aten.im2col.default", examples=[call(tensor(1, 2, 5, 6), [2, 3], [2, 1], [1, 0], [1, 2])])
+def im2col(
+    g: OnnxBuilder,
+    x: Value,
+    kernel: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Value:
+    """`F.unfold`: each window of a convolution as a column."""
+    x = g.Pad(x, ([0] * (x.rank - 2) + each(padding, 2)) * 2) if any(padding) else x
+    *batch, channels, height, width = g.sizes(x)
+    flat = g.reshape(x, [*batch, channels, g.mul(height, width)])
+    columns = g.Gather(flat, _patches(g, [height, width], kernel, dilation, stride), axis=-1)
+    return g.reshape(columns, [*batch, g.mul(channels, *each(kernel, 2)), g.size(columns, -1)])
+
+
+@rule("aten.col2im.default", examples=[call(tensor(1, 8, 12), [4, 5], [2, 2], [1, 1], [0, 0], [1, 1])])
+def col2im(
+    g: OnnxBuilder,
+    x: Value,
+    size: Sequence[Int],
+    kernel: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Value:
+    """`F.fold`: put columns back as windows of an image, and add where they overlap."""
+    borders, cells = each(padding, 2), g.mul(*each(kernel, 2))
+    padded = [g.add(length, 2 * border) for length, border in zip(size, borders, strict=True)]
+    *batch, rows, windows = g.sizes(x)
+    front = [*batch, g.div(rows, cells)]
+    places = g.flatten(_patches(g, padded, kernel, dilation, stride))
+    canvas = g.full([*front, g.mul(*padded)], 0, x.dtype)
+    image = g.reshape(
+        index_add(g, canvas, -1, places, g.reshape(x, [*front, g.mul(cells, windows)])), [*front, *padded]
+    )
+    for axis, border in zip((-2, -1), borders, strict=True):
+        image = g.slice(image, axis, border, -border) if border else image
+    return image
