@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import convkit as ck
-from convkit import routes
+from convkit import menu, routes
 from convkit.core.errors import first_line
 from convkit.core.files import as_path
 
@@ -53,28 +53,41 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
         taken = path and os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
         if taken and not options.force:
             raise ck.ConvkitError(f"{path} exists already. Pass --force to replace it.")
+    if options.command == "audit":
+        source = ck.load(options.source, _read_inputs(options.inputs), task=options.task, trust=options.trust)
+        parity = ck.audit(source, options.file, rtol=options.rtol, atol=options.atol)
+        return int(not parity.ok), _present(parity, options, None)
     rules = [rule for path in options.rules for rule in _read_rules(as_path(path))]
-    inputs = _read_inputs(as_path(options.inputs)) if options.inputs else None
-    source = ck.load(options.source, inputs, task=options.task, trust=options.trust)
+    inputs = _read_inputs(options.inputs)
+    checking = {name: getattr(options, name, None) for name in ("rtol", "atol", "entry", "reference")}
+    checking = {name: value for name, value in checking.items() if value is not None}
+    # Source code is loaded as text; its inputs belong to the model that `--entry` builds.
+    is_code = menu.is_code(options.source)
+    source = ck.load(options.source, None if is_code else inputs, task=options.task, trust=options.trust)
     target = options.to or (routes.target_for(out) if out else None)
     conversion = ck.map(source, target, opset=options.opset, rules=rules)
     result: ck.Inspection | ck.Parity = ck.inspect(conversion)
     ok = not conversion.gaps
-    if ok and options.verify:
-        result = ck.verify(conversion, rtol=options.rtol, atol=options.atol)
+    if ok and options.verify and not (is_code and out and "entry" not in checking):
+        result = ck.verify(conversion, inputs if is_code else None, **checking)
         ok = result.ok
     saved = conversion.save(out) if ok and out else None
+    return int(not ok), _present(result, options, saved)
+
+
+def _present(result: ck.Inspection | ck.Parity, options: argparse.Namespace, saved: Path | None) -> str:
     if options.report:
         result.save_report(options.report)
     if options.json:
-        return int(not ok), json.dumps(result.to_dict() | {"saved": saved and str(saved)}, indent=2)
+        return json.dumps(result.to_dict() | {"saved": saved and str(saved)}, indent=2)
     lines = [repr(result)]
     if isinstance(result, ck.Inspection):
         lines += _op_table(result) if options.command == "inspect" else []
-        lines += [f"  {note}" for note in (*source.notes, *conversion.notes)]
-    if out:
-        lines.append(f"Saved {saved}{'' if options.verify else ', not verified'}" if saved else "Nothing was saved.")
-    return int(not ok), "\n".join(lines)
+        lines += [f"  {note}" for note in (*result.conversion.source.notes, *result.conversion.notes)]
+    if options.command == "convert":
+        unverified = "" if isinstance(result, ck.Parity) else ", not verified"
+        lines.append(f"Saved {saved}{unverified}" if saved else "Nothing was saved.")
+    return "\n".join(lines)
 
 
 def _op_table(inspection: ck.Inspection) -> list[str]:
@@ -90,10 +103,13 @@ def _op_table(inspection: ck.Inspection) -> list[str]:
     return [line.rstrip() for line in lines]
 
 
-def _read_inputs(path: Path) -> dict[str, Any]:
+def _read_inputs(path: str | None) -> dict[str, Any] | None:
+    if path is None:
+        return None
     try:
-        with np.load(path) as arrays:
-            return dict(arrays)
+        with np.load(as_path(path)) as arrays:
+            # A file of stored references holds its inputs as `in.<name>`.
+            return {name[3:]: arrays[name] for name in arrays if name.startswith("in.")} or dict(arrays)
     except Exception as error:
         raise ck.ConvkitError(f"{path} is not an .npz file of arrays by input name: {first_line(error)}") from error
 
@@ -127,6 +143,7 @@ def _parser() -> argparse.ArgumentParser:
         ("inspect", "list a model's ops, and every one that cannot be mapped"),
         ("verify", "compare the converted model with its source, layer by layer"),
         ("convert", "map, verify and save"),
+        ("audit", "compare another converter's ONNX file with its source, layer by layer"),
     ):
         command = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(verify=name != "inspect")
@@ -135,11 +152,17 @@ def _parser() -> argparse.ArgumentParser:
         if name == "convert":
             add("-o", "--out", required=True, help="where to save the converted model")
             add("--no-verify", dest="verify", action="store_false", help="save without comparing")
-        add("--to", metavar="FORMAT", help="the target, if it does not follow from SOURCE or OUT")
-        add("--opset", type=int, metavar="N", help="the ONNX opset (default: the catalogue's, else 18)")
+        if name == "audit":
+            add("file", metavar="FILE.onnx", help="the file to check")
+        else:
+            add("--to", metavar="FORMAT", help="the target, if it does not follow from SOURCE or OUT")
+            add("--opset", type=int, metavar="N", help="the ONNX opset (default: the catalogue's, else 18)")
+            add("--rules", metavar="FILE.py", action="append", default=[], help="run this file and use its rules")
         add("--task", help="the head of a Hugging Face model")
         add("--inputs", metavar="FILE.npz", help="example inputs, as arrays by name")
-        add("--rules", metavar="FILE.py", action="append", default=[], help="run this file and use its rules")
+        if name in ("verify", "convert"):
+            add("--entry", metavar="MODULE:CALL", help="for source code: the model to verify, as model:Net(10)")
+            add("--reference", metavar="FILE.npz", help="for a Paddle model: stored outputs to verify against")
         if name != "inspect":
             add("--rtol", type=float, help="relative tolerance (default: by dtype)")
             add("--atol", type=float, help="absolute tolerance (default: by dtype)")

@@ -23,7 +23,7 @@ def families() -> dict[str, list[str]]:
     """The catalogue's Hub ids by family."""
     grouped: dict[str, list[str]] = {}
     for entry in catalogue.entries():
-        grouped.setdefault(getattr(entry, "family", "Other"), []).append(entry.id)
+        grouped.setdefault(entry.family, []).append(entry.id)
     return grouped
 
 

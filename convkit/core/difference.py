@@ -136,7 +136,7 @@ class Check:
 
 
 def worst(checks: list[Check]) -> Check:
-    """The check that says most against a tensor: a failure, else one not compared, else the closest."""
+    """The check that says most against a tensor: a failure, else one not compared, else the nearest miss."""
     return max(checks, key=lambda c: (c.failed, not c.compared, c.ratio if c.compared else 0))
 
 
