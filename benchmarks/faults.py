@@ -319,9 +319,10 @@ def main() -> None:
                 check_verify(name, ck.load(module, x, dynamic_shapes={"x": {0: "batch"}}), count, chance, tally)
             else:
                 check_audit(name, module, x, count, chance, tally)
+        kinds = ", ".join(f"{tally[kind]} {kind}" for kind in KINDS)
         print(
-            f"{step}: {tally['planted']} faults ({', '.join(f'{tally[kind]} {kind}' for kind in KINDS)}); "
-            f"{tally['moving']} move their layer; {tally['right']} blamed exactly ({tally['right'] / tally['moving']:.1%}); "
+            f"{step}: {tally['planted']} faults ({kinds}); {tally['moving']} move their layer; "
+            f"{tally['right']} blamed exactly ({tally['right'] / tally['moving']:.1%}); "
             f"{tally['clean with a culprit']} of {tally['clean files'] or len(models)} clean models have a culprit",
             flush=True,
         )

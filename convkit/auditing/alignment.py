@@ -25,7 +25,7 @@ _SAMPLE = 64
 _LOOKAHEAD = 10  # source layers whose match confirms a candidate
 _WINDOW = 80  # of the file's nodes; an attention layer alone can be 30
 _CANDIDATES = 24
-_GIVE_UP = 25  # layers in a row with no counterpart
+_GIVE_UP = 300  # candidates in a row that restored nothing
 
 
 class Alignment:
@@ -42,7 +42,9 @@ class Alignment:
         self.pairs: dict[Value, Value] = {}
         self.lost: Value | None = None
         """The first value after which nothing could be aligned, if that happened."""
-        self.accumulated = self.current = given | foreign.compute(foreign.graph.nodes, given, {})
+        self._failed_trials = 0
+        self._stored = given | {value: value.const for value in foreign.graph.free_values() if value.const is not None}
+        self.accumulated = self.current = self._stored | foreign.compute(foreign.graph.nodes, given, {})
         self._index = _Index(self.current)
         self._expected = _Index({value: self.reference[value] for value in self.telling})
         self._align()
@@ -53,29 +55,27 @@ class Alignment:
 
     def isolated(self) -> Known:
         """The file's values with every aligned one read from the reference."""
-        return self.given | self.foreign.compute(self.foreign.graph.nodes, self.given, self.replacements())
+        return self._stored | self.foreign.compute(self.foreign.graph.nodes, self.given, self.replacements())
 
     def _as_theirs(self, ours: Value, theirs: Value) -> Array:
         return self.reference[ours].reshape(self.current[theirs].shape).astype(self.current[theirs].dtype)
 
     def _align(self) -> None:
-        misses: list[Value] = []
         for value in track(list(self.telling), "Aligning"):
             found = self._match(value)
             if found is None:
                 later = self._later(value)
                 if any(self._index.find(self.reference[other]) for other in later):
                     continue  # fused with what follows, which is right
-                found = self._search(value, later) if len(misses) < _GIVE_UP else None
+                found = self._search(value, later)
                 if found is None:
-                    misses.append(value)
+                    self.lost = self.lost or value
                     continue
                 self.pairs[value] = found
                 self.current = self.isolated()
                 self._index = _Index(self.current)
             self.pairs[value] = found
-            misses = [miss for miss in misses if value not in self._later(miss)]
-        self.lost = misses[0] if misses else None
+            self.lost, self._failed_trials = None, 0
 
     def _match(self, value: Value) -> Value | None:
         """A layer that hardly changes its input, as adding an epsilon does, must not be taken for that input."""
@@ -92,16 +92,24 @@ class Alignment:
     def _search(self, value: Value, later: Sequence[Value]) -> Value | None:
         """The candidate whose replacement restores the most of `later`."""
         end = self.ends.get(value)
+        if self._failed_trials > _GIVE_UP:
+            return None
         if end in self.current and self.current[end].size == self.reference[value].size:
-            return end
+            return end if self._follows_aligned(value) else None
         best, score = None, 0
         for candidate in self._candidates(value):
             restored = self._restored(value, candidate, later)
+            self._failed_trials += not restored
             if restored > score:
                 best, score = candidate, restored
             if score == len(later):
                 break
         return best
+
+    def _follows_aligned(self, value: Value) -> bool:
+        """An output has its counterpart by position, but is to blame only if little before it is unknown."""
+        unknown, _ = self.wiring.before(value, self.pairs.__contains__)
+        return sum(made in self.telling for node in unknown for made in node.outputs) <= _LOOKAHEAD
 
     def _candidates(self, value: Value) -> list[Value]:
         """The file's values of this size that follow the layer's inputs and are nothing else's."""

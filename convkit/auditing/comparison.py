@@ -128,10 +128,10 @@ class _Auditor(Replay):
 
     def blame(self, alignment: Alignment, ours: Value) -> Node:
         """Of layers that the file has fused, the one whose op is left, as Conv is of Conv and BatchNorm."""
-        fused, _ = alignment.wiring.before(ours, alignment.pairs.__contains__)
-        maker = self.foreign.wiring.maker.get(alignment.pairs[ours])
+        layer, maker = alignment.wiring.maker[ours], self.foreign.wiring.maker.get(alignment.pairs[ours])
+        absorbed = [alignment.wiring.maker.get(value) for value in layer.inputs if value not in alignment.pairs]
         kind = maker.op.rpartition(".")[2].lower() if maker else "?"
-        return next((node for node in reversed(fused) if node.op.split(".")[1].startswith(kind)), fused[-1])
+        return next((node for node in (layer, *absorbed) if node and node.op.split(".")[1].startswith(kind)), layer)
 
     def output(self, name: str, case: str) -> tuple[Any, Any]:
         feeds, given = self.cases[case]

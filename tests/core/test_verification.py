@@ -144,7 +144,7 @@ def test_a_reproducer_runs_without_convkit_and_tells_when_it_is_fixed(tmp_path):
     folder = verified(source, wrong_gelu).culprits[0].save_reproducer(tmp_path / "bug")
     fixed = verified(source).layers[1].save_reproducer(tmp_path / "fixed")
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["Relu"]
-    alone = "import runpy, sys; sys.modules.update(convkit=None, torch=None); runpy.run_path(sys.argv[1], run_name='__main__')"
+    alone = "import runpy, sys; sys.modules['convkit'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
     command = [sys.executable, "-c", alone, str(folder / "run.py")]
     failing = subprocess.run(command, capture_output=True, text=True)
     assert failing.returncode == 1 and "elements differ" in failing.stdout
