@@ -64,7 +64,7 @@ class Decomposer:
             return None
         fixed = "guard" in str(failure).lower()
         why = "holds only for the example's sizes or values" if fixed else f"fails: {first_line(failure, 160)}"
-        raise Unsupported(f"no rule, and torch's decomposition {why}")
+        raise Unsupported(f"torch's decomposition {why}")
 
     def _trace(self, node: Node, recipe: Callable[..., Any]) -> Graph:
         def run(*inputs: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -25,6 +25,7 @@ from convkit.formats.torch.tensors import numpy_dtype, to_numpy
 PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking"})
 _SCOPES = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 """Ops that only run a subgraph, by the position of that subgraph among their arguments."""
+_REACH = 16
 _NUMBERS = ((bool, torch.SymBool, np.bool_), (int, torch.SymInt, np.int64), (float, torch.SymFloat, np.float64))
 
 
@@ -106,6 +107,8 @@ class Reader:
                 env[node] = self.constant(node.name, found) if isinstance(found, torch.Tensor) else found
             elif node.target is operator.getitem:
                 env[node] = args[0][args[1]]
+            elif isinstance(node.target, type) and issubclass(node.target, tuple):  # a named tuple of results
+                env[node] = list(args)
             elif kind in _SCOPES:
                 env[node] = self._body(args[_SCOPES[kind]], args[_SCOPES[kind] + 1 :], nodes, within)
             elif node.op == "call_function":
@@ -137,6 +140,8 @@ class Reader:
         else:
             outputs = () if fake is None else (self.value(node.name, fake),)
             name = outputs[0].name if outputs else node.name
+        if any(isinstance(value, Value) and value.dtype.kind == "c" for value in leaves((args, outputs))):
+            refusal = "it works on complex numbers, which onnxruntime cannot compute with"
         shown = {name: _map(arg, _neutral) for name, arg in kwargs.items() if name not in PLACEMENT}
         call = Call(function, args, kwargs)
         signature = _parameters(function) if isinstance(function, OpOverload) else ()
@@ -145,13 +150,12 @@ class Reader:
 
     def _origin(self, node: fx.Node, within: Origin | None) -> Origin:
         """A node with no record, such as a size, takes that of its first reader, or else of a neighbour."""
-        start = node
-        while (origin := origin_of(node, wrapped=self.wrapped, nested=within is not None)) is None and node.users:
-            node = next(iter(node.users))
-        for direction in ("prev", "next"):
-            node = start
-            while origin is None and (node := getattr(node, direction)).op == "call_function":
-                origin = origin_of(node, wrapped=self.wrapped, nested=within is not None)
+        records = (origin_of(near, wrapped=self.wrapped, nested=within is not None) for near in _nearby(node))
+        origin = None
+        for record in filter(None, records):
+            origin = replace(record, module=origin.module) if origin else record
+            if origin.file:
+                break
         if within is not None:
             return replace(origin, module=within.module) if origin and origin.file else within
         return origin or Origin()
@@ -159,6 +163,17 @@ class Reader:
     def _subgraph(self, module: fx.GraphModule, within: Origin) -> Graph:
         inputs = [self.value(node.name, node.meta.get("val")) for node in module.graph.find_nodes(op="placeholder")]
         return prune(self.read(module, inputs, within))
+
+
+def _nearby(start: fx.Node) -> Iterator[fx.Node]:
+    """The node, its first readers, and its neighbours. The reach is short, so that reading stays linear."""
+    yield start
+    for following in (lambda n: next(iter(n.users), n), lambda n: n.prev, lambda n: n.next):
+        node = start
+        for _ in range(_REACH):
+            if (node := following(node)).op != "call_function":
+                break
+            yield node
 
 
 def op_name(function: Any) -> str:

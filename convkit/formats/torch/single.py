@@ -40,6 +40,7 @@ def single_op(op: str, example: Example) -> ModuleSource:
         def forward(self, *x: torch.Tensor) -> Any:
             given = {index: tensor.item() if on_numbers else tensor for index, tensor in zip(inputs, x, strict=True)}
             args, kwargs = pytree.tree_unflatten([given.get(i, leaf) for i, leaf in enumerate(fixed)], structure)
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            return result[0] if name.startswith("embedding_bag") else result  # the rest is for the gradient
 
     return ModuleSource(Call().eval(), tuple(inputs.values()), name=op)

@@ -44,6 +44,8 @@ def same(g: OnnxBuilder, x: Value) -> Value:
 )
 def dropout(g: OnnxBuilder, x: Value, p: float, train: bool) -> Value:
     """Nothing, at inference."""
+    if train and p == 1:
+        return g.Mul(x, 0)
     if train and p > 0:
         raise Unsupported("dropout is on, so the result is random", hint="pass training=self.training to F.dropout")
     return x

@@ -64,6 +64,15 @@ def layer_norm_node(
     return g.LayerNormalization(x, scale, bias and g.cast(bias, x.dtype), axis=-len(shape), epsilon=eps)
 
 
+@rule("aten.native_layer_norm.default", examples=[call(tensor(2, 3, 4), [3, 4], None, tensor(3, 4), 1e-5)])
+def native_layer_norm(
+    g: OnnxBuilder, x: Value, shape: Sequence[Int], weight: Value | None, bias: Value | None, eps: float
+) -> list[Value]:
+    """A layer norm that also gives the mean and the inverse deviation that it used."""
+    y, centre, deviation = _standardised(g, x, list(range(-len(shape), 0)), eps)
+    return [_affine(g, y, weight, bias), centre, g.Reciprocal(deviation)]
+
+
 @rule(
     "aten.batch_norm.default",
     examples=[

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ from convkit.core.errors import Unsupported
 from convkit.core.examples import call, literal, tensor
 from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import Int, OnnxBuilder
-from convkit.routes.torch_onnx.promotion import as_result
+from convkit.routes.torch_onnx.promotion import as_result, widened, working
 from convkit.routes.torch_onnx.rules import rule
+from convkit.routes.torch_onnx.rules.formulas import scaled
 
 
 @rule(
@@ -26,24 +28,79 @@ def linear(g: OnnxBuilder, x: Value, weight: Value, bias: Value | None = None) -
     return product if bias is None else g.Add(product, bias)
 
 
-@rule("aten.matmul.default", "aten.mm.default", "aten.bmm.default", examples=[call(tensor(2, 3, 4), tensor(4, 5))])
+@rule(
+    "aten.matmul.default",
+    "aten.mm.default",
+    "aten.bmm.default",
+    "aten.mv.default",
+    "aten.dot.default",
+    "aten.vdot.default",
+    examples=[call(tensor(2, 3, 4), tensor(4, 5))],
+)
 def matmul(g: OnnxBuilder, a: Value, b: Value) -> Value:
     """The matrix product over the last two axes; the others broadcast."""
+    if a.shape[-1] == 0:  # a sum of nothing, for which onnxruntime may leave its result unwritten
+        return g.Add(
+            g.reduce("ReduceSum", a, [-1], b.rank > 1),
+            g.reduce("ReduceSum", b, [max(b.rank - 2, 0)], a.rank > 1 < b.rank),
+        )
     return g.MatMul(a, b)
 
 
-@rule("aten.addmm.default", examples=[call(tensor(5), tensor(2, 4), tensor(4, 5), beta=0.5, alpha=2)])
-def addmm(g: OnnxBuilder, bias: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Value:
+def _plus(g: OnnxBuilder, bias: Value, product: Value, beta: Any, alpha: Any) -> Value:
+    product = scaled(g, product, alpha)
+    return product if beta == 0 else g.Add(product, scaled(g, g.cast(bias, product.dtype), beta))
+
+
+@rule(
+    "aten.addmm.default",
+    "aten.addmv.default",
+    "aten.baddbmm.default",
+    examples=[
+        call(tensor(5), tensor(2, 4), tensor(4, 5), beta=0.5, alpha=2),
+        call(literal([math.nan]), tensor(2, 3, 4), tensor(2, 4, 5), beta=0).of("aten.baddbmm.default"),
+    ],
+)
+def addmm(g: OnnxBuilder, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
     """beta·bias + alpha·(a·b). With beta 0, torch ignores the bias even if it holds NaN."""
-    if is_float(a.dtype):
+    if is_float(a.dtype) and a.rank == b.rank == 2 and not isinstance(alpha, Value) and not isinstance(beta, Value):
         return g.Gemm(a, b, bias if beta else None, alpha=alpha, beta=beta)
-    return g.Add(g.Mul(bias, beta), g.Mul(g.MatMul(a, b), alpha))
+    return _plus(g, bias, matmul(g, *working(g, a, b)), beta, alpha)
 
 
-@rule("aten.einsum.default", examples=[call("bik,bjk->bij", [tensor(2, 3, 4), tensor(2, 5, 4)])])
+@rule("aten.addbmm.default", examples=[call(tensor(5), tensor(2, 3, 4), tensor(2, 4, 5), beta=0.5, alpha=2)])
+def addbmm(g: OnnxBuilder, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
+    """`addmm` with the products of a whole batch summed up."""
+    return _plus(g, bias, g.reduce("ReduceSum", matmul(g, *working(g, a, b)), [0]), beta, alpha)
+
+
+@rule("aten.bilinear.default", examples=[call(tensor(2, 3), tensor(2, 4), tensor(5, 3, 4), tensor(5))])
+def bilinear(g: OnnxBuilder, a: Value, b: Value, weight: Value, bias: Value | None = None) -> Value:
+    """aᵀ·W·b + bias, with one matrix W for each output: a linear layer on the outer product."""
+    count, *inner = g.sizes(weight)
+    pairs = g.reshape(g.Mul(g.unsqueeze(a, -1), g.unsqueeze(b, -2)), [*g.sizes(a)[:-1], g.mul(*inner)])
+    return linear(g, pairs, g.reshape(weight, [count, g.mul(*inner)]), bias)
+
+
+@rule(
+    "aten.einsum.default",
+    examples=[call("bik,bjk->bij", [tensor(2, 3, 4), tensor(2, 5, 4)]), call("...Ii,i", [tensor(2, 3, 4), tensor(4)])],
+)
 def einsum(g: OnnxBuilder, equation: str, operands: Sequence[Value], *, path: Sequence[int] | None = None) -> Value:
-    """A sum of products in Einstein's notation. `path` orders the work and changes no value."""
-    return g.Einsum(*as_result(g, *operands), equation=equation.replace(" ", ""))
+    """A sum of products in Einstein's notation. `path` orders the work and changes no value.
+
+    ONNX's Einsum wants `...` to cover the same number of axes everywhere, and torch does not, so
+    the equation is spelled out with a letter for every axis.
+    """
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    unused = [letter for letter in string.ascii_letters if letter not in equation]
+    covered = [x.rank - len(term) + 3 if "..." in term else 0 for term, x in zip(terms, operands, strict=True)]
+    dots = "".join(unused[: max(covered)])
+    if not arrow:
+        right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    terms = [term.replace("...", dots[len(dots) - count :]) for term, count in zip(terms, covered, strict=True)]
+    return g.Einsum(*as_result(g, *operands), equation=f"{','.join(terms)}->{right.replace('...', dots)}")
 
 
 _QKV = [tensor(2, 2, 3, 4), tensor(2, 2, 5, 4), tensor(2, 2, 5, 4)]
@@ -78,6 +135,7 @@ def attention(
     """
     if dropout:
         raise Unsupported("attention dropout is on, so the result is random", hint="pass dropout_p=0 outside training")
+    query, key, value = (widened(g, x) for x in (query, key, value))
     if enable_gqa:
         key, value = (_share_heads(g, x, g.size(query, -3)) for x in (key, value))
     if scale is None:

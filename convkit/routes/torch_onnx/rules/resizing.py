@@ -1,4 +1,4 @@
-"""Interpolation: an image at another size, or sampled at given points."""
+"""Interpolation: an image at another size."""
 
 from __future__ import annotations
 
@@ -89,11 +89,12 @@ def nearest(g: OnnxBuilder, x: Value, sizes: Sequence[Int] | None, *factors: Any
     return x
 
 
-def _triangle(g: OnnxBuilder, distance: Value) -> Value:
+def triangle_filter(g: OnnxBuilder, distance: Value) -> Value:
+    """The weight of a cell in linear interpolation."""
     return g.Relu(g.Sub(1, g.Abs(distance)))
 
 
-def _keys(g: OnnxBuilder, distance: Value, a: float) -> Value:
+def keys_filter(g: OnnxBuilder, distance: Value, a: float) -> Value:
     """Keys' cubic filter."""
     d = g.Abs(distance)
     near, far = formulas.polynomial(g, d, [a + 2, -a - 3, 0, 1]), formulas.polynomial(g, d, [a, -5 * a, 8 * a, -4 * a])
@@ -146,7 +147,7 @@ def interpolate(g: OnnxBuilder, x: Value, sizes: Sequence[Int] | None, align_cor
             centre = g.Where(g.Equal(g.cast(size, np.int64), length), cells, centre)
         taps = g.Add(g.Floor(centre), [-1, 0, 1, 2] if cubic else [0, 1])
         distance = g.Sub(taps, centre)
-        x = _blend(g, x, axis, taps, _keys(g, distance, -0.75) if cubic else _triangle(g, distance))
+        x = _blend(g, x, axis, taps, keys_filter(g, distance, -0.75) if cubic else triangle_filter(g, distance))
     return x
 
 
@@ -175,22 +176,7 @@ def antialiased(g: OnnxBuilder, x: Value, sizes: Sequence[Int] | None, align_cor
         offsets = g.arange(g.add(g.mul(g.cast(g.Ceil(reach), np.int64), 2), 1))
         taps = g.Add(g.Relu(g.Floor(g.Add(g.Sub(centre, reach), 0.5))), g.cast(offsets, x.dtype))
         distance = g.Div(g.Add(g.Sub(taps, centre), 0.5), stretch)
-        weights = _keys(g, distance, -0.5) if cubic else _triangle(g, distance)
+        weights = keys_filter(g, distance, -0.5) if cubic else triangle_filter(g, distance)
         weights = g.Where(g.Less(taps, g.cast(length, x.dtype)), weights, 0)
         x = _blend(g, x, axis, taps, g.Div(weights, g.reduce("ReduceSum", weights, [1], keepdims=True)))
     return x
-
-
-@rule(
-    "aten.grid_sampler.default",
-    "aten.grid_sampler_2d.default",
-    "aten.grid_sampler_3d.default",
-    examples=[call(_IMAGE, tensor(1, 3, 3, 2, low=-1.2, high=1.2), mode, mode, mode == 1) for mode in range(3)],
-)
-def grid_sample(g: OnnxBuilder, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
-    """Read an image at given points in [-1, 1]. GridSample came with opset 16; opset 20 renamed its modes."""
-    names = ("linear", "nearest", "cubic") if g.opset >= 20 else ("bilinear", "nearest", "bicubic")
-    if x.rank == 5 and g.opset < 20:
-        raise Unsupported("GridSample on volumes needs opset 20", needs_opset=20)
-    outside = ("zeros", "border", "reflection")[padding]
-    return g.GridSample(x, grid, mode=names[mode], padding_mode=outside, align_corners=int(align_corners))
