@@ -21,6 +21,9 @@ from convkit.hub.models import transfo_xl
 from convkit.hub.repository import Repository, quiet
 from convkit.hub.tasks import Task
 
+_MAX_LAYERS = 2000
+_MAX_FRESH_WEIGHTS = 1 << 29
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -36,10 +39,12 @@ def from_repository(repository: Repository, task: Task) -> Loaded:
         settings = repository.settings()
         for path in repository.weight_files():
             check_model_file(path)
+        _check_depth(settings)
         if settings.get("model_type") == transfo_xl.MODEL_TYPE:
             return Loaded(*transfo_xl.build(settings, _state(repository), task.head))
         config = _config(repository, settings)
         head = task.model_class(config, repository.location)
+        _check_size(head, config, repository)
         return _filled(
             head, repository.location, config=config, weights_only=not repository.trust, **repository.options
         )
@@ -75,6 +80,25 @@ def _config(repository: Repository, settings: dict[str, Any]) -> Any:
     if config._attn_implementation not in ("eager", "sdpa"):  # any other is a GPU kernel, or code from the Hub
         config._attn_implementation = None
     return config
+
+
+def _check_depth(settings: dict[str, Any]) -> None:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            _check_depth(value)
+        elif key.endswith(("layer", "layers")) and isinstance(value, int) and value > _MAX_LAYERS:
+            raise ValueError(f"its config.json has {key} = {value:,}, and the limit is {_MAX_LAYERS:,}.")
+
+
+def _check_size(head: Any, config: Any, repository: Repository) -> None:
+    """transformers would allocate whatever the config claims and the checkpoint does not hold."""
+    stored = sum(path.stat().st_size for path in repository.weight_files())
+    if not stored or not issubclass(head, transformers.PreTrainedModel):
+        return
+    with torch.device("meta"):
+        count = sum(weight.numel() for weight in head(copy.deepcopy(config)).parameters())
+    if count > 2 * stored + _MAX_FRESH_WEIGHTS:  # the densest checkpoints take half a byte a weight
+        raise ValueError(f"its config.json describes {count * 4e-9:,.0f} GB of weights, but it holds {stored:,} bytes.")
 
 
 def _filled(head: Any, location: str | None, **options: Any) -> Loaded:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import huggingface_hub as hf
 import transformers
@@ -128,6 +127,9 @@ def quiet() -> Iterator[None]:
         bars = transformers.utils.logging.set_tqdm_hook
         stack.callback(bars, bars(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True})))
         # For a pickled checkpoint, transformers starts a thread that asks a service to convert it.
-        stack.enter_context(mock.patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"))
-        stack.enter_context(mock.patch.object(hf.constants, "HF_HUB_DISABLE_TELEMETRY", True))
+        if "DISABLE_SAFETENSORS_CONVERSION" not in os.environ:
+            os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+            stack.callback(os.environ.pop, "DISABLE_SAFETENSORS_CONVERSION", None)
+        stack.callback(setattr, hf.constants, "HF_HUB_DISABLE_TELEMETRY", hf.constants.HF_HUB_DISABLE_TELEMETRY)
+        hf.constants.HF_HUB_DISABLE_TELEMETRY = True
         yield

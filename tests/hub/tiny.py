@@ -1,5 +1,7 @@
 """A tiny model of each family in the catalogue, and of some outside it."""
 
+import numpy as np
+import onnxruntime
 import torch
 import transformers
 
@@ -42,12 +44,54 @@ OTHERS = {
 }
 
 
-def tiny(family, auto="AutoModel", **changes):
+def tiny(family, head="AutoModel", **changes):
     """Biases and norms are random too: at their initial 0 and 1, a lost one would not show."""
     config = transformers.AutoConfig.for_model(family, **(FAMILIES | OTHERS)[family] | changes)
     torch.manual_seed(0)
-    model = getattr(transformers, auto).from_config(config).eval()
+    model = (getattr(transformers, head).from_config if isinstance(head, str) else head)(config).eval()
     with torch.no_grad():
         for weight in model.parameters():
             weight += 0.15 * torch.randn_like(weight)
     return model
+
+
+def tokens(batch, length):
+    """A batch whose last row is padded."""
+    mask = torch.ones(batch, length, dtype=torch.int64)
+    mask[-1, length // 2 :] = 0
+    types = (torch.arange(length) > 2).long().repeat(batch, 1)
+    return {"input_ids": torch.randint(6, 99, (batch, length)) * mask, "attention_mask": mask, "token_type_ids": types}
+
+
+def run(path, feeds):
+    session = onnxruntime.InferenceSession(path)
+    results = session.run(None, {name: np.asarray(data) for name, data in feeds.items()})
+    return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def assert_matches(path, model, feeds, atol=1e-4):
+    """The saved file against the model itself, with nothing of convkit in between."""
+    with torch.no_grad():
+        expected = {name: data for name, data in model(**feeds).items() if isinstance(data, torch.Tensor)}
+    got = run(path, feeds)
+    assert expected
+    for name, data in expected.items():
+        np.testing.assert_allclose(got[name], data, rtol=1e-3, atol=atol, err_msg=name)
+
+
+def greedy(path, ids, count):
+    """Generate as a user of Optimum's names would: the prompt with an empty past, then a token at a time."""
+    session = onnxruntime.InferenceSession(path)
+    past = {
+        value.name: np.zeros((1, value.shape[1], 0, value.shape[3]), np.float32)
+        for value in session.get_inputs()
+        if value.name.startswith("past_key_values.")
+    }
+    new = ids
+    for _ in range(count):
+        positions = np.arange(ids.shape[1])[None, -new.shape[1] :]
+        feeds = {"input_ids": new, "attention_mask": np.ones_like(ids), "position_ids": positions}
+        logits, *present = session.run(None, feeds | past)
+        past, new = dict(zip(past, present, strict=True)), logits[:, -1:].argmax(-1)
+        ids = np.concatenate([ids, new], 1)
+    return ids
