@@ -27,9 +27,11 @@ class Session:
         optimize: bool = True,
         providers: Sequence[Any] | None = None,
         data_folder: Path | None = None,
+        threads: int = 0,
     ) -> None:
-        """`data_folder` is where a model given as bytes keeps its external data."""
+        """`data_folder` is where a model given as bytes keeps its external data. 0 `threads` is one a core."""
         options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
         options.log_severity_level = 4  # errors are raised, and need not be printed too
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the source runs next
         if not optimize:

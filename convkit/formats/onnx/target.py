@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -45,6 +46,13 @@ class OnnxTarget(Target):
         self.source, self.draft, self.opset, self.external_data = source, draft, opset, external_data
         self.companions = companions
         self.graph = finish(source, draft, opset)
+
+    def with_draft(self, draft: Draft) -> Self:
+        """A target with the same settings, for another mapping of the same source."""
+        twin = copy.copy(self)
+        vars(twin).pop("outline", None)
+        twin.draft, twin.graph = draft, finish(self.source, draft, self.opset)
+        return twin
 
     @cached_property
     def outline(self) -> Outline:

@@ -179,9 +179,18 @@ class ModuleSource(TorchSource):
         return super().feeds(call.tensors())
 
     def run(self, feeds: Tensors) -> list[Any]:
+        return self.prepared(feeds)()
+
+    def prepared(self, feeds: Tensors) -> Callable[[], list[Any]]:
+        """A run whose copying is done already, so that timing it times the model alone."""
         call = self.call.with_tensors([to_torch(feeds[value.name], copy=True) for value in self.graph.inputs])
-        with _reference_run(self.name):
-            return [to_numpy(result) for _, result in flatten_outputs(scratch(self.module)(*call.args, **call.kwargs))]
+        module = scratch(self.module)
+
+        def run() -> list[Any]:
+            with _reference_run(self.name):
+                return [to_numpy(result) for _, result in flatten_outputs(module(*call.args, **call.kwargs))]
+
+        return run
 
 
 class ProgramSource(TorchSource):

@@ -1,0 +1,1 @@
+"""What comes after a conversion: fusing, quantizing, timing, and sweeping many models."""

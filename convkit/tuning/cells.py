@@ -1,0 +1,123 @@
+"""One model at one opset, converted in a child process so that its crash ends nothing else."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+import cloudpickle
+
+from convkit import api
+from convkit.core.errors import ConvkitError, RunError, first_line
+from convkit.core.files import as_path
+from convkit.core.source import Source
+from convkit.core.worker import Worker
+from convkit.hub import DEMOS
+
+Status = Literal["pass", "gaps", "mismatch", "error", "crash"]
+_LOAD_OPTIONS = {"what", "inputs", "other_inputs", "dynamic_shapes", "task", "trust"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """How one conversion ended. `detail` is the verdict, the gaps or the error."""
+
+    model: str
+    opset: int
+    status: Status
+    detail: str
+    seconds: float = 0.0
+    fingerprint: str = ""
+    """Changes with the model's files and options, so that a stale cell is not resumed."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "pass"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model, packed for another process."""
+
+    name: str
+    arguments: bytes
+    """Those of `load`. cloudpickle also carries classes that were defined in a notebook."""
+    fingerprint: str
+
+    @classmethod
+    def of(cls, name: str | None, model: Any, shared: Mapping[str, Any]) -> Job:
+        """From anything that `load` takes, a `(module, inputs)` pair, or a dict of `load`'s arguments."""
+        if isinstance(model, tuple) and len(model) == 2:
+            model = {"what": model[0], "inputs": model[1]}
+        options = {**shared, **(model if isinstance(model, Mapping) else {"what": model})}
+        if "what" not in options or options.keys() - _LOAD_OPTIONS:
+            given = ", ".join(map(str, options))
+            raise ConvkitError(f"A sweep takes the arguments of load: {', '.join(sorted(_LOAD_OPTIONS))}; got {given}.")
+        what = options["what"]
+        if isinstance(what, Source):
+            raise ConvkitError(f"A sweep loads each model in its own process. Pass what {what.name} was loaded from.")
+        named = isinstance(what, (str, os.PathLike))
+        name = name or (os.fspath(what) if named else type(what).__name__)
+        state = [(key, value) for key, value in sorted(options.items()) if isinstance(value, (str, bool))]
+        if named and what not in DEMOS and os.path.exists(path := as_path(what)):
+            files = sorted(path.iterdir()) if path.is_dir() else [path]
+            state += [(f.name, f"{f.stat().st_size} {f.stat().st_mtime_ns}") for f in files if f.is_file()]
+            options["what"] = os.path.abspath(path)  # a cluster's workers may start in another folder
+        try:
+            return cls(name, cloudpickle.dumps(options), hashlib.sha256(repr(state).encode()).hexdigest()[:16])
+        except Exception as error:
+            raise ConvkitError(f"{name} cannot be sent to another process: {first_line(error)}") from error
+
+
+def measure(worker: Worker, job: Job, opsets: Sequence[int], timeout: float | None) -> Iterator[Cell]:
+    """A cell for each opset. The model is captured once, unless the child dies."""
+    for opset in opsets:
+        start = time.perf_counter()
+        try:
+            status, detail = worker.call(_convert, job.arguments, opset, timeout=timeout)
+        except RunError as error:
+            status, detail = "crash", str(error)
+        yield Cell(job.name, opset, status, detail, round(time.perf_counter() - start, 2), job.fingerprint)
+
+
+def new_worker() -> Worker:
+    return Worker("The conversion")
+
+
+def measure_row(job: Job, opsets: Sequence[int], timeout: float | None) -> list[Cell]:
+    """What an executor runs. Its own threads and processes must survive a crash too."""
+    with closing(new_worker()) as worker:
+        return list(measure(worker, job, opsets, timeout))
+
+
+@lru_cache(maxsize=1)
+def _loaded(arguments: bytes) -> Source | Exception:
+    try:
+        return api.load(**pickle.loads(arguments))
+    except Exception as error:
+        return error
+
+
+def _convert(arguments: bytes, opset: int) -> tuple[Status, str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            source = _loaded(arguments)
+            if isinstance(source, Exception):
+                raise source
+            conversion = api.map(source, opset=opset)
+            if conversion.gaps:
+                return "gaps", repr(api.inspect(conversion))
+            parity = api.verify(conversion)
+    except ConvkitError as error:
+        return "error", str(error)
+    except Exception as error:
+        return "error", f"{type(error).__name__}: {first_line(error)}"
+    return ("pass", parity.verdict) if parity.ok else ("mismatch", repr(parity))

@@ -1,0 +1,126 @@
+"""The parity of a quantized model, which ranks its layers by the error that each adds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+from convkit.core.conversion import Conversion
+from convkit.core.diagnosis import Finding, diagnose
+from convkit.core.difference import Difference, Tolerance, coarsest
+from convkit.core.parity import Layer, Parity, Run
+from convkit.core.route import Route
+from convkit.core.rules import RuleSet
+from convkit.core.source import Request, Source
+from convkit.report import html, markup
+
+_WORST_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankedParity(Parity):
+    """What `verify` returns for a quantized conversion."""
+
+    quantized: frozenset[str] = frozenset()
+    """The names of the layers that were changed."""
+
+    @cached_property
+    def damage(self) -> dict[str, float]:
+        """For each quantized layer, the worst first: its largest own error over its output's median magnitude."""
+        found: dict[str, float] = {}
+        for run in self.runs:
+            for name, differences in run.isolated.items():
+                measured = [_relative(d) for d in differences.values() if d.kind != "not compared"]
+                if name in self.quantized and measured:
+                    found[name] = max(found.get(name, 0.0), *measured)
+        return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+    @cached_property
+    def ranking(self) -> list[Layer]:
+        """The quantized layers, the most damaging first. Any of them can be passed to `exclude`."""
+        layers = {layer.name: layer for layer in self.layers}
+        return [layers[name] for name in self.damage]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """A quantized layer's error is no wrong mapping, so these layers are listed by damage."""
+        rounded = {layer.name for layer in self.culprits if layer.isolated.status == "mismatch"} & self.quantized
+        others = [f for f in diagnose(self) if f.kind == "non-finite" or f.layer not in rounded]
+        worst = [layer for layer in self.ranking if layer.name in rounded][:_WORST_SHOWN]
+        ranked = [
+            Finding("rounding", f"Quantization damage {self.damage[x.name]:.2g}: {x.op} at {x.origin}.", x.name)
+            for x in worst
+        ]
+        return sorted([*ranked, *others], key=lambda finding: not finding.fails)
+
+    @property
+    def verdict(self) -> str:
+        if self.ok or not self.ranking:
+            return super().verdict
+        error = max(output.error.max_abs for output in self.outputs)
+        return f"Outside the tolerance: largest output error {error:.2g}, with {len(self.ranking)} layers quantized."
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (f"{self.damage[x.name]:.2g}", markup.code(x.op), x.origin.module or x.name, f"{x.isolated.max_abs:.2g}")
+            for x in self.ranking[: 2 * _WORST_SHOWN]
+        ]
+        others = [f for f in self.findings if f.kind != "rounding" or f.layer not in self.quantized]
+        return markup.styled(
+            markup.banner("good" if self.ok else "bad", markup.tag("b", self.verdict), " ", markup.muted(self.title)),
+            *(markup.banner("bad" if finding.fails else "warn", finding.message) for finding in others),
+            html.output_table(self),
+            markup.table(["damage", "op", "module", "isolated error"], rows) if rows else "",
+        )
+
+
+class RankingRoute(Route):
+    """The route of the float32 conversion, whose verification ends in a ranking."""
+
+    def __init__(self, route: Route, quantized: frozenset[str], precision: str) -> None:
+        self.route, self.quantized, self.precision = route, quantized, precision
+        for name in Route.__annotations__:
+            setattr(self, name, getattr(route, name))
+
+    def claims(self, request: Request) -> bool:
+        return False
+
+    def load(self, request: Request) -> Source:
+        return self.route.load(request)
+
+    def rules(self) -> RuleSet:
+        return self.route.rules()
+
+    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
+        return self.route.map(source, opset, overrides, **options)
+
+    def verify(self, conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bool, **options: Any) -> Parity:
+        parity = self.route.verify(conversion, inputs, tolerance, layers, **options)
+        measured = {field.name: getattr(parity, field.name) for field in fields(Parity)}
+        measured["runs"] = [self._in_precision(run) for run in parity.runs]
+        return RankedParity(**measured, quantized=self.quantized)
+
+    def _in_precision(self, run: Run) -> Run:
+        """Values are compared as float32, but the default tolerance must be that of the type they passed through."""
+
+        def coarsened(differences: dict[str, Difference]) -> dict[str, Difference]:
+            return {
+                name: replace(d, precision=d.precision and coarsest(d.precision, self.precision))
+                for name, d in differences.items()
+            }
+
+        return replace(
+            run,
+            outputs=coarsened(run.outputs),
+            unoptimized=coarsened(run.unoptimized),
+            accumulated={name: coarsened(each) for name, each in run.accumulated.items()},
+            isolated={name: coarsened(each) if name in self.quantized else each for name, each in run.isolated.items()},
+        )
+
+
+def _relative(difference: Difference) -> float:
+    if difference.kind != "values":
+        return math.inf
+    return difference.max_abs / (difference.typical or 1.0)

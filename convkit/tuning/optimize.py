@@ -1,0 +1,71 @@
+"""`ck.optimize`: a conversion in onnxruntime's fused form."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from convkit.core.conversion import Conversion
+from convkit.core.dispatch import Toolkit, dispatch
+from convkit.core.errors import ConvkitError
+from convkit.core.rules import RuleSet
+from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.formats.torch.source import TorchSource
+from convkit.report import html, markup
+from convkit.tuning import kernels, patterns
+from convkit.tuning.tuned import Tuned, onnx_target
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Optimized(Tuned):
+    """What `optimize` returns. In its mappings and its parity, each fused group is one layer."""
+
+    fused: Counter[str]
+    """How many groups became each of onnxruntime's ops."""
+
+    @property
+    def summary(self) -> str:
+        """What fused, and what that did to the number of nodes."""
+        counts = ", ".join(f"{count} {op}" for op, count in self.fused.items()) or "nothing"
+        return f"fused {counts}; {len(self.base.target.graph.nodes)} → {len(self.target.graph.nodes)} nodes"
+
+    def __repr__(self) -> str:
+        return f"<Conversion {self.title}: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        heading = markup.banner("good" if self.fused else "warn", markup.tag("b", self.title), f": {self.summary}.")
+        return markup.styled(heading, html.notes(self.notes))
+
+
+def optimize(conversion: Conversion) -> Optimized:
+    """Fuse attention, embeddings, residual norms and GELUs into onnxruntime's own ops.
+
+    The result runs only in onnxruntime. `conversion` stays as it was, and a node that one of your
+    own rules mapped is never fused.
+    """
+    if isinstance(conversion, Optimized):
+        return conversion
+    target = onnx_target(conversion, "optimize")
+    source = conversion.source
+    if isinstance(conversion, Tuned):
+        raise ConvkitError(f"{conversion.title} is quantized. Optimize first: ck.quantize(ck.optimize(conversion)).")
+    draft, groups = target.draft, list[patterns.Group]()
+    if isinstance(source, TorchSource):
+        graph, groups = patterns.fuse(source.graph, {m.node.name for m in conversion.mappings if m.status == "custom"})
+        rules = RuleSet.of([*conversion.route.rules(), *kernels.RULES])
+        toolkit = Toolkit(OnnxBuilder, rules, conversion.overrides, decompose=source.decompose)
+        draft = dispatch(graph, toolkit, conversion.opset)
+    nothing = [] if groups else ["Nothing was fused: fusion knows the float32 transformer blocks of torch models."]
+    return Optimized(
+        source,
+        conversion.route,
+        conversion.opset,
+        draft.mappings,
+        target.with_draft(draft),
+        conversion.overrides,
+        [*conversion.notes, *nothing],
+        base=conversion,
+        variant="optimized",
+        absorbed={member.name: group.fused.name for group in groups for member in group.members},
+        fused=Counter(group.fused.op.partition(".")[2] for group in groups),
+    )

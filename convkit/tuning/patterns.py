@@ -1,0 +1,243 @@
+"""Find the groups of torch ops that onnxruntime has one kernel for.
+
+Matching is done on the source graph, where attention is one op or five at every opset. In the
+ONNX graph it would be dozens, spelled differently by each rule and opset.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from convkit.core.graph import Graph, Node, Value
+from convkit.core.passes import prune
+
+FUSED = "fused"
+"""The namespace of the nodes that stand for a group."""
+_RESHAPES = {"view", "reshape", "_unsafe_view", "flatten", "unflatten"}
+_COPIES = {"contiguous", "clone", "alias", "detach", "to", "type_as", "lift_fresh_copy", *_RESHAPES}
+
+
+class _NoMatch(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Group:
+    """Source nodes, and the one node that does their work. It has the name of the last of them."""
+
+    fused: Node
+    members: tuple[Node, ...]
+
+
+def fuse(graph: Graph, fixed: Collection[str]) -> tuple[Graph, list[Group]]:
+    """`graph` with every group replaced. Nodes named in `fixed` join no group."""
+    matcher = _Matcher(graph, fixed)
+    groups = list(matcher.groups())
+    fused = {group.fused.name: group.fused for group in groups}
+    gone = {node.name for group in groups for node in group.members} - fused.keys()
+    nodes = [fused.get(node.name, node) for node in graph.nodes if node.name not in gone]
+    return prune(replace(graph, nodes=nodes)), groups
+
+
+def _kind(node: Node) -> str:
+    """`add` for `aten.add.Tensor` and `aten.add_.Tensor`."""
+    namespace, name, *_ = (*node.op.split("."), "")
+    return name.rstrip("_") if namespace == "aten" else ""
+
+
+def _arguments(node: Node) -> dict[str, Any]:
+    defaults = {parameter.name: parameter.default for parameter in node.parameters}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | node.kwargs
+
+
+def _need(condition: object) -> None:
+    if not condition:
+        raise _NoMatch
+
+
+def _is_weight(value: Any, rank: int) -> bool:
+    return isinstance(value, Value) and value.const is not None and value.rank == rank and value.dtype == np.float32
+
+
+def _passes_on(node: Node) -> bool:
+    """Whether the node's result is its first argument, as with dropout in eval mode."""
+    if not node.args or len(node.outputs) != 1 or not isinstance(node.args[0], Value):
+        return False
+    if _kind(node) == "dropout":
+        return not _arguments(node)["train"]
+    return _kind(node) in _COPIES and node.args[0].type == node.outputs[0].type and None not in node.args[0].shape
+
+
+def _swaps(node: Node, first: int, second: int) -> bool:
+    """Whether the node exchanges these two of four axes."""
+    if _kind(node) == "transpose" and node.args[0].rank == 4:
+        return {axis % 4 for axis in node.args[1:]} == {first, second}
+    order = [{first: second, second: first}.get(axis, axis) for axis in range(4)]
+    return _kind(node) == "permute" and [axis % 4 for axis in node.args[1]] == order
+
+
+class _Matcher:
+    def __init__(self, graph: Graph, fixed: Collection[str]) -> None:
+        self.graph, self.taken = graph, set(fixed)
+        self.position = {node: index for index, node in enumerate(graph.nodes)}
+        self.maker = {value: node for node in graph.nodes for value in node.outputs}
+        self.readers: dict[Value, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for value in set(node.inputs):
+                self.readers[value].append(node)
+        self.members: list[Node] = []
+
+    def groups(self) -> Iterator[Group]:
+        """Each pattern is tried from the node that ends it."""
+        for pattern in (self.attention, self.embed_layer_norm, self.skip_layer_norm, self.bias_gelu):
+            for node in self.graph.nodes:
+                self.members = [node]
+                try:
+                    _need(len(node.outputs) == 1 and node.outputs[0].dtype == np.float32 and node.outputs[0].dims)
+                    fused = pattern(node)
+                    _need(self.is_closed(fused, node))
+                except _NoMatch:
+                    continue
+                self.taken.update(member.name for member in self.members)
+                yield Group(fused, tuple(self.members))
+
+    def is_closed(self, fused: Node, last: Node) -> bool:
+        """Whether everything that others read from the group is given by `fused`, and in time."""
+        for member in self.members:
+            for value in member.outputs:
+                outside = [reader for reader in self.readers[value] if reader not in self.members]
+                if value not in fused.outputs and (outside or value in self.graph.outputs):
+                    return False
+                if any(self.position[reader] < self.position[last] for reader in outside):
+                    return False
+        return self.taken.isdisjoint(member.name for member in self.members)
+
+    def peek(self, value: Any) -> Node | None:
+        """The node that makes `value`, looking through those that only pass it on."""
+        node = self.maker.get(value) if isinstance(value, Value) else None
+        return self.peek(node.args[0]) if node and _passes_on(node) else node
+
+    def is_made_by(self, value: Any, *kinds: str) -> bool:
+        node = self.peek(value)
+        return node is not None and _kind(node) in kinds
+
+    def take(self, value: Any, *kinds: str) -> Node:
+        """Add the maker of `value` to the group, with the nodes in between."""
+        _need(self.is_made_by(value, *kinds))
+        while _passes_on(node := self.maker[value]):
+            self.members.append(node)
+            value = node.args[0]
+        self.members.append(node)
+        return node
+
+    def node(self, op: str, last: Node, about: Node, *args: Any, **kwargs: Any) -> Node:
+        return Node(last.name, f"{FUSED}.{op}", args, kwargs, last.outputs, about.origin)
+
+    def attention(self, merge: Node) -> Node:
+        _need(_kind(merge) in _RESHAPES and merge.outputs[0].rank == 3)
+        swap = self.take(merge.args[0], "transpose", "permute")
+        _need(_swaps(swap, 1, 2) and swap.outputs[0].shape[:2] == merge.outputs[0].shape[:2])
+        core = self.take(swap.args[0], "scaled_dot_product_attention", "matmul")
+        parts, mask, options = self.spelled_out(core) if _kind(core) == "matmul" else self.one_op(core)
+        linears, splits = zip(*map(self.projection, parts), strict=True)
+        x = linears[0]["input"]
+        batch, length, heads, _ = splits[0]
+        _need(all(each["input"] is x for each in linears) and len(set(splits)) == 1 and isinstance(heads, int))
+        if mask is not None:  # the kernel broadcasts over the batch and the heads alone
+            dims = (1,) * (4 - mask.rank) + mask.shape
+            _need(len(dims) == 4 and mask.dtype in (np.float32, np.bool_) and None not in dims)
+            _need(all(d in (1, full) for d, full in zip(dims, (batch, heads, length, length), strict=True)))
+        weights, biases = ([each[name] for each in linears] for name in ("weight", "bias"))
+        return self.node("Attention", merge, core, x, weights, biases, mask, heads=heads, **options)
+
+    def one_op(self, node: Node) -> tuple[list[Value], Value | None, dict[str, Any]]:
+        given = _arguments(node)
+        _need(not given["dropout_p"] and not isinstance(given["scale"], Value) and given["scale"] != 0)
+        _need(not (given["is_causal"] and given["attn_mask"] is not None))
+        options = {"scale": given["scale"], "causal": given["is_causal"], "zero_blind_rows": True}
+        return [given["query"], given["key"], given["value"]], given["attn_mask"], options
+
+    def spelled_out(self, product: Node) -> tuple[list[Value], Value | None, dict[str, Any]]:
+        """softmax(q·kᵀ·scale + mask)·v."""
+        softmax = self.take(product.args[0], "softmax")
+        _need(softmax.args[1] in (-1, 3))
+        scores, mask, scale = softmax.args[0], None, 1.0
+        if self.is_made_by(scores, "add"):
+            scores, mask = self.summands(self.take(scores, "add"))
+            _need(mask.dtype == np.float32)
+        if self.is_made_by(scores, "mul", "div"):
+            scaling = self.take(scores, "mul", "div")
+            scores, factor = scaling.args
+            _need(isinstance(factor, Real) and factor and not scaling.kwargs)
+            scale = factor if _kind(scaling) == "mul" else 1 / factor
+        query, keys = self.take(scores, "matmul").args
+        flip = self.take(keys, "transpose", "permute")
+        _need(_swaps(flip, 2, 3))
+        return [query, flip.args[0], product.args[1]], mask, {"scale": float(scale)}
+
+    def projection(self, value: Value) -> tuple[dict[str, Any], tuple[Any, ...]]:
+        """A linear layer whose result is split into heads: its arguments, and the split shape."""
+        swap = self.take(value, "transpose", "permute")
+        _need(_swaps(swap, 1, 2))
+        split = self.take(swap.args[0], *_RESHAPES)
+        linear = _arguments(self.take(split.args[0], "linear"))
+        x, shape = linear["input"], split.outputs[0].shape
+        _need(x.rank == 3 and x.shape[:2] == shape[:2] and None not in shape and _is_weight(linear["weight"], 2))
+        _need(linear["bias"] is None or _is_weight(linear["bias"], 1))
+        return linear, shape
+
+    def summands(self, add: Node) -> tuple[Value, Value]:
+        given = _arguments(add)
+        _need(given.get("alpha", 1) == 1 and all(isinstance(arg, Value) for arg in add.args[:2]))
+        return add.args[0], add.args[1]
+
+    def norm(self, node: Node) -> tuple[Value, Value, Value, float]:
+        """The input, scale, bias and epsilon of a layer norm over the last of three axes."""
+        _need(_kind(node) == "layer_norm" and node.outputs[0].rank == 3)
+        given = _arguments(node)
+        _need(_is_weight(given["weight"], 1) and _is_weight(given["bias"], 1))
+        return given["input"], given["weight"], given["bias"], given["eps"]
+
+    def lookups(self, value: Value) -> list[tuple[Value, Value]]:
+        """The table and the ids of each embedding in a sum of them."""
+        node = self.take(value, "add", "embedding")
+        if _kind(node) == "add":
+            return [lookup for summand in self.summands(node) for lookup in self.lookups(summand)]
+        return [(node.args[0], node.args[1])]
+
+    def embed_layer_norm(self, node: Node) -> Node:
+        x, scale, bias, eps = self.norm(node)
+        lookups = self.lookups(x)
+        batch, length, width = x.shape
+        _need(len(lookups) in (2, 3) and all(_is_weight(table, 2) and table.shape[1] == width for table, _ in lookups))
+        # Only the positions may be one row for the whole batch.
+        *per_token, position = sorted(lookups, key=lambda lookup: lookup[1].shape != (batch, length))
+        _need(all(ids.shape == (batch, length) for _, ids in per_token))
+        _need(position[1].shape in ((batch, length), (1, length), (length,)))
+        word, segment = (*per_token, (None, None))[:2]
+        return self.node("EmbedLayerNormalization", node, node, *word, *position, *segment, scale, bias, eps=eps)
+
+    def skip_layer_norm(self, node: Node) -> Node:
+        x, scale, bias, eps = self.norm(node)
+        add = self.take(x, "add")
+        first, second = self.summands(add)
+        _need(first.type == second.type == x.type and None not in x.shape)
+        fused = self.node("SkipLayerNormalization", node, node, first, second, scale, bias, eps=eps)
+        # A pre-norm block goes on with the sum, which the kernel gives too.
+        inner = (value for member in self.members[1:] for value in member.outputs)
+        wanted = [v for v in inner if v in self.graph.outputs or any(r not in self.members for r in self.readers[v])]
+        return replace(fused, outputs=(*fused.outputs, *wanted[:1]))
+
+    def bias_gelu(self, node: Node) -> Node:
+        _need(_kind(node) == "gelu")
+        linear = self.take(node.args[0], "linear")
+        given = _arguments(linear)
+        _need(_is_weight(given["weight"], 2) and _is_weight(given["bias"], 1))
+        op = "BiasGelu" if _arguments(node)["approximate"] == "none" else "FastGelu"
+        return self.node(op, node, linear, given["input"], given["weight"], given["bias"])

@@ -1,0 +1,122 @@
+"""`ck.quantize`: a conversion with int8 or float16 weights."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from convkit.core.conversion import Conversion
+from convkit.core.errors import ConvkitError
+from convkit.core.mapping import Draft
+from convkit.core.progress import track
+from convkit.report import html, markup
+from convkit.tuning.damage import RankingRoute
+from convkit.tuning.fp16 import Fp16
+from convkit.tuning.int8 import Int8
+from convkit.tuning.tuned import Tuned, onnx_target, weight_bytes
+
+_MODES = {"int8": "int8", "fp16": "fp16", "float16": "fp16"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Quantized(Tuned):
+    """What `quantize` returns. Its inputs and outputs keep their types."""
+
+    quantized: tuple[str, ...]
+    """The names of the layers that were changed."""
+    excluded: tuple[str, ...]
+
+    @property
+    def summary(self) -> str:
+        """How many layers changed, and what that did to the size."""
+        before, after = (weight_bytes(each.target.graph) / 1e6 for each in (self.base, self))
+        excluded = f", {len(self.excluded)} excluded" if self.excluded else ""
+        return f"{len(self.quantized)} layers quantized{excluded}; weights {before:.3g} → {after:.3g} MB"
+
+    def __repr__(self) -> str:
+        return f"<Conversion {self.title}: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        heading = markup.banner("good" if self.quantized else "warn", markup.tag("b", self.title), f": {self.summary}.")
+        return markup.styled(heading, html.notes(self.notes))
+
+
+def quantize(
+    conversion: Conversion,
+    mode: str = "int8",
+    exclude: Any = (),
+    *,
+    per_channel: bool = True,
+    reduce_range: bool = True,
+) -> Quantized:
+    """A smaller model: `"int8"` is onnxruntime's dynamic quantization, and `"fp16"` half precision.
+
+    `exclude` keeps layers in float32. It takes layers from a parity, and names or glob patterns
+    of layers, modules and ops. A conversion that is quantized already starts again from its base.
+
+    For int8, `per_channel` gives each output column its own scale, and `reduce_range` uses 7 bits,
+    since the 8-bit sums of x86 processors without VNNI saturate.
+    """
+    conversion = conversion.base if isinstance(conversion, Quantized) else conversion
+    target = onnx_target(conversion, "quantize")
+    if not isinstance(mode, str) or mode.lower() not in _MODES:
+        raise ConvkitError(f'quantize knows the modes "int8" and "fp16", not {mode!r}.')
+    mode = _MODES[mode.lower()]
+    excluded = _excluded(conversion, exclude)
+    tool = (
+        Fp16(target.opset) if mode == "fp16" else Int8(target.opset, per_channel=per_channel, reduce_range=reduce_range)
+    )
+    mappings = [
+        replace(layer, nodes=tool.rewrite(layer, layer.node.name in excluded))
+        for layer in track(target.draft.mappings, "Quantizing")
+    ]
+    pairs = zip(mappings, target.draft.mappings, strict=True)
+    changed = tuple(new.node.name for new, old in pairs if new.nodes != old.nodes)
+    result = target.with_draft(Draft(mappings, target.draft.bound))
+    result.graph = tool.finish(result.graph)
+    tuned = conversion if isinstance(conversion, Tuned) else None
+    return Quantized(
+        conversion.source,
+        RankingRoute(conversion.route, frozenset(changed), "float16" if mode == "fp16" else ""),
+        conversion.opset,
+        mappings,
+        result,
+        conversion.overrides,
+        conversion.notes + ([] if changed else [f"No layer was quantized: none that is left can be held in {mode}."]),
+        base=conversion,
+        variant=f"{tuned.variant} {mode}" if tuned else mode,
+        absorbed=tuned.absorbed if tuned else {},
+        quantized=changed,
+        excluded=tuple(layer.node.name for layer in mappings if layer.node.name in excluded),
+    )
+
+
+def _excluded(conversion: Conversion, exclude: Any) -> set[str]:
+    """The names of the layers that `exclude` means. A fused layer answers for all of its parts."""
+    labels: dict[str, set[str]] = {}
+    made = {mapping.node.name: mapping.nodes for mapping in conversion.mappings}
+    for node in (*conversion.source.graph.nodes, *(mapping.node for mapping in conversion.mappings)):
+        if mapping := conversion.mapping(node.name):
+            parts = node.origin.module.split(".")
+            modules = (".".join(parts[:end]) for end in range(1, len(parts) + 1))
+            ours = (label for n in made.get(node.name, ()) for label in (n.name, n.op, n.op.rpartition(".")[2]))
+            for label in filter(None, (node.name, node.op, *modules, *ours)):
+                labels.setdefault(label, set()).add(mapping.node.name)
+    several = isinstance(exclude, Iterable) and not isinstance(exclude, str)
+    names: set[str] = set()
+    for item in exclude if several else [] if exclude is None else [exclude]:
+        wish = getattr(item, "name", getattr(item, "module", item))
+        if not isinstance(wish, str):
+            raise ConvkitError(f"exclude takes layers of a parity and names, not a {type(item).__name__}.")
+        matches = [wish] if wish in labels else [label for label in labels if fnmatchcase(label, wish)]
+        if not matches:
+            near = difflib.get_close_matches(wish, labels, 1) or [x for x in labels if x.endswith(f".{wish}")]
+            advice = f" Did you mean {near[0]!r}?" if near else ""
+            raise ConvkitError(
+                f"exclude names {wish!r}, which is no layer, module or op of {conversion.title}.{advice}"
+            )
+        names.update(*(labels[label] for label in matches))
+    return names

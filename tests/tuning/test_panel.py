@@ -1,0 +1,38 @@
+import convkit as ck
+from convkit.widgets.tuning_panel import TuningPanel
+
+
+def click(panel, button):
+    assert not button.disabled
+    button.click()
+    panel.state.wait()
+
+
+def test_the_panel_optimizes_quantizes_excludes_and_times(bert):
+    panel = TuningPanel(bert[1])
+    assert panel.worst_button.disabled
+    click(panel, panel.optimize_button)
+    assert "2 Attention" in panel.summary.value and panel.state.parity.ok
+    click(panel, panel.quantize_button)
+    worst = panel.state.parity.ranking[0]
+    assert worst.origin.module in panel.summary.value
+    click(panel, panel.worst_button)
+    assert panel.state.conversion.excluded == (worst.name,)
+    panel.batches.value, panel.lengths.value = "1", "4, 8"
+    click(panel, panel.benchmark_button)
+    assert list(panel.result.sizes) == ["torch", "onnx", "optimized", "optimized int8"]
+    assert "<svg" in panel.chart.value
+    panel.variant.value = "optimized"
+    assert panel.state.conversion.variant == "optimized" and panel.state.parity.ok
+    panel.state.show(ck.map(bert[1].source))
+    assert list(panel.variants) == ["onnx"] and not panel.chart.value
+
+
+def test_an_error_shows_and_the_panel_stays_usable(bert):
+    assert "Convert a model" in TuningPanel().summary.value
+    panel = TuningPanel(bert[1])
+    panel.exclude.value, panel.lengths.value = "nonesuch", "long"
+    for button, cause in ((panel.quantize_button, "nonesuch"), (panel.benchmark_button, "whole numbers")):
+        click(panel, button)
+        assert panel.state.outcome[0] == "bad" and cause in panel.state.outcome[1]
+    assert panel.state.conversion is bert[1]
