@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT := .venv/.built
 
-.PHONY: lab test setup lint
+.PHONY: lab test setup lint docs
 
 lab: setup
 	$(BIN)/convkit lab notebooks $(ARGS)
@@ -14,6 +14,10 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: setup
+	$(BIN)/python -m convkit.teaching.tables docs/ops
+	$(BIN)/python -m tests.notebook_runner notebooks/*.ipynb notebooks/lessons/*.ipynb
 
 setup: $(BUILT)
 

@@ -8,7 +8,8 @@ from convkit.widgets.graph_view import GraphView
 from convkit.widgets.model_picker import ModelPicker
 from convkit.widgets.ops_panel import OpsPanel
 from convkit.widgets.parity_panel import ParityPanel
+from convkit.widgets.playground import OpPlayground
 from convkit.widgets.state import State
 from convkit.widgets.workbench import Workbench
 
-__all__ = ["GraphView", "ModelPicker", "OpsPanel", "ParityPanel", "State", "Workbench"]
+__all__ = ["GraphView", "ModelPicker", "OpPlayground", "OpsPanel", "ParityPanel", "State", "Workbench"]

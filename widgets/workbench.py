@@ -13,6 +13,7 @@ from convkit.widgets.node_view import NodeView
 from convkit.widgets.ops_panel import OpsPanel
 from convkit.widgets.panel import Panel
 from convkit.widgets.parity_panel import ParityPanel
+from convkit.widgets.playground import OpPlayground
 from convkit.widgets.rule_editor import RuleEditor
 from convkit.widgets.state import State
 
@@ -30,12 +31,26 @@ class Workbench(Panel):
         state = self.state
         self.picker, self.ops, self.graph = ModelPicker(state), OpsPanel(state), GraphView(state)
         self.node_view, self.parity_panel, self.editor = NodeView(state), ParityPanel(state), RuleEditor(state)
-        self.tabs = w.Tab([self.parity_panel, self.editor], titles=["Parity", "Rules"])
+        self.playground = OpPlayground(None)
+        pages = {"Parity": self.parity_panel, "Rules": self.editor, "Playground": self.playground}
+        self.tabs = w.Tab(list(pages.values()), titles=list(pages))
+        self.tabs.observe(self._play, "selected_index")
+        state.observe(self._play, "selected")
         self.fill(self.picker, w.Box([self.ops, self.graph]).add_class("ck-pair"), self.node_view, self.tabs)
         if not ready:
             state.convert(lambda: ck.load(subject))
         elif isinstance(subject, (ck.Conversion, ck.Inspection)):
             state.verify()
+
+    def _play(self, change: Any) -> None:
+        """While the playground is on show, it opens the selected node."""
+        conversion, node = self.state.conversion, self.state.selected
+        if self.tabs.children[self.tabs.selected_index] is not self.playground:
+            return
+        if conversion is not None and node:
+            self.state.run("Opening the node", lambda: self.playground.show_node(conversion, node))
+        elif self.playground.trial is None:
+            self.state.run("Opening the playground", lambda: self.playground.show("conv2d"))
 
     @property
     def source(self) -> ck.Source | None:

@@ -1,0 +1,136 @@
+"""`explain`: an op's meaning and its translation, made from the rule itself so that it cannot drift."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+from convkit.core.errors import ConvkitError, first_line
+from convkit.core.rules import Rule, RuleSet
+from convkit.report.html import node_lines
+from convkit.report.markup import code, details, join, muted, styled, table, tag
+from convkit.teaching.arguments import spell_call
+from convkit.teaching.lookup import Op, find
+
+_SPECS_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Translation:
+    """What an example becomes over a run of opsets."""
+
+    first: int | None
+    last: int | None
+    nodes: str
+
+    @property
+    def opsets(self) -> str:
+        if self.first is None:
+            return "becomes"
+        return f"opset {self.first}" if self.first == self.last else f"opsets {self.first} to {self.last}"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """ONNX's own description of one of its ops."""
+
+    op: str
+    since: int
+    signature: str
+    text: str
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What `explain` returns."""
+
+    op: str
+    route: str
+    rules: list[Rule]
+    example: str
+    translations: list[Translation]
+    specs: list[Spec]
+    elsewhere: dict[str, str]
+    """What the other routes' rules say about the op of the same name."""
+
+    @property
+    def meaning(self) -> str:
+        return self.rules[0].doc
+
+    def __repr__(self) -> str:
+        parts = [f"{self.op} ({self.route})", self.meaning, self.example]
+        parts += [f"{each.opsets}:\n{textwrap.indent(each.nodes, '  ')}" for each in self.translations]
+        return "\n\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        parts: list[object] = [tag("p", tag("b", code(self.op)), muted(f" · {self.route}")), _prose(self.meaning)]
+        if self.elsewhere:
+            rows = ((code(op), _prose(doc)) for op, doc in self.elsewhere.items())
+            parts.append(table(["in other frameworks", "what differs there"], rows))
+        parts.append(tag("p", muted("For "), code(self.example)) if self.example else "")
+        columns = (tag("div", tag("h4", each.opsets), tag("pre", each.nodes)) for each in self.translations)
+        parts.append(tag("div", *columns, css="ck-columns"))
+        for rule in self.rules:
+            since = f", from opset {rule.since}" if rule.since else ""
+            parts.append(details(f"The rule {rule.name}{since}", tag("pre", textwrap.dedent(rule.source) or rule.doc)))
+        for spec in self.specs:
+            parts.append(
+                details(f"ONNX's {spec.op}, version {spec.since}", tag("pre", f"{spec.signature}\n\n{spec.text}"))
+            )
+        return styled(*parts)
+
+
+def explain(op: Any, route: str | None = None) -> Explanation:
+    """What an op means, how the frameworks differ, its rule, and the nodes that it becomes.
+
+    `op` is a name in any spelling, such as `"conv2d"`, or the class or function itself. `route`
+    picks between routes that have an op of that name.
+    """
+    found = find(op, route)
+    example, translations, onnx_ops = "", [], {found.name: None}
+    if found.examples:
+        example = spell_call(*found.examples[0])
+        try:
+            translations, onnx_ops = _translate(found)
+        except ConvkitError as error:  # as when the framework that builds the example is not installed
+            translations = [Translation(None, None, f"Cannot be shown: {first_line(error)}")]
+    specs = [_spec(name, opset) for name, opset in onnx_ops.items() if name.startswith("onnx.")]
+    elsewhere = {other.name: other.rules[0].doc for other in found.relatives}
+    shown = list(filter(None, specs))[:_SPECS_SHOWN]
+    return Explanation(found.name, found.route.name, found.rules, example, translations, shown, elsewhere)
+
+
+def _translate(op: Op) -> tuple[list[Translation], dict[str, Any]]:
+    route, source = op.route, op.route.example_source(*op.examples[0])
+    translations: list[Translation] = []
+    seen: dict[str, int | None] = {op.name: None}
+    opsets: list[int | None] = [*route.opsets] or [None]
+    for opset in opsets:
+        conversion = route.map(source, opset, RuleSet())
+        nodes = [node for mapping in conversion.mappings for node in mapping.nodes]
+        text = f"refused: {conversion.gaps[0].reason}" if conversion.gaps else node_lines(nodes) or "no node"
+        if translations and translations[-1].nodes == text:
+            translations[-1] = Translation(translations[-1].first, opset, text)
+        else:
+            translations.append(Translation(opset, opset, text))
+        seen |= {node.op: opset for node in nodes if node.op not in seen or opset == route.default_opset}
+    return translations, seen
+
+
+def _spec(op: str, opset: int | None) -> Spec | None:
+    from convkit.formats.onnx import spec
+
+    name = op.removeprefix(spec.PREFIX)
+    schema = spec.schema(name, opset) if opset else next(reversed(spec.versions(name)), None)
+    if schema is None:
+        return None
+    attributes = [f"{key}={schema.defaults[key]!r}" if key in schema.defaults else key for key in schema.attributes]
+    parameters = ", ".join([*schema.inputs, *["*"] * bool(attributes), *sorted(attributes)])
+    return Spec(name, schema.since, f"{name}({parameters})", textwrap.dedent(schema.native.doc or "").strip())
+
+
+def _prose(text: str) -> object:
+    """A docstring as paragraphs, with what stands in backticks as code."""
+    paragraphs = (" ".join(paragraph.split()).split("`") for paragraph in text.split("\n\n"))
+    return join(tag("p", *(code(part) if i % 2 else part for i, part in enumerate(parts))) for parts in paragraphs)

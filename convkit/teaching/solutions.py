@@ -1,0 +1,105 @@
+"""One right answer to each exercise of the course."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from convkit.core.graph import Graph, Value
+from convkit.core.rules import rule
+from convkit.formats.onnx.builder import OnnxBuilder
+
+
+@rule("aten.silu.default")
+def silu(g: OnnxBuilder, x: Value) -> Value:
+    """x times its own sigmoid."""
+    return g.Mul(x, g.Sigmoid(x))
+
+
+@rule("aten.leaky_relu.default")
+def leaky_relu(g: OnnxBuilder, x: Value, slope: float = 0.01) -> Value:
+    """Max(x, slope·x) looks the same, but is wrong for a slope above 1."""
+    return g.Where(g.Greater(x, 0), x, g.Mul(x, slope))
+
+
+@rule("aten.hardswish.default")
+def hardswish(g: OnnxBuilder, x: Value) -> Value:
+    """HardSwish came with opset 14; before that it is spelled out."""
+    if g.opset >= 14:
+        return g.HardSwish(x)
+    return g.Mul(x, g.Div(g.Clip(g.Add(x, 3), 0, 6), 6))
+
+
+@rule("aten.softmax.int")
+def softmax(g: OnnxBuilder, x: Value, axis: int) -> Value:
+    """Before opset 13, Softmax covers `axis` and all later axes. On the last axis the two agree."""
+    order = list(range(x.rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    return g.Transpose(g.Softmax(g.Transpose(x, perm=order), axis=-1), perm=order)
+
+
+@rule("aten.constant_pad_nd.default")
+def pad(g: OnnxBuilder, x: Value, widths: list[int], fill: float = 0) -> Value:
+    """torch pairs (before, after) from the last axis on. ONNX lists all befores, then all afters."""
+    untouched = [0] * (x.rank - len(widths) // 2)
+    befores, afters = widths[0::2][::-1], widths[1::2][::-1]
+    return g.Pad(x, untouched + befores + untouched + afters, fill)
+
+
+@rule("aten.conv2d.default")
+def conv2d(
+    g: OnnxBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    groups: int,
+) -> Value:
+    """[rows, columns] twice is top, left, bottom, right."""
+    return g.Conv(x, weight, bias, strides=stride, pads=padding * 2, dilations=dilation, group=groups)
+
+
+@rule("aten.embedding.default")
+def embedding(g: OnnxBuilder, table: Value, ids: Value, padding_idx: int = -1) -> Value:
+    """In torch, `padding_idx` only stops the gradient: the stored row is returned."""
+    return g.Gather(table, ids)
+
+
+@rule("aten.gather.default")
+def gather(g: OnnxBuilder, x: Value, axis: int, index: Value) -> Value:
+    """ONNX's Gather takes whole slices. One element for each index is GatherElements."""
+    return g.GatherElements(x, index, axis=axis)
+
+
+@rule("aten.stack.default")
+def stack(g: OnnxBuilder, parts: list[Value], axis: int = 0) -> Value:
+    """A sequence, joined along a new axis."""
+    return g.ConcatFromSequence(g.SequenceConstruct(*parts), axis=axis, new_axis=1)
+
+
+@rule("higher_order.cond")
+def cond(g: OnnxBuilder, condition: Value, on_true: Graph, on_false: Graph, operands: Any) -> Value:
+    """If's branches take no inputs; they read the values around them."""
+    yes = g.subgraph([], lambda: g.inline(on_true, operands))
+    no = g.subgraph([], lambda: g.inline(on_false, operands))
+    return g.If(condition, then_branch=yes, else_branch=no)
+
+
+@rule("aten.logsumexp.default")
+def logsumexp(g: OnnxBuilder, x: Value, axes: list[int], keepdim: bool = False) -> Value:
+    """exp overflows float32 above 88, so the largest element is taken out first and added back."""
+    top = g.ReduceMax(x, axes=axes)
+    total = g.Add(g.Log(g.ReduceSum(g.Exp(g.Sub(x, top)), axes=axes)), top)
+    return total if keepdim else g.Squeeze(total, axes=axes)
+
+
+@rule("aten.gelu.default")
+def gelu(g: OnnxBuilder, x: Value, *, approximate: str = "none") -> Value:
+    """The two forms differ by up to 5e-4, which near -2.7 is 5% of the value."""
+    if approximate == "tanh":
+        curve = g.Tanh(g.Mul(g.Add(x, g.Mul(g.Pow(x, 3), 0.044715)), math.sqrt(2 / math.pi)))
+    else:
+        curve = g.Erf(g.Div(x, math.sqrt(2)))
+    return g.Mul(g.Mul(x, 0.5), g.Add(curve, 1))

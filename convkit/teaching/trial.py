@@ -1,0 +1,162 @@
+"""Run one call of one op on both sides of a route."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convkit.core.binding import signature
+from convkit.core.conversion import Conversion
+from convkit.core.difference import Check, Tolerance
+from convkit.core.errors import ConvkitError, first_line
+from convkit.core.examples import Example, Sample
+from convkit.core.graph import REQUIRED, Array, Node, Parameter, is_float, leaves
+from convkit.core.route import Route
+from convkit.core.rules import Rule, RuleSet
+from convkit.core.source import Source
+from convkit.report.html import node_lines
+
+FRAMEWORKS = {"torch": "torch", "python": "torch", "paddle": "Paddle", "onnx": "onnxruntime"}
+_INFLUENCE_LIMIT = 400  # input elements; each costs a run of the source
+
+
+@dataclass(frozen=True)
+class Result:
+    """One output on both sides."""
+
+    reference: Any
+    converted: Any
+    check: Check
+
+
+@dataclass
+class Trial:
+    """What came of an example. If `problem` is set, the fields after the failing step are empty."""
+
+    route: Route
+    op: str
+    example: Example
+    source: Source | None = None
+    conversion: Conversion | None = None
+    results: list[Result] = field(default_factory=list)
+    problem: str = ""
+
+    @classmethod
+    def run(
+        cls,
+        route: Route,
+        op: str,
+        example: Example,
+        opset: int | None = None,
+        rules: Iterable[Rule] = (),
+        source: Source | None = None,
+    ) -> Trial:
+        """`source` spares building the example again when only the opset or the rules change."""
+        trial = cls(route, op, example)
+        try:
+            trial.source = source or route.example_source(op, example)
+        except Exception as error:  # a framework may raise anything at arguments that it dislikes
+            cause = str(error).splitlines()[-1].strip() if isinstance(error, ConvkitError) else first_line(error)
+            trial.problem = f"{FRAMEWORKS[route.source_format]} rejects these arguments. {cause}"
+            return trial
+        opset = (opset or route.default_opset) if route.opsets else None
+        trial.conversion = conversion = route.map(trial.source, opset, RuleSet.of(rules))
+        if conversion.gaps:
+            gap = conversion.gaps[0]
+            advice = "" if "@ck.rule" in gap.hint else f"; {gap.hint}"
+            trial.problem = f"This call has no {conversion.target.label} mapping: {gap.reason}{advice}"
+            return trial
+        try:
+            for output in route.verify(conversion, None, Tolerance(), False).outputs:
+                if output.error.status == "error":
+                    raise ConvkitError(output.error.difference.detail)
+                trial.results.append(Result(*output.tensors(), output.error))
+        except ConvkitError as error:
+            trial.problem = f"This call cannot be run: {error}"
+        return trial
+
+    @property
+    def ok(self) -> bool:
+        return not self.problem and all(result.check.ok for result in self.results)
+
+    @cached_property
+    def feeds(self) -> dict[str, Any]:
+        assert self.source is not None
+        return self.source.cases()[0].feeds
+
+    @property
+    def node(self) -> Node | None:
+        """The source node of the op itself, among any that prepare its arguments."""
+        nodes = self.source.graph.nodes if self.source else []
+        return next((node for node in reversed(nodes) if self.op in (node.op, *node.aliases)), None)
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        found = signature(self.node) if self.node else []
+        return [replace(parameter, name="input") if parameter.name == "self" else parameter for parameter in found]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The arguments that may be left out, with what they then are."""
+        return {parameter.name: parameter.default for parameter in self.parameters if parameter.default is not REQUIRED}
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The tensor arguments, by the op's own names for them where those are known."""
+        names = [parameter.name for parameter in self.parameters if not parameter.keyword_only]
+        names += [f"x{index}" for index in range(len(names), len(self.example.args))]
+        arguments = dict(zip(names, self.example.args, strict=False)) | self.example.kwargs
+        titles = []
+        for name, argument in arguments.items():
+            samples = [leaf for leaf in leaves(argument) if isinstance(leaf, Sample)]
+            titles += [name] if isinstance(argument, Sample) else [f"{name}[{index}]" for index in range(len(samples))]
+        feeds = self.feeds if self.source else {}
+        return dict(zip(titles, feeds.values(), strict=True)) if len(titles) == len(feeds) else feeds
+
+    @property
+    def emitted(self) -> str:
+        """The target nodes, as statements."""
+        mappings = self.conversion.mappings if self.conversion else []
+        return node_lines([node for mapping in mappings for node in mapping.nodes])
+
+    def influence(self, output: int, position: int) -> list[Array | None]:
+        """For each float input, which elements the source reads for one output element.
+
+        It is measured, by changing each element in turn. Inputs that are too large give None.
+        """
+        assert self.source is not None
+        source, feeds = self.source, self.feeds
+        sizes = [data.size for data in feeds.values() if isinstance(data, np.ndarray) and is_float(data.dtype)]
+
+        def value(name: str, data: Array) -> Any:
+            return np.ravel(source.run(feeds | {name: data})[output])[position]
+
+        masks: list[Array | None] = []
+        for name, data in feeds.items():
+            usable = isinstance(data, np.ndarray) and is_float(data.dtype) and sum(sizes) <= _INFLUENCE_LIMIT
+            try:
+                masks.append(_reads(data, lambda changed, name=name: value(name, changed)) if usable else None)
+            except (ConvkitError, IndexError, ValueError):
+                masks.append(None)
+        return masks
+
+
+def _reads(data: Array, value: Any) -> Array:
+    """Halve the elements for as long as raising or lowering a part of them changes the value."""
+    mask, before = np.zeros(data.size, bool), value(data)
+    waiting = [np.arange(data.size)]
+    shifts = np.random.default_rng(0).uniform(5, 9, data.size)
+    while waiting:
+        part = waiting.pop()
+        for sign in (1, -1):
+            changed = data.flatten()
+            changed[part] += (sign * shifts[part]).astype(data.dtype)
+            if part.size and not np.array_equal(value(changed.reshape(data.shape)), before, equal_nan=True):
+                waiting += np.array_split(part, 2) if part.size > 1 else []
+                mask[part] = part.size == 1
+                break
+    return mask.reshape(data.shape)
