@@ -1,0 +1,1 @@
+"""Python source: files, notebooks and projects, read without running them."""

@@ -1,0 +1,81 @@
+"""A file, a notebook or a folder of them, with the files that go along."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from convkit.core.errors import ConvkitError
+from convkit.core.files import check_model_file
+from convkit.formats.python.documents import Document, Notebook
+
+SUFFIXES = (".py", ".ipynb")
+_NOT_SOURCE = {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".tox"}
+
+
+@dataclass(eq=False)
+class Project:
+    """`path` is what the user named. `others` are the files to copy, by their path under `root`."""
+
+    path: Path
+    root: Path
+    documents: list[Document]
+    others: list[str] = field(default_factory=list)
+
+    @cached_property
+    def _modules(self) -> dict[tuple[str, ...], Document]:
+        modules = {}
+        for document in self.documents:
+            if not isinstance(document, Notebook):
+                parts = PurePosixPath(document.name).with_suffix("").parts
+                modules[parts[:-1] if parts[-1] == "__init__" else parts] = document
+        return modules
+
+    def find(self, module: str, importer: Document) -> Document | None:
+        """The file that `import module` in `importer` means, if it is one of the project's."""
+        folder = PurePosixPath(importer.name).parent.parts
+        level = len(module) - len(module.lstrip("."))
+        parts = tuple(filter(None, module.split(".")))
+        if level:
+            return self._modules.get(folder[: len(folder) - level + 1] + parts)
+        candidates = [folder[:depth] + parts for depth in range(len(folder), -1, -1)]
+        candidates += [parts[1:]] if parts[0] == self.root.name else []
+        return next((self._modules[key] for key in candidates if key in self._modules), None)
+
+
+def files_under(folder: Path) -> list[str]:
+    """The files and links of a project, without version control, caches and virtual environments."""
+    names = []
+    for base, folders, files in os.walk(folder):
+        here = Path(base)
+        links = [name for name in folders if (here / name).is_symlink()]
+        folders[:] = [
+            name for name in folders if name not in _NOT_SOURCE and not os.path.exists(here / name / "pyvenv.cfg")
+        ]
+        names += [(here / name).relative_to(folder).as_posix() for name in (*files, *links)]
+    return sorted(names)
+
+
+def read_project(path: Path) -> Project:
+    """Parse a file, or every Python file and notebook under a folder."""
+    path = Path(os.path.abspath(path))
+    if not path.is_dir():
+        check_model_file(path)
+        return Project(path, path.parent, [_read(path, path.name)])
+    project = Project(path, path, [])
+    for name in files_under(path):
+        if name.lower().endswith(SUFFIXES) and (path / name).is_file():
+            project.documents.append(_read(path / name, name))
+        else:
+            project.others.append(name)
+    return project
+
+
+def _read(path: Path, name: str) -> Document:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ConvkitError(f"Cannot read {path}: {error.strerror}.") from error
+    return (Notebook if path.suffix.lower() == ".ipynb" else Document)(path, name, data)

@@ -1,0 +1,213 @@
+"""An index of the `runtime` package, and the helper module that is cut from it.
+
+The package is read as text, so mapping needs neither Paddle nor torch.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+FORMAT = 1
+HEADER = f'"""PyTorch\'s behaviour on Paddle, for the code beside this file. Written by convkit (format {FORMAT})."""\n'
+_PACKAGE = f"{__package__}.runtime"
+_Parameter = inspect.Parameter
+
+
+@dataclass(eq=False)
+class Part:
+    """One module of the runtime."""
+
+    lines: list[str]
+    serves: tuple[str, ...] = ()
+    """The torch namespaces in which its public names stand for those of the same name."""
+    prefix: str = ""
+    """What its names start with, where torch has the same name in two namespaces."""
+    names: set[str] = field(default_factory=set)
+    imports: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Helper:
+    """A top-level function, class or constant of the runtime."""
+
+    name: str
+    node: ast.stmt
+    part: Part
+
+    @property
+    def is_class(self) -> bool:
+        return isinstance(self.node, ast.ClassDef)
+
+    @cached_property
+    def _reads(self) -> list[ast.Name]:
+        """The names that it reads and does not bind itself."""
+        nodes = list(ast.walk(self.node))
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        local |= {node.id for node in names if not isinstance(node.ctx, ast.Load)}
+        # In a class, one method's parameter does not hide a function from the others.
+        called = {node.func for node in nodes if isinstance(node, ast.Call)} if self.is_class else set()
+        return [node for node in names if node.id not in local or node in called]
+
+    @cached_property
+    def needs(self) -> list[str]:
+        return [node.id for node in self._reads if node.id in self.part.names]
+
+    @cached_property
+    def imports(self) -> set[str]:
+        return {self.part.imports[node.id] for node in self._reads if node.id in self.part.imports}
+
+    def text(self, shadowed: Iterable[str] = ()) -> str:
+        """Its source. Built-ins that other helpers shadow, such as `max`, are spelled in full."""
+        first = min(node.lineno for node in (self.node, *getattr(self.node, "decorator_list", ())))
+        lines = self.part.lines[first - 1 : self.node.end_lineno]
+        clashes = [node for node in self._reads if node.id in shadowed and node.id not in self.part.names]
+        for node in sorted(clashes, key=lambda node: -node.col_offset):
+            line = lines[node.lineno - first]
+            lines[node.lineno - first] = f"{line[: node.col_offset]}builtins.{line[node.col_offset :]}"
+        return "\n".join(lines)
+
+    @cached_property
+    def _lineage(self) -> list[Helper]:
+        """Itself, then its bases, or what it is made from as in `add_ = in_place(add)`."""
+        sources: list[ast.expr] = []
+        if isinstance(self.node, ast.ClassDef):
+            sources = self.node.bases
+        elif isinstance(self.node, ast.Assign):
+            value = self.node.value
+            sources = [value]
+            if isinstance(value, ast.Call):
+                wraps = getattr(value.func, "id", "") in ("op", "in_place")
+                sources = [value.args[0], value.func] if wraps else [value.func]
+        names = [node.id for node in sources if isinstance(node, ast.Name) and node.id in self.part.names]
+        return [self, *(ancestor for name in names for ancestor in helpers()[name]._lineage)]
+
+    @cached_property
+    def doc(self) -> str:
+        nodes = (helper.node for helper in self._lineage)
+        docs = (ast.get_docstring(node) for node in nodes if isinstance(node, (ast.FunctionDef, ast.ClassDef)))
+        return next(filter(None, docs), "")
+
+    @cached_property
+    def _function(self) -> ast.FunctionDef | None:
+        """The definition whose parameters a call must fit."""
+        for helper in self._lineage:
+            node = helper.node
+            if isinstance(node, ast.FunctionDef):
+                if helper is not self and helper.name.startswith("_") and helper._is_factory:
+                    return next((item for item in node.body if isinstance(item, ast.FunctionDef)), None)
+                return node
+            for item in node.body if isinstance(node, ast.ClassDef) else ():
+                if isinstance(item, ast.FunctionDef) and item.name == "__init__":
+                    return item
+        return None
+
+    @property
+    def _is_factory(self) -> bool:
+        made = {
+            getattr(getattr(h.node, "value", None), "func", None) for h in helpers().values() if h.part is self.part
+        }
+        return any(getattr(function, "id", "") == self.name for function in made)
+
+    @cached_property
+    def is_op(self) -> bool:
+        """Whether `@op` gives it `out=`, NumPy's keywords, and the fallback for other objects' methods."""
+        return not self.is_class and any("op" in helper.needs for helper in self._lineage)
+
+    @cached_property
+    def signature(self) -> inspect.Signature | None:
+        """Defaults are kept as their source text."""
+        if self._function is None:
+            return None
+        given = self._function.args
+        defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
+
+        def named(names: list[ast.arg], values: Iterable[ast.expr | None], kind: int) -> list[_Parameter]:
+            texts = (ast.unparse(value) if value else _Parameter.empty for value in values)
+            return [_Parameter(a.arg, kind, default=text) for a, text in zip(names, texts, strict=True)]  # type: ignore[arg-type]
+
+        found = named(given.args, defaults, _Parameter.POSITIONAL_OR_KEYWORD)[self._function.name == "__init__" :]
+        found += [_Parameter(given.vararg.arg, _Parameter.VAR_POSITIONAL)] if given.vararg else []
+        found += named(given.kwonlyargs, given.kw_defaults, _Parameter.KEYWORD_ONLY)
+        if given.kwarg and given.kwarg.arg == "options":  # they are passed on to `finish`
+            options = helpers()["finish"].signature
+            assert options is not None
+            return inspect.Signature([*found, *list(options.parameters.values())[1:]])
+        found += [_Parameter(given.kwarg.arg, _Parameter.VAR_KEYWORD)] if given.kwarg else []
+        return inspect.Signature(found)
+
+    @cached_property
+    def refused(self) -> set[str]:
+        """The parameters that it hands to `refuse`: any true value of theirs is a gap."""
+        calls = (node for node in ast.walk(self._function or self.node) if isinstance(node, ast.Call))
+        return {k.arg for call in calls if getattr(call.func, "id", "") == "refuse" for k in call.keywords if k.arg}
+
+
+@cache
+def helpers() -> dict[str, Helper]:
+    """Every definition of the runtime. They share one module in the output, so names are unique."""
+    found: dict[str, Helper] = {}
+    for file in sorted(Path(__file__).with_name("runtime").glob("*.py")):
+        text = file.read_text(encoding="utf-8")
+        part = Part(text.split("\n"))
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(_PACKAGE):
+                part.names.update(alias.name for alias in node.names)
+            elif isinstance(node, (ast.Import, ast.ImportFrom)):
+                start = f"from {node.module} import" if isinstance(node, ast.ImportFrom) else "import"
+                part.imports.update((a.asname or a.name, f"{start} {ast.unparse(a)}") for a in node.names)
+            elif isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.Assign)):
+                name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
+                if isinstance(node, ast.Assign) and name in ("SERVES", "PREFIX"):
+                    setattr(part, name.lower(), ast.literal_eval(node.value))
+                elif found.setdefault(name, Helper(name, node, part)).node is node:
+                    part.names.add(name)
+                else:
+                    raise ValueError(f"the runtime defines {name} twice")
+    return found
+
+
+def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -> str:
+    """The source of a module with `names` and what they need, each after its own needs.
+
+    `namespaces` are tables for code that looks names up as it runs, such as `getattr(nn, name)`.
+    """
+    chosen: dict[str, Helper] = {}
+    seen: set[str] = set()
+
+    def add(name: str) -> None:
+        if name not in seen:
+            seen.add(name)
+            for need in helpers()[name].needs:
+                add(need)
+            chosen[name] = helpers()[name]
+
+    listed = {value for table in namespaces.values() for value in table.values() if value in helpers()}
+    for name in sorted({*names, *listed}):
+        add(name)
+    shadowed = seen & set(dir(builtins))
+    blocks = [helper.text(shadowed) for helper in chosen.values()]
+    imports = {line for helper in chosen.values() for line in helper.imports}
+    for name, table in sorted(namespaces.items()):
+        rows = "".join(f'        "{key}": {value},\n' for key, value in sorted(table.items()))
+        blocks.append(f"{name} = types.SimpleNamespace(\n    **{{\n{rows}    }}\n)")
+        imports |= {"import types", "import paddle"}
+    body = "\n\n\n".join(blocks)
+    imports |= {"import builtins"} if "builtins." in body else set()
+    lines = sorted(imports, key=lambda line: (line.startswith("from"), line))
+    outside = [line for line in lines if re.search("numpy|paddle|PIL", line)]
+    groups = ("\n".join(line for line in lines if line not in outside), "\n".join(outside))
+    return HEADER + "\n" + "\n\n".join(filter(None, groups)) + "\n\n\n" + body + "\n"
+
+
+def contents(text: str) -> tuple[set[str], set[str]]:
+    """The helpers and the namespaces in a module that `helper_module` wrote."""
+    defined = {a or b for a, b in re.findall(r"^(?:(?:def|class) (\w+)|(\w+) = )", text, re.MULTILINE)}
+    return defined & helpers().keys(), set(re.findall(r"^(\w+) = types\.SimpleNamespace\($", text, re.MULTILINE))

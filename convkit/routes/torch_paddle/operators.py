@@ -1,0 +1,104 @@
+"""Operators whose meaning differs: Paddle does not mix integer and float tensors, and its `+=` rebinds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import libcst as cst
+
+from convkit.formats.python import tree
+from convkit.routes.torch_paddle.kinds import NO_TENSORS, TENSORS, Kind
+
+if TYPE_CHECKING:
+    from convkit.routes.torch_paddle.translation import Translation
+
+_NAMES = {
+    **{"Add": "add", "Subtract": "sub", "Multiply": "mul", "Divide": "truediv", "FloorDivide": "floordiv"},
+    **{"Modulo": "mod", "Power": "pow", "BitAnd": "and", "BitOr": "or", "BitXor": "xor"},
+    **{"Equal": "eq", "NotEqual": "ne", "LessThan": "lt", "LessThanEqual": "le"},
+    **{"GreaterThan": "gt", "GreaterThanEqual": "ge"},
+}
+
+
+class Operators:
+    """The part of a translation that rewrites operators."""
+
+    def __init__(self, translation: Translation) -> None:
+        self.translation, self.kinds = translation, translation.kinds
+
+    def binary(self, node: cst.BinaryOperation) -> Any:
+        new = self.translation.inside(node)
+        name = _NAMES.get(type(node.operator).__name__)
+        if not name or not self._may_mix(node.left, node.right):
+            return new
+        return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, new.right))
+
+    def comparison(self, node: cst.Comparison) -> Any:
+        new = self.translation.inside(node)
+        if len(node.comparisons) > 1:
+            return new
+        operator, other, right = (
+            node.comparisons[0].operator,
+            node.comparisons[0].comparator,
+            new.comparisons[0].comparator,
+        )
+        name = _NAMES.get(type(operator).__name__)
+        if isinstance(operator, (cst.In, cst.NotIn)) and self.kinds.of(other) in TENSORS:
+            call = self._call(node, "__contains__", "op_contains", right, new.left)
+            negated = tree.atom(cst.UnaryOperation(cst.Not(), call))
+            return self.translation.replace(new, call if isinstance(operator, cst.In) else negated)
+        if not name or not self._may_mix(node.left, other):
+            return new
+        return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, right))
+
+    def update(self, node: cst.AugAssign) -> Any:
+        """`a += b` becomes `a = compat.op_iadd(a, b)` wherever `a` may be a tensor with an alias."""
+        new = self.translation.inside(node)
+        name, target = _NAMES.get(type(node.operator).__name__.removesuffix("Assign")), node.target
+        if not name or self.kinds.of(target) in NO_TENSORS or self.kinds.of(node.value) is Kind.CONTAINER:
+            return new
+        if isinstance(node.value, cst.BaseString) or self.kinds.starts_plain(target):
+            return new
+        helper = f"op_i{name}"
+        if isinstance(target, cst.Subscript):
+            holds_tensors = self.kinds.of(target.value) is Kind.CONTAINER and self._holds_tensors(target.value, node)
+            if not holds_tensors and not self._may_mix(target, node.value):
+                return new  # assigning to a tensor's slice writes in place in Paddle too
+            helper = helper if holds_tensors else f"op_{name}"
+        if any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(target)):
+            return new  # the target would be computed twice
+        value = self._call(node, f"__i{name}__", helper, new.target, new.value)
+        return self.translation.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
+
+    def builtin(self, node: cst.Call, new: cst.Call) -> Any:
+        """Paddle's `float(x)` and `int(x)` take only a tensor with no axes; torch's take any with one element."""
+        if len(node.args) != 1 or not self.translation.names.is_builtin(node.func, "float", "int"):
+            return new
+        if node.args[0].star or self.kinds.of(node.args[0].value) not in TENSORS:
+            return new
+        value = self._call(node, f"__{tree.dotted(node.func)}__", "op_number", new.args[0].value)
+        return new.with_changes(args=[new.args[0].with_changes(value=value)])
+
+    def _holds_tensors(self, container: Any, node: cst.AugAssign) -> bool:
+        bindings = self.translation.scopes.reaching(container) if isinstance(container, cst.Name) else []
+        items = (item.value for binding in bindings for item in getattr(binding.value, "elements", ()))
+        return any(self.kinds.of(part) in TENSORS for part in (node.value, *items))
+
+    def _may_mix(self, left: Any, right: Any) -> bool:
+        kinds = {self.kinds.of(left), self.kinds.of(right)}
+        if kinds & {*NO_TENSORS, Kind.SETTING} or kinds == {Kind.FLOAT}:
+            return False
+        return bool(kinds & {*TENSORS, Kind.LIKELY})
+
+    def _call(self, at: Any, method: str, helper: str, *operands: Any) -> cst.Call:
+        self.translation.record(at, f"torch.Tensor.{method}", [f"compat.{helper}"])
+        return cst.Call(self.translation.uses.refer(helper), [cst.Arg(_bare(operand)) for operand in operands])
+
+
+def _bare(node: Any) -> Any:
+    """An operand without the parentheses that an argument does not need, or with those that it does."""
+    if isinstance(node, (cst.Tuple, cst.Yield, cst.GeneratorExp)):
+        return tree.atom(node)
+    if node.lpar and "\n" not in tree.code(node):
+        return node.with_changes(lpar=[], rpar=[])
+    return node

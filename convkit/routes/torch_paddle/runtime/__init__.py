@@ -1,0 +1,10 @@
+"""torch's signatures and behaviour, written on Paddle.
+
+`library.py` copies the definitions that a translation uses into one module beside the output. So:
+
+- nothing here imports torch or the rest of convkit, and nothing patches Paddle;
+- top-level names are unique across the package, and each statement defines one;
+- a module's public names stand for the same names in the torch namespaces that its `SERVES` lists,
+  after `PREFIX` is taken off; a module without `SERVES` is internal;
+- signatures are torch's, and `refuse(name=name)` makes a true value of that parameter a gap.
+"""

@@ -1,0 +1,223 @@
+"""Multi-head attention and the Transformer layers."""
+
+import copy
+import math
+
+import paddle
+
+from convkit.routes.torch_paddle.runtime.activation_layers import Dropout
+from convkit.routes.torch_paddle.runtime.base import cast, finish, new_parameter
+from convkit.routes.torch_paddle.runtime.elementwise import masked_fill
+from convkit.routes.torch_paddle.runtime.functional import dropout, gelu, linear, relu, softmax
+from convkit.routes.torch_paddle.runtime.initializers import xavier_normal_, xavier_uniform_, zeros_
+from convkit.routes.torch_paddle.runtime.layers import LayerNorm, Linear
+from convkit.routes.torch_paddle.runtime.shapes import split, transpose
+from convkit.routes.torch_paddle.runtime.spatial import pad
+
+SERVES = ("torch.nn",)
+
+
+def _additive(mask, dtype):
+    """A boolean mask marks what may not be seen; in Paddle it marks what may."""
+    return (
+        masked_fill(paddle.zeros(mask.shape, dtype), mask, -math.inf)
+        if mask.dtype == paddle.bool
+        else cast(mask, dtype)
+    )
+
+
+class MultiheadAttention(paddle.nn.Layer):
+    """Position comes first unless `batch_first`, true in a mask hides, and one matrix holds all three projections."""
+
+    def __init__(
+        self, embed_dim, num_heads, dropout=0.0, bias=True, add_bias_kv=False, add_zero_attn=False, kdim=None,
+        vdim=None, batch_first=False, device=None, dtype=None,
+    ):  # fmt: skip
+        super().__init__()
+        where = {"device": device, "dtype": dtype}
+        self.embed_dim, self.kdim, self.vdim = embed_dim, kdim or embed_dim, vdim or embed_dim
+        self.num_heads, self.head_dim, self.dropout = num_heads, embed_dim // num_heads, dropout
+        self.batch_first, self.add_zero_attn = batch_first, add_zero_attn
+        joint = self.kdim == self.vdim == embed_dim
+        for name, width in (("q", embed_dim), ("k", self.kdim), ("v", self.vdim)):
+            self.add_parameter(f"{name}_proj_weight", None if joint else new_parameter(embed_dim, width, **where))
+        self.add_parameter("in_proj_weight", new_parameter(3 * embed_dim, embed_dim, **where) if joint else None)
+        for weight in self.parameters():
+            xavier_uniform_(weight)
+        self.add_parameter("in_proj_bias", new_parameter(3 * embed_dim, **where) if bias else None)
+        self.out_proj = Linear(embed_dim, embed_dim, bias, **where)
+        if bias:
+            zeros_(self.out_proj.bias)
+        for name in ("bias_k", "bias_v"):
+            self.add_parameter(name, xavier_normal_(new_parameter(1, 1, embed_dim, **where)) if add_bias_kv else None)
+
+    def _heads(self, inputs):
+        """Query, key and value, projected, as batch, head, position, feature."""
+        apart = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
+        weights = apart if self.in_proj_weight is None else split(self.in_proj_weight, self.embed_dim)
+        biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, self.embed_dim)
+        for index, extra in enumerate((None, self.bias_k, self.bias_v)):
+            x = linear(inputs[index], weights[index], biases[index])
+            x = x if extra is None else paddle.concat([x, extra.expand([len(x), 1, -1])], 1)
+            x = pad(x, [0, 0, 0, 1]) if self.add_zero_attn and index else x
+            yield transpose(x.reshape([len(x), -1, self.num_heads, self.head_dim]), 1, 2)
+
+    def forward(
+        self, query, key, value, key_padding_mask=None, need_weights=True, attn_mask=None, average_attn_weights=True,
+        is_causal=False,
+    ):  # fmt: skip
+        if is_causal and attn_mask is None:
+            raise RuntimeError("is_causal is a hint about attn_mask, which must be given too")
+        single, inputs = query.ndim == 2, (query, key, value)
+        inputs = [x.unsqueeze(0) if single else x if self.batch_first else transpose(x, 0, 1) for x in inputs]
+        query, key, value = self._heads(inputs)
+        scores = paddle.matmul(query * self.head_dim**-0.5, key, transpose_y=True)
+        if attn_mask is not None and attn_mask.ndim == 3:
+            attn_mask = attn_mask.reshape([len(query), self.num_heads, *attn_mask.shape[1:]])
+        if key_padding_mask is not None:
+            key_padding_mask = key_padding_mask.reshape([len(query), 1, 1, -1])
+        for mask in (attn_mask, key_padding_mask):
+            if mask is not None:
+                scores = scores + pad(_additive(mask, scores.dtype), [0, scores.shape[-1] - mask.shape[-1]])
+        if need_weights:
+            weights = softmax(scores, -1)
+        else:  # torch's other kernel, in which a row that may see nothing gives zeros
+            blind = (scores == -math.inf).all(-1, keepdim=True)
+            weights = masked_fill(softmax(masked_fill(scores, blind, 0), -1), blind, 0)
+        weights = dropout(weights, self.dropout, self.training)
+        mixed = transpose(paddle.matmul(weights, value), 1, 2).flatten(2)
+        mixed = mixed.squeeze(0) if single else mixed if self.batch_first else transpose(mixed, 0, 1)
+        weights = weights.mean(1) if average_attn_weights else weights
+        weights = weights.squeeze(0) if single else weights
+        return linear(mixed, self.out_proj.weight, self.out_proj.bias), weights if need_weights else None
+
+
+class _TransformerLayer(paddle.nn.Layer):
+    """Position comes first unless `batch_first`, true in a mask hides, and the weights have torch's names."""
+
+    attentions = ("self_attn",)
+
+    def __init__(
+        self, d_model, nhead, dim_feedforward=2048, dropout=0.1, activation="relu", layer_norm_eps=1e-5,
+        batch_first=False, norm_first=False, bias=True, device=None, dtype=None,
+    ):  # fmt: skip
+        super().__init__()
+        shared = {"bias": bias, "device": device, "dtype": dtype}
+        for name in self.attentions:
+            setattr(self, name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared))
+        self.linear1 = Linear(d_model, dim_feedforward, **shared)
+        self.dropout = Dropout(dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, **shared)
+        for block in range(1, len(self.attentions) + 2):
+            setattr(self, f"norm{block}", LayerNorm(d_model, layer_norm_eps, **shared))
+            setattr(self, f"dropout{block}", Dropout(dropout))
+        self.norm_first = norm_first
+        self.activation = {"relu": relu, "gelu": gelu}[activation] if isinstance(activation, str) else activation
+
+    def _residual(self, block, x, function):
+        norm, drop = getattr(self, f"norm{block}"), getattr(self, f"dropout{block}")
+        return x + drop(function(norm(x))) if self.norm_first else norm(x + drop(function(x)))
+
+    def _feed_forward(self, x):
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+
+
+class TransformerEncoderLayer(_TransformerLayer):
+    def forward(self, src, src_mask=None, src_key_padding_mask=None, is_causal=False):
+        masks = {"key_padding_mask": src_key_padding_mask, "attn_mask": src_mask, "is_causal": is_causal}
+        x = self._residual(1, src, lambda x: self.self_attn(x, x, x, need_weights=False, **masks)[0])
+        return self._residual(2, x, self._feed_forward)
+
+
+class TransformerDecoderLayer(_TransformerLayer):
+    attentions = ("self_attn", "multihead_attn")
+
+    def forward(
+        self, tgt, memory, tgt_mask=None, memory_mask=None, tgt_key_padding_mask=None, memory_key_padding_mask=None,
+        tgt_is_causal=False, memory_is_causal=False,
+    ):  # fmt: skip
+        own = {"key_padding_mask": tgt_key_padding_mask, "attn_mask": tgt_mask, "is_causal": tgt_is_causal}
+        cross = {"key_padding_mask": memory_key_padding_mask, "attn_mask": memory_mask, "is_causal": memory_is_causal}
+        x = self._residual(1, tgt, lambda x: self.self_attn(x, x, x, need_weights=False, **own)[0])
+        x = self._residual(2, x, lambda x: self.multihead_attn(x, memory, memory, need_weights=False, **cross)[0])
+        return self._residual(3, x, self._feed_forward)
+
+
+class TransformerEncoder(paddle.nn.Layer):
+    """Copies of one layer, which start with the same weights. As in torch, inference may zero the padding."""
+
+    def __init__(self, encoder_layer, num_layers, norm=None, enable_nested_tensor=True, mask_check=True):
+        super().__init__()
+        self.layers = paddle.nn.LayerList([copy.deepcopy(encoder_layer) for _ in range(num_layers)])
+        self.num_layers, self.norm, self.enable_nested_tensor = num_layers, norm, enable_nested_tensor
+
+    def _skips_padding(self, src, padding):
+        """Whether torch would take its fast path, which leaves out the padded positions."""
+        first = self.layers[0]
+        if not self.enable_nested_tensor or not isinstance(first, TransformerEncoderLayer) or first.training:
+            return False
+        attention, activation = first.self_attn, first.activation
+        usual = activation in (relu, gelu, paddle.nn.functional.relu) or type(activation).__name__ in ("ReLU", "GELU")
+        fits = attention.batch_first and attention.num_heads % 2 == 0 and attention.in_proj_bias is not None
+        learning = paddle.is_grad_enabled() and not (src.stop_gradient and first.linear1.weight.stop_gradient)
+        if not usual or not fits or first.norm_first or learning or src.ndim != 3:
+            return False
+        return bool((padding[:, 1:] | ~padding[:, :-1]).all())
+
+    def forward(self, src, mask=None, src_key_padding_mask=None, is_causal=None):
+        x = src
+        for layer in self.layers:
+            x = layer(x, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        if mask is None and src_key_padding_mask is not None:
+            padding = cast(src_key_padding_mask, "bool")
+            x = masked_fill(x, padding.unsqueeze(-1), 0) if self._skips_padding(src, padding) else x
+        return x if self.norm is None else self.norm(x)
+
+
+class TransformerDecoder(paddle.nn.Layer):
+    def __init__(self, decoder_layer, num_layers, norm=None):
+        super().__init__()
+        self.layers = paddle.nn.LayerList([copy.deepcopy(decoder_layer) for _ in range(num_layers)])
+        self.num_layers, self.norm = num_layers, norm
+
+    def forward(self, tgt, memory, *masks, **named):
+        for layer in self.layers:
+            tgt = layer(tgt, memory, *masks, **named)
+        return tgt if self.norm is None else self.norm(tgt)
+
+
+class Transformer(paddle.nn.Layer):
+    """Position comes first unless `batch_first`, and both stacks end in a norm, which Paddle's do not."""
+
+    def __init__(
+        self, d_model=512, nhead=8, num_encoder_layers=6, num_decoder_layers=6, dim_feedforward=2048, dropout=0.1,
+        activation="relu", custom_encoder=None, custom_decoder=None, layer_norm_eps=1e-5, batch_first=False,
+        norm_first=False, bias=True, device=None, dtype=None,
+    ):  # fmt: skip
+        super().__init__()
+        shared = (bias, device, dtype)
+        layer = (d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps, batch_first, norm_first, *shared)
+        norms = [LayerNorm(d_model, layer_norm_eps, True, *shared) for _ in range(2)]
+        self.encoder = custom_encoder or TransformerEncoder(
+            TransformerEncoderLayer(*layer), num_encoder_layers, norms[0]
+        )
+        self.decoder = custom_decoder or TransformerDecoder(
+            TransformerDecoderLayer(*layer), num_decoder_layers, norms[1]
+        )
+        self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
+        for weight in self.parameters():
+            if weight.ndim > 1:
+                xavier_uniform_(weight)
+
+    def forward(
+        self, src, tgt, src_mask=None, tgt_mask=None, memory_mask=None, src_key_padding_mask=None,
+        tgt_key_padding_mask=None, memory_key_padding_mask=None, src_is_causal=None, tgt_is_causal=None,
+        memory_is_causal=False,
+    ):  # fmt: skip
+        memory = self.encoder(src, src_mask, src_key_padding_mask, src_is_causal)
+        masks = (tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask)
+        return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
+
+    @staticmethod
+    def generate_square_subsequent_mask(sz, device=None, dtype=None):
+        return finish(paddle.triu(paddle.full([sz, sz], -math.inf), 1), device=device, dtype=dtype)

@@ -1,0 +1,156 @@
+"""Gradients, devices, and switches that Paddle does not need."""
+
+import contextlib
+import functools
+
+import paddle
+
+from convkit.routes.torch_paddle.runtime.base import refuse
+
+
+def Variable(data, requires_grad=False, volatile=False):
+    """A new handle on the same memory, with no history."""
+    result = data.detach()
+    result.stop_gradient = not requires_grad
+    return result
+
+
+def _listed(values):
+    return [values] if isinstance(values, paddle.Tensor) else None if values is None else list(values)
+
+
+def grad(
+    outputs, inputs, grad_outputs=None, retain_graph=None, create_graph=False, only_inputs=True, allow_unused=None,
+    is_grads_batched=False, materialize_grads=False,
+):  # fmt: skip
+    """The gradients as a tuple, without adding them to any `.grad`."""
+    refuse(is_grads_batched=is_grads_batched)
+    inputs, unused = _listed(inputs), bool(allow_unused or materialize_grads)
+    found = paddle.grad(_listed(outputs), inputs, _listed(grad_outputs), retain_graph, create_graph, True, unused)
+    if materialize_grads:
+        return tuple(paddle.zeros_like(x) if each is None else each for x, each in zip(inputs, found, strict=True))
+    return tuple(found)
+
+
+class _Context:
+    """The `ctx` of a custom function, with torch's names."""
+
+    def save_for_backward(self, *tensors):
+        self.saved_tensors = self.saved_variables = tensors
+
+    def mark_non_differentiable(self, *tensors):
+        self.constants = tensors
+
+
+class Function:
+    """A custom gradient. `backward` returns one value for each argument; Paddle's wants one for each tensor."""
+
+    @classmethod
+    def apply(cls, *args):
+        context = _Context()
+        context.needs_input_grad = tuple(isinstance(a, paddle.Tensor) and not a.stop_gradient for a in args)
+        learned = [arg for arg, needed in zip(args, context.needs_input_grad, strict=True) if needed]
+
+        class Bridge(paddle.autograd.PyLayer):
+            @staticmethod
+            def forward(ctx, *_):
+                given = [arg.detach() if isinstance(arg, paddle.Tensor) else arg for arg in args]
+                if not hasattr(cls, "setup_context"):
+                    return cls.forward(context, *given)
+                result = cls.forward(*given)
+                cls.setup_context(context, given, result)
+                return result
+
+            @staticmethod
+            def backward(ctx, *gradients):
+                found = cls.backward(context, *gradients)
+                found = found if isinstance(found, tuple) else (found,)
+                wanted = [each for each, needed in zip(found, context.needs_input_grad, strict=False) if needed]
+                return tuple(paddle.zeros_like(x) if g is None else g for x, g in zip(learned, wanted, strict=True))
+
+        return Bridge.apply(*learned) if learned else Bridge.forward(None)
+
+
+def no_grad(function=None):
+    """Also works as a decorator without parentheses, which Paddle's does not."""
+    return paddle.no_grad() if function is None else paddle.no_grad()(function)
+
+
+def inference_mode(mode=True):
+    return no_grad(mode) if callable(mode) else paddle.no_grad() if mode else paddle.enable_grad()
+
+
+def checkpoint(function, *args, use_reentrant=None, preserve_rng_state=True, **kwargs):
+    """The same values and gradients, but the activations are kept, not computed again."""
+    return function(*args, **kwargs)
+
+
+def as_it_is(model=None, *args, **kwargs):
+    """Compiling or scripting changes speed, not meaning, so the model or function stays as it is."""
+    return as_it_is if model is None else model
+
+
+def nothing(*args, **kwargs):
+    """A hint about speed or memory, which changes no value."""
+
+
+def is_tensor(obj):
+    return isinstance(obj, paddle.Tensor)
+
+
+def set_device(device):
+    """Make a GPU the default. A negative number does nothing, as in torch."""
+    if not isinstance(device, int) or device >= 0:
+        paddle.set_device(f"gpu:{device}" if isinstance(device, int) else str(device).replace("cuda", "gpu"))
+
+
+def synchronize(device=None):
+    if paddle.cuda.is_available():
+        paddle.cuda.synchronize(device)
+
+
+def empty_cache():
+    """Paddle's raises where there is no GPU."""
+    if paddle.cuda.is_available():
+        paddle.cuda.empty_cache()
+
+
+def unavailable():
+    """Paddle has no such backend."""
+    return False
+
+
+def current_accelerator(check_available=False):
+    return paddle.device("cuda") if paddle.cuda.is_available() else None
+
+
+def get_default_dtype():
+    """A dtype; Paddle's is a string."""
+    return getattr(paddle, paddle.get_default_dtype())
+
+
+class autocast(contextlib.ContextDecorator):
+    """The block runs in full precision, which is slower than torch's mixed precision and no less exact."""
+
+    def __init__(self, *args, **kwargs):
+        pass
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        return False
+
+
+class GradScaler:
+    """Full precision needs no loss scaling, so this behaves as torch's does when it is disabled."""
+
+    def __init__(self, *args, **kwargs):
+        self.unscale_ = self.update = self.load_state_dict = nothing
+        self.state_dict, self.is_enabled, self.get_scale = dict, unavailable, functools.partial(float, 1)
+
+    def scale(self, outputs):
+        return outputs
+
+    def step(self, optimizer, *args, **kwargs):
+        return optimizer.step(*args, **kwargs)

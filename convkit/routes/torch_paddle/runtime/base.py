@@ -1,0 +1,200 @@
+"""What the other helpers share: calling conventions, writing in place, and type promotion."""
+
+import functools
+import inspect
+import numbers
+import operator
+
+import numpy as np
+import paddle
+
+
+def refuse(**arguments):
+    """Stop at an argument that Paddle cannot honour, rather than ignore it."""
+    for name, value in arguments.items():
+        if value:
+            raise NotImplementedError(f"{name}={value!r} has no counterpart in Paddle")
+
+
+def write(target, value):
+    """Put `value` into the memory of `target`, so that its aliases and views see it."""
+    if value is target:
+        return target
+    value = cast(value, target.dtype)
+    if value.shape != target.shape:
+        value = value.expand(target.shape)
+    if 0 in target.shape:
+        return target
+    if target.is_leaf and not target.stop_gradient:
+        paddle.assign(value.detach(), target.detach())
+    else:
+        paddle.assign(value, target)
+    return target
+
+
+def _deliver(result, out):
+    if isinstance(out, (tuple, list)):
+        return (
+            type(result)(*map(_deliver, result, out))
+            if hasattr(result, "_fields")
+            else tuple(map(_deliver, result, out))
+        )
+    if out.shape != result.shape:
+        out.data = paddle.empty(result.shape, out.dtype)
+    return write(out, result)
+
+
+def op(function, name=None):
+    """Give a function `out=` and NumPy's keywords. As a method, it leaves other objects to their own."""
+    name = name or function.__name__
+    own = inspect.signature(function).parameters
+    spellings = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
+
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        if args and not isinstance(args[0], paddle.Tensor) and hasattr(args[0], name):
+            return getattr(args[0], name)(*args[1:], **kwargs)
+        out = kwargs.pop("out", None)
+        result = function(*args, **{key if key in own else spellings.get(key, key): v for key, v in kwargs.items()})
+        return result if out is None else _deliver(result, out)
+
+    call.__name__ = name
+    return call
+
+
+def kept(input):
+    """`input`, or a copy if the backward pass may need it after it is overwritten."""
+    return input.clone() if not input.stop_gradient and paddle.is_grad_enabled() else input
+
+
+def in_place(function):
+    """The form of a function that writes into its first argument, as `add_` is to `add`."""
+
+    @functools.wraps(function)
+    def call(input, *args, **kwargs):
+        old = kept(input)
+        return write(input, function(old, *(old if arg is input else arg for arg in args), **kwargs))
+
+    return op(call, f"{function.__name__}_")
+
+
+def dtype_name(dtype):
+    """Such as `float32`, for one of Paddle's dtypes or Python's number types."""
+    if isinstance(dtype, type):
+        return {"float": "float64", "int": "int64", "complex": "complex128"}.get(dtype.__name__, dtype.__name__)
+    return str(dtype).removeprefix("paddle.")
+
+
+def category(dtype):
+    """0 for bool, 1 for integers, 2 for floats and 3 for complex numbers."""
+    name = dtype_name(dtype)
+    return 3 if "complex" in name else 2 if "float" in name else int(name != "bool")
+
+
+def cast(input, dtype):
+    """Unlike Paddle's cast, one to integers stops the gradient."""
+    if dtype is None or dtype_name(dtype) == dtype_name(input.dtype):
+        return input
+    return (input if category(dtype) >= 2 else input.detach()).astype(dtype_name(dtype))
+
+
+def as_float(input):
+    return input if category(input.dtype) >= 2 else input.astype(paddle.get_default_dtype())
+
+
+def widened(function, input, *args, **kwargs):
+    """Call a Paddle function that has no kernel for bool and the small integers."""
+    if dtype_name(input.dtype) in ("bool", "uint8", "int8", "int16"):
+        return function(input.astype("int32"), *args, **kwargs).astype(input.dtype)
+    return function(input, *args, **kwargs)
+
+
+def wider_dtype(a, b):
+    if a == b or category(a) != category(b):
+        if {a, b} == {"float64", "complex64"}:
+            return "complex128"
+        return a if category(a) >= category(b) else b
+    if "bfloat16" in (a, b):
+        return "float64" if "float64" in (a, b) else "float32"
+    return np.promote_types(a, b).name
+
+
+def common_dtype(*values):
+    """torch's promotion: within a category, tensors with axes outrank those without, which outrank numbers."""
+    ranks = [[], [], []]
+    for value in values:
+        if isinstance(value, paddle.Tensor):
+            ranks[0 if value.ndim else 1].append(dtype_name(value.dtype))
+        elif isinstance(value, (bool, np.bool_)):
+            ranks[2].append("bool")
+        elif isinstance(value, numbers.Integral):
+            ranks[2].append("int64")
+        else:
+            ranks[2].append(paddle.get_default_dtype() if isinstance(value, numbers.Real) else "complex64")
+    result = None
+    for names in filter(None, ranks):
+        name = functools.reduce(wider_dtype, names)
+        if result is None or category(name) > category(result):
+            result = name if result is None else wider_dtype(result, name)
+    return result
+
+
+def promote(*values):
+    """Tensors and numbers, as tensors of their common dtype."""
+    dtype = common_dtype(*values)
+    place = next((value.place for value in values if isinstance(value, paddle.Tensor)), None)
+    return [
+        cast(value if isinstance(value, paddle.Tensor) else paddle.to_tensor(np.array(value), place=place), dtype)
+        for value in values
+    ]
+
+
+def ntuple(value, count):
+    """One number for each of `count` axes."""
+    values = list(value) if isinstance(value, (tuple, list)) else [value]
+    return tuple(int(item) for item in values * (count if len(values) == 1 else 1))
+
+
+def shape_of(sizes, size=None):
+    """The shape in `zeros(2, 3)`, `zeros((2, 3))` or `zeros(size=(2, 3))`."""
+    if size is not None or (len(sizes) == 1 and isinstance(sizes[0], (tuple, list))):
+        sizes = sizes[0] if size is None else size
+    return [int(item) if isinstance(item, paddle.Tensor) else operator.index(item) for item in sizes]
+
+
+def moved(input, device):
+    """`input` on a device that is named as torch names it."""
+    if device is None:
+        return input
+    name = f"gpu:{device}" if isinstance(device, int) else str(device).replace("cuda", "gpu")
+    if name.startswith("cpu"):
+        return input if input.place.is_cpu_place() else input.cpu()
+    return input.to(name)
+
+
+def finish(result, *, dtype=None, layout=None, device=None, requires_grad=False, pin_memory=False, memory_format=None):
+    """Apply the options that every creation function takes. Memory layout changes no value."""
+    result = moved(cast(result, dtype), device)
+    result.stop_gradient = not requires_grad
+    return result
+
+
+def new_parameter(*shape, device=None, dtype=None, fill=0.0):
+    return paddle.nn.Parameter(moved(paddle.full(shape, fill, dtype_name(dtype or paddle.get_default_dtype())), device))
+
+
+def along(input, dim, index):
+    """`input` indexed on one axis."""
+    return input[(slice(None),) * (dim % input.ndim) + (index,)]
+
+
+def as_single(value):
+    return ntuple(value, 1)
+
+
+def as_pair(value):
+    return ntuple(value, 2)
+
+
+def as_triple(value):
+    return ntuple(value, 3)

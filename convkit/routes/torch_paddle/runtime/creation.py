@@ -1,0 +1,264 @@
+"""New tensors, random ones included."""
+
+import math
+import numbers
+
+import numpy as np
+import paddle
+
+from convkit.routes.torch_paddle.runtime.base import (
+    cast,
+    category,
+    common_dtype,
+    dtype_name,
+    finish,
+    moved,
+    op,
+    promote,
+    shape_of,
+)
+
+SERVES = ("torch",)
+
+
+def _dtype(options, default=None):
+    return dtype_name(options.get("dtype") or default or paddle.get_default_dtype())
+
+
+def _like(input, options):
+    return {**options, "dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
+
+
+def _number(value):
+    return value.item() if isinstance(value, (paddle.Tensor, np.generic)) else value
+
+
+def _plain_data(data, dtypes):
+    """Nested lists of numbers; `dtypes` gets the dtype that each leaf asks for."""
+    if isinstance(data, (paddle.Tensor, np.ndarray, np.generic)):
+        dtypes.add(dtype_name(data.dtype))
+        return data.item() if isinstance(data, paddle.Tensor) and math.prod(data.shape) == 1 else data.tolist()
+    if isinstance(data, numbers.Number):
+        dtypes.add(common_dtype(data))
+        return data
+    return [_plain_data(item, dtypes) for item in data]
+
+
+def tensor(data, **options):
+    """A copy of `data`. Python floats take the default dtype, and NumPy's keep their own."""
+    if isinstance(data, paddle.Tensor):
+        return finish(data.detach().clone(), **options)
+    if isinstance(data, np.ndarray):
+        return finish(paddle.to_tensor(np.array(data, order="C")), **options)
+    dtypes = set()
+    array = np.array(_plain_data(data, dtypes))
+    found = common_dtype(*(paddle.empty([1], name) for name in dtypes)) if dtypes else None
+    return finish(cast(paddle.to_tensor(array), _dtype(options, found)), **options)
+
+
+def from_numpy(ndarray):
+    """A tensor that shares the array's memory. Paddle's own `from_numpy` copies."""
+    if ndarray.flags.writeable and ndarray.size and min(ndarray.strides, default=1) > 0:
+        return paddle.from_dlpack(ndarray)
+    return paddle.to_tensor(ndarray.copy(), place="cpu")
+
+
+def as_tensor(data, dtype=None, device=None):
+    """`data` as a tensor, sharing its memory if the dtype allows."""
+    if isinstance(data, np.ndarray):
+        data = from_numpy(data)
+    return (
+        moved(cast(data, dtype), device)
+        if isinstance(data, paddle.Tensor)
+        else tensor(data, dtype=dtype, device=device)
+    )
+
+
+@op
+def full(size, fill_value, **options):
+    """The dtype follows `fill_value`; Paddle's is float32 unless told."""
+    dtype = _dtype(options, common_dtype(fill_value))
+    return finish(paddle.full(shape_of((), size), _number(fill_value), dtype), **options)
+
+
+@op
+def zeros(*sizes, size=None, **options):
+    return finish(paddle.zeros(shape_of(sizes, size), _dtype(options)), **options)
+
+
+@op
+def ones(*sizes, size=None, **options):
+    return finish(paddle.ones(shape_of(sizes, size), _dtype(options)), **options)
+
+
+empty = op(zeros, "empty")
+
+
+def full_like(input, fill_value, **options):
+    return full(input.shape, fill_value, **_like(input, options))
+
+
+def zeros_like(input, **options):
+    return full_like(input, 0, **options)
+
+
+def ones_like(input, **options):
+    return full_like(input, 1, **options)
+
+
+empty_like = zeros_like
+
+
+def scalar_tensor(s, **options):
+    return full((), float(s), **options)
+
+
+@op
+def eye(n, m=None, **options):
+    return finish(paddle.eye(int(n), None if m is None else int(m)), **{**options, "dtype": _dtype(options)})
+
+
+@op
+def arange(start=0, end=None, step=1, **options):
+    """Integers only if all three bounds are; computed in double precision, as torch does."""
+    start, end = (0, start) if end is None else (start, end)
+    start, end, step = _number(start), _number(end), _number(step)
+    dtype = _dtype(options, common_dtype(start, end, step))
+    values = start + step * np.arange(math.ceil((end - start) / step))
+    return finish(cast(paddle.to_tensor(values), dtype), **options)
+
+
+@op
+def linspace(start, end, steps, **options):
+    values = np.linspace(_number(start), _number(end), int(steps))
+    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
+
+
+@op
+def logspace(start, end, steps, base=10.0, **options):
+    values = np.logspace(_number(start), _number(end), int(steps), base=base)
+    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
+
+
+def hann_window(window_length, periodic=True, **options):
+    values = np.hanning(window_length + periodic)[:window_length] if window_length > 1 else np.ones(window_length)
+    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
+
+
+class Generator:
+    """A stream of random numbers of its own. A seed repeats it, but does not give torch's numbers."""
+
+    def __init__(self, device="cpu"):
+        self.device = device
+        self.manual_seed(67280421310721)
+
+    def manual_seed(self, seed):
+        self._seed, self.stream = int(seed), np.random.default_rng(int(seed) % 2**64)
+        return self
+
+    def initial_seed(self):
+        return self._seed
+
+
+def manual_seed(seed):
+    """Seed Paddle's generator. Runs repeat, but the numbers are not torch's."""
+    paddle.seed(int(seed) % 2**63)
+    return Generator().manual_seed(seed)
+
+
+def _draw(native, name, shape, generator, options):
+    dtype = _dtype(options)
+    if category(dtype) == 3:
+        real, imaginary = (_draw(native, name, shape, generator, {}) for _ in range(2))
+        values = paddle.complex(real, imaginary) * (0.5**0.5 if name == "standard_normal" else 1.0)
+    elif generator is None:
+        values = native(shape, "float64" if dtype == "float64" else "float32")
+    else:
+        values = paddle.to_tensor(np.asarray(getattr(generator.stream, name)(shape)))
+    return finish(cast(values, dtype), **options)
+
+
+@op
+def rand(*sizes, size=None, generator=None, **options):
+    return _draw(paddle.rand, "random", shape_of(sizes, size), generator, options)
+
+
+@op
+def randn(*sizes, size=None, generator=None, **options):
+    return _draw(paddle.randn, "standard_normal", shape_of(sizes, size), generator, options)
+
+
+def rand_like(input, *, generator=None, **options):
+    return rand(input.shape, generator=generator, **_like(input, options))
+
+
+def randn_like(input, *, generator=None, **options):
+    return randn(input.shape, generator=generator, **_like(input, options))
+
+
+@op
+def randint(low=0, high=None, size=None, *, generator=None, **options):
+    if size is None or high is None:
+        low, high, size = 0, low, high if size is None else size
+    values = rand(size, generator=generator, dtype="float64") * float(high - low)
+    return finish(cast(values.floor().astype("int64") + int(low), _dtype(options, "int64")), **options)
+
+
+def randint_like(input, low=0, high=None, **options):
+    return randint(*((0, low) if high is None else (low, high)), input.shape, **_like(input, options))
+
+
+@op
+def randperm(n, *, generator=None, **options):
+    native = generator is None and n > 0
+    values = paddle.randperm(int(n)) if native else paddle.to_tensor((generator or Generator()).stream.permutation(n))
+    return finish(values, **options)
+
+
+@op
+def normal(mean=0.0, std=1.0, size=None, *, generator=None, **options):
+    mean, std = promote(mean * 1.0, std * 1.0)
+    size = paddle.broadcast_shape(mean.shape, std.shape) if size is None else size
+    return finish((mean + std * randn(size, generator=generator, dtype=mean.dtype)).detach(), **options)
+
+
+class _TensorType(type):
+    """`FloatTensor` and its kin: called with sizes they allocate, and called with data they convert."""
+
+    def __call__(cls, *args, device=None, size=None, data=None):
+        options = {"dtype": cls.dtype, "device": device or cls.device}
+        args = args if data is None else (data,)
+        if len(args) == 1 and isinstance(args[0], paddle.Tensor):
+            return as_tensor(args[0], **options)
+        if len(args) == 1 and not isinstance(args[0], (numbers.Integral, paddle.Size)):
+            return tensor(args[0], **{**options, "dtype": _dtype(options)})
+        return zeros(*(args or [0]), size=size, **options)
+
+    def __instancecheck__(cls, value):
+        same = isinstance(value, paddle.Tensor) and cls.dtype in (None, dtype_name(value.dtype))
+        return same and (cls.dtype is None or value.place.is_gpu_place() == (cls.device == "cuda"))
+
+
+def _tensor_type(dtype, device=None):
+    """A constructor such as `FloatTensor`: given sizes it allocates, and given data it converts."""
+    return _TensorType("TensorType", (), {"dtype": dtype, "device": device})
+
+
+Tensor = _tensor_type(None)
+FloatTensor = _tensor_type("float32")
+DoubleTensor = _tensor_type("float64")
+HalfTensor = _tensor_type("float16")
+BFloat16Tensor = _tensor_type("bfloat16")
+LongTensor = _tensor_type("int64")
+IntTensor = _tensor_type("int32")
+ShortTensor = _tensor_type("int16")
+CharTensor = _tensor_type("int8")
+ByteTensor = _tensor_type("uint8")
+BoolTensor = _tensor_type("bool")
+CudaFloatTensor = _tensor_type("float32", "cuda")
+CudaDoubleTensor = _tensor_type("float64", "cuda")
+CudaHalfTensor = _tensor_type("float16", "cuda")
+CudaLongTensor = _tensor_type("int64", "cuda")
+CudaIntTensor = _tensor_type("int32", "cuda")
+CudaByteTensor = _tensor_type("uint8", "cuda")
+CudaBoolTensor = _tensor_type("bool", "cuda")

@@ -1,0 +1,198 @@
+"""Training in several processes."""
+
+import multiprocessing
+import multiprocessing.connection
+import os
+import urllib.parse
+
+import paddle
+
+from convkit.routes.torch_paddle.runtime.base import refuse, write
+from convkit.routes.torch_paddle.runtime.functional import _affine, _per_channel, _track
+from convkit.routes.torch_paddle.runtime.layers import _BatchNorm
+
+SERVES = ("torch.distributed",)
+
+
+def init_process_group(
+    backend=None, init_method=None, timeout=None, world_size=-1, rank=-1, store=None, group_name="", device_id=None
+):
+    """Join the other processes. torch's arguments and environment variables are turned into Paddle's."""
+    refuse(store=store)
+    address = urllib.parse.urlparse(init_method or "env://")
+    if address.scheme not in ("env", "tcp"):
+        raise NotImplementedError(f"Paddle cannot meet at {init_method}; use env:// or tcp://")
+    rank = int(os.environ["RANK"]) if rank < 0 else rank
+    world_size = int(os.environ["WORLD_SIZE"]) if world_size < 0 else world_size
+    os.environ.update(PADDLE_TRAINER_ID=str(rank), PADDLE_TRAINERS_NUM=str(world_size), CONVKIT_PROCESS_GROUP="1")
+    if world_size > 1:
+        host, port = address.hostname or os.environ["MASTER_ADDR"], address.port or int(os.environ["MASTER_PORT"])
+        endpoints = [f"{host}:{port + index}" for index in range(world_size)]
+        os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port), PADDLE_CURRENT_ENDPOINT=endpoints[rank])
+        os.environ.update(PADDLE_TRAINER_ENDPOINTS=",".join(endpoints))
+        os.environ["PADDLE_DISTRI_BACKEND"] = backend or ("nccl" if paddle.cuda.is_available() else "gloo")
+        paddle.distributed.init_parallel_env()
+
+
+def is_initialized():
+    return "CONVKIT_PROCESS_GROUP" in os.environ
+
+
+def destroy_process_group(group=None):
+    refuse(group=group)
+    barrier()
+    os.environ.pop("CONVKIT_PROCESS_GROUP", None)
+
+
+def get_rank(group=None):
+    refuse(group=group)
+    return int(os.environ.get("PADDLE_TRAINER_ID", 0))
+
+
+def get_world_size(group=None):
+    refuse(group=group)
+    return int(os.environ.get("PADDLE_TRAINERS_NUM", 1))
+
+
+def barrier(group=None, async_op=False, device_ids=None):
+    refuse(group=group, async_op=async_op)
+    if get_world_size() > 1:
+        paddle.distributed.barrier()
+
+
+def all_reduce(tensor, op=paddle.distributed.ReduceOp.SUM, group=None, async_op=False):
+    """Combine in place across processes. The mean is a sum divided, which every backend can do."""
+    refuse(group=group, async_op=async_op)
+    if get_world_size() > 1:
+        averaging, shared = op == paddle.distributed.ReduceOp.AVG, tensor.detach().clone()
+        paddle.distributed.all_reduce(shared, paddle.distributed.ReduceOp.SUM if averaging else op)
+        write(tensor.detach(), shared / get_world_size() if averaging else shared)
+
+
+def broadcast(tensor, src, group=None, async_op=False):
+    refuse(group=group, async_op=async_op)
+    if get_world_size() > 1:
+        shared = tensor.detach().clone()
+        paddle.distributed.broadcast(shared, src)
+        write(tensor.detach(), shared)
+
+
+def all_gather(tensor_list, tensor, group=None, async_op=False):
+    """Fills the tensors in the list; Paddle's appends to it."""
+    refuse(group=group, async_op=async_op)
+    for rank, slot in enumerate(tensor_list):
+        broadcast(write(slot, tensor.detach()), rank)
+
+
+def spawn(fn, args=(), nprocs=1, join=True, daemon=False, start_method="spawn"):
+    """Run `fn(rank, *args)` in `nprocs` processes. Paddle's `spawn` does not pass the rank."""
+    if not join:
+        raise NotImplementedError("spawn with join=False has no counterpart in Paddle")
+    context = multiprocessing.get_context(start_method)
+    running = [context.Process(target=fn, args=(rank, *args), daemon=daemon) for rank in range(nprocs)]
+    for process in running:
+        process.start()
+    try:
+        while running:
+            ended = multiprocessing.connection.wait([process.sentinel for process in running])
+            for process in [each for each in running if each.sentinel in ended]:
+                process.join()
+                running.remove(process)
+                if process.exitcode:
+                    raise RuntimeError(f"{process.name} ended with exit code {process.exitcode}")
+    finally:
+        for process in running:
+            process.terminate()
+
+
+class DataParallel(paddle.nn.Layer):
+    """Keeps the layer as `module`, so checkpoint names match. The whole batch runs on one device."""
+
+    def __init__(self, module, device_ids=None, output_device=None, dim=0):
+        super().__init__()
+        self.module, self.device_ids = module, device_ids or []
+
+    def forward(self, *inputs, **kwargs):
+        return self.module(*inputs, **kwargs)
+
+
+def _shared_gradient(gradient):
+    gradient = gradient.clone()
+    all_reduce(gradient, paddle.distributed.ReduceOp.AVG)
+    return gradient
+
+
+class DistributedDataParallel(DataParallel):
+    """Starts from the first process's weights and averages each gradient as it is computed."""
+
+    def __init__(
+        self, module, device_ids=None, output_device=None, dim=0, broadcast_buffers=True, process_group=None,
+        bucket_cap_mb=None, find_unused_parameters=False, gradient_as_bucket_view=False, static_graph=False,
+    ):  # fmt: skip
+        super().__init__(module, device_ids)
+        refuse(process_group=process_group)
+        self.broadcast_buffers = broadcast_buffers
+        for parameter in module.parameters():
+            broadcast(parameter, 0)
+            if not parameter.stop_gradient and get_world_size() > 1:
+                parameter.register_hook(_shared_gradient)
+
+    def forward(self, *inputs, **kwargs):
+        if self.broadcast_buffers and self.training and paddle.is_grad_enabled():
+            for buffer in self.module.state_dict().values():
+                if not isinstance(buffer, paddle.nn.Parameter):
+                    broadcast(buffer, 0)
+        return self.module(*inputs, **kwargs)
+
+
+class _SumAcross(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, values):
+        all_reduce(total := values.clone())
+        return total
+
+    @staticmethod
+    def backward(ctx, gradient):
+        all_reduce(total := gradient.clone())
+        return total
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalisation over the batches of all processes. Paddle's has no CPU kernel."""
+
+    def __init__(
+        self, num_features, eps=1e-5, momentum=0.1, affine=True, track_running_stats=True, process_group=None,
+        device=None, dtype=None, *, bias=True,
+    ):  # fmt: skip
+        refuse(process_group=process_group)
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def forward(self, input):
+        if not self.training or get_world_size() == 1:
+            return super().forward(input)
+        axes = [0, *range(2, input.ndim)]
+        count, total = _SumAcross.apply(paddle.stack([paddle.ones_like(input).sum(axes), input.sum(axes)]))
+        centred = input - _per_channel(total / count, input)
+        spread = _SumAcross.apply((centred * centred).sum(axes)) / count
+        if self.track_running_stats:
+            self.num_batches_tracked.add_(paddle.ones([], "int64"))
+            momentum = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
+            _track(
+                self.running_mean,
+                self.running_var,
+                (total / count).detach(),
+                spread.detach(),
+                float(count[0]),
+                momentum,
+            )
+        return _affine(centred * _per_channel(paddle.rsqrt(spread + self.eps), input), self.weight, self.bias)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module, process_group=None):
+        if isinstance(module, _BatchNorm):
+            settings = (module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats)
+            old, module = module, cls(*settings, process_group)
+            module._parameters, module._buffers, module.training = old._parameters, old._buffers, old.training
+        for name, child in module.named_children():
+            module.add_sublayer(name, cls.convert_sync_batchnorm(child, process_group))
+        return module

@@ -1,0 +1,356 @@
+"""Elementwise arithmetic, comparison and logic."""
+
+import math
+import operator
+
+import paddle
+import paddle.nn.functional as F
+
+from convkit.routes.torch_paddle.runtime.base import as_float, cast, category, in_place, op, promote, widened
+
+SERVES = ("torch", "torch.Tensor")
+
+
+def _floating(function, name):
+    """A function of each element. Integers and booleans become floats first."""
+
+    def call(input):
+        return function(as_float(input))
+
+    return op(call, name)
+
+
+def _rounding(function, name):
+    """Rounding of each element. Integers stay as they are, with their dtype."""
+
+    def call(input):
+        return function(input) if category(input.dtype) >= 2 else input.clone()
+
+    return op(call, name)
+
+
+def _unary(function, name):
+    """A function of each element that keeps the dtype."""
+
+    def call(input):
+        return widened(function, input)
+
+    return op(call, name)
+
+
+def _binary(function, name):
+    """A function of two operands, which may be numbers or differ in dtype: Paddle mixes no integers with floats."""
+
+    def call(input, other):
+        input, other = promote(input, other)
+        return widened(lambda x: function(x, other.astype(x.dtype)), input)
+
+    return op(call, name)
+
+
+def _test(function, name):
+    """A comparison of two operands, which may be numbers or differ in dtype."""
+
+    def call(input, other):
+        result = function(*promote(input, other))
+        result.stop_gradient = True
+        return result
+
+    return op(call, name)
+
+
+def _bitwise(function, name):
+    """A function of the bits of integers or booleans; either operand may be a number."""
+
+    def call(input, other):
+        return function(*promote(input, other))
+
+    return op(call, name)
+
+
+sqrt = _floating(paddle.sqrt, "sqrt")
+rsqrt = _floating(paddle.rsqrt, "rsqrt")
+exp = _floating(paddle.exp, "exp")
+expm1 = _floating(paddle.expm1, "expm1")
+log = _floating(paddle.log, "log")
+log2 = _floating(paddle.log2, "log2")
+log10 = _floating(paddle.log10, "log10")
+log1p = _floating(paddle.log1p, "log1p")
+sin = _floating(paddle.sin, "sin")
+cos = _floating(paddle.cos, "cos")
+tan = _floating(paddle.tan, "tan")
+asin = _floating(paddle.asin, "asin")
+acos = _floating(paddle.acos, "acos")
+atan = _floating(paddle.atan, "atan")
+sinh = _floating(paddle.sinh, "sinh")
+cosh = _floating(paddle.cosh, "cosh")
+tanh = _floating(paddle.tanh, "tanh")
+asinh = _floating(paddle.asinh, "asinh")
+acosh = _floating(paddle.acosh, "acosh")
+atanh = _floating(paddle.atanh, "atanh")
+erf = _floating(paddle.erf, "erf")
+erfinv = _floating(paddle.erfinv, "erfinv")
+reciprocal = _floating(paddle.reciprocal, "reciprocal")
+lgamma = _floating(paddle.lgamma, "lgamma")
+digamma = _floating(paddle.digamma, "digamma")
+deg2rad = _floating(paddle.deg2rad, "deg2rad")
+rad2deg = _floating(paddle.rad2deg, "rad2deg")
+sinc = _floating(paddle.sinc, "sinc")
+arcsin = op(asin, "arcsin")
+arccos = op(acos, "arccos")
+arctan = op(atan, "arctan")
+sigmoid = _floating(F.sigmoid, "sigmoid")
+exp2 = _floating(lambda x: 2.0**x, "exp2")
+erfc = _floating(lambda x: 1 - paddle.erf(x), "erfc")
+frac = _floating(lambda x: x - paddle.trunc(x), "frac")
+floor = _rounding(paddle.floor, "floor")
+ceil = _rounding(paddle.ceil, "ceil")
+trunc = _rounding(paddle.trunc, "trunc")
+abs = _unary(paddle.abs, "abs")
+absolute = op(abs, "absolute")
+neg = _unary(operator.neg, "neg")
+negative = op(neg, "negative")
+sign = _unary(paddle.sign, "sign")
+square = _unary(lambda x: x * x, "square")
+mul = _binary(operator.mul, "mul")
+multiply = op(mul, "multiply")
+floor_divide = _binary(operator.floordiv, "floor_divide")
+remainder = _binary(operator.mod, "remainder")
+fmod = _binary(lambda a, b: paddle.sign(a) * (paddle.abs(a) % paddle.abs(b)), "fmod")
+maximum = _binary(paddle.maximum, "maximum")
+minimum = _binary(paddle.minimum, "minimum")
+fmax = _binary(paddle.fmax, "fmax")
+fmin = _binary(paddle.fmin, "fmin")
+hypot = _binary(paddle.hypot, "hypot")
+logaddexp = _binary(paddle.logaddexp, "logaddexp")
+eq = _test(operator.eq, "eq")
+ne = _test(operator.ne, "ne")
+lt = _test(operator.lt, "lt")
+le = _test(operator.le, "le")
+gt = _test(operator.gt, "gt")
+ge = _test(operator.ge, "ge")
+not_equal = _test(operator.ne, "not_equal")
+less = _test(operator.lt, "less")
+less_equal = _test(operator.le, "less_equal")
+greater = _test(operator.gt, "greater")
+greater_equal = _test(operator.ge, "greater_equal")
+logical_and = _test(lambda a, b: paddle.logical_and(a.astype("bool"), b.astype("bool")), "logical_and")
+bitwise_and = _bitwise(paddle.bitwise_and, "bitwise_and")
+logical_or = _test(lambda a, b: paddle.logical_or(a.astype("bool"), b.astype("bool")), "logical_or")
+bitwise_or = _bitwise(paddle.bitwise_or, "bitwise_or")
+logical_xor = _test(lambda a, b: paddle.logical_xor(a.astype("bool"), b.astype("bool")), "logical_xor")
+bitwise_xor = _bitwise(paddle.bitwise_xor, "bitwise_xor")
+
+
+@op
+def bitwise_not(input):
+    """Flip every bit; for booleans that is `not`."""
+    return paddle.bitwise_not(input)
+
+
+@op
+def logical_not(input):
+    return paddle.logical_not(cast(input, "bool"))
+
+
+@op
+def add(input, other, *scaled, alpha=1):
+    """`input + alpha * other`, with torch's type promotion. The old form `add(input, alpha, other)` works too."""
+    alpha, other = (other, *scaled) if scaled else (alpha, other)
+    input, other = promote(input, other)
+    return widened(lambda x: x + (other if alpha == 1 else other * alpha).astype(x.dtype), input)
+
+
+@op
+def sub(input, other, *scaled, alpha=1):
+    """`input - alpha * other`, with torch's type promotion."""
+    alpha, other = (other, *scaled) if scaled else (alpha, other)
+    input, other = promote(input, other)
+    return widened(lambda x: x - (other if alpha == 1 else other * alpha).astype(x.dtype), input)
+
+
+subtract = op(sub, "subtract")
+
+
+@op
+def div(input, other, *, rounding_mode=None):
+    """True division, or division rounded down or toward zero."""
+    input, other = promote(input, other)
+    if rounding_mode is None:
+        return as_float(input) / as_float(other)
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if category(input.dtype) >= 2:
+        return paddle.trunc(input / other)
+    return floor_divide(sub(input, fmod(input, other)), other)
+
+
+divide = op(div, "divide")
+true_divide = op(div, "true_divide")
+
+
+@op
+def pow(input, exponent):
+    """Either the base or the exponent may be a number."""
+    if not isinstance(exponent, paddle.Tensor) and category(input.dtype) == 2:
+        return input ** float(exponent)
+    return paddle.pow(*promote(input, exponent))
+
+
+@op
+def atan2(input, other):
+    return paddle.atan2(*paddle.broadcast_tensors([as_float(x) for x in promote(input, other)]))
+
+
+@op
+def round(input, *, decimals=0):
+    """Halves go to the even neighbour."""
+    return paddle.round(input, decimals) if category(input.dtype) >= 2 else input.clone()
+
+
+@op
+def clamp(input, min=None, max=None):
+    """Bounds may be tensors, a float bound makes an integer tensor float, and if they cross `max` wins."""
+    bounds = [bound for bound in (min, max) if bound is not None]
+    input = promote(input, *bounds)[0]
+    if min is not None:
+        input = where(lt(input, min), min, input)
+    return input if max is None else where(gt(input, max), max, input)
+
+
+clip = op(clamp, "clip")
+
+
+@op
+def clamp_min(input, min):
+    return clamp(input, min=min)
+
+
+@op
+def clamp_max(input, max):
+    return clamp(input, max=max)
+
+
+def where(condition, input=None, other=None):
+    """Choose by element. With the condition alone, the positions where it holds, one tensor an axis."""
+    if input is None:
+        return tuple(paddle.nonzero(condition).unbind(1))
+    input, other = promote(input, other)
+    return widened(lambda x: paddle.where(cast(condition, "bool"), x, other.astype(x.dtype)), input)
+
+
+@op
+def masked_fill(input, mask, value):
+    """`value` takes the dtype of `input`, and `mask` may be broadcast."""
+    value = value if isinstance(value, paddle.Tensor) else paddle.full([], value, input.dtype)
+    return where(mask, cast(value, input.dtype), input)
+
+
+@op
+def addcmul(input, tensor1, tensor2, *scaled, value=1):
+    value, tensor1, tensor2 = (tensor1, tensor2, *scaled) if scaled else (value, tensor1, tensor2)
+    return add(input, mul(tensor1, tensor2), alpha=value)
+
+
+@op
+def addcdiv(input, tensor1, tensor2, *scaled, value=1):
+    value, tensor1, tensor2 = (tensor1, tensor2, *scaled) if scaled else (value, tensor1, tensor2)
+    return add(input, div(tensor1, tensor2), alpha=value)
+
+
+@op
+def lerp(input, end, weight):
+    return input + weight * (end - input)
+
+
+@op
+def logit(input, eps=None):
+    input = as_float(input) if eps is None else clamp(input, eps, 1 - eps)
+    return paddle.log(input / (1 - input))
+
+
+@op
+def xlogy(input, other):
+    input, other = (as_float(x) for x in promote(input, other))
+    return input * paddle.log(where((input == 0) & ~paddle.isnan(other), 1.0, other))
+
+
+@op
+def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
+    if category(input.dtype) < 2:
+        return input.clone()
+    limits = paddle.finfo(input.dtype)
+    result = masked_fill(input, input == math.inf, limits.max if posinf is None else posinf)
+    result = masked_fill(result, input == -math.inf, limits.min if neginf is None else neginf)
+    return masked_fill(result, paddle.isnan(input), nan or 0.0)
+
+
+@op
+def isclose(input, other, rtol=1e-05, atol=1e-08, equal_nan=False):
+    input, other = paddle.broadcast_tensors([as_float(x.detach()) for x in promote(input, other)])
+    return paddle.isclose(input, other, float(rtol), float(atol), equal_nan)
+
+
+@op
+def allclose(input, other, rtol=1e-05, atol=1e-08, equal_nan=False):
+    """A Python bool; Paddle's is a tensor, and does not broadcast."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+@op
+def equal(input, other):
+    """Whether two tensors are the same throughout. Paddle's `equal` compares element by element."""
+    return input.shape == other.shape and bool(eq(input, other).all())
+
+
+add_ = in_place(add)
+sub_ = in_place(sub)
+mul_ = in_place(mul)
+div_ = in_place(div)
+pow_ = in_place(pow)
+clamp_ = in_place(clamp)
+clip_ = in_place(clip)
+clamp_min_ = in_place(clamp_min)
+clamp_max_ = in_place(clamp_max)
+masked_fill_ = in_place(masked_fill)
+addcmul_ = in_place(addcmul)
+addcdiv_ = in_place(addcdiv)
+lerp_ = in_place(lerp)
+sqrt_ = in_place(sqrt)
+rsqrt_ = in_place(rsqrt)
+exp_ = in_place(exp)
+log_ = in_place(log)
+log2_ = in_place(log2)
+log1p_ = in_place(log1p)
+sin_ = in_place(sin)
+cos_ = in_place(cos)
+tanh_ = in_place(tanh)
+sigmoid_ = in_place(sigmoid)
+erf_ = in_place(erf)
+erfinv_ = in_place(erfinv)
+reciprocal_ = in_place(reciprocal)
+floor_ = in_place(floor)
+ceil_ = in_place(ceil)
+round_ = in_place(round)
+trunc_ = in_place(trunc)
+abs_ = in_place(abs)
+neg_ = in_place(neg)
+sign_ = in_place(sign)
+square_ = in_place(square)
+remainder_ = in_place(remainder)
+fmod_ = in_place(fmod)
+floor_divide_ = in_place(floor_divide)
+eq_ = in_place(eq)
+ne_ = in_place(ne)
+lt_ = in_place(lt)
+le_ = in_place(le)
+gt_ = in_place(gt)
+ge_ = in_place(ge)
+nan_to_num_ = in_place(nan_to_num)
+logical_and_ = in_place(logical_and)
+logical_or_ = in_place(logical_or)
+logical_not_ = in_place(logical_not)
+bitwise_and_ = in_place(bitwise_and)
+bitwise_or_ = in_place(bitwise_or)
+bitwise_xor_ = in_place(bitwise_xor)
+bitwise_not_ = in_place(bitwise_not)

@@ -1,0 +1,181 @@
+"""Losses, as layers."""
+
+import paddle
+
+from convkit.routes.torch_paddle.runtime.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cosine_embedding_loss,
+    cross_entropy,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    margin_ranking_loss,
+    mse_loss,
+    nll_loss,
+    smooth_l1_loss,
+    soft_margin_loss,
+    triplet_margin_loss,
+)
+
+SERVES = ("torch.nn",)
+
+
+class MSELoss(paddle.nn.Layer):
+    def __init__(self, size_average=None, reduce=None, reduction="mean"):
+        super().__init__()
+        self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
+
+    def forward(self, input, target):
+        return mse_loss(input, target, self.size_average, self.reduce, self.reduction)
+
+
+class L1Loss(paddle.nn.Layer):
+    def __init__(self, size_average=None, reduce=None, reduction="mean"):
+        super().__init__()
+        self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
+
+    def forward(self, input, target):
+        return l1_loss(input, target, self.size_average, self.reduce, self.reduction)
+
+
+class SmoothL1Loss(paddle.nn.Layer):
+    """Paddle's layer of this name is the Huber loss, which is `beta` times as large."""
+
+    def __init__(self, size_average=None, reduce=None, reduction="mean", beta=1.0):
+        super().__init__()
+        self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
+        self.beta = beta
+
+    def forward(self, input, target):
+        return smooth_l1_loss(input, target, self.size_average, self.reduce, self.reduction, self.beta)
+
+
+class HuberLoss(paddle.nn.Layer):
+    def __init__(self, reduction="mean", delta=1.0):
+        super().__init__()
+        self.reduction, self.delta = reduction, delta
+
+    def forward(self, input, target):
+        return huber_loss(input, target, self.reduction, self.delta)
+
+
+class NLLLoss(paddle.nn.Layer):
+    def __init__(self, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean"):
+        super().__init__()
+        self.register_buffer("weight", None if weight is None else weight.detach())
+        self.size_average, self.ignore_index, self.reduce = size_average, ignore_index, reduce
+        self.reduction = reduction
+
+    def forward(self, input, target):
+        return nll_loss(input, target, self.weight, self.size_average, self.ignore_index, self.reduce, self.reduction)
+
+
+class CrossEntropyLoss(paddle.nn.Layer):
+    """Classes are on axis 1; in Paddle they are on the last."""
+
+    def __init__(
+        self, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean", label_smoothing=0.0
+    ):
+        super().__init__()
+        self.register_buffer("weight", None if weight is None else weight.detach())
+        self.size_average, self.ignore_index, self.reduce = size_average, ignore_index, reduce
+        self.reduction, self.label_smoothing = reduction, label_smoothing
+
+    def forward(self, input, target):
+        return cross_entropy(
+            input,
+            target,
+            self.weight,
+            self.size_average,
+            self.ignore_index,
+            self.reduce,
+            self.reduction,
+            self.label_smoothing,
+        )
+
+
+class BCELoss(paddle.nn.Layer):
+    def __init__(self, weight=None, size_average=None, reduce=None, reduction="mean"):
+        super().__init__()
+        self.register_buffer("weight", None if weight is None else weight.detach())
+        self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
+
+    def forward(self, input, target):
+        return binary_cross_entropy(input, target, self.weight, self.size_average, self.reduce, self.reduction)
+
+
+class BCEWithLogitsLoss(paddle.nn.Layer):
+    def __init__(self, weight=None, size_average=None, reduce=None, reduction="mean", pos_weight=None):
+        super().__init__()
+        self.register_buffer("weight", None if weight is None else weight.detach())
+        self.register_buffer("pos_weight", None if pos_weight is None else pos_weight.detach())
+        self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
+
+    def forward(self, input, target):
+        return binary_cross_entropy_with_logits(
+            input, target, self.weight, self.size_average, self.reduce, self.reduction, self.pos_weight
+        )
+
+
+class KLDivLoss(paddle.nn.Layer):
+    def __init__(self, size_average=None, reduce=None, reduction="mean", log_target=False):
+        super().__init__()
+        self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
+        self.log_target = log_target
+
+    def forward(self, input, target):
+        return kl_div(input, target, self.size_average, self.reduce, self.reduction, self.log_target)
+
+
+class SoftMarginLoss(paddle.nn.Layer):
+    def __init__(self, size_average=None, reduce=None, reduction="mean"):
+        super().__init__()
+        self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
+
+    def forward(self, input, target):
+        return soft_margin_loss(input, target, self.size_average, self.reduce, self.reduction)
+
+
+class MarginRankingLoss(paddle.nn.Layer):
+    def __init__(self, margin=0.0, size_average=None, reduce=None, reduction="mean"):
+        super().__init__()
+        self.margin, self.size_average, self.reduce = margin, size_average, reduce
+        self.reduction = reduction
+
+    def forward(self, input1, input2, target):
+        return margin_ranking_loss(input1, input2, target, self.margin, self.size_average, self.reduce, self.reduction)
+
+
+class CosineEmbeddingLoss(paddle.nn.Layer):
+    def __init__(self, margin=0.0, size_average=None, reduce=None, reduction="mean"):
+        super().__init__()
+        self.margin, self.size_average, self.reduce = margin, size_average, reduce
+        self.reduction = reduction
+
+    def forward(self, input1, input2, target):
+        return cosine_embedding_loss(
+            input1, input2, target, self.margin, self.size_average, self.reduce, self.reduction
+        )
+
+
+class TripletMarginLoss(paddle.nn.Layer):
+    def __init__(self, margin=1.0, p=2.0, eps=1e-6, swap=False, size_average=None, reduce=None, reduction="mean"):
+        super().__init__()
+        self.margin, self.p, self.eps = margin, p, eps
+        self.swap, self.size_average, self.reduce = swap, size_average, reduce
+        self.reduction = reduction
+
+    def forward(self, anchor, positive, negative):
+        return triplet_margin_loss(
+            anchor,
+            positive,
+            negative,
+            self.margin,
+            self.p,
+            self.eps,
+            self.swap,
+            self.size_average,
+            self.reduce,
+            self.reduction,
+        )

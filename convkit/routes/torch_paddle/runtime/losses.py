@@ -1,0 +1,139 @@
+"""Losses, as functions."""
+
+import paddle
+import paddle.nn.functional as F
+
+from convkit.routes.torch_paddle.runtime.base import cast, category, promote
+from convkit.routes.torch_paddle.runtime.elementwise import clamp, masked_fill, xlogy
+from convkit.routes.torch_paddle.runtime.functional import log_softmax, pairwise_distance
+from convkit.routes.torch_paddle.runtime.shapes import gather
+
+SERVES = ("torch.nn.functional",)
+
+
+def _reduction(size_average, reduce, reduction):
+    """The two old switches win over `reduction` if either is given."""
+    if size_average is None and reduce is None:
+        if reduction not in ("none", "mean", "sum", "batchmean"):
+            raise ValueError(f"{reduction} is not a valid value for reduction")
+        return reduction
+    return "none" if reduce is not None and not reduce else "mean" if size_average is None or size_average else "sum"
+
+
+def _reduced(losses, size_average, reduce, reduction, count=None):
+    reduction = _reduction(size_average, reduce, reduction)
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.mean() if count is None else losses.sum() / count
+
+
+def _error(input, target):
+    input, target = promote(input, target)
+    return input - target
+
+
+def mse_loss(input, target, size_average=None, reduce=None, reduction="mean", weight=None):
+    """The third and fourth arguments are the old switches for `reduction`."""
+    losses = paddle.square(_error(input, target))
+    if weight is None:
+        return _reduced(losses, size_average, reduce, reduction)
+    return _reduced(losses * weight, size_average, reduce, reduction, weight.sum())
+
+
+def l1_loss(input, target, size_average=None, reduce=None, reduction="mean"):
+    return _reduced(paddle.abs(_error(input, target)), size_average, reduce, reduction)
+
+
+def smooth_l1_loss(input, target, size_average=None, reduce=None, reduction="mean", beta=1.0):
+    """Paddle's function of this name is the Huber loss, which is `beta` times as large."""
+    error = paddle.abs(_error(input, target))
+    losses = paddle.where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta) if beta else error
+    return _reduced(losses, size_average, reduce, reduction)
+
+
+def huber_loss(input, target, reduction="mean", delta=1.0):
+    return smooth_l1_loss(input, target, reduction=reduction, beta=delta) * delta
+
+
+def _picked(scores, target, weight, ignore_index):
+    """Minus the weighted score of each target, the weight that each has, and which are ignored."""
+    axis, target = int(scores.ndim > 1), cast(target, "int64")
+    target = target if axis else target.reshape([])
+    ignored = target == ignore_index
+    target = masked_fill(target, ignored, 0)
+    weights = (~ignored).astype(scores.dtype)
+    if weight is not None:
+        weights = weights * weight[target.flatten()].reshape(target.shape)
+    chosen = gather(scores, axis, target.unsqueeze(axis)).squeeze(axis)
+    return masked_fill(-chosen, ignored, 0) * weights, weights, ignored
+
+
+def nll_loss(input, target, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean"):
+    losses, weights, _ = _picked(input, target, weight, ignore_index)
+    return _reduced(losses, size_average, reduce, reduction, weights.sum())
+
+
+def cross_entropy(
+    input, target, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean", label_smoothing=0.0
+):
+    """Classes are on axis 1; in Paddle they are on the last. A float target holds probabilities."""
+    axis = int(input.ndim > 1)
+    scores, classes = log_softmax(input, axis), input.shape[axis]
+    weighted = scores if weight is None else scores * weight.reshape([-1] + [1] * (input.ndim - axis - 1))
+    if category(target.dtype) == 2:
+        weighted, target = promote(weighted, target * (1 - label_smoothing) + label_smoothing / classes)
+        return _reduced(-(weighted * target).sum(axis), size_average, reduce, reduction)
+    losses, weights, ignored = _picked(scores, target, weight, ignore_index)
+    if label_smoothing:
+        losses = (1 - label_smoothing) * losses - label_smoothing * masked_fill(weighted.mean(axis), ignored, 0)
+    return _reduced(losses, size_average, reduce, reduction, weights.sum())
+
+
+def binary_cross_entropy(input, target, weight=None, size_average=None, reduce=None, reduction="mean"):
+    """The logarithms stop at -100, so that a certain and wrong answer has a finite loss."""
+    losses = F.binary_cross_entropy(input, cast(target, input.dtype).detach(), reduction="none")
+    if not target.stop_gradient:  # Paddle's has no gradient for the target
+        slope = (clamp(paddle.log1p(-input), -100) - clamp(paddle.log(input), -100)).detach()
+        losses = losses + (target - target.detach()) * slope
+    return _reduced(losses if weight is None else losses * weight, size_average, reduce, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input, target, weight=None, size_average=None, reduce=None, reduction="mean", pos_weight=None
+):
+    """The fourth and fifth arguments are the old switches for `reduction`."""
+    input, target = promote(input, target)
+    emphasis = 1 if pos_weight is None else 1 + (cast(pos_weight, input.dtype) - 1) * target
+    losses = (1 - target) * input - emphasis * F.log_sigmoid(input)
+    return _reduced(losses if weight is None else losses * cast(weight, input.dtype), size_average, reduce, reduction)
+
+
+def kl_div(input, target, size_average=None, reduce=None, reduction="mean", log_target=False):
+    input, target = promote(input, target)
+    losses = paddle.exp(target) * (target - input) if log_target else xlogy(target, target) - target * input
+    by_batch = _reduction(size_average, reduce, reduction) == "batchmean" and input.ndim
+    return _reduced(losses, size_average, reduce, reduction, len(input) if by_batch else None)
+
+
+def margin_ranking_loss(input1, input2, target, margin=0.0, size_average=None, reduce=None, reduction="mean"):
+    return _reduced(clamp(margin - cast(target, input1.dtype) * (input1 - input2), 0), size_average, reduce, reduction)
+
+
+def soft_margin_loss(input, target, size_average=None, reduce=None, reduction="mean"):
+    return _reduced(-F.log_sigmoid(input * cast(target, input.dtype)), size_average, reduce, reduction)
+
+
+def cosine_embedding_loss(input1, input2, target, margin=0.0, size_average=None, reduce=None, reduction="mean"):
+    sizes = ((input1 * input1).sum(-1) + 1e-12) * ((input2 * input2).sum(-1) + 1e-12)
+    cosine = (input1 * input2).sum(-1) / paddle.sqrt(sizes)
+    return _reduced(paddle.where(target == 1, 1 - cosine, clamp(cosine - margin, 0)), size_average, reduce, reduction)
+
+
+def triplet_margin_loss(
+    anchor, positive, negative, margin=1.0, p=2, eps=1e-6, swap=False, size_average=None, reduce=None, reduction="mean"
+):
+    apart = pairwise_distance(anchor, negative, p, eps)
+    if swap:
+        apart = paddle.minimum(apart, pairwise_distance(positive, negative, p, eps))
+    losses = clamp(margin + pairwise_distance(anchor, positive, p, eps) - apart, 0)
+    return _reduced(losses, size_average, reduce, reduction)

@@ -1,0 +1,241 @@
+"""Methods that only tensors have: conversions, new tensors like this one, and filling in place."""
+
+import math
+
+import numpy as np
+import paddle
+
+from convkit.routes.torch_paddle.runtime.base import cast, category, dtype_name, moved, op, refuse, shape_of, write
+from convkit.routes.torch_paddle.runtime.creation import (
+    _like,
+    _tensor_type,
+    full,
+    rand_like,
+    randint_like,
+    randn_like,
+    tensor,
+    zeros,
+)
+from convkit.routes.torch_paddle.runtime.elementwise import where
+
+SERVES = ("torch.Tensor",)
+PREFIX = "tensor_"
+
+
+def _converter(name, dtype):
+    """A cast to integers or booleans. Unlike Paddle's, it stops the gradient."""
+    return op(lambda input, memory_format=None: cast(input, dtype), name)
+
+
+tensor_long = _converter("long", "int64")
+tensor_int = _converter("int", "int32")
+tensor_short = _converter("short", "int16")
+tensor_char = _converter("char", "int8")
+tensor_byte = _converter("byte", "uint8")
+tensor_bool = _converter("bool", "bool")
+
+
+def to(input, *args, **kwargs):
+    """Move or cast a tensor or a layer. A layer's integer buffers keep their dtype, as in torch."""
+    is_layer = isinstance(input, paddle.nn.Layer) and type(input).to is paddle.nn.Layer.to
+    if not is_layer and not isinstance(input, paddle.Tensor):
+        return input.to(*args, **kwargs)
+    device, dtype = kwargs.get("device"), kwargs.get("dtype")
+    flags = [arg for arg in args if isinstance(arg, bool)]  # non_blocking, then copy
+    for arg in (*args, kwargs.get("other"), kwargs.get("tensor")):
+        if isinstance(arg, paddle.Tensor):
+            device, dtype = arg.device, arg.dtype
+        elif isinstance(arg, (paddle.dtype, type)):
+            dtype = arg
+        elif arg is not None and not isinstance(arg, bool):
+            device = arg
+    if not is_layer:
+        result = moved(cast(input, dtype), device)
+        return result.clone() if result is input and (kwargs.get("copy") or flags[1:] == [True]) else result
+    for held in (*input.parameters(), *input.buffers()):
+        new = moved(cast(held, dtype if category(held.dtype) >= 2 else None), device)
+        if new is not held:
+            held.get_tensor()._share_data_with(new.get_tensor())
+    return input
+
+
+def cuda(input, device=None, non_blocking=False):
+    if not isinstance(input, (paddle.Tensor, paddle.nn.Layer)):
+        return input.cuda() if device is None else input.cuda(device)
+    return to(input, "cuda" if device is None else device)
+
+
+def tensor_type(input, *args, **kwargs):
+    """Cast to a dtype or a tensor type; with no argument, the type's name. In Paddle, `type` is no method."""
+    if not isinstance(input, (paddle.Tensor, paddle.nn.Layer)):
+        return input.type(*args, **kwargs)
+    kinds = {"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16", "Long": "int64"}
+    kinds |= {"Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8", "Bool": "bool"}
+    wanted = args[0] if args else kwargs.get("dtype", kwargs.get("dst_type"))
+    if wanted is None:
+        kind = next(kind for kind, dtype in kinds.items() if dtype == dtype_name(input.dtype))
+        return f"torch.{'cuda.' * input.place.is_gpu_place()}{kind}Tensor"
+    if isinstance(wanted, str):
+        wanted = _tensor_type(
+            kinds[wanted.rpartition(".")[2].removesuffix("Tensor")], "cuda" if "cuda" in wanted else None
+        )
+    if isinstance(wanted, paddle.dtype):
+        return to(input, dtype=wanted)
+    dtype = paddle.get_default_dtype() if wanted is paddle.Tensor else wanted.dtype
+    return to(input, dtype=dtype, device=None if wanted is paddle.Tensor else wanted.device)
+
+
+@op
+def type_as(input, other):
+    return to(input, other)
+
+
+@op
+def numpy(input, *, force=False):
+    """An array that shares the tensor's memory; Paddle's is a copy."""
+    shares = input.place.is_cpu_place() and 0 not in input.shape and input.dtype != paddle.bfloat16
+    return np.from_dlpack(input.detach()) if shares else input.numpy()
+
+
+@op
+def numel(input):
+    """A Python number; Paddle's is a tensor."""
+    return math.prod(input.shape)
+
+
+nelement = op(numel, "nelement")
+
+
+@op
+def contiguous(input, memory_format=None):
+    return input.contiguous()
+
+
+@op
+def clone(input, *, memory_format=None):
+    return input.clone()
+
+
+def _where(input, condition, other):
+    """As a method, the tensor comes before the condition."""
+    return where(condition, input, other)
+
+
+tensor_where = op(_where, "where")
+
+
+@op
+def new(input, *args, device=None):
+    return _tensor_type(dtype_name(input.dtype), input.device)(*args, device=device)
+
+
+@op
+def new_tensor(input, data, **options):
+    return tensor(data, **_like(input, options))
+
+
+@op
+def new_full(input, size, fill_value, **options):
+    return full(size, fill_value, **_like(input, options))
+
+
+@op
+def new_zeros(input, *sizes, size=None, **options):
+    return zeros(*sizes, size=size, **_like(input, options))
+
+
+new_empty = op(new_zeros, "new_empty")
+
+
+@op
+def new_ones(input, *sizes, size=None, **options):
+    return full(shape_of(sizes, size), 1, **_like(input, options))
+
+
+@op
+def copy_(input, src, non_blocking=False):
+    """Broadcasts and casts `src`; Paddle's takes over its shape and dtype."""
+    return write(input, src if isinstance(src, paddle.Tensor) else paddle.full([], src, input.dtype))
+
+
+@op
+def fill_(input, value):
+    return copy_(input, value)
+
+
+@op
+def zero_(input):
+    return copy_(input, 0)
+
+
+@op
+def fill_diagonal_(input, fill_value):
+    mask = np.zeros(input.shape, "bool")
+    np.fill_diagonal(mask, True)
+    return write(input, where(paddle.to_tensor(mask), fill_value, input))
+
+
+@op
+def uniform_(input, a=0.0, b=1.0, *, to=None, generator=None):
+    return write(input, a + ((b if to is None else to) - a) * rand_like(input, generator=generator))
+
+
+@op
+def normal_(input, mean=0.0, std=1.0, *, generator=None):
+    return write(input, mean + std * randn_like(input, generator=generator))
+
+
+@op
+def bernoulli(input, p=None, *, generator=None):
+    chance = input.detach() if p is None else p
+    return cast(rand_like(input, generator=generator, dtype=getattr(chance, "dtype", "float32")) < chance, input.dtype)
+
+
+@op
+def bernoulli_(input, p=0.5, *, generator=None):
+    return write(input, bernoulli(input, p, generator=generator))
+
+
+@op
+def exponential_(input, lambd=1.0, *, generator=None):
+    return write(input, -paddle.log1p(-rand_like(input, generator=generator)) / lambd)
+
+
+@op
+def random_(input, start, to=None):
+    return write(input, randint_like(input, start, to))
+
+
+@op
+def resize_(input, *sizes, size=None):
+    """Keeps the leading elements; new ones are zero."""
+    shape = shape_of(sizes, size)
+    flat = paddle.concat([input.detach().flatten(), paddle.zeros([math.prod(shape)], input.dtype)])
+    input.data = flat[: math.prod(shape)].reshape(shape).clone()
+    return input
+
+
+@op
+def resize_as_(input, tensor):
+    return resize_(input, tensor.shape)
+
+
+@op
+def relu_(input):
+    return write(input, paddle.nn.functional.relu(input))
+
+
+@op
+def retain_grad(input):
+    input.retain_grads()
+
+
+@op
+def backward(input, gradient=None, retain_graph=None, create_graph=False):
+    refuse(create_graph=create_graph)
+    input.backward(gradient, bool(retain_graph))
+
+
+def is_floating_point(input):
+    """Of a tensor or of a dtype."""
+    return category(getattr(input, "dtype", input)) == 2

@@ -1,0 +1,157 @@
+"""What is done to whole layers: loading weights, clipping gradients, and reparametrising a weight."""
+
+import collections
+
+import paddle
+
+from convkit.routes.torch_paddle.runtime.base import cast, write
+from convkit.routes.torch_paddle.runtime.creation import randn
+from convkit.routes.torch_paddle.runtime.elementwise import clamp
+from convkit.routes.torch_paddle.runtime.functional import normalize
+from convkit.routes.torch_paddle.runtime.reductions import norm
+from convkit.routes.torch_paddle.runtime.shapes import movedim
+
+SERVES = ("torch.nn.utils",)
+
+_Incompatible = collections.namedtuple("_Incompatible", "missing_keys unexpected_keys")
+
+
+def load_state_dict(layer, state_dict, strict=True, assign=False):
+    """A weight of the wrong shape raises; Paddle skips it with a warning."""
+    if not isinstance(layer, paddle.nn.Layer):
+        return layer.load_state_dict(state_dict, *([] if strict else [strict]))
+    if type(layer).load_state_dict is not paddle.nn.Layer.load_state_dict:
+        return layer.load_state_dict(state_dict, **({} if strict else {"strict": strict}))
+    own = layer.state_dict()
+    missing = [name for name in own if name not in state_dict and not name.endswith("num_batches_tracked")]
+    unexpected = [name for name in state_dict if name not in own]
+    given = {name: paddle.to_tensor(value) for name, value in state_dict.items() if name in own}
+    errors = [
+        f"size mismatch for {name}: {list(value.shape)} given, {list(own[name].shape)} needed"
+        for name, value in given.items()
+        if value.shape != own[name].shape
+    ]
+    errors += [f"Missing key(s) in state_dict: {missing}"] if strict and missing else []
+    errors += [f"Unexpected key(s) in state_dict: {unexpected}"] if strict and unexpected else []
+    if errors:
+        raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(layer).__name__}:", *errors]))
+    for name, value in given.items():
+        write(own[name].detach(), value.detach())
+    return _Incompatible(missing, unexpected)
+
+
+def parameters(layer, *args, **kwargs):
+    """An iterator, for `next`; Paddle's is a list."""
+    found = layer.parameters(*args, **kwargs)
+    return iter(found) if isinstance(layer, paddle.nn.Layer) else found
+
+
+def layer_train(layer, *args, **kwargs):
+    """Paddle sets every flag at once, so a child's own `train` would never run."""
+    result = layer.train(*args, **kwargs)
+    if isinstance(layer, paddle.nn.Layer):
+        for child in layer.sublayers():
+            if type(child).train is not paddle.nn.Layer.train:
+                child.train(child.training)
+    return result
+
+
+def layer_eval(layer, *args, **kwargs):
+    """`train(False)`, as in torch; Paddle's `eval` does not call `train`."""
+    if not isinstance(layer, paddle.nn.Layer) or type(layer).eval is not paddle.nn.Layer.eval:
+        return layer.eval(*args, **kwargs)
+    layer_train(layer, False)
+    return layer
+
+
+def _gradients(parameters):
+    held = [parameters] if isinstance(parameters, paddle.Tensor) else parameters
+    return [each.grad.detach() for each in held if each.grad is not None]
+
+
+def clip_grad_value_(parameters, clip_value, foreach=None):
+    """Clamp each gradient in place."""
+    for gradient in _gradients(parameters):
+        write(gradient, clamp(gradient, -float(clip_value), float(clip_value)))
+
+
+def clip_grad_norm_(parameters, max_norm, norm_type=2.0, error_if_nonfinite=False, foreach=None):
+    """Scale all gradients alike so that their joint norm is at most `max_norm`, and return the norm before."""
+    gradients, order = _gradients(parameters), float(norm_type)
+    if not gradients:
+        return paddle.zeros([])
+    total = norm(paddle.stack([norm(gradient, order) for gradient in gradients]), order)
+    if error_if_nonfinite and not bool(paddle.isfinite(total)):
+        raise RuntimeError("the total norm of the gradients is not finite, so they cannot be clipped")
+    scale = clamp(float(max_norm) / (total + 1e-6), max=1.0)
+    for gradient in gradients:
+        write(gradient, gradient * cast(scale, gradient.dtype))
+    return total
+
+
+def parameters_to_vector(parameters):
+    return paddle.concat([each.flatten() for each in parameters])
+
+
+class _Reparametrized:
+    """A hook that computes a weight from other tensors before each call."""
+
+    def __init__(self, name, dim, **settings):
+        self.name, self.dim, self.settings = name, dim, settings
+
+    def __call__(self, layer, inputs):
+        layer.__dict__[self.name] = self.weight(layer)  # not a buffer, which Paddle would make of it
+
+
+class _Spectral(_Reparametrized):
+    def weight(self, layer):
+        weight, u, v = (getattr(layer, f"{self.name}_{part}") for part in ("orig", "u", "v"))
+        matrix, eps = movedim(weight, self.dim, 0).reshape([len(u), -1]), self.settings["eps"]
+        for _ in range(self.settings["iterations"] if layer.training else 0):
+            write(v, normalize(paddle.matmul(u, matrix.detach()), dim=0, eps=eps))
+            write(u, normalize(paddle.matmul(matrix.detach(), v), dim=0, eps=eps))
+        return weight / paddle.dot(u.clone(), paddle.matmul(matrix, v.clone()))
+
+
+def spectral_norm(module, name="weight", n_power_iterations=1, eps=1e-12, dim=None):
+    """Divide a weight by its largest singular value, which is estimated a little better at each training call."""
+    dim = int(getattr(module, "transposed", False)) if dim is None else dim
+    weight = module._parameters.pop(name)
+    module.add_parameter(f"{name}_orig", weight)
+    for part, size in (("u", weight.shape[dim]), ("v", int(weight.numel()) // weight.shape[dim])):
+        module.register_buffer(f"{name}_{part}", normalize(randn(size, dtype=weight.dtype), dim=0, eps=eps))
+    module.__dict__[name] = weight.detach()
+    module.register_forward_pre_hook(_Spectral(name, dim, iterations=n_power_iterations, eps=eps))
+    return module
+
+
+class _Normed(_Reparametrized):
+    def length(self, direction):
+        if self.dim in (None, -1):
+            return norm(direction)
+        others = [axis for axis in range(direction.ndim) if axis != self.dim % direction.ndim]
+        return norm(direction, 2, others, True) if others else paddle.abs(direction)
+
+    def weight(self, layer):
+        direction = getattr(layer, f"{self.name}_v")
+        return direction * (getattr(layer, f"{self.name}_g") / self.length(direction))
+
+
+def weight_norm(module, name="weight", dim=0):
+    """Split a weight into a length `_g` and a direction `_v`."""
+    hook, weight = _Normed(name, dim), module._parameters.pop(name).detach()
+    module.add_parameter(f"{name}_g", paddle.nn.Parameter(hook.length(weight)))
+    module.add_parameter(f"{name}_v", paddle.nn.Parameter(weight))
+    module.register_forward_pre_hook(hook)
+    hook(module, ())
+    return module
+
+
+def remove_weight_norm(module, name="weight"):
+    for key, hook in list(module._forward_pre_hooks.items()):
+        if isinstance(hook, _Normed) and hook.name == name:
+            weight = hook.weight(module).detach()
+            del module._forward_pre_hooks[key], module._parameters[f"{name}_g"], module._parameters[f"{name}_v"]
+            setattr(module, name, paddle.nn.Parameter(weight))
+            return module
+    raise ValueError(f"weight_norm of '{name}' not found in {module}")

@@ -1,0 +1,73 @@
+"""Python's operators on values that may be tensors. Anything else gets the operator itself."""
+
+import numbers
+import operator
+
+import numpy as np
+import paddle
+
+from convkit.routes.torch_paddle.runtime.base import kept, promote, write
+
+
+def _promoting(function):
+    """An operator that mixes integer, boolean and float tensors as torch does. Paddle's raises."""
+
+    def call(a, b):
+        if isinstance(a, paddle.Tensor) and isinstance(b, paddle.Tensor) and a.dtype != b.dtype:
+            a, b = promote(a, b)
+        return function(a, b)
+
+    return call
+
+
+def _updating(function, fallback):
+    """An augmented assignment that changes a tensor in place, so that its aliases see it. Paddle's rebinds."""
+
+    def call(a, b):
+        if not isinstance(a, paddle.Tensor):
+            return fallback(a, b)
+        old = a if function in (operator.add, operator.sub) else kept(a)
+        operands = promote(old, old if b is a else b) if isinstance(b, (paddle.Tensor, numbers.Number)) else (old, b)
+        return write(a, function(*operands))
+
+    return call
+
+
+def op_contains(tensor, value):
+    """`value in tensor`."""
+    if isinstance(tensor, paddle.Tensor):
+        return bool(operator.eq(*promote(tensor, value)).any())
+    return value in tensor
+
+
+def op_number(value):
+    """What `float` and `int` need: Paddle's take no tensor with axes, torch's any with one element."""
+    return value.item() if isinstance(value, (paddle.Tensor, np.generic)) else value
+
+
+op_add = _promoting(operator.add)
+op_sub = _promoting(operator.sub)
+op_mul = _promoting(operator.mul)
+op_truediv = _promoting(operator.truediv)
+op_floordiv = _promoting(operator.floordiv)
+op_mod = _promoting(operator.mod)
+op_pow = _promoting(operator.pow)
+op_and = _promoting(operator.and_)
+op_or = _promoting(operator.or_)
+op_xor = _promoting(operator.xor)
+op_eq = _promoting(operator.eq)
+op_ne = _promoting(operator.ne)
+op_lt = _promoting(operator.lt)
+op_le = _promoting(operator.le)
+op_gt = _promoting(operator.gt)
+op_ge = _promoting(operator.ge)
+op_iadd = _updating(operator.add, operator.iadd)
+op_isub = _updating(operator.sub, operator.isub)
+op_imul = _updating(operator.mul, operator.imul)
+op_itruediv = _updating(operator.truediv, operator.itruediv)
+op_ifloordiv = _updating(operator.floordiv, operator.ifloordiv)
+op_imod = _updating(operator.mod, operator.imod)
+op_ipow = _updating(operator.pow, operator.ipow)
+op_iand = _updating(operator.and_, operator.iand)
+op_ior = _updating(operator.or_, operator.ior)
+op_ixor = _updating(operator.xor, operator.ixor)

@@ -1,0 +1,219 @@
+"""Recurrent layers and packed sequences."""
+
+import collections
+import math
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+
+from convkit.routes.torch_paddle.runtime.base import new_parameter
+from convkit.routes.torch_paddle.runtime.functional import dropout, linear
+from convkit.routes.torch_paddle.runtime.initializers import init_uniform_
+from convkit.routes.torch_paddle.runtime.shapes import transpose
+from convkit.routes.torch_paddle.runtime.spatial import pad
+
+SERVES = ("torch.nn", "torch.nn.utils.rnn")
+
+
+class PackedSequence(
+    collections.namedtuple("Packed", "data batch_sizes sorted_indices unsorted_indices", defaults=[None] * 2)
+):
+    """Sequences of several lengths, longest first, one time step after another."""
+
+
+def pad_sequence(sequences, batch_first=False, padding_value=0.0, padding_side="right"):
+    sequences = list(sequences)
+    longest, rows = max(len(x) for x in sequences), []
+    for x in sequences:
+        widths = [0, longest - len(x)] if padding_side == "right" else [longest - len(x), 0]
+        rows.append(pad(x, [0, 0] * (x.ndim - 1) + widths, value=padding_value))
+    return paddle.stack(rows, 0 if batch_first else 1)
+
+
+def pack_padded_sequence(input, lengths, batch_first=False, enforce_sorted=True):
+    """Paddle has no packed sequences; the recurrent layers here take them."""
+    lengths, input = np.array([int(n) for n in lengths]), transpose(input, 0, 1) if batch_first else input
+    order = np.argsort(-lengths, kind="stable")
+    if lengths.min() < 1 or (enforce_sorted and (np.diff(lengths) > 0).any()):
+        raise RuntimeError("lengths must be positive, and in decreasing order unless enforce_sorted=False")
+    sizes = [int((lengths > step).sum()) for step in range(lengths.max())]
+    input = paddle.index_select(input, paddle.to_tensor(order), 1)
+    orders = (None, None) if enforce_sorted else (paddle.to_tensor(order), paddle.to_tensor(np.argsort(order)))
+    data = paddle.concat([input[step, :size] for step, size in enumerate(sizes)])
+    return PackedSequence(data, paddle.to_tensor(sizes), *orders)
+
+
+def pack_sequence(sequences, enforce_sorted=True):
+    return pack_padded_sequence(pad_sequence(sequences), [len(x) for x in sequences], enforce_sorted=enforce_sorted)
+
+
+def pad_packed_sequence(sequence, batch_first=False, padding_value=0.0, total_length=None):
+    sizes = sequence.batch_sizes.tolist()
+    padded = pad_sequence(paddle.split(sequence.data, sizes), True, padding_value)
+    padded = pad(
+        padded, [0, 0] * (padded.ndim - 1) + [0, (total_length or len(sizes)) - len(sizes)], value=padding_value
+    )
+    lengths = paddle.to_tensor([sum(size > row for size in sizes) for row in range(sizes[0])])
+    if sequence.unsorted_indices is not None:
+        padded, lengths = paddle.index_select(padded, sequence.unsorted_indices, 1), lengths[sequence.unsorted_indices]
+    return transpose(padded, 0, 1) if batch_first else padded, lengths
+
+
+def _step(mode, fed, state, weight, bias):
+    """The next state, as a list, given the input's share of the gates."""
+    carried = linear(state[0], weight, bias)
+    if mode == "LSTM":
+        admit, keep, fresh, show = paddle.chunk(fed + carried, 4, -1)
+        cell = F.sigmoid(keep) * state[1] + F.sigmoid(admit) * paddle.tanh(fresh)
+        return [F.sigmoid(show) * paddle.tanh(cell), cell]
+    if mode == "GRU":
+        fed, carried = paddle.chunk(fed, 3, -1), paddle.chunk(carried, 3, -1)
+        reset, update = F.sigmoid(fed[0] + carried[0]), F.sigmoid(fed[1] + carried[1])
+        return [(1 - update) * paddle.tanh(fed[2] + reset * carried[2]) + update * state[0]]
+    return [(F.relu if mode == "RNN_RELU" else paddle.tanh)(fed + carried)]
+
+
+class _Recurrent(paddle.nn.Layer):
+    def _add_weights(self, suffix, input_size, state_size, **where):
+        rows = self.hidden_size * {"LSTM": 4, "GRU": 3}.get(self.mode, 1)
+        shapes = {"weight_ih": (rows, input_size), "weight_hh": (rows, state_size)}
+        shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
+        shapes |= {"weight_hr": (state_size, self.hidden_size)} if state_size != self.hidden_size else {}
+        for name, shape in shapes.items():
+            self.add_parameter(name + suffix, new_parameter(*shape, **where))
+
+    def _held(self, suffix):
+        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+        return [getattr(self, name + suffix, None) for name in names]
+
+    def reset_parameters(self):
+        for weight in self.parameters():
+            init_uniform_(weight, -1 / math.sqrt(self.hidden_size), 1 / math.sqrt(self.hidden_size))
+
+
+class RNNBase(_Recurrent):
+    """Time comes first unless `batch_first`; in Paddle the batch does. The weights have torch's names."""
+
+    mode = "RNN_TANH"
+
+    def __init__(
+        self, input_size, hidden_size, num_layers=1, bias=True, batch_first=False, dropout=0.0, bidirectional=False,
+        proj_size=0, device=None, dtype=None,
+    ):  # fmt: skip
+        super().__init__()
+        self.input_size, self.hidden_size, self.num_layers, self.bias = input_size, hidden_size, num_layers, bias
+        self.batch_first, self.dropout, self.bidirectional = batch_first, dropout, bidirectional
+        self.proj_size, self._directions = proj_size, ["", "_reverse"][: 1 + bool(bidirectional)]
+        for layer in range(num_layers):
+            width = (proj_size or hidden_size) * len(self._directions) if layer else input_size
+            for direction in self._directions:
+                self._add_weights(f"_l{layer}{direction}", width, proj_size or hidden_size, device=device, dtype=dtype)
+        _Recurrent.reset_parameters(self)
+
+    @property
+    def all_weights(self):
+        suffixes = [f"_l{layer}{direction}" for layer in range(self.num_layers) for direction in self._directions]
+        return [[weight for weight in self._held(suffix) if weight is not None] for suffix in suffixes]
+
+    def flatten_parameters(self):
+        """There is nothing to flatten."""
+
+    def _sweep(self, suffix, data, sizes, state):
+        """One layer in one direction over packed rows. Sequences that have ended keep their state."""
+        weight_ih, weight_hh, bias_ih, bias_hh, projection = self._held(suffix)
+        steps, outputs = paddle.split(linear(data, weight_ih, bias_ih), sizes), []
+        order = -1 if suffix.endswith("reverse") else 1
+        for fed in steps[::order]:
+            live = len(fed)
+            new = _step(self.mode, fed, [part[:live] for part in state], weight_hh, bias_hh)
+            new[0] = new[0] if projection is None else linear(new[0], projection)
+            outputs.append(new[0])
+            state = [a if live == len(b) else paddle.concat([a, b[live:]]) for a, b in zip(new, state, strict=True)]
+        return paddle.concat(outputs[::order]), state
+
+    def forward(self, input, hx=None):
+        start = None if hx is None else list(hx) if self.mode == "LSTM" else [hx]
+        packed = isinstance(input, PackedSequence)
+        if packed:
+            data, sizes = input.data, input.batch_sizes.tolist()
+            if start and input.sorted_indices is not None:
+                start = [paddle.index_select(part, input.sorted_indices, 1) for part in start]
+        else:
+            steps = input.unsqueeze(1) if input.ndim == 2 else transpose(input, 0, 1) if self.batch_first else input
+            start = [part.unsqueeze(1) for part in start] if start and input.ndim == 2 else start
+            data, sizes = steps.flatten(0, 1), [steps.shape[1]] * len(steps)
+        if start is None:
+            widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + (self.mode == "LSTM")]
+            start = [paddle.zeros([self.num_layers * len(self._directions), sizes[0], n], data.dtype) for n in widths]
+        ends = []
+        for layer in range(self.num_layers):
+            data, outputs = dropout(data, self.dropout, self.training and layer > 0), []
+            for direction in self._directions:
+                output, end = self._sweep(f"_l{layer}{direction}", data, sizes, [part[len(ends)] for part in start])
+                outputs.append(output)
+                ends.append(end)
+            data = paddle.concat(outputs, -1)
+        final = [paddle.stack(parts) for parts in zip(*ends, strict=True)]
+        if packed:
+            output = input._replace(data=data)
+            if input.unsorted_indices is not None:
+                final = [paddle.index_select(part, input.unsorted_indices, 1) for part in final]
+        elif input.ndim == 2:
+            output, final = data, [part.squeeze(1) for part in final]
+        else:
+            output = data.reshape([len(sizes), sizes[0], -1])
+            output = transpose(output, 0, 1).contiguous() if self.batch_first else output
+        return output, tuple(final) if self.mode == "LSTM" else final[0]
+
+
+class LSTM(RNNBase):
+    mode = "LSTM"
+
+
+class GRU(RNNBase):
+    mode = "GRU"
+
+
+class RNN(RNNBase):
+    def __init__(
+        self, input_size, hidden_size, num_layers=1, nonlinearity="tanh", bias=True, batch_first=False, dropout=0.0,
+        bidirectional=False, device=None, dtype=None,
+    ):  # fmt: skip
+        super().__init__(
+            input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, 0, device, dtype
+        )
+        self.nonlinearity, self.mode = nonlinearity, {"tanh": "RNN_TANH", "relu": "RNN_RELU"}[nonlinearity]
+
+
+class RNNCellBase(_Recurrent):
+    """Returns the new state alone; Paddle's cells return the output and the state."""
+
+    mode = "RNN_TANH"
+
+    def __init__(self, input_size, hidden_size, bias=True, device=None, dtype=None):
+        super().__init__()
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        self._add_weights("", input_size, hidden_size, device=device, dtype=dtype)
+        _Recurrent.reset_parameters(self)
+
+    def forward(self, input, hx=None):
+        weight_ih, weight_hh, bias_ih, bias_hh, _ = self._held("")
+        blank = paddle.zeros([*input.shape[:-1], self.hidden_size], input.dtype)
+        state = [blank, blank] if hx is None else list(hx) if self.mode == "LSTM" else [hx]
+        state = _step(self.mode, linear(input, weight_ih, bias_ih), state, weight_hh, bias_hh)
+        return tuple(state) if self.mode == "LSTM" else state[0]
+
+
+class LSTMCell(RNNCellBase):
+    mode = "LSTM"
+
+
+class GRUCell(RNNCellBase):
+    mode = "GRU"
+
+
+class RNNCell(RNNCellBase):
+    def __init__(self, input_size, hidden_size, bias=True, nonlinearity="tanh", device=None, dtype=None):
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.nonlinearity, self.mode = nonlinearity, {"tanh": "RNN_TANH", "relu": "RNN_RELU"}[nonlinearity]

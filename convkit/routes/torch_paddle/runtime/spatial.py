@@ -1,0 +1,307 @@
+"""Padding, convolution, pooling and resizing, as functions."""
+
+import itertools
+import math
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+
+from convkit.routes.torch_paddle.runtime.base import along, cast, category, ntuple
+from convkit.routes.torch_paddle.runtime.reductions import max
+from convkit.routes.torch_paddle.runtime.shapes import index_select, scatter
+
+SERVES = ("torch.nn.functional",)
+
+
+def pad(input, pad, mode="constant", value=None):
+    """Pairs run from the last axis back, even if there is one for every axis. A negative width crops."""
+    widths = [int(width) for width in pad]
+    for pair in range(len(widths) // 2):
+        dim, (before, after) = input.ndim - 1 - pair, widths[2 * pair : 2 * pair + 2]
+        size = input.shape[dim]
+        if mode == "constant":
+            shapes = ([*input.shape[:dim], width, *input.shape[dim + 1 :]] for width in (before, after))
+            left, right = ([paddle.full(s, value or 0, input.dtype)] if s[dim] > 0 else [] for s in shapes)
+            middle = along(input, dim, slice(-before if before < 0 else 0, size + after))
+            input = paddle.concat([*left, middle, *right], dim)
+        elif before or after:
+            cells = np.arange(-before, size + after)
+            ways = {"reflect": size - 1 - np.abs(size - 1 - np.abs(cells)), "replicate": cells.clip(0, size - 1)}
+            input = index_select(input, dim, paddle.to_tensor((ways | {"circular": cells % size})[mode]))
+    return input
+
+
+def _batched(function, rank, input, *args, **kwargs):
+    """torch also takes an input without the batch axis."""
+    if input.ndim == rank + 1:
+        return function(input.unsqueeze(0), *args, **kwargs).squeeze(0)
+    return function(input, *args, **kwargs)
+
+
+def _margins(padding, kernel, dilation):
+    """The widths before and after each axis. For "same", the odd cell goes after."""
+    if padding == "same":
+        return [(span // 2, span - span // 2) for span in (d * (k - 1) for k, d in zip(kernel, dilation, strict=True))]
+    return [(width, width) for width in ntuple(0 if padding == "valid" else padding, len(kernel))]
+
+
+def _last_first(margins):
+    return [width for pair in reversed(margins) for width in pair]
+
+
+def _convolution(function, rank):
+    """Convolution, with "same" padding that allows for dilation, and with or without a batch axis."""
+
+    def call(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+        stride, dilation = list(ntuple(stride, rank)), list(ntuple(dilation, rank))
+        margins = _margins(padding, weight.shape[2:], dilation)
+        if [before for before, _ in margins] != [after for _, after in margins]:
+            input, margins = pad(input, _last_first(margins)), [(0, 0)] * rank
+        padding = [before for before, _ in margins]
+        return _batched(function, rank, input, weight, bias, stride, padding, dilation, int(groups))
+
+    return call
+
+
+def _transposed(function, rank):
+    """Transposed convolution. `output_padding` may be as large as the dilation, which Paddle's refuses."""
+
+    def call(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1):
+        settings = {"stride": list(ntuple(stride, rank)), "dilation": list(ntuple(dilation, rank)), "groups": groups}
+        result = _batched(function, rank, input, weight, **settings)
+        pairs = zip(ntuple(padding, rank), ntuple(output_padding, rank), strict=True)
+        result = pad(result, _last_first([(-width, extra - width) for width, extra in pairs]))
+        return result if bias is None else result + bias.reshape([-1] + [1] * rank)
+
+    return call
+
+
+conv1d = _convolution(F.conv1d, 1)
+conv2d = _convolution(F.conv2d, 2)
+conv3d = _convolution(F.conv3d, 3)
+conv_transpose1d = _transposed(F.conv1d_transpose, 1)
+conv_transpose2d = _transposed(F.conv2d_transpose, 2)
+conv_transpose3d = _transposed(F.conv3d_transpose, 3)
+
+
+def _pool_layout(input, rank, kernel_size, stride, padding, dilation, ceil_mode):
+    """Kernel, stride, output size, and the padding with which rounding down gives torch's windows."""
+    kernel, counts, margins = ntuple(kernel_size, rank), [], []
+    stride = ntuple(stride or kernel, rank)
+    for size, k, s, p, d in zip(input.shape[-rank:], kernel, stride, ntuple(padding, rank), dilation, strict=True):
+        span = d * (k - 1) + 1
+        count = (size + 2 * p - span + (s - 1) * bool(ceil_mode)) // s + 1
+        count -= bool(ceil_mode) and (count - 1) * s >= size + p  # no window may start in the padding on the right
+        counts.append(count)
+        margins.append((p, (count - 1) * s + span - size - p))
+    return kernel, stride, counts, margins
+
+
+def _windows(input, kernel, stride, dilation, counts):
+    """Each window's cells along a new last axis."""
+    cells = []
+    for offsets in itertools.product(*map(range, kernel)):
+        spans = zip(offsets, dilation, stride, counts, strict=True)
+        cells.append(input[(..., *(slice(o * d, o * d + (n - 1) * s + 1, s) for o, d, s, n in spans))])
+    return paddle.stack(cells, -1)
+
+
+def _max_pool(function, rank):
+    """The fifth argument is dilation, which Paddle lacks, and with `ceil_mode` no window starts in the padding."""
+
+    def call(input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False):
+        dilation = ntuple(dilation, rank)
+        kernel, stride, counts, margins = _pool_layout(input, rank, kernel_size, stride, padding, dilation, ceil_mode)
+        if not ceil_mode and not return_indices and set(dilation) == {1} and category(input.dtype) == 2:
+            return _batched(function, rank, input, list(kernel), list(stride), list(ntuple(padding, rank)))
+        lowest = -math.inf if category(input.dtype) == 2 else paddle.iinfo(input.dtype).min
+        padded = pad(input, _last_first(margins), value=lowest)
+        values, chosen = max(_windows(padded, kernel, stride, dilation, counts), -1)
+        if not return_indices:
+            return values
+        places = paddle.arange(math.prod(input.shape[-rank:])).reshape(input.shape[-rank:])
+        places = _windows(pad(places, _last_first(margins)), kernel, stride, dilation, counts)
+        places = places.expand([*chosen.shape, places.shape[-1]])
+        return values, paddle.take_along_axis(places, chosen.unsqueeze(-1), -1).squeeze(-1)
+
+    return call
+
+
+def _avg_pool(function, rank):
+    """The padding counts toward the mean unless told otherwise; in Paddle it does not."""
+
+    def call(
+        input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None
+    ):
+        kernel, stride, counts, margins = _pool_layout(input, rank, kernel_size, stride, padding, [1] * rank, ceil_mode)
+        padded = pad(input, _last_first(margins)) if set(_last_first(margins)) != {0} else input
+        means = _batched(
+            function, rank, padded if category(input.dtype) == 2 else padded.astype("float64"), kernel, stride
+        )
+        cells = np.ones(())
+        for size, k, s, count, (p, _) in zip(input.shape[-rank:], kernel, stride, counts, margins, strict=True):
+            starts, edge = np.arange(count) * s - p, p * bool(count_include_pad)
+            cells = cells[..., None] * ((starts + k).clip(None, size + edge) - starts.clip(-edge, None))
+        scale = math.prod(kernel) / (np.array(divisor_override) if divisor_override else cells)
+        return cast(
+            means if (scale == 1).all() else means * paddle.to_tensor(np.array(scale), means.dtype), input.dtype
+        )
+
+    return call
+
+
+def _adaptive_sizes(input, output_size, rank):
+    sizes = output_size if isinstance(output_size, (tuple, list)) else [output_size] * rank
+    return [own if size is None else int(size) for size, own in zip(sizes, input.shape[-rank:], strict=True)]
+
+
+def _adaptive_avg(function, rank):
+    """Average down to a size. `None` keeps an axis, and the batch axis may be missing."""
+
+    def call(input, output_size):
+        sizes = _adaptive_sizes(input, output_size, rank)
+        return _batched(function, rank, input, sizes if rank > 1 else sizes[0])
+
+    return call
+
+
+def _adaptive_max(function, rank):
+    """Take maxima down to a size. Indices are int64; Paddle's are int32."""
+
+    def call(input, output_size, return_indices=False):
+        sizes, lead = _adaptive_sizes(input, output_size, rank), input.shape[:-rank]
+        values, indices = function(input.reshape([1, -1, *input.shape[-rank:]]), sizes if rank > 1 else sizes[0], True)
+        values, indices = values.reshape([*lead, *sizes]), cast(indices, "int64").reshape([*lead, *sizes])
+        return (values, indices) if return_indices else values
+
+    return call
+
+
+def _max_unpool(function, rank):
+    """Put each value back where `indices` says that it came from."""
+
+    def call(input, indices, kernel_size, stride=None, padding=0, output_size=None):
+        kernel, lead = ntuple(kernel_size, rank), input.shape[:-rank]
+        spans = zip(input.shape[-rank:], kernel, ntuple(stride or kernel, rank), ntuple(padding, rank), strict=True)
+        sizes = list(output_size)[-rank:] if output_size else [(n - 1) * s - 2 * p + k for n, k, s, p in spans]
+        blank = paddle.zeros([*lead, math.prod(sizes)], input.dtype)
+        return function(blank, -1, indices.flatten(-rank), input.flatten(-rank)).reshape([*lead, *sizes])
+
+    return call
+
+
+max_pool1d = _max_pool(F.max_pool1d, 1)
+avg_pool1d = _avg_pool(F.avg_pool1d, 1)
+adaptive_avg_pool1d = _adaptive_avg(F.adaptive_avg_pool1d, 1)
+adaptive_max_pool1d = _adaptive_max(F.adaptive_max_pool1d, 1)
+max_unpool1d = _max_unpool(scatter, 1)
+max_pool2d = _max_pool(F.max_pool2d, 2)
+avg_pool2d = _avg_pool(F.avg_pool2d, 2)
+adaptive_avg_pool2d = _adaptive_avg(F.adaptive_avg_pool2d, 2)
+adaptive_max_pool2d = _adaptive_max(F.adaptive_max_pool2d, 2)
+max_unpool2d = _max_unpool(scatter, 2)
+max_pool3d = _max_pool(F.max_pool3d, 3)
+avg_pool3d = _avg_pool(F.avg_pool3d, 3)
+adaptive_avg_pool3d = _adaptive_avg(F.adaptive_avg_pool3d, 3)
+adaptive_max_pool3d = _adaptive_max(F.adaptive_max_pool3d, 3)
+max_unpool3d = _max_unpool(scatter, 3)
+
+
+def _cubic(distance, a):
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a * (distance < 2))
+
+
+def _taps(size, new, scale, mode, align_corners, antialias):
+    """For each output cell on one axis, the input cells that it reads and their weights."""
+    out, cubic = np.arange(new)[:, None], mode == "bicubic"
+    if align_corners:
+        scale = (size - 1) / (new - 1) if new > 1 else 0.0
+    if mode.startswith("nearest"):  # in single precision, as torch rounds it
+        position = (out + 0.5 * (mode == "nearest-exact")).astype("float32") * np.float32(scale)
+        return np.floor(position).astype("int64").clip(0, size - 1), None
+    if antialias:
+        stretch, centre = np.maximum(scale, 1.0), scale * (out + 0.5)
+        reach = (1 + cubic) * stretch
+        cells = np.floor(centre - reach + 0.5).astype("int64") + np.arange(2 * math.ceil(reach) + 1)
+        distance = np.abs(cells + 0.5 - centre) / stretch
+        weights = (_cubic(distance, -0.5) if cubic else (1 - distance).clip(0)) * ((cells >= 0) & (cells < size))
+        return cells.clip(0, size - 1), weights / weights.sum(1, keepdims=True)
+    position = scale * out if align_corners else scale * (out + 0.5) - 0.5
+    cells = np.floor(position).astype("int64") + np.arange(-cubic, 2 + cubic)
+    distance = np.abs(cells - position)
+    return cells.clip(0, size - 1), _cubic(distance, -0.75) if cubic else 1 - distance
+
+
+def interpolate(
+    input,
+    size=None,
+    scale_factor=None,
+    mode="nearest",
+    align_corners=None,
+    recompute_scale_factor=None,
+    antialias=False,
+):
+    """Resize one axis at a time with torch's sampling positions, which follow `scale_factor` rather than the sizes."""
+    rank, old = input.ndim - 2, input.shape[2:]
+    if (size is None) == (scale_factor is None):
+        raise ValueError("give either size or scale_factor")
+    if mode not in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"):
+        raise NotImplementedError(f"interpolate has no mode {mode!r}")
+    factors = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * rank
+    sizes = [math.floor(n * f) for n, f in zip(old, factors, strict=True)] if size is None else ntuple(size, rank)
+    if mode == "area":
+        return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](input, sizes)
+    for dim, (length, new, factor) in enumerate(zip(old, sizes, factors, strict=True), 2):
+        scale = length / new if factor is None or recompute_scale_factor else 1 / factor
+        if new == length and (mode != "bicubic" or scale == 1):
+            continue
+        cells, weights = _taps(length, new, scale, mode, align_corners, antialias)
+        taps = [index_select(input, dim, paddle.to_tensor(column.copy())) for column in cells.T]
+        if weights is not None:
+            weights = paddle.to_tensor(weights.T.copy(), input.dtype).reshape([-1, new] + [1] * (rank + 1 - dim))
+            taps = [tap * weight for tap, weight in zip(taps, weights, strict=True)]
+        input = paddle.add_n(taps) if len(taps) > 1 else taps[0]
+    return input
+
+
+def upsample(input, size=None, scale_factor=None, mode="nearest", align_corners=None):
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(input, size=None, scale_factor=None):
+    return interpolate(input, size, scale_factor)
+
+
+def upsample_bilinear(input, size=None, scale_factor=None):
+    return interpolate(input, size, scale_factor, "bilinear", True)
+
+
+def pixel_shuffle(input, upscale_factor):
+    return _batched(F.pixel_shuffle, 2, input, upscale_factor)
+
+
+def pixel_unshuffle(input, downscale_factor):
+    return _batched(F.pixel_unshuffle, 2, input, downscale_factor)
+
+
+def unfold_patches(input, kernel_size, dilation=1, padding=0, stride=1):
+    """Dilation, padding and stride come in the reverse of Paddle's order."""
+    return _batched(F.unfold, 2, input, *(list(ntuple(each, 2)) for each in (kernel_size, stride, padding, dilation)))
+
+
+def fold(input, output_size, kernel_size, dilation=1, padding=0, stride=1):
+    """Dilation, padding and stride come in the reverse of Paddle's order."""
+    settings = (output_size, kernel_size, stride, padding, dilation)
+    return _batched(F.fold, 1, input, *(list(ntuple(each, 2)) for each in settings))
+
+
+def grid_sample(input, grid, mode="bilinear", padding_mode="zeros", align_corners=None):
+    """Corners are not aligned unless told; in Paddle they are."""
+    return F.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
+
+
+def affine_grid(theta, size, align_corners=None):
+    """Corners are not aligned unless told; in Paddle they are."""
+    return F.affine_grid(theta, list(size), bool(align_corners))

@@ -1,0 +1,109 @@
+"""torchvision's image folders, MNIST files and image grids."""
+
+import gzip
+import math
+import os
+
+import numpy as np
+import paddle
+from PIL import Image
+
+from convkit.routes.torch_paddle.runtime.data import Dataset
+
+SERVES = ("torchvision.datasets",)
+
+
+def default_loader(path):
+    with Image.open(path) as image:
+        return image.convert("RGB")
+
+
+class _Labelled(Dataset):
+    def _transformed(self, image, target):
+        image = image if self.transform is None else self.transform(image)
+        return image, target if self.target_transform is None else self.target_transform(target)
+
+    def __len__(self):
+        return len(self.targets)
+
+
+class ImageFolder(_Labelled):
+    """Images with one folder for each class. Paddle's class of this name gives no labels."""
+
+    def __init__(
+        self, root, transform=None, target_transform=None, loader=default_loader, is_valid_file=None, allow_empty=False
+    ):
+        self.root, self.loader = os.path.expanduser(root), loader
+        self.transform, self.target_transform = transform, target_transform
+        self.classes = sorted(entry.name for entry in os.scandir(self.root) if entry.is_dir())
+        self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
+        endings = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+        is_valid_file = is_valid_file or (lambda path: path.lower().endswith(endings))
+        self.samples = self.imgs = [
+            (path, index)
+            for name, index in self.class_to_idx.items()
+            for folder, _, files in sorted(os.walk(os.path.join(self.root, name), followlinks=True))
+            for file in sorted(files)
+            if is_valid_file(path := os.path.join(folder, file))
+        ]
+        self.targets = [index for _, index in self.samples]
+        if not self.classes or (len(set(self.targets)) < len(self.classes) and not allow_empty):
+            raise FileNotFoundError(f"Found no class folder, or one with no valid file, in {root}.")
+
+    def __getitem__(self, index):
+        path, target = self.samples[index]
+        return self._transformed(self.loader(path), target)
+
+
+class MNIST(_Labelled):
+    """Reads the files that torchvision keeps under `root`. If they are missing, `download` uses Paddle's copy."""
+
+    name = "MNIST"
+
+    def __init__(self, root, train=True, transform=None, target_transform=None, download=False):
+        self.root, self.train, self.transform, self.target_transform = root, train, transform, target_transform
+        stem = os.path.join(os.path.expanduser(root), self.name, "raw", "train" if train else "t10k")
+        paths = [f"{stem}-images-idx3-ubyte", f"{stem}-labels-idx1-ubyte"]
+        if not all(map(os.path.exists, paths)):
+            if not download:
+                raise RuntimeError("Dataset not found. You can use download=True to download it")
+            copy = getattr(paddle.vision.datasets, self.name)(mode="train" if train else "test")
+            paths = [copy.image_path, copy.label_path]
+        contents = []
+        for path in paths:
+            with (gzip.open if path.endswith(".gz") else open)(path, "rb") as file:
+                contents.append(np.frombuffer(file.read(), "uint8"))
+        self.data = paddle.to_tensor(contents[0][16:].reshape(-1, 28, 28))
+        self.targets = paddle.to_tensor(contents[1][8:].astype("int64"))
+
+    def __getitem__(self, index):
+        return self._transformed(Image.fromarray(self.data[index].numpy()), int(self.targets[index]))
+
+
+class FashionMNIST(MNIST):
+    name = "FashionMNIST"
+
+
+def make_grid(tensor, nrow=8, padding=2, normalize=False, value_range=None, scale_each=False, pad_value=0.0):
+    """A batch of images side by side, `nrow` to a row."""
+    images = np.stack([image.numpy() for image in tensor]) if isinstance(tensor, list) else tensor.numpy()
+    images = images.reshape((1,) * (4 - images.ndim) + images.shape)
+    images = images.repeat(3 if images.shape[1] == 1 else 1, 1)
+    for part in (images if scale_each else [images]) if normalize else ():
+        low, high = value_range or (float(part.min()), float(part.max()))
+        part[...] = (part.clip(low, high) - low) / max(high - low, 1e-5)
+    if len(images) == 1:
+        return paddle.to_tensor(images[0])
+    columns, height, width = min(nrow, len(images)), images.shape[2] + padding, images.shape[3] + padding
+    shape = (images.shape[1], height * math.ceil(len(images) / columns) + padding, width * columns + padding)
+    grid = np.full(shape, pad_value, images.dtype)
+    for index, image in enumerate(images):
+        top, left = index // columns * height, index % columns * width
+        grid[:, top + padding : top + height, left + padding : left + width] = image
+    return paddle.to_tensor(grid)
+
+
+def save_image(tensor, fp, format=None, **kwargs):
+    """Write a batch of images, with values in [0, 1], as one grid."""
+    grid = make_grid(tensor, **kwargs).numpy()
+    Image.fromarray((grid * 255.0 + 0.5).clip(0, 255).astype("uint8").transpose(1, 2, 0)).save(fp, format)

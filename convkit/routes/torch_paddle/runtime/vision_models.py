@@ -1,0 +1,192 @@
+"""torchvision's VGG and ResNet, with its names for the weights, so that its checkpoints fit."""
+
+import types
+
+import paddle
+
+from convkit.routes.torch_paddle.runtime.activation_layers import Dropout, ReLU
+from convkit.routes.torch_paddle.runtime.checkpoints import load_state_dict_from_url
+from convkit.routes.torch_paddle.runtime.initializers import init_normal_, kaiming_normal_, zeros_
+from convkit.routes.torch_paddle.runtime.layers import BatchNorm2d, Conv2d, Linear
+from convkit.routes.torch_paddle.runtime.modules import load_state_dict
+from convkit.routes.torch_paddle.runtime.spatial_layers import AdaptiveAvgPool2d, MaxPool2d
+
+SERVES = ("torchvision.models",)
+
+_CHECKPOINTS = {
+    "vgg11": ["8a719046"],
+    "vgg13": ["19584684"],
+    "vgg16": ["397923af"],
+    "vgg19": ["dcbb9e9d"],
+    "vgg11_bn": ["6002323d"],
+    "vgg13_bn": ["abd245e5"],
+    "vgg16_bn": ["6c64b313"],
+    "vgg19_bn": ["c79401a0"],
+    "resnet18": ["f37072fd"],
+    "resnet34": ["b627a593"],
+    "resnet50": ["0676ba61", "11ad3fa6"],
+    "resnet101": ["63fe2227", "cd907fc2"],
+    "resnet152": ["394f9c45", "f82ba261"],
+    "resnext50_32x4d": ["7cdf4587", "1a0047aa"],
+    "resnext101_32x8d": ["8ba56ff5", "110c445d"],
+    "wide_resnet50_2": ["95faca4d", "9ba9bcbe"],
+    "wide_resnet101_2": ["32ee1156", "d733dc28"],
+}
+
+
+def _checkpoint_url(name, version=0):
+    return f"https://download.pytorch.org/models/{name}-{_CHECKPOINTS[name][version]}.pth"
+
+
+_vgg_urls = {name: _checkpoint_url(name) for name in _CHECKPOINTS if "vgg" in name}
+_resnet_urls = {name: _checkpoint_url(name) for name in _CHECKPOINTS if "vgg" not in name}
+Weights = types.SimpleNamespace(DEFAULT="DEFAULT", IMAGENET1K_V1="IMAGENET1K_V1", IMAGENET1K_V2="IMAGENET1K_V2")
+
+
+def _pretrained(model, name, pretrained, weights):
+    if weights or pretrained:
+        version = {"DEFAULT": -1, "IMAGENET1K_V1": 0, "IMAGENET1K_V2": 1, True: 0}[weights or pretrained]
+        load_state_dict(model, load_state_dict_from_url(_checkpoint_url(name, version)))
+    return model
+
+
+def _reset_convolutions(model):
+    for layer in model.sublayers():
+        if isinstance(layer, Conv2d):
+            kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+            if layer.bias is not None:
+                zeros_(layer.bias)
+
+
+class VGG(paddle.nn.Layer):
+    def __init__(self, features, num_classes=1000, init_weights=True, dropout=0.5):
+        super().__init__()
+        self.features, self.avgpool = features, AdaptiveAvgPool2d((7, 7))
+        hidden = [layer for size in (512 * 7 * 7, 4096) for layer in (Linear(size, 4096), ReLU(True), Dropout(dropout))]
+        self.classifier = paddle.nn.Sequential(*hidden, Linear(4096, num_classes))
+        if init_weights:
+            _reset_convolutions(self)
+            for layer in self.classifier[::3]:
+                init_normal_(layer.weight, 0, 0.01)
+                zeros_(layer.bias)
+
+    def forward(self, x):
+        return self.classifier(self.avgpool(self.features(x)).flatten(1))
+
+
+def _vgg(name, depths):
+    """torchvision's VGG. Pretrained weights are torchvision's own; those of `paddle.vision` are others."""
+
+    def build(pretrained=False, progress=True, *, weights=None, **kwargs):
+        layers, channels = [], 3
+        for depth, width in zip(depths, (64, 128, 256, 512, 512), strict=True):
+            for _ in range(depth):
+                norm = [BatchNorm2d(width)] if name.endswith("_bn") else []
+                layers += [Conv2d(channels, width, 3, padding=1), *norm, ReLU(True)]
+                channels = width
+            layers.append(MaxPool2d(2, 2))
+        return _pretrained(VGG(paddle.nn.Sequential(*layers), **kwargs), name, pretrained, weights)
+
+    return build
+
+
+class BasicBlock(paddle.nn.Layer):
+    expansion = 1
+
+    def __init__(
+        self, inplanes, planes, stride=1, downsample=None, groups=1, base_width=64, dilation=1, norm_layer=None
+    ):
+        super().__init__()
+        for index, (convolution, width) in enumerate(
+            self._convolutions(inplanes, planes, stride, groups, base_width, dilation), 1
+        ):
+            setattr(self, f"conv{index}", convolution)
+            setattr(self, f"bn{index}", (norm_layer or BatchNorm2d)(width))
+        self.relu, self.downsample, self.stride, self.depth = ReLU(), downsample, stride, index
+
+    def _convolutions(self, inplanes, planes, stride, groups, base_width, dilation):
+        if (groups, base_width, dilation) != (1, 64, 1):
+            raise ValueError("BasicBlock only supports groups=1, base_width=64 and dilation=1")
+        yield Conv2d(inplanes, planes, 3, stride, 1, bias=False), planes
+        yield Conv2d(planes, planes, 3, 1, 1, bias=False), planes
+
+    def forward(self, x):
+        out = x
+        for index in range(1, self.depth + 1):
+            out = getattr(self, f"bn{index}")(getattr(self, f"conv{index}")(self.relu(out) if index > 1 else out))
+        return self.relu(out + (x if self.downsample is None else self.downsample(x)))
+
+
+class Bottleneck(BasicBlock):
+    expansion = 4
+
+    def _convolutions(self, inplanes, planes, stride, groups, base_width, dilation):
+        width = int(planes * base_width / 64) * groups
+        yield Conv2d(inplanes, width, 1, bias=False), width
+        yield Conv2d(width, width, 3, stride, dilation, dilation, groups, bias=False), width
+        yield Conv2d(width, planes * self.expansion, 1, bias=False), planes * self.expansion
+
+
+class ResNet(paddle.nn.Layer):
+    def __init__(
+        self, block, layers, num_classes=1000, zero_init_residual=False, groups=1, width_per_group=64,
+        replace_stride_with_dilation=None, norm_layer=None,
+    ):  # fmt: skip
+        super().__init__()
+        self._norm_layer, self.inplanes, self.dilation = norm_layer or BatchNorm2d, 64, 1
+        self.groups, self.base_width = groups, width_per_group
+        self.conv1, self.bn1 = Conv2d(3, 64, 7, 2, 3, bias=False), self._norm_layer(64)
+        self.relu, self.maxpool = ReLU(True), MaxPool2d(3, 2, 1)
+        for index, dilate in enumerate([False, *(replace_stride_with_dilation or [False] * 3)]):
+            stage = self._make_layer(block, 64 * 2**index, layers[index], 2 if index else 1, dilate)
+            setattr(self, f"layer{index + 1}", stage)
+        self.avgpool, self.fc = AdaptiveAvgPool2d((1, 1)), Linear(512 * block.expansion, num_classes)
+        _reset_convolutions(self)
+        for layer in self.sublayers() if zero_init_residual else ():
+            if isinstance(layer, BasicBlock):
+                zeros_(getattr(layer, f"bn{layer.depth}").weight)
+
+    def _make_layer(self, block, planes, blocks, stride=1, dilate=False):
+        norm, width, shortcut, before = self._norm_layer, planes * block.expansion, None, self.dilation
+        if dilate:
+            self.dilation, stride = self.dilation * stride, 1
+        if stride != 1 or self.inplanes != width:
+            shortcut = paddle.nn.Sequential(Conv2d(self.inplanes, width, 1, stride, bias=False), norm(width))
+        first = block(self.inplanes, planes, stride, shortcut, self.groups, self.base_width, before, norm)
+        self.inplanes = width
+        rest = (
+            block(width, planes, 1, None, self.groups, self.base_width, self.dilation, norm) for _ in range(1, blocks)
+        )
+        return paddle.nn.Sequential(first, *rest)
+
+    def forward(self, x):
+        x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
+        return self.fc(self.avgpool(self.layer4(self.layer3(self.layer2(self.layer1(x))))).flatten(1))
+
+
+def _resnet(name, block, layers, **settings):
+    """torchvision's ResNet. Pretrained weights are torchvision's own; those of `paddle.vision` are others."""
+
+    def build(pretrained=False, progress=True, *, weights=None, **kwargs):
+        return _pretrained(ResNet(block, layers, **settings, **kwargs), name, pretrained, weights)
+
+    return build
+
+
+vgg11 = _vgg("vgg11", (1, 1, 2, 2, 2))
+vgg11_bn = _vgg("vgg11_bn", (1, 1, 2, 2, 2))
+vgg13 = _vgg("vgg13", (2, 2, 2, 2, 2))
+vgg13_bn = _vgg("vgg13_bn", (2, 2, 2, 2, 2))
+vgg16 = _vgg("vgg16", (2, 2, 3, 3, 3))
+vgg16_bn = _vgg("vgg16_bn", (2, 2, 3, 3, 3))
+vgg19 = _vgg("vgg19", (2, 2, 4, 4, 4))
+vgg19_bn = _vgg("vgg19_bn", (2, 2, 4, 4, 4))
+resnet18 = _resnet("resnet18", BasicBlock, (2, 2, 2, 2))
+resnet34 = _resnet("resnet34", BasicBlock, (3, 4, 6, 3))
+resnet50 = _resnet("resnet50", Bottleneck, (3, 4, 6, 3))
+resnet101 = _resnet("resnet101", Bottleneck, (3, 4, 23, 3))
+resnet152 = _resnet("resnet152", Bottleneck, (3, 8, 36, 3))
+resnext50_32x4d = _resnet("resnext50_32x4d", Bottleneck, (3, 4, 6, 3), groups=32, width_per_group=4)
+resnext101_32x8d = _resnet("resnext101_32x8d", Bottleneck, (3, 4, 23, 3), groups=32, width_per_group=8)
+wide_resnet50_2 = _resnet("wide_resnet50_2", Bottleneck, (3, 4, 6, 3), width_per_group=128)
+wide_resnet101_2 = _resnet("wide_resnet101_2", Bottleneck, (3, 4, 23, 3), width_per_group=128)

@@ -1,0 +1,299 @@
+"""Translate one file: find each use of torch, apply its rule, and record what became of it."""
+
+from __future__ import annotations
+
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import libcst as cst
+
+from convkit.core.errors import Unsupported, first_line
+from convkit.core.graph import Node
+from convkit.core.mapping import Gap, Mapping, Status
+from convkit.core.rules import Rule, RuleSet
+from convkit.formats.python import tree
+from convkit.formats.python.documents import Document
+from convkit.routes.torch_paddle import tables
+from convkit.routes.torch_paddle.builder import Builder, Code, Uses
+from convkit.routes.torch_paddle.catalogue import entries, namespace_name, namespaces
+from convkit.routes.torch_paddle.imports import Imports
+from convkit.routes.torch_paddle.kinds import NO_TENSORS, TENSORS, Kind, Kinds
+from convkit.routes.torch_paddle.library import helpers
+from convkit.routes.torch_paddle.names import Names
+from convkit.routes.torch_paddle.operators import Operators
+from convkit.routes.torch_paddle.rules import Misfit, built_in
+
+GAP_MARK = "# TODO(convkit):"
+
+
+@dataclass(frozen=True)
+class Site:
+    """`Node.native` on this route: the file's name in the project, and lines of the text that the diff shows."""
+
+    file: str
+    line: int
+    end_line: int
+
+
+@dataclass
+class Shared:
+    """What every file's translation must agree on."""
+
+    overrides: RuleSet
+    helper_module: str
+    packaged: bool
+    """The project's root is itself a package, so the helper module may need a relative import."""
+    passed_around: set[str] = field(default_factory=set)
+    defined: set[str] = field(default_factory=set)
+
+
+class Translation:
+    """One pass over a file. `text` is the result, with a comment above each gap."""
+
+    def __init__(self, names: Names, kinds: Kinds, shared: Shared) -> None:
+        self.document: Document = names.document
+        self.names, self.kinds, self.shared, self.scopes = names, kinds, shared, names.scopes
+        taken = {name.value for name in self.scopes.reads if not names.of(name).startswith("paddle")}
+        taken |= self.scopes.defined | {name for name in self.scopes.top.bindings if name != "paddle"}
+        self.uses = Uses(_free("paddle", taken), _free("compat", taken))
+        self.mappings: list[Mapping] = []
+        self._comments: list[str] = []
+        self._counts: Counter[int] = Counter()
+        self.imports, self.operators = Imports(self), Operators(self)
+        self._handlers: dict[type, Any] = {
+            cst.Name: self._reference,
+            cst.Attribute: self._reference,
+            cst.Call: self._call,
+            cst.Assign: self._assignment,
+            cst.Annotation: self._annotation,
+            cst.Import: self.imports.statement,
+            cst.ImportFrom: self.imports.statement,
+            cst.BinaryOperation: self.operators.binary,
+            cst.Comparison: self.operators.comparison,
+            cst.AugAssign: self.operators.update,
+        }
+        module = self.rewrite(self.document.module)
+        finished = self.imports.finish(module)
+        self.text = self.document.text if finished is self.document.module else finished.code
+        self.mappings.sort(key=lambda mapping: mapping.node.native.line)
+
+    def rewrite(self, node: Any) -> Any:
+        """The translation of any node."""
+        if handler := self._handlers.get(type(node)):
+            return handler(node)
+        if not hasattr(node, "leading_lines") or isinstance(node, cst.SimpleStatementSuite):
+            return self.inside(node)
+        outer, self._comments = self._comments, []
+        new = self.inside(node)
+        if self._comments:
+            added = [cst.EmptyLine(comment=cst.Comment(text)) for text in self._comments]
+            new = new.with_changes(leading_lines=[*new.leading_lines, *added])
+        self._comments = outer
+        return new
+
+    def inside(self, node: Any) -> Any:
+        """`node` with its children translated."""
+        return tree.rebuilt(node, self.rewrite)
+
+    def replace(self, old: Any, new: Any) -> Any:
+        """`new` in the parentheses of `old`. Comments that it has no room for move above the statement."""
+        if getattr(old, "lpar", None) and new.lpar is not old.lpar:
+            new = new.with_changes(lpar=old.lpar, rpar=old.rpar)
+        if "#" in tree.code(old):
+            self._comments += (Counter(tree.comments(old)) - Counter(tree.comments(new))).elements()
+        return new
+
+    def record(self, at: Any, op: str, becomes: list[str], rule: Rule | None = None, status: Status = "mapped") -> None:
+        """Note that the use of `op` at a node of the original tree was translated."""
+        node = self._node(at, op)
+        made = (Node(f"{node.name}/{i}", name, origin=node.origin, layer=node.name) for i, name in enumerate(becomes))
+        self.mappings.append(Mapping(node, status, rule or built_in().find(op, None), tuple(made)))
+
+    def gap(self, at: Any, op: str, reason: str, hint: str = "", trace: str = "", rule: Rule | None = None) -> None:
+        """Note a use that stays as it is, and mark it in the code."""
+        node = self._node(at, op)
+        gap = Gap(op, reason, hint, node.origin, node.name, traceback=trace)
+        self.mappings.append(Mapping(node, "unmapped", rule, gaps=(gap,)))
+        self._comments.append(" ".join(f"{GAP_MARK} {op}: {reason}".split()))
+
+    def no_rule(self, at: Any, op: str) -> None:
+        name = op.rpartition(".")[2]
+        start = f'@ck.rule("{op}")\ndef {name}(g, *args, **kwargs):\n    return g.paddle.{name}(*args, **kwargs)'
+        self.gap(at, op, "no rule", start)
+
+    def _node(self, at: Any, op: str) -> Node:
+        span = self.document.positions[at]
+        line = span.start.line
+        self._counts[line] += 1
+        name = f"{self.document.name}:{line}" + (f"#{self._counts[line]}" if self._counts[line] > 1 else "")
+        return Node(name, op, origin=self.document.origin(line), native=Site(self.document.name, line, span.end.line))
+
+    def _op(self, node: Any) -> str:
+        """The torch name of a node, unless it reaches into a known object, as `nn.Module.__init__` does."""
+        op = self.names.torch(node)
+        if op and op not in entries() and op not in self.shared.overrides and isinstance(node, cst.Attribute):
+            owners = (op.rsplit(".", depth)[0] for depth in range(1, op.count(".")))
+            if any(owner in entries() and owner != "torch.Tensor" for owner in owners) or op.endswith("__dict__"):
+                return ""
+        return op
+
+    def _reference(self, node: Any) -> Any:
+        op = self._op(node)
+        if not op:
+            return node if isinstance(node, cst.Name) else self._attribute(node)
+        if node in self.scopes.targets:
+            self.gap(node, op, "assigning to a name in torch cannot be translated", "remove the assignment")
+            return node
+        if op in namespaces():
+            return self.replace(node, self._namespace(node, op))
+        value = entries()[op].value if op in entries() else ""
+        if op in self.shared.overrides:
+            self.gap(node, op, "your rule translates calls, and here it is not called", "wrap it in a lambda")
+        elif not value:
+            self.no_rule(node, op)
+        else:
+            self.record(node, op, [f"compat.{value}" if value in helpers() else value])
+            return node if self.imports.keeps(node) else self.replace(node, self.uses.refer(value))
+        return node
+
+    def _attribute(self, node: cst.Attribute) -> Any:
+        value = self.rewrite(node.value)
+        new = node if value is node.value else node.with_changes(value=value)
+        name = node.attr.value
+        if name in tables.MISSING_ATTRIBUTES and self.kinds.of(node.value) in TENSORS:
+            self.no_rule(node, f"torch.Tensor.{name}")
+        elif name == "is_floating_point" and getattr(getattr(node.value, "attr", None), "value", "") == "dtype":
+            self.record(node, "torch.dtype.is_floating_point", ["compat.is_floating_point"])
+            return self.replace(node, cst.Call(self.uses.refer("is_floating_point"), [cst.Arg(value)]))
+        return new
+
+    def _namespace(self, node: Any, op: str) -> Any:
+        """A module that is used as a value: a table of its names, unless it is only tested for being there."""
+        if isinstance(self.scopes.parent[node], (cst.Comparison, cst.ComparisonTarget, cst.If, cst.Expr, cst.IfExp)):
+            self.record(node, op, ["paddle"])
+            return self.uses.refer("paddle")
+        self.uses.namespaces.add(op)
+        self.uses.needs_compat = True
+        self.record(node, op, [f"compat.{namespace_name(op)}"])
+        return tree.path(f"{self.uses.compat}.{namespace_name(op)}")
+
+    def _annotation(self, node: cst.Annotation) -> Any:
+        """Types in quotes are never run, but they should not name a library that is gone."""
+        if isinstance(node.annotation, cst.SimpleString):
+            text = node.annotation.value
+            for theirs, ours in tables.QUOTED_TYPES.items():
+                text = text.replace(theirs, ours)
+            return node if text == node.annotation.value else node.with_changes(annotation=cst.SimpleString(text))
+        return self.inside(node)
+
+    def _assignment(self, node: cst.Assign) -> Any:
+        ops = [self.names.torch(target.target) for target in node.targets]
+        if self.names.is_alias(node):
+            return self.imports.removed(node)
+        if all(op in tables.SETTINGS for op in ops):
+            for op in ops:
+                self.record(node, op, [])
+            has_effect = any(isinstance(part, cst.Call) for part in tree.descendants(node.value))
+            return cst.Expr(self.rewrite(node.value)) if has_effect else self.imports.removed(node)
+        if tree.dotted(node.value) == "None":
+            return self.imports.fallback(node)
+        return self.inside(node)
+
+    def _call(self, node: cst.Call) -> Any:
+        function = node.func
+        if self.names.torch(node):  # getattr(nn, "ReLU")
+            return self._reference(node)
+        if op := self._op(function):
+            return self._apply(op, node, node.with_changes(args=[self.rewrite(a) for a in node.args]), method=False)
+        if self.names.is_builtin(function, "hasattr") and len(node.args) == 2:
+            space, name = self.names.torch(node.args[0].value), tree.literal(node.args[1].value)
+            if space in namespaces() and isinstance(name, str):
+                known = f"{space}.{name}" in entries() or f"{space}.{name}" in namespaces()
+                if known:
+                    self.record(node, f"{space}.{name}", ["True"])
+                    return self.replace(node, cst.Name("True"))
+        new = self.inside(node)
+        if isinstance(function, cst.Attribute):
+            return self._method(node, new, function)
+        return self.operators.builtin(node, new)
+
+    def _method(self, node: cst.Call, new: cst.Call, function: cst.Attribute) -> Any:
+        name, kind = function.attr.value, self.kinds.of(function.value)
+        owners = ["torch.Tensor", "torch.nn.Module"]
+        if tree.dotted(function.value) == "self":
+            owners = [] if name in self.scopes.defined or self.kinds.of(function) is not Kind.UNKNOWN else owners[1:]
+        elif kind in NO_TENSORS or (self.names.of(function.value) and self._is_module(function.value)):
+            return new
+        if name in ("train", "eval") and "train" not in self.shared.defined:
+            return new  # Paddle's differ only in not calling a child's own `train`
+        if name == "parameters" and not self._is_iterated(node):
+            return new
+        ops = [f"{owner}.{name}" for owner in owners]
+        op = next((op for op in ops if op in self.shared.overrides or op in entries()), "")
+        if not op:
+            sure = kind in TENSORS or ("_" in name and name not in self.shared.defined)
+            if sure and (missing := next((op for op in ops if op in tables.MISSING_METHODS), "")):
+                self.no_rule(function.attr, missing)
+            return new
+        if kind not in TENSORS and name not in tables.TEXT_METHODS:
+            if any(isinstance(a.value, cst.BaseString) and not a.keyword for a in node.args):
+                return new
+        if name == "view" and len(node.args) == 1 and self.names.torch(node.args[0].value):
+            self.gap(function.attr, op, "Paddle reads the bits as another dtype than the one named", "go through NumPy")
+            return new
+        return self._apply(op, node, new, method=True, sure=kind in TENSORS and len(owners) > 1)
+
+    def _is_module(self, node: Any) -> bool:
+        """Whether an imported name is a library's, and so no tensor of the project's."""
+        name = self.names.of(node)
+        ours = self.names.project.find(name.rpartition(".")[0] or name, self.document)
+        return not name.startswith(".") and ours is None
+
+    def _is_iterated(self, node: cst.Call) -> bool:
+        """Paddle's `parameters()` is a list, which only `next` cannot take."""
+        parent = self.scopes.parent[node]
+        if isinstance(parent, cst.Arg):
+            return tree.dotted(getattr(self.scopes.parent[parent], "func", None)) == "next"
+        return isinstance(parent, cst.Attribute)
+
+    def _apply(self, op: str, old: cst.Call, call: cst.Call, *, method: bool, sure: bool = True) -> Any:
+        at = old.func.attr if method and isinstance(old.func, cst.Attribute) else old
+        custom = self.shared.overrides.find(op, None)
+        rule = custom or built_in().find(op, None)
+        if rule is None:
+            self.no_rule(at, op)
+            return call
+        kept = not custom and self.imports.keeps(old.func) and not (entries()[op].renamed and entries()[op].helper)
+        plain = not kept and op not in self.shared.passed_around
+        g = Builder(op, call, Uses() if kept else self.uses, method=method, plain=plain)
+        try:
+            new = g.result(_run(rule, g) if custom else rule(g))
+        except Unsupported as refusal:
+            if sure or not isinstance(refusal, Misfit):
+                self.gap(at, op, refusal.reason, refusal.hint, rule=rule)
+            return call
+        except Exception as error:
+            reason = f"the rule {rule.name} raised {type(error).__name__}: {first_line(error)}"
+            self.gap(at, op, reason, trace=traceback.format_exc(), rule=rule)
+            return call
+        if sure or new is not call:
+            self.record(at, op, g.becomes, rule, "custom" if custom else "mapped")
+        if kept:  # the import binds the name, and only the keywords may have changed
+            return call.with_changes(args=new.args)
+        return call if new is call else self.replace(call, tree.atom(new))
+
+
+def _run(rule: Rule, g: Builder) -> Any:
+    """Call a user's rule with the arguments as they are written."""
+    if any(argument.star for argument in g.arguments):
+        raise Unsupported("a rule cannot see what * or ** passes", hint="write the arguments out")
+    keywords = {a.keyword.value: Code(a.value) for a in g.arguments if a.keyword}
+    return rule(g, *(Code(a.value) for a in g.arguments if not a.keyword), **keywords)
+
+
+def _free(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
