@@ -64,8 +64,7 @@ def make_static(notebook):
 
 
 if __name__ == "__main__":
-    with kernel() as shared:
+    with tempfile.TemporaryDirectory() as scratch, kernel() as shared:
         for file in map(Path, sys.argv[1:]):
-            with tempfile.TemporaryDirectory() as scratch:
-                nbformat.write(make_static(run(nbformat.read(file, 4), shared, scratch)), file)
+            nbformat.write(make_static(run(nbformat.read(file, 4), shared, tempfile.mkdtemp(dir=scratch))), file)
             print(file)

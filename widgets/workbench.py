@@ -16,6 +16,7 @@ from convkit.widgets.parity_panel import ParityPanel
 from convkit.widgets.playground import OpPlayground
 from convkit.widgets.rule_editor import RuleEditor
 from convkit.widgets.state import State
+from convkit.widgets.tuning_panel import TuningPanel
 
 
 class Workbench(Panel):
@@ -31,8 +32,8 @@ class Workbench(Panel):
         state = self.state
         self.picker, self.ops, self.graph = ModelPicker(state), OpsPanel(state), GraphView(state)
         self.node_view, self.parity_panel, self.editor = NodeView(state), ParityPanel(state), RuleEditor(state)
-        self.playground = OpPlayground(None)
-        pages = {"Parity": self.parity_panel, "Rules": self.editor, "Playground": self.playground}
+        self.playground, self.tuning = OpPlayground(None), TuningPanel(state)
+        pages = {"Parity": self.parity_panel, "Rules": self.editor, "Playground": self.playground, "Tune": self.tuning}
         self.tabs = w.Tab(list(pages.values()), titles=list(pages))
         self.tabs.observe(self._play, "selected_index")
         state.observe(self._play, "selected")

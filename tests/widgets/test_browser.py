@@ -72,3 +72,16 @@ def test_the_rule_editor_fixes_a_gap_and_the_selection_is_linked(lab):
     plot.click(position={"x": plot.bounding_box()["width"] * 0.9, "y": 100})
     assert_selected("linear_1", 1, "Gemm(soft_clip")
     assert lab.outside_requests() == [] and lab.errors == []
+
+
+def test_moving_a_playground_control_changes_the_numbers(lab):
+    page = lab.page
+    lab.run('from convkit.widgets import OpPlayground\nOpPlayground("softmax")')
+    first = page.locator('[data-cell="0:0"]').first
+    before = first.text_content()
+    page.locator(".ck-arguments .noUi-handle").first.press("ArrowLeft")
+    expect(first).not_to_have_text(before)
+    expect(page.locator(".ck-playground")).to_contain_text("✓ ok")
+    first.click()
+    expect(page.locator('.ck-grids rect[fill="#e69f00"]').first).to_be_visible()
+    assert lab.errors == []
