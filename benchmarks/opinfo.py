@@ -199,10 +199,10 @@ def _brief(error: BaseException) -> str:
     return " ".join(str(error).split())[:330]
 
 
-def outcome_of(samples: Sequence[Sample], export: Exporter, opset: int, batch: int = BATCH) -> Outcome:
+def outcome_of(samples: Sequence[Sample], export: Exporter, opset: int) -> Outcome:
     """The worst verdict among the samples. After a refusal the others still run: one might be wrong."""
     worst, refusals = Outcome("right"), 0
-    pending = [samples[start : start + batch] for start in range(0, len(samples), batch)]
+    pending = [samples[start : start + BATCH] for start in range(0, len(samples), BATCH)]
     while pending and worst.verdict in VERDICTS[:3] and refusals < 3:
         group = pending.pop(0)
         found = judge(group, export, opset)
@@ -218,6 +218,7 @@ def outcome_of(samples: Sequence[Sample], export: Exporter, opset: int, batch: i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--samples", type=int, help="seeded samples an entry; default: all")
+    parser.add_argument("--entries", type=int, help="a seeded choice of entries; default: all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--opset", type=int, default=18)
@@ -232,13 +233,15 @@ def main() -> None:
     exporters = {"convkit": with_convkit} | ({"torch.onnx.export": with_peer} if options.peer else {})
     lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     known = {(row["exporter"], row["entry"]): row for row in map(json.loads, lines)}
-    for name, entry in entries(dtype).items():
+    chosen = list(entries(dtype).items())
+    random.Random(options.seed).shuffle(chosen)  # so that a part of a run is a fair sample of it
+    for name, entry in chosen[: options.entries]:
         for label, export in exporters.items() if re.search(options.only, name) else ():
             before = known.get((label, name))
             if before and not (options.retry and label == "convkit" and before["verdict"] != "right"):
                 continue
             if samples := draw(entry, dtype, options.samples, options.seed):
-                outcome = outcome_of(samples, export, options.opset, BATCH if label == "convkit" else 1)
+                outcome = outcome_of(samples, export, options.opset)
                 row = known[label, name] = {
                     "exporter": label,
                     "entry": name,

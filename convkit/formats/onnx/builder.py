@@ -166,7 +166,14 @@ class OnnxBuilder(Emitter):
         """int64 positions."""
         if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
             return self.constant(np.arange(start, end, step, dtype=np.int64))
-        return self.op("Range", *(self.cast(bound, np.int64) for bound in (start, end, step)))
+        if isinstance(start, int) and isinstance(step, int) and start >= 0 and step > 0:
+            return self.op("Range", *(self.cast(bound, np.int64) for bound in (start, end, step)))
+        # onnxruntime turns a Range that feeds a Gather into a Slice, which reads negative bounds differently.
+        start, end, step = (self.cast(b, np.int64) if isinstance(b, Value) else b for b in (start, end, step))
+        sign = self.op("Sign", step) if isinstance(step, Value) else 1 if step > 0 else -1
+        bounds = (0, self.mul(self.sub(end, start), sign), self.mul(step, sign))
+        counted = self.op("Range", *(self.cast(bound, np.int64) for bound in bounds))
+        return self.cast(self.add(self.mul(counted, sign), start), np.int64)
 
     def slice(self, x: Value, axis: int, start: Int = 0, end: Int = END, step: Int = 1) -> Value:
         """`x[start:end:step]` along one axis."""

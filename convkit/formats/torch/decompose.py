@@ -87,7 +87,13 @@ class Decomposer:
                 pure = torch.func.functionalize(traced)
                 traced = make_fx(pure, tracing_mode="symbolic", _allow_non_fake_inputs=True)(*fakes)
         inputs = [self.reader.value("operand", fake) for fake in fakes]
-        return prune(self.reader.read(traced, inputs))
+        self.reader.decomposing = True
+        graph = prune(self.reader.read(traced, inputs))
+        if any(
+            got.dims is None and own.dims is not None for got, own in zip(graph.outputs, node.outputs, strict=False)
+        ):
+            raise NotImplementedError("it leaves a result without a type")
+        return graph
 
     def _fake(self, value: Value) -> Any:
         """A fresh, contiguous stand-in, so that the result cannot depend on strides."""

@@ -10,6 +10,7 @@ import torch
 from convkit.core.errors import RunError, first_line
 from convkit.core.graph import Graph, Node, Value, leaves, map_leaves
 from convkit.core.source import Tensors
+from convkit.formats.torch.pieces import AS_SEQUENCE, cut
 from convkit.formats.torch.tensors import to_numpy, to_torch
 
 aten = torch.ops.aten
@@ -21,9 +22,21 @@ def _while(condition: Callable[..., Any], body: Callable[..., Any], carried: Any
     return carried
 
 
+def _scan(body: Callable[..., Any], carried: Any, sequences: Any, others: Any) -> Any:
+    count, rows = len(carried), []
+    for slices in zip(*sequences, strict=True):
+        results = body(*carried, *slices, *others)
+        carried = results[:count]
+        rows.append(results[count:])
+    return [*carried, *(torch.stack(column) for column in zip(*rows, strict=True))]
+
+
 _STAND_INS: dict[Any, Callable[..., Any]] = {
     torch.ops.higher_order.cond: lambda test, yes, no, operands: (yes if test else no)(*operands),
     torch.ops.higher_order.while_loop: _while,
+    torch.ops.higher_order.scan: _scan,
+    torch.ops.higher_order.map_impl: lambda body, sequences, others: _scan(body, [], sequences, others),
+    AS_SEQUENCE: cut,
     aten.view.default: aten.reshape.default,  # real strides may differ from those at capture
     aten.detach_.default: aten.detach.default,
 }
@@ -36,7 +49,7 @@ def trace(graph: Graph, feeds: Tensors, names: Collection[str]) -> Tensors:
 
     def keep(value: Value, result: Any) -> None:
         if value.name in names and result is not None:
-            kept[value.name] = to_numpy(result)
+            kept[value.name] = [to_numpy(item) for item in result] if value.kind == "sequence" else to_numpy(result)
 
     inputs = [to_torch(feeds[value.name], copy=True) for value in graph.inputs]
     for value, tensor in zip(graph.inputs, inputs, strict=True):
@@ -61,7 +74,9 @@ def _evaluate(graph: Graph, inputs: Sequence[Any], keep: Callable[[Value, Any], 
         return arg.const.item() if arg.kind == "number" else to_torch(arg.const)
 
     for node in graph.nodes:
-        for value, result in zip(node.outputs, leaves(_call(node, fetch)), strict=True):
+        results = _call(node, fetch)
+        whole = any(value.kind == "sequence" for value in node.outputs)
+        for value, result in zip(node.outputs, [results] if whole else leaves(results), strict=True):
             env[value] = result
             if keep:
                 keep(value, result)

@@ -19,6 +19,7 @@ from convkit.core.origin import Origin
 from convkit.core.passes import prune
 from convkit.formats.torch.frames import origin_of
 from convkit.formats.torch.mutation import out_of_place, writes
+from convkit.formats.torch.pieces import AS_SEQUENCE
 from convkit.formats.torch.tensors import numpy_dtype, to_numpy
 
 # Where a tensor lives and how it is laid out change no value, so rules never see these keywords.
@@ -44,6 +45,8 @@ class Reader:
     def __init__(self, symbols: dict[sympy.Symbol, str], *, wrapped: bool = False) -> None:
         self.symbols = {symbol: sympy.Symbol(name) for symbol, name in symbols.items()}
         self.wrapped = wrapped
+        self.decomposing = False
+        """Whether the graph being read is one node's decomposition, whose inputs are not the model's."""
         self.names = Names()
         self.fakes: dict[Value, Any] = {}
         """torch's data-free twin of each value, from which a node can be traced again."""
@@ -113,10 +116,7 @@ class Reader:
                 env[node] = self._body(args[_SCOPES[kind]], args[_SCOPES[kind] + 1 :], nodes, within)
             elif node.op == "call_function":
                 nodes.append(self._node(node, args, kwargs, within))
-                fake = node.meta.get("val")
-                env[node] = (
-                    list(nodes[-1].outputs) if isinstance(fake, (list, tuple)) else next(iter(nodes[-1].outputs), None)
-                )
+                env[node] = _nested_like(node.meta.get("val"), iter(nodes[-1].outputs))
         return ()
 
     def _node(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any], within: Origin | None) -> Node:
@@ -129,17 +129,17 @@ class Reader:
             function, aliases = twin or function, (str(twin),) if twin else ()
             refusal = "" if twin else "it writes in place, and has no out-of-place form"
         if isinstance(function, OpOverload) and function._opname.startswith("as_strided"):
-            base = self.fakes.get(args[0])
-            if base is not None and not _is_packed(base):
-                refusal = "it addresses the memory of a tensor that is not contiguous"
+            refusal = self._layout_refusal(node, args) or refusal
         if isinstance(function, HigherOrderOperator):
             args = _map(args, lambda arg: self._subgraph(arg, origin) if isinstance(arg, fx.GraphModule) else arg)
         if isinstance(fake, (list, tuple)):
             name = self.names.fresh(node.name)
-            outputs = tuple(self.value(f"{name}.{index}", item) for index, item in enumerate(fake))
+            outputs = tuple(self.value(f"{name}.{index}", item) for index, item in enumerate(leaves(fake)))
         else:
             outputs = () if fake is None else (self.value(node.name, fake),)
             name = outputs[0].name if outputs else node.name
+        if function is AS_SEQUENCE:
+            _as_sequence(outputs[0], *args[1:])
         if any(isinstance(value, Value) and value.dtype.kind == "c" for value in leaves((args, outputs))):
             refusal = "it works on complex numbers, which onnxruntime cannot compute with"
         shown = {name: _map(arg, _neutral) for name, arg in kwargs.items() if name not in PLACEMENT}
@@ -147,6 +147,19 @@ class Reader:
         signature = _parameters(function) if isinstance(function, OpOverload) else ()
         op = op_name(node.target)
         return Node(name, op, _map(args, _neutral), shown, outputs, origin, signature, aliases, refusal, native=call)
+
+    def _layout_refusal(self, node: fx.Node, args: tuple[Any, ...]) -> str:
+        """Strides address memory, and ONNX knows only packed tensors that start where their memory does."""
+        base = self.fakes.get(args[0])
+        if base is None:
+            return ""
+        if not _is_packed(base):
+            return "it addresses the memory of a tensor that is not contiguous"
+        names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
+        offset = (dict(zip(names, args, strict=False)) | dict(node.kwargs)).get("storage_offset")
+        if offset is not None and not self.decomposing and node.all_input_nodes[0].op == "placeholder":
+            return "its storage_offset counts from the start of an input's memory, which differs if the input is a view"
+        return ""
 
     def _origin(self, node: fx.Node, within: Origin | None) -> Origin:
         """A node with no record, such as a size, takes that of its first reader, or else of a neighbour."""
@@ -203,6 +216,16 @@ def _is_packed(fake: torch.Tensor) -> bool:
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     return statically_known_true(fake.storage_offset() == 0) and is_contiguous_or_false(fake)
+
+
+def _as_sequence(piece: Value, size: int | None, axis: int) -> None:
+    piece.kind = "sequence"
+    if size is not None:  # the last piece may be shorter
+        piece.dims = (*piece.shape[:axis], None, *piece.shape[axis + 1 :])
+
+
+def _nested_like(fake: Any, values: Iterator[Value]) -> Any:
+    return [_nested_like(item, values) for item in fake] if isinstance(fake, (list, tuple)) else next(values, None)
 
 
 def _resolved(tree: Any, env: dict[fx.Node, Any]) -> Any:

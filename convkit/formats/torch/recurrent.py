@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._C import DispatchKey
+from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import is_fake
 
 _OPS = [getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")]
@@ -19,12 +20,15 @@ _KEYS = (DispatchKey.CompositeImplicitAutograd, DispatchKey.Autograd)
 def without_unrolling() -> Iterator[None]:
     """torch finds such a layer's shapes by running it step by step, which fixes the number of steps."""
     saved = {op: dict(op.py_kernels) for op in _OPS}
+    recipes = {op: decomposition_table[op] for op in _OPS}
     try:
+        decomposition_table.update({op: partial(_shapes, recipe) for op, recipe in recipes.items()})
         for op, kernels in saved.items():
             op.py_kernels.update({key: partial(_shapes, kernels[key]) for key in _KEYS if key in kernels})
             op._dispatch_cache.clear()
         yield
     finally:
+        decomposition_table.update(recipes)
         for op, kernels in saved.items():
             op.py_kernels.clear()
             op.py_kernels.update(kernels)

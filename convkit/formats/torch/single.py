@@ -9,13 +9,23 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._higher_order_ops.map import map as map_slices
+from torch._higher_order_ops.scan import scan
 from torch.utils import _pytree as pytree
 
 from convkit.core.examples import Example, Sample
+from convkit.formats.torch.pieces import Pieces
 from convkit.formats.torch.source import ModuleSource
 from convkit.formats.torch.tensors import to_torch, torch_dtype
 
 _PYTHON = ("operator", "math", "torch", "builtins")
+# Ops that only a capture calls, or that give results which mean nothing without a gradient.
+_PUBLIC_FORMS: dict[str, Callable[..., Any]] = {
+    "higher_order.scan": scan,
+    "higher_order.map_impl": map_slices,
+    "convkit.pieces.default": Pieces,
+    "aten.embedding_bag.padding_idx": lambda *args: torch.ops.aten.embedding_bag.padding_idx(*args)[0],
+}
 
 
 def single_op(op: str, example: Example) -> ModuleSource:
@@ -23,7 +33,9 @@ def single_op(op: str, example: Example) -> ModuleSource:
     namespace, _, name = op.partition(".")
     on_numbers = namespace in _PYTHON
     function: Callable[..., Any]
-    if on_numbers or namespace == "higher_order":
+    if op in _PUBLIC_FORMS:
+        function = _PUBLIC_FORMS[op]
+    elif on_numbers or namespace == "higher_order":
         function = getattr(importlib.import_module(namespace if on_numbers else "torch"), name)
     else:
         function = operator.attrgetter(op)(torch.ops)
@@ -40,7 +52,6 @@ def single_op(op: str, example: Example) -> ModuleSource:
         def forward(self, *x: torch.Tensor) -> Any:
             given = {index: tensor.item() if on_numbers else tensor for index, tensor in zip(inputs, x, strict=True)}
             args, kwargs = pytree.tree_unflatten([given.get(i, leaf) for i, leaf in enumerate(fixed)], structure)
-            result = function(*args, **kwargs)
-            return result[0] if name.startswith("embedding_bag") else result  # the rest is for the gradient
+            return function(*args, **kwargs)
 
     return ModuleSource(Call().eval(), tuple(inputs.values()), name=op)

@@ -55,5 +55,25 @@ def while_loop(
     return list(g.Loop(None, first, *start, body=graph, outputs=len(start)))
 
 
+@rule("higher_order.scan", examples=[call(lambda total, x: (total + x, total * x), tensor(3), tensor(4, 3))])
+def scan(
+    g: OnnxBuilder, body: Graph, carried: Sequence[Any], sequences: Sequence[Value], others: Sequence[Any]
+) -> list[Value]:
+    """Apply `body` to each slice along the first axis, carrying a state, and stack what it gives."""
+    start, fixed = ([_value(g, operand) for operand in operands] for operands in (carried, others))
+
+    def step(iteration: Value, going: Value, *state: Value) -> list[Value]:
+        return [going, *g.inline(body, [*state, *(g.Gather(each, iteration) for each in sequences), *fixed])]
+
+    count, going = g.cast(g.size(sequences[0], 0), np.int64), g.constant(True)
+    return list(g.Loop(count, going, *start, body=g.subgraph([count, going, *start], step), outputs=len(body.outputs)))
+
+
+@rule("higher_order.map_impl", examples=[call(lambda x, y: x.sin() + y, tensor(4, 3), tensor(3))])
+def map_(g: OnnxBuilder, body: Graph, sequences: Sequence[Value], others: Sequence[Any]) -> list[Value]:
+    """Apply `body` to each slice along the first axis: a scan with no state."""
+    return scan(g, body, [], sequences, others)
+
+
 def _value(g: OnnxBuilder, operand: Any) -> Value:
     return operand if isinstance(operand, Value) else g.constant(operand)

@@ -141,7 +141,8 @@ def arange(g: OnnxBuilder, start: Any, end: Any, step: Any = 1, *, dtype: DType 
     onnxruntime's Range adds the step again and again, so floats are made as start + i·step instead.
     """
     if common_dtype(start, end, step).kind != "f":
-        return g.cast(g.Range(*(g.cast(bound, np.int64) for bound in (start, end, step))), g.result.dtype)
+        bounds = (g.cast(bound, np.int64) if isinstance(bound, Value) else int(bound) for bound in (end, start, step))
+        return g.cast(g.arange(*bounds), g.result.dtype)
     start, end, step = (g.cast(bound, np.float64) for bound in (start, end, step))
     count = g.result.shape[0]
     steps = g.arange(

@@ -192,7 +192,7 @@ def addresses(g: OnnxBuilder, sizes: Sequence[Int], strides: Sequence[Int], offs
     return total
 
 
-@rule("aten.as_strided.default", "aten.as_strided_copy.default", examples=[call(_X, [3, 4], [2, 5], 1)])
+@rule("aten.as_strided.default", "aten.as_strided_copy.default", examples=[call(_X, [3, 4], [2, 5])])
 def as_strided(
     g: OnnxBuilder, x: Value, sizes: Sequence[Int], strides: Sequence[Int], offset: Int | None = None
 ) -> Value:

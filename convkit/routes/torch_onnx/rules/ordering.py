@@ -37,19 +37,19 @@ def topk(
 
 @rule("aten.sort.default", "aten.sort.stable", examples=[call(_HOLES), call(_HOLES, 1, True)])
 def sort(
-    g: OnnxBuilder, x: Value, axis: int = -1, descending: bool = False, *, stable: bool | None = None
+    g: OnnxBuilder, x: Value, dim: int = -1, descending: bool = False, *, stable: bool | None = None
 ) -> list[Value]:
     """The elements in order, and where each came from: a TopK of all of them, which is always stable."""
-    found = topk(g, x, g.size(x, axis) if x.rank else 1, axis, descending)
+    found = topk(g, x, g.size(x, dim) if x.rank else 1, dim, descending)
     for value in found:
         value.dims = x.dims
     return found
 
 
 @rule("aten.argsort.default", "aten.argsort.stable", examples=[call(_X, 1)])
-def argsort(g: OnnxBuilder, x: Value, axis: int = -1, descending: bool = False, *, stable: bool = False) -> Value:
+def argsort(g: OnnxBuilder, x: Value, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Value:
     """The positions that would put an axis in order."""
-    return sort(g, x, axis, descending)[1]
+    return sort(g, x, dim, descending)[1]
 
 
 def _picked(g: OnnxBuilder, x: Value, places: Value, axis: int, keepdim: bool) -> list[Value]:

@@ -7,6 +7,8 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from convkit.core.errors import Unsupported
 from convkit.core.examples import call, literal, tensor
 from convkit.core.graph import Value, is_float
@@ -72,6 +74,33 @@ def addmm(g: OnnxBuilder, bias: Value, a: Value, b: Value, *, beta: Any = 1, alp
 def addbmm(g: OnnxBuilder, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
     """`addmm` with the products of a whole batch summed up."""
     return _plus(g, bias, g.reduce("ReduceSum", matmul(g, *working(g, a, b)), [0]), beta, alpha)
+
+
+@rule(
+    "aten._grouped_mm.default",
+    "transformers.grouped_mm_fallback.default",
+    examples=[call(tensor(6, 8, dtype="bfloat16"), tensor(3, 8, 8, dtype="bfloat16"), literal([2, 2, 6], "int32"))],
+)
+def grouped_matmul(
+    g: OnnxBuilder, rows: Value, weights: Value, ends: Value | None = None, bias: Value | None = None
+) -> Value:
+    """Multiply each run of rows by its own matrix, as a mixture of experts does with its sorted tokens.
+
+    `ends` gives where each run stops. Rows after the last run give zeros.
+    """
+    count = weights.shape[0]
+    if ends is None or bias is not None or (rows.rank, weights.rank) != (2, 3) or not isinstance(count, int):
+        raise Unsupported("only runs of rows, times a fixed number of matrices, with no bias")
+    ends, products = g.cast(ends, np.int64), []
+    start: Int = 0
+    for group in range(count):
+        end = g.Gather(ends, group)
+        # A stored matrix is picked now, so that the runtime does not copy it on every call.
+        weight = g.Gather(weights, group) if weights.const is None else g.constant(weights.const[group])
+        products.append(g.MatMul(g.slice(rows, 0, start, end), weight))
+        start = end
+    rest = g.full([g.sub(g.size(rows, 0), start), g.size(weights, 2)], 0, rows.dtype)
+    return g.concat([*products, rest], 0)
 
 
 @rule("aten.bilinear.default", examples=[call(tensor(2, 3), tensor(2, 4), tensor(5, 3, 4), tensor(5))])

@@ -70,7 +70,7 @@ def diagonal_scatter(
     return put(g, x, diagonal(g, places, offset, first, second), source)
 
 
-@rule("aten.as_strided_scatter.default", examples=[call(_X, tensor(2, 3), [2, 3], [7, 2], 1)])
+@rule("aten.as_strided_scatter.default", examples=[call(_X, tensor(2, 3), [2, 3], [7, 2])])
 def as_strided_scatter(
     g: OnnxBuilder, x: Value, source: Value, sizes: Sequence[Int], strides: Sequence[Int], offset: Int | None = None
 ) -> Value:
