@@ -178,7 +178,7 @@ class Interface:
     def _token_ids(self, name: str, shape: list[int], random: torch.Generator) -> torch.Tensor:
         """Ordinary tokens; special ones stand only where a model looks for them."""
         size = self.text.vocab_size
-        special = {
+        special: dict[str, Any] = {
             kind: getattr(self.text, f"{kind}_token_id", None) for kind in ("pad", "bos", "eos", "decoder_start")
         }
         special = {kind: token for kind, token in special.items() if isinstance(token, int) and 0 <= token < size}

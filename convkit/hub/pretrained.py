@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import Cache
 
 from convkit.core.cases import SECOND_SIZE, resized
 from convkit.core.errors import ConvkitError, first_line
@@ -98,6 +99,8 @@ class PretrainedSource(ModuleSource):
             return interface.completed(usual if exactly else interface.in_order([*usual, *encoded]), encoded)
         call = Arguments.parse(interface.signature, inputs)
         given = dict(zip(call.arg_names, call.args, strict=True)) | call.kwargs
+        if any(isinstance(argument, Cache) for argument in given.values()):
+            raise ConvkitError('A Cache cannot be an input. Leave it out, and pass task="text-generation-with-past".')
         unknown = [key for key in call.tensors() if key in given and key not in interface.parameters]
         if unknown and type(interface.model).__module__.startswith("transformers."):
             if stray := [key for key in unknown if not key.startswith(PAST)]:  # **kwargs would swallow them
@@ -134,7 +137,7 @@ class PretrainedSource(ModuleSource):
         cases = super().cases(inputs)
         pad = getattr(self.config, "pad_token_id", None)
         if inputs is None and isinstance(pad, int) and 0 <= pad < getattr(self.config, "vocab_size", 0):
-            return _with_pad_tokens(cases, pad)
+            return _with_pad_tokens(cases, pad, getattr(self.config, "eos_token_id", None))
         return cases
 
     def run(self, feeds: Tensors) -> list[Any]:
@@ -210,8 +213,8 @@ def _settle_config(model: Any) -> list[str]:
         for key, value in (("use_cache", False), ("return_dict", True)):
             if hasattr(config, key):
                 setattr(config, key, value)
-    last_token = type(model).__name__.endswith("SequenceClassification") and hasattr(model, "score")
-    if not (last_token or model.config.model_type == "ctrl" and hasattr(model, "classifier")):  # noqa: RUF021
+    by_last_token = hasattr(model, "score") or model.config.model_type == "ctrl"
+    if not (by_last_token and type(model).__name__.endswith("SequenceClassification")):
         return []
     if getattr(model.config, "pad_token_id", None) is not None:
         return []
@@ -219,18 +222,22 @@ def _settle_config(model: Any) -> list[str]:
     return ["The config names no padding token, so each row is classified by its last token."]
 
 
-def _with_pad_tokens(cases: list[Case], pad: int) -> list[Case]:
-    """Some models find padding in the ids, not in the mask, so a padded case has it in both."""
+def _with_pad_tokens(cases: list[Case], pad: int, eos: Any) -> list[Case]:
+    """Some models find padding in the ids, not in the mask, so a padded case has it in both.
+
+    End tokens stay, because BART's classifier needs as many in every row.
+    """
     base = next((case for case in cases if case.name == SECOND_SIZE), cases[0])
     ids = base.feeds.get("input_ids")
     if ids is None or ids.ndim != 2 or ids.shape[1] < 3:
         return cases
     for index, case in enumerate(cases):
-        if case.name == "padded mask" and np.shape(case.feeds.get("attention_mask")) == ids.shape:
-            padded = np.where(case.feeds["attention_mask"] == 0, pad, ids).astype(ids.dtype)
+        if case.name == "padded mask" and np.shape(case.feeds.get("attention_mask", ())) == ids.shape:
+            padded = np.where((case.feeds["attention_mask"] == 0) & ~np.isin(ids, eos), pad, ids).astype(ids.dtype)
             return [*cases[:index], replace(case, feeds=case.feeds | {"input_ids": padded}), *cases[index + 1 :]]
     padded = ids.copy()
-    padded[-1, -(ids.shape[1] // 3) :] = pad
+    tail = padded[-1, -(ids.shape[1] // 3) :]
+    tail[~np.isin(tail, eos)] = pad
     return [*cases, Case("padded ids", base.feeds | {"input_ids": padded}, generated=True)]
 
 

@@ -66,7 +66,7 @@ class Processors:
             rest = {key: data for key, data in inputs.items() if key in self.interface.parameters}
             return {_KEYS[key]: inputs[key] for key in keys}, rest
         kind = _KINDS.get(self.interface.main, "text")
-        first = next(iter(_listed(inputs)), None)
+        first: Any = next(iter(_listed(inputs)), None)
         if kind == "text" and isinstance(first, (tuple, list)) and first and isinstance(first[0], str):
             return {kind: inputs}, {}
         if isinstance(first, Image.Image) or (kind == "images" and _is_array(first) and "uint8" in str(first.dtype)):

@@ -22,7 +22,7 @@ from convkit.core.progress import track
 from convkit.core.source import Source, Tensors
 from convkit.formats.onnx.runtime import Session
 from convkit.report import html, markup
-from convkit.tuning.text import aligned
+from convkit.tuning.text import aligned, short
 from convkit.tuning.tuned import onnx_target, weight_bytes
 
 if TYPE_CHECKING:
@@ -62,9 +62,11 @@ class Benchmark:
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         shapes = list(dict.fromkeys((t.batch, t.length) for t in self.timings))
-        times = {(t.variant, t.batch, t.length): f"{t.milliseconds:.3g} ms" for t in self.timings}
+        times = {(t.variant, t.batch, t.length): f"{short(t.milliseconds)} ms" for t in self.timings}
         heads = ["×".join(str(size) for size in shape if size) or "example" for shape in shapes]
-        rows = [[v, f"{size / 1e6:.3g} MB", *(times[v, *shape] for shape in shapes)] for v, size in self.sizes.items()]
+        rows = [
+            [v, f"{short(size / 1e6)} MB", *(times[v, *shape] for shape in shapes)] for v, size in self.sizes.items()
+        ]
         return ["variant", "size", *heads], rows
 
     def __repr__(self) -> str:
@@ -119,7 +121,7 @@ def benchmark(
 
 
 def _variants(given: Sequence[Any]) -> dict[str, Conversion]:
-    names, variants = Names(), {}
+    names, variants = Names(), dict[str, Conversion]()
     for item in given:
         items = list(item) if isinstance(item, (list, tuple)) else [item]
         for name, each in item.items() if isinstance(item, Mapping) else ((None, each) for each in items):
@@ -141,10 +143,10 @@ def _shapes(source: Source, batches: Any, lengths: Any) -> dict[tuple[Any, Any],
     later = [dim for dim in rest if isinstance(dim, str)]
     axes = (first if isinstance(first, str) else None, later[-1] if len(later) == 1 or "sequence" in later else None)
     usual = (_BATCHES, _LENGTHS if axes[1] != "samples" else (16_000, 64_000))
-    choices = []
+    choices: list[Sequence[Any]] = []
     for what, axis, wanted, default in zip(("batch", "length"), axes, (batches, lengths), usual, strict=True):
         listed = list(wanted) if isinstance(wanted, Iterable) else [wanted]
-        if wanted is not None and not (listed and all(isinstance(size, Integral) and size > 0 for size in listed)):
+        if wanted is not None and not (listed and all(isinstance(size, Integral) and int(size) > 0 for size in listed)):
             raise ConvkitError(f"A {what} must be a whole number of 1 or more; got {wanted!r}.")
         if wanted is not None and axis is None:
             raise ConvkitError(f"{source.name} has no dynamic {what} axis to vary. Its inputs are {inputs}.")

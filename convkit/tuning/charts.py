@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from matplotlib.figure import Figure
 
 from convkit.report import figures
+from convkit.tuning.text import short
 
 if TYPE_CHECKING:
     from convkit.tuning.benchmark import Benchmark
@@ -38,7 +39,7 @@ def benchmark_figure(result: Benchmark) -> Figure:
         text.set_parse_math(False)
     megabytes = [size / 1e6 for size in result.sizes.values()]
     drawn = bars.barh(range(len(styles)), megabytes, color=[colour for colour, _ in styles.values()], height=0.6)
-    bars.bar_label(drawn, fmt="%.3g", fontsize=8, color=figures.INK, padding=2)
+    bars.bar_label(drawn, fmt=short, fontsize=8, color=figures.INK, padding=2)
     bars.set_yticks(range(len(styles)), list(styles), parse_math=False)
     bars.invert_yaxis()
     bars.margins(x=0.15)

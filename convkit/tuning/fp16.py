@@ -20,7 +20,7 @@ from convkit.formats.onnx import spec
 from convkit.tuning.kernels import DOMAIN
 from convkit.tuning.tuned import memory_of
 
-_HALF = np.dtype(np.float16)
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _LIMITS = np.finfo(np.float16)
 _KEPT = {*DEFAULT_OP_BLOCK_LIST, "Cast", "CastLike", "Identity", "Pow", "ReduceMean", "ReduceSum", "Sqrt", "Reciprocal"}
 """A norm that is spelled out squares its input, which overflows from 256 up."""
@@ -50,9 +50,7 @@ class Fp16:
     def finish(self, graph: Graph) -> Graph:
         """Drop each cast to float32 that is cast straight back."""
         casts = [node for node in graph.nodes if node.op == "onnx.Cast"]
-        halves = {
-            n.outputs[0]: n.args[0] for n in casts if (n.args[0].dtype, n.outputs[0].dtype) == (_HALF, np.float32)
-        }
+        halves = {n.outputs[0]: n.args[0] for n in casts if (n.args[0].dtype, n.outputs[0].dtype) == (_HALF, _SINGLE)}
         swaps = {n.outputs[0]: halves[n.args[0]] for n in casts if n.args[0] in halves and n.outputs[0].dtype == _HALF}
         return prune(substitute(graph, swaps))
 

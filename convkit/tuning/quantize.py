@@ -16,6 +16,7 @@ from convkit.report import html, markup
 from convkit.tuning.damage import RankingRoute
 from convkit.tuning.fp16 import Fp16
 from convkit.tuning.int8 import Int8
+from convkit.tuning.text import short
 from convkit.tuning.tuned import Tuned, onnx_target, weight_bytes
 
 _MODES = {"int8": "int8", "fp16": "fp16", "float16": "fp16"}
@@ -34,7 +35,7 @@ class Quantized(Tuned):
         """How many layers changed, and what that did to the size."""
         before, after = (weight_bytes(each.target.graph) / 1e6 for each in (self.base, self))
         excluded = f", {len(self.excluded)} excluded" if self.excluded else ""
-        return f"{len(self.quantized)} layers quantized{excluded}; weights {before:.3g} → {after:.3g} MB"
+        return f"{len(self.quantized)} layers quantized{excluded}; weights {short(before)} → {short(after)} MB"
 
     def __repr__(self) -> str:
         return f"<Conversion {self.title}: {self.summary}>"

@@ -148,6 +148,7 @@ def test_a_task_names_a_class(family, task, expected):
         ({"task": "feature-extraction-with-past"}, "decoder-only"),
         ({"inputs": {"input_id": torch.ones(1, 3).long()}}, "has no input 'input_id'"),
         ({"inputs": torch.ones(1, 3)}, "does not run on the example inputs"),
+        ({"inputs": {"input_ids": torch.ones(1, 3).long(), "cache": transformers.DynamicCache()}}, "with-past"),
         ({"inputs": "a sentence"}, "has no tokenizer"),
     ],
 )
