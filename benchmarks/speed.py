@@ -217,7 +217,8 @@ def chain_cost(route: str, nodes: int) -> list[float]:
 def scale() -> Iterator[Row]:
     for route in ("torch_onnx", "paddle_onnx", "onnx_mnn"):
         (short, low, _), (long, high, _) = (fresh(chain_cost, route, nodes) for nodes in (2_000, 20_000))
-        figure = f"{long / short:.1f}× the time ({short:.1f} s, {long:.1f} s), {high / low:.1f}× the peak ({low:.0f} MB, {high:.0f} MB)"
+        figure = f"{long / short:.1f}× the time ({short:.1f} s, {long:.1f} s), "
+        figure += f"{high / low:.1f}× the peak ({low:.0f} MB, {high:.0f} MB)"
         yield f"2,000 → 20,000 nodes, {route}", "at most 12×", figure, max(long / short, high / low) <= 12
 
 
@@ -261,7 +262,7 @@ def workbench_growth() -> list[list[float]]:
 
 def workbench() -> Iterator[Row]:
     memory, *others = (after - before for before, after in zip(*fresh(workbench_growth), strict=True))
-    figure = "{:+.0f} MB, {:+} figures, {:+} widgets, {:+} processes".format(memory, *others)  # noqa: UP032
+    figure = "{:+.0f} MB, {:+} figures, {:+} widgets, {:+} processes".format(memory, *others)
     yield "Twenty conversions in one Workbench, after four", "no growth", figure, memory < 20 and max(others) <= 0
 
 

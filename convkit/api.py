@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from convkit import routes
+from convkit.core.collector import collector_paused
 from convkit.core.conversion import Conversion
 from convkit.core.difference import Tolerance
 from convkit.core.errors import ConvkitError, MismatchError
@@ -67,7 +68,8 @@ def map(
         if first.gaps:
             return first
         source, opset = route.continue_from(first), None
-    conversion = route.map(source, _opset(route, source, opset), overrides, **options)
+    with collector_paused():
+        conversion = route.map(source, _opset(route, source, opset), overrides, **options)
     if not before:
         conversion.notes.extend(_idle_rules(conversion))
     return conversion

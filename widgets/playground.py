@@ -64,6 +64,9 @@ class OpPlayground(Panel):
 
     def show_node(self, conversion: ck.Conversion, node: str) -> None:
         """Open a node of a conversion, with the arguments and values that it has in its model."""
+        if conversion.source.format == "python" and (mapping := conversion.mapping(node)):
+            self.show(mapping.node.op, conversion.route.name)  # a call site has no values until its program runs
+            return
         op, example = arguments.example_of(conversion, node)
         self._open(conversion.route, op, [(op, example), *lookup.Op(conversion.route, op).examples], conversion.opset)
 
@@ -90,6 +93,8 @@ class OpPlayground(Panel):
         self.show(self.op.value, self.route.value.name)
 
     def _open(self, route: Any, op: str, examples: list[tuple[str, Any]], opset: int | None = None) -> None:
+        if not examples:
+            raise ck.ConvkitError(f"{op} is no call on tensors that can be run alone. ck.explain({op!r}) describes it.")
         self._syncing, self._examples = True, examples
         try:
             if route is not self.route.value or not self.op.options:

@@ -57,7 +57,8 @@ def _passes(parity: Parity, differences: dict[str, Difference]) -> bool:
 
 
 def _place(layer: Layer) -> str:
-    return f"{layer.op} at {layer.origin}" if str(layer.origin) else f"{layer.op} ({layer.name})"
+    line, module = layer.origin.location, layer.origin.module
+    return layer.op + f" at {line}" * bool(line) + (f" in '{module}'" if module else "" if line else f" ({layer.name})")
 
 
 def _quote(layer: Layer) -> str:
@@ -74,7 +75,7 @@ def _culprits(parity: Parity) -> Iterator[Finding]:
         key = (layer.op, layer.origin.file, layer.origin.line, layer.isolated.status, layer.failing_cases[0])
         groups.setdefault(key, []).append(layer)
     for layer, *others in groups.values():
-        place = _place(layer) + (f" and {len(others)} more like it" if others else "")
+        place = _place(layer) + (f", and {len(others)} more like it" if others else "")
         run = next(run for run in parity.runs if run.case == layer.failing_cases[0])
         kind: Kind
         if run is not parity.runs[0]:

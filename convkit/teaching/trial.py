@@ -86,7 +86,11 @@ class Trial:
     @cached_property
     def feeds(self) -> dict[str, Any]:
         assert self.source is not None
-        return self.source.cases()[0].feeds
+        if self.source.graph.inputs:
+            return self.source.cases()[0].feeds
+        # Source code has no graph to feed; it draws the example's tensors in this order.
+        random, arguments = np.random.default_rng(0), leaves((self.example.args, tuple(self.example.kwargs.values())))
+        return {f"x{i}": sample.draw(random) for i, sample in enumerate(a for a in arguments if isinstance(a, Sample))}
 
     @property
     def node(self) -> Node | None:

@@ -15,6 +15,7 @@ import torch.fx.traceback as fx_traceback
 from torch import nn
 from torch.export import Dim, ExportedProgram
 
+from convkit.core.collector import collector_paused
 from convkit.core.origin import Origin
 from convkit.core.progress import stage
 from convkit.formats.torch.axes import Axis, Guard, Place
@@ -66,7 +67,7 @@ def capture(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -
     # AUTO never fails on a constraint; we report the ones that matter, with their lines.
     shapes = tuple({index: Dim.AUTO for owner, index in axes if owner == name} or None for name in tensors)
     inputs = tuple(t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for t in tensors.values())
-    with stage("Capturing") as advance, torch.no_grad(), quiet():
+    with stage("Capturing") as advance, torch.no_grad(), quiet(), collector_paused():
         program = torch.export.export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
     fixed_by = {place: Origin() for place in axes if place not in symbols}
     for place, node in symbols.items():
