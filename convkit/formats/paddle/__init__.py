@@ -1,0 +1,1 @@
+"""Paddle inference models: read without Paddle, and run by Paddle in a child process."""

@@ -1,0 +1,94 @@
+"""Load a `paddle.nn.Layer` by exporting it as Paddle itself would."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import tempfile
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+
+from convkit.core.errors import CaptureError, ConvkitError
+from convkit.core.graph import Array
+from convkit.core.source import Request
+from convkit.formats.paddle import locate
+from convkit.formats.paddle.model import read_model
+from convkit.formats.paddle.source import PaddleSource
+
+
+def load_layer(request: Request) -> PaddleSource:
+    """Export a copy of the layer in evaluation mode, so that the user's own stays as it was."""
+    name = type(request.what).__name__
+    if request.inputs is None:
+        raise ConvkitError(f"{name} needs example inputs, as in ck.load(layer, (x,)).")
+    examples = [_by_name(request.what, given) for given in (request.inputs, *request.other_inputs)]
+    specs = _specs(examples, request.dynamic_shapes)
+    with tempfile.TemporaryDirectory(prefix="convkit-") as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            layer = copy.deepcopy(request.what)
+            layer.eval()
+            with paddle.no_grad():
+                eager = [_arrays(layer(*map(paddle.to_tensor, example.values()))) for example in examples]
+            paddle.jit.save(paddle.jit.to_static(layer, input_spec=specs, full_graph=True), f"{folder}/model")
+        except Exception as error:
+            cause = " ".join(str(error).split())[-400:]
+            raise CaptureError(f"Paddle could not run and export {name}: {type(error).__name__}: {cause}") from error
+        model = read_model(locate.program_file(Path(folder, "model")))
+    used = [{value.name: example[value.name] for value in model.graph.inputs} for example in examples]
+    source = PaddleSource(name, model, used[0], used[1:])
+    source.eager = [pair for pair in zip(used, eager, strict=True) if len(pair[1]) == len(model.graph.outputs)]
+    if any(part.training for part in request.what.sublayers(include_self=True)):
+        source.notes.append(f"{name} is in training mode; a copy of it was exported in evaluation mode.")
+    return source
+
+
+def _by_name(layer: Any, given: Any) -> dict[str, Array]:
+    parameters = inspect.signature(layer.forward).parameters.values()
+    names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    if isinstance(given, Mapping):
+        if set(given) != set(names[: len(given)]):
+            title = f"{type(layer).__name__}.forward({', '.join(names)})"
+            raise ConvkitError(f"The inputs {', '.join(map(str, given))} are not the first arguments of {title}.")
+        given = tuple(given[name] for name in names[: len(given)])
+    several = isinstance(given, tuple) or (isinstance(given, list) and all(hasattr(item, "shape") for item in given))
+    items = list(given) if several else [given]
+    names += [f"input_{index}" for index in range(len(names), len(items))]
+    return {name: _array(name, item) for name, item in zip(names, items, strict=False)}
+
+
+def _array(name: str, item: Any) -> Array:
+    array = np.asarray(item.numpy() if isinstance(item, paddle.Tensor) else item)
+    if array.dtype.kind not in "biufc":
+        raise ConvkitError(f"Input {name!r} is a {type(item).__name__}; a layer's inputs must be tensors or arrays.")
+    return array.astype(np.float32) if array.dtype.kind == "f" and not hasattr(item, "dtype") else array
+
+
+def _specs(examples: list[dict[str, Array]], dynamic_shapes: Any) -> list[Any]:
+    first = examples[0]
+    if any(
+        list(other) != list(first) or any(other[name].ndim != first[name].ndim for name in first) for other in examples
+    ):
+        raise ConvkitError("other_inputs must have the same names and ranks as inputs.")
+    if not isinstance(dynamic_shapes, Mapping):
+        dynamic_shapes = dict(zip(first, dynamic_shapes or (), strict=False))
+    if unknown := set(dynamic_shapes) - set(first):
+        raise ConvkitError(f"dynamic_shapes names {unknown}, but the inputs are {', '.join(first)}.")
+    specs = []
+    for name, data in first.items():
+        named = dynamic_shapes.get(name) or {}
+        pairs = named.items() if isinstance(named, Mapping) else enumerate(named)
+        free = {axis % data.ndim for axis, label in pairs if label is not None}
+        free |= {axis for other in examples for axis, size in enumerate(other[name].shape) if size != data.shape[axis]}
+        shape = [None if axis in free else size for axis, size in enumerate(data.shape)]
+        specs.append(paddle.static.InputSpec(shape, data.dtype.name, name))
+    return specs
+
+
+def _arrays(result: Any) -> list[Array]:
+    return [np.array(item.numpy()) for item in paddle.utils.flatten(result) if isinstance(item, paddle.Tensor)]

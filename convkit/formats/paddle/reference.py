@@ -1,0 +1,56 @@
+"""Run a model in Paddle itself. One child process serves every model, so Paddle is imported once."""
+
+from __future__ import annotations
+
+import importlib.util
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convkit.core.errors import ConvkitError, install_advice
+from convkit.core.graph import Array
+from convkit.core.source import Tensors
+from convkit.core.worker import worker
+from convkit.formats.paddle.model import Model
+
+_ENVIRONMENT = {"GLOG_minloglevel": "2", "FLAGS_call_stack_level": "0", "PYTHONWARNINGS": "ignore"}
+
+
+def paddle_is_installed() -> bool:
+    """Whether Paddle can be imported. This does not import it."""
+    try:
+        found = importlib.util.find_spec("paddle")
+    except (ImportError, ValueError):
+        return False
+    return found is not None and found.origin is not None  # a mere folder named paddle has no origin
+
+
+def call_paddle(function: str, *args: Any, timeout: float | None = None) -> Any:
+    """Call `module:name`, of this package, in the child."""
+    if not paddle_is_installed():
+        raise ConvkitError(
+            f"{install_advice('paddlepaddle', 'paddle')}\nOr verify against stored outputs: "
+            'ck.verify(conversion, reference="io.npz"), with the arrays in.<name> and out.0, out.1 and so on.'
+        )
+    return worker("Paddle", _ENVIRONMENT).call(f"{__package__}.{function}", *args, timeout=timeout)
+
+
+class Reference:
+    """Runs one model. The child keeps its last few predictors, so a second run costs no loading."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.identity = model, uuid.uuid4().hex
+
+    def run(self, feeds: Tensors, names: list[str] | None = None, timeout: float | None = None) -> list[Array]:
+        """The model's outputs, or the graph's values of these names."""
+        key = (self.identity, names and tuple(names))
+        feeds = {name: data.view(np.uint16) if data.dtype.name == "bfloat16" else data for name, data in feeds.items()}
+        results = call_paddle("predictor:run", key, feeds, None, timeout=timeout)
+        if results is None:
+            with tempfile.TemporaryDirectory(prefix="convkit-") as folder:
+                program = self.model.write(Path(folder), names)
+                results = call_paddle("predictor:run", key, feeds, program, timeout=timeout)
+        return list(results)

@@ -1,0 +1,78 @@
+"""Outputs that Paddle gave earlier, to verify against where Paddle is not installed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from convkit.core.cases import as_feeds
+from convkit.core.errors import ConvkitError, first_line
+from convkit.core.files import as_path
+from convkit.core.graph import Graph
+from convkit.core.source import Case, Source, Tensors
+
+
+def split_arrays(graph: Graph, arrays: Any) -> tuple[Any, list[Any] | None]:
+    """Inputs and outputs from arrays named `in.<name>` and `out.<index>`; anything else is inputs alone."""
+    if isinstance(arrays, (str, os.PathLike)):
+        arrays = _read(arrays)
+    if not isinstance(arrays, Mapping):
+        return arrays, None
+    own = {value.name for value in graph.inputs}
+    if not arrays or any(name in own or not str(name).startswith(("in.", "out.")) for name in arrays):
+        return dict(arrays), None
+    inputs = {name.removeprefix("in."): arrays[name] for name in arrays if name.startswith("in.")}
+    found = [name for name in arrays if name.startswith("out.")]
+    wanted = [f"out.{index}" for index in range(len(graph.outputs))]
+    if found and set(found) != set(wanted):
+        raise ConvkitError(f"The stored outputs are {', '.join(found)}, but the model gives {', '.join(wanted)}.")
+    return inputs, [arrays[name] for name in wanted] if found else None
+
+
+def _read(path: Any) -> Tensors:
+    try:
+        with np.load(as_path(path), allow_pickle=False) as arrays:
+            return dict(arrays)
+    except Exception as error:  # NumPy and zipfile raise many kinds
+        raise ConvkitError(f"{path} is not an .npz file of arrays: {first_line(error)}") from error
+
+
+class StoredSource(Source):
+    """Stands in for a source during verification, with one case whose outputs are known."""
+
+    format = "paddle"
+
+    def __init__(self, source: Source, reference: Any, inputs: Any) -> None:
+        """`reference` is an `.npz` file or its arrays, or just the outputs for `inputs`."""
+        super().__init__(source.name, source.graph)
+        graph = source.graph
+        stored, outputs = split_arrays(graph, reference)
+        if outputs is None and isinstance(stored, Mapping):
+            if set(stored) != set(graph.output_names):
+                raise ConvkitError(
+                    f"The reference for {source.name} must hold in.<name> and out.0, out.1 and so on, "
+                    f"or the outputs {', '.join(graph.output_names)}; it holds {', '.join(map(str, stored))}."
+                )
+            stored, outputs = None, [stored[name] for name in graph.output_names]
+        elif outputs is None:
+            stored, outputs = None, list(stored) if isinstance(stored, (list, tuple)) else [stored]
+        if len(outputs) != len(graph.outputs):
+            raise ConvkitError(f"Got {len(outputs)} reference outputs, but {source.name} gives {len(graph.outputs)}.")
+        given = stored or split_arrays(graph, inputs)[0]
+        if given is None and graph.inputs:
+            raise ConvkitError(f"Pass the inputs on which {source.name} gave the reference outputs.")
+        self.feeds, self.outputs = as_feeds(graph.inputs, given if graph.inputs else {}), [*map(np.asarray, outputs)]
+        self.notes = [*source.notes, "Compared with stored outputs, on one case; the layers need Paddle itself."]
+
+    def cases(self, inputs: Any = None) -> list[Case]:
+        return [Case("stored", self.feeds)]
+
+    def run(self, feeds: Tensors) -> list[Any]:
+        return self.outputs
+
+    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
+        pairs = zip(self.graph.outputs, self.outputs, strict=True)
+        return {value.name: data for value, data in pairs if value.name in names}

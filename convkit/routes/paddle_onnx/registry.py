@@ -1,0 +1,19 @@
+"""The built-in rules of this route. The modules in `rules/` add to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from convkit.core.examples import Example
+from convkit.core.rules import Rule, RuleSet
+from convkit.formats.paddle.signatures import PREFIX, other_names
+
+RULES = RuleSet()
+
+
+def rule(*ops: str, examples: Iterable[Example]) -> Callable[[Callable[..., Any]], Rule]:
+    """Register a rule under its ops' names in PIR, and under the legacy names that users may look up."""
+    names = [PREFIX + name for name in (*ops, *(other for op in ops for other in other_names(op)))]
+    return RULES.rule(*names, examples=[replace(each, op=each.op and PREFIX + each.op) for each in examples])
