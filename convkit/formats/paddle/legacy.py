@@ -51,8 +51,8 @@ def read(data: bytes) -> Program:
     return Program(main, [write.type.name for write in outputs], list(reader.stored.values()), reader.types)
 
 
-def with_probes(data: bytes, probes: Sequence[tuple[int, Any]]) -> bytes:
-    """The program, made to give these values: each is an op's position and a variable's name."""
+def with_probes(data: bytes, probes: Sequence[tuple[int, Any]], counts: bool) -> bytes:
+    """The program, made to give values or their element `counts`. A probe is an op's position and a variable's name."""
     proto = wire.message("Program").FromString(data)
     block = proto.blocks[0]
     variables = {variable.name: variable for variable in block.variables}
@@ -60,12 +60,14 @@ def with_probes(data: bytes, probes: Sequence[tuple[int, Any]]) -> bytes:
     after = defaultdict(list)
 
     def op(kind: str, source: str, result: str, **more: Any) -> Any:
-        slots = {"inputs": [{"name": "X", "variables": [source]}], "outputs": [{"name": "Out", "variables": [result]}]}
-        return wire.message("Op")(type=kind, **slots, **more)
+        inputs = [{"name": "Input" if kind == "size" else "X", "variables": [source]}]
+        return wire.message("Op")(type=kind, inputs=inputs, outputs=[{"name": "Out", "variables": [result]}], **more)
 
     for column, (position, name) in enumerate(probes):
         copy = block.variables.add(name=f"convkit_probe_{column}", type=variables[name].type)
-        after[position].append(op("assign", name, copy.name))  # a later op may overwrite the variable
+        if counts:
+            copy.type.dense.tensor.CopyFrom(wire.message("Tensor")(dtype=wire.code_of("int64")))
+        after[position].append(op("size" if counts else "assign", name, copy.name))  # a later op may overwrite it
         after[-1].append(op("fetch", copy.name, sink, attributes=[{"name": "col", "type": 0, "i": column}]))
     ops = [each for position, own in enumerate(block.ops) for each in (own, *after[position]) if each.type != "fetch"]
     rewritten = wire.message("Block")(ops=ops + after[-1])

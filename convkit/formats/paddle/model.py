@@ -36,11 +36,11 @@ class Model:
     """In the order of a combined file."""
     probes: dict[str, tuple[int, Any]]
 
-    def write(self, folder: Path, names: list[str] | None = None) -> Path:
-        """Write the files for a run that gives the outputs, or the graph's values of these names."""
+    def write(self, folder: Path, names: list[str] | None, counts: bool) -> Path:
+        """Write the files for a run that gives the outputs, or the values of these names, or their `counts`."""
         program, weights = self.program, list(self.weights.values())
         if names is not None:
-            program = _dialect(self.is_legacy).with_probes(program, [self.probes[name] for name in names])
+            program = _dialect(self.is_legacy).with_probes(program, [self.probes[name] for name in names], counts)
         if not weights and not self.is_legacy:  # Paddle's predictor refuses a PIR model without parameters
             program, weights = pir.with_idle_parameter(program), [np.zeros(1, np.float32)]
         file = folder / ("model.pdmodel" if self.is_legacy else "model.json")

@@ -35,7 +35,11 @@ _DTYPES = {
     **{"t_ui8": "uint8", "t_bool": "bool", "t_bf16": "bfloat16", "t_c64": "complex64", "t_c128": "complex128"},
 }
 _SPECIAL = {"INF": float("inf"), "-INF": float("-inf"), "NaN": float("nan")}
-_SAME_AS = {"sync_batch_norm": "batch_norm", "legacy_matmul": "matmul"}
+_SAME_AS = {
+    "sync_batch_norm": "batch_norm",
+    "legacy_bilinear_interp": "bilinear_interp_v1",
+    "legacy_nearest_interp": "nearest_interp_v1",
+}
 
 
 def read(data: bytes) -> Program:
@@ -48,8 +52,8 @@ def read(data: bytes) -> Program:
     return Program(main, [name for _, name, _ in outputs], reader.stored, reader.types)
 
 
-def with_probes(data: bytes, probes: Sequence[tuple[int, Any]]) -> bytes:
-    """The program, made to give these values: each is an op's position and a result's handle."""
+def with_probes(data: bytes, probes: Sequence[tuple[int, Any]], counts: bool) -> bytes:
+    """The program, made to give values or their element `counts`. A probe is an op's position and a result's handle."""
     document = _parse(data)
     block = _main_block(document)
     after = defaultdict(list)
@@ -63,7 +67,8 @@ def with_probes(data: bytes, probes: Sequence[tuple[int, Any]]) -> bytes:
         if index is not None:
             after[position].append(op("0.slice", identity, kind, ("index", "0.a_i32", index)))
             identity = after[position][-1]["O"][0]["%"]
-        copy = op("1.assign", identity, kind)  # a later op may change the value in place
+        kind = {"#": "0.t_dtensor", "D": [{"#": "0.t_i64"}, [], "NCHW", [], 0]} if counts else kind
+        copy = op("1.numel" if counts else "1.assign", identity, kind)  # a later op may change the value in place
         named = ("name", "0.a_str", f"convkit_probe_{column}"), ("col", "0.a_i32", column)
         after[position].append(copy)
         after[-1].append(op("1.fetch", copy["O"][0]["%"], kind, *named))

@@ -16,7 +16,7 @@ from convkit.core.graph import Array
 from convkit.core.source import Tensors
 from convkit.formats.paddle.program import dtype_named
 
-_KEPT = 2  # a model, and its twin that gives every layer
+_KEPT = 3  # a model, and its twins that give every layer and the size of each
 _predictors: dict[Hashable, Any] = {}
 
 

@@ -44,13 +44,15 @@ class Reference:
     def __init__(self, model: Model) -> None:
         self.model, self.identity = model, uuid.uuid4().hex
 
-    def run(self, feeds: Tensors, names: list[str] | None = None, timeout: float | None = None) -> list[Array]:
-        """The model's outputs, or the graph's values of these names."""
-        key = (self.identity, names and tuple(names))
+    def run(
+        self, feeds: Tensors, names: list[str] | None = None, *, counts: bool = False, timeout: float | None = None
+    ) -> list[Array]:
+        """The model's outputs, or the graph's values of these names; with `counts`, only their sizes."""
+        key = (self.identity, names and tuple(names), counts)
         feeds = {name: data.view(np.uint16) if data.dtype.name == "bfloat16" else data for name, data in feeds.items()}
         results = call_paddle("predictor:run", key, feeds, None, timeout=timeout)
         if results is None:
             with tempfile.TemporaryDirectory(prefix="convkit-") as folder:
-                program = self.model.write(Path(folder), names)
+                program = self.model.write(Path(folder), names, counts)
                 results = call_paddle("predictor:run", key, feeds, program, timeout=timeout)
         return list(results)

@@ -91,6 +91,17 @@ class PaddleSource(Source):
                 return outputs
         return self._reference.run(feeds)
 
+    def element_counts(self, feeds: Tensors) -> dict[str, int]:
+        """Paddle declares -1 for all that follows from a dynamic size, so the sizes are measured."""
+        made = [value for node in self.graph.nodes for value in node.outputs]
+        unread = {value.name: 0 for value in made if value.name not in self.model.probes}
+        names = [value.name for value in made if value.name not in unread and None in (value.dims or ())]
+        try:
+            found = self._reference.run(feeds, names, counts=True) if names else []
+        except RunError:
+            return unread
+        return unread | {name: int(count.item()) for name, count in zip(names, found, strict=True)}
+
     def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
         wanted = sorted(name for name in names if name in self.model.probes)
         given = {name: data for name, data in feeds.items() if name in names}

@@ -3,7 +3,7 @@
 A line is `names: tensors | attributes > results`.
 
 names       `add<elementwise_add` has another name in the legacy format, and `shape64<` has none.
-            `tile<<expand` is a legacy form alone; its tensors are in the order of the op's main line.
+            `topk<<top_k` is a legacy form alone; its tensors are in the order of the op's main line.
 tensors     `filter:W` is in the legacy slot W; the slot defaults to the name, capitalised.
             `*` is a list, `?` may be absent, and a leading `!` does not affect inference.
 attributes  `axis:dim@AxisTensor,AxisList*=0` is `dim` in the legacy format, unless one of those slots
@@ -94,8 +94,8 @@ softmax: x | axis=-1
 log_softmax: x | axis=-1
 cross_entropy_with_softmax<softmax_with_cross_entropy: input:Logits label | soft_label=False use_softmax=True \
     !numeric_stable_mode=True ignore_index=-100 axis=-1 > Softmax Loss
-matmul<matmul_v2: x y | transpose_x:trans_x=False transpose_y:trans_y=False ~alpha=1.0
-matmul<<matmul: x y | transpose_x:transpose_X=False transpose_y:transpose_Y=False alpha=1.0
+matmul<matmul_v2: x y | transpose_x:trans_x=False transpose_y:trans_y=False
+matmul_v1<<matmul: x y | transpose_x:transpose_X=False transpose_y:transpose_Y=False alpha=1.0
 mul<<mul: x y | x_num_col_dims=1 y_num_col_dims=1
 mv: x vec
 addmm: input x y | beta:Beta=1.0 alpha:Alpha=1.0
@@ -157,7 +157,7 @@ transpose<transpose2,transpose: x | perm:axis=[] > Out XShape
 expand<expand_v2: x | $shape@Shape,expand_shapes_tensor*=[]
 expand_as<expand_as_v2: x y? | target_shape=[]
 tile: x | $repeat_times@RepeatTimes,repeat_times_tensor*=[]
-tile<<expand: x | repeat_times:expand_times@ExpandTimes,expand_times_tensor*=[]
+expand_v1<<expand: x | repeat_times:expand_times@ExpandTimes,expand_times_tensor*=[]
 concat: x* | $axis@AxisTensor=0
 stack: x* | axis=0 > Y
 split: x | $sections@SectionsTensorList*=[] $axis@AxisTensor=0 ~num=0 > Out*

@@ -17,12 +17,14 @@ from convkit.routes.paddle_onnx.registry import rule
     "matmul",
     "bmm",
     "mv",
+    "matmul_v1",
     examples=[
         call(tensor(2, 3, 4), tensor(4, 5)),
         call(tensor(2, 4, 3), tensor(2, 5, 4), transpose_x=True, transpose_y=True),
         call(tensor(4), tensor(5, 4), transpose_y=True),
         call(tensor(2, 3, 4), tensor(2, 4, 5)).of("bmm"),
         call(tensor(3, 4), tensor(4)).of("mv"),
+        call(tensor(2, 4, 3), tensor(4, 5), transpose_x=True, alpha=0.5).of("matmul_v1"),
     ],
 )
 def matmul(

@@ -91,10 +91,18 @@ def expand_as(g: PaddleBuilder, x: Value, y: Value | None, *, target_shape: Sequ
 
 @rule(
     "tile",
-    examples=[call(_X, repeat_times=[2, 1]), call(tensor(3), repeat_times=[2, literal([2], "int64")])],
+    "expand_v1",
+    examples=[
+        call(_X, repeat_times=[2, 1]),
+        call(tensor(3), repeat_times=[2, literal([2], "int64")]),
+        call(_X, repeat_times=[1, 2, 3]).of("expand_v1"),
+    ],
 )
 def tile(g: PaddleBuilder, x: Value, *, repeat_times: Ints) -> Value:
-    """Repeat the whole tensor. ONNX wants one count an axis, so the shorter side is padded with ones."""
+    """Repeat the whole tensor. ONNX wants one count an axis, so the shorter side is padded with ones.
+
+    The first op named `expand` tiled, and did not broadcast.
+    """
     times = g.integers(repeat_times)
     x = g.unsqueeze(x, list(range(len(times) - x.rank)))
     return g.Tile(x, g.ints([1] * (x.rank - len(times)) + times))
