@@ -118,7 +118,7 @@ class _Child:
 
     def __init__(self, name: str, env: Mapping[str, str]) -> None:
         self.name = name
-        self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by kill
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - closed by kill
         self.replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.abandoned = False
         threading.Thread(target=self.listen, args=(env,), name=f"convkit {name}", daemon=True).start()
@@ -163,7 +163,8 @@ class _Child:
 
     def ask(self, request: list[Any], timeout: float | None) -> list[Any]:
         assert self.process.stdin is not None
-        self.log.truncate(0)
+        self.log.seek(0)  # the child writes at this same position
+        self.log.truncate()
         with suppress(OSError):  # a dead child is reported below
             _send(self.process.stdin, request)
         try:

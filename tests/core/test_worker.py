@@ -43,6 +43,8 @@ def test_prints_and_reads_do_not_disturb_the_protocol(child):
     assert child.call(os.write, 1, b"noise\n" * 50_000) == 300_000
     assert child.output().endswith("noise")
     assert child.call(os.read, 0, 10) == b""
+    child.call(print, "only this")
+    assert child.output() == "only this"
 
 
 def test_the_child_follows_the_working_folder(child, tmp_path, monkeypatch):

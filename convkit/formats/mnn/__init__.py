@@ -1,0 +1,1 @@
+"""MNN: build, write and run its FlatBuffer models."""

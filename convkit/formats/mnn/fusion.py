@@ -1,0 +1,108 @@
+"""Find what exporters spell out in small ops, and MNN has one kernel for."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from convkit.core.graph import Graph, Node, Value
+from convkit.formats.mnn.emitter import is_real
+from convkit.formats.mnn.rewriting import Rewriter, constant_operand, is_number, is_op, number_in
+from convkit.formats.mnn.write import WEIGHT_ELEMENTS
+
+
+def fuse(graph: Graph) -> Graph:
+    """LayerNorm, GELU and SiLU become one node each, and a product with a weight becomes a convolution."""
+    graph = Rewriter(graph).run(_layer_norm, _norm_weights, _activation)
+    return Rewriter(Rewriter(graph).run(_bias)).run(_linear)
+
+
+def _last_axis_mean(g: Rewriter, value: Value | None) -> Value | None:
+    node = g.made_by(value, "Reduction", operation="MEAN", keepDims=True)
+    x = node.args[0] if node else None
+    return x if node and x and node.kwargs.get("dim") in ([-1], [len(x.dims or ()) - 1]) else None
+
+
+def _layer_norm(g: Rewriter, node: Node) -> Value | None:
+    """(x - mean(x)) / sqrt(mean((x - mean(x))²) + epsilon)"""
+    if not is_op(node, "BinaryOp", opType="REALDIV"):
+        return None
+    centred, root = node.args
+    difference, under = g.operands(centred, "SUB"), g.operands(root, "SQRT")
+    terms = g.operands(under[0], "ADD") if under else ()
+    if not difference or not terms or _last_axis_mean(g, difference[1]) is not difference[0]:
+        return None
+    squares, epsilon = _last_axis_mean(g, terms[0]), number_in(terms[1], terms[0])
+    if epsilon is None or set(g.operands(squares, "SQUARE") or g.operands(squares, "MUL")) != {centred}:
+        return None
+    return g.op("LayerNorm", difference[0], axis=[-1], epsilon=epsilon, group=1)
+
+
+def _row(constant: Value, x: Value) -> bool:
+    """Whether the constant has one entry for each position on the last axis of `x`."""
+    return bool(x.dims) and constant.dims == x.shape[-1:]
+
+
+def _norm_weights(g: Rewriter, node: Node) -> Value | None:
+    """A LayerNorm takes in the scale and the shift that follow it."""
+    scaled = constant_operand(node, "MUL")
+    x, weight = scaled or constant_operand(node, "ADD") or (None, None)
+    norm = g.made_by(x, "LayerNorm", axis=[-1])
+    if x is None or weight is None or weight.const is None or norm is None or g.readers[x] > 1 or not _row(weight, x):
+        return None
+    data = weight.const
+    gamma, beta = norm.kwargs.get("gamma", np.ones_like(data)), norm.kwargs.get("beta", np.zeros_like(data))
+    weights = {"gamma": gamma * data, "beta": beta * data} if scaled else {"gamma": gamma, "beta": beta + data}
+    return g.op("LayerNorm", norm.args[0], **(norm.kwargs | weights))
+
+
+def _activation(g: Rewriter, node: Node) -> Value | None:
+    """x · sigmoid(x), and x · ½ · (1 + erf(x / √2)) in any order. The GELU is the exact one."""
+    if not is_op(node, "BinaryOp", opType="MUL") or not is_real(node.outputs[0]):
+        return None
+    for x, other in (node.args, node.args[::-1]):
+        if g.operands(other, "SIGMOID") == (x,):
+            return g.unary("SILU", x)
+    for product, third in (node.args, node.args[::-1]):
+        factors = [*g.operands(product, "MUL"), third]
+        for gate in factors if len(factors) == 3 else ():
+            (scaled,) = g.operands(g.beside(gate, "ADD", 1), "ERF") or (None,)
+            x = g.beside(scaled, "REALDIV", math.sqrt(2)) or g.beside(scaled, "MUL", math.sqrt(0.5))
+            if x in factors and any(is_number(factor, 0.5, x) for factor in factors):
+                return g.unary("GELU_STANDARD", x)
+    return None
+
+
+def _weight_of(g: Rewriter, node: Node | None) -> Value | None:
+    """The matrix of a product that is worth a convolution. A shared one is not: each use would store a copy."""
+    if node is None or not is_op(node, "MatMul") or node.kwargs or len(node.args[0].dims or ()) < 2:
+        return None
+    weight = node.args[1]
+    large = weight.const is not None and weight.rank == 2 and weight.const.size > WEIGHT_ELEMENTS
+    return weight if large and g.readers[weight] == 1 else None
+
+
+def _bias(g: Rewriter, node: Node) -> Value | None:
+    product, bias = constant_operand(node, "ADD") or (None, None)
+    maker = g.made_by(product, "MatMul")
+    if product and bias and maker and _weight_of(g, maker) and len(maker.args) == 2:
+        if g.readers[product] == 1 and _row(bias, product):
+            return g.make("MatMul", [*maker.args, bias], product.dtype, product.dims)
+    return None
+
+
+def _linear(g: Rewriter, node: Node) -> Value | None:
+    """MNN packs a convolution's weights once, when it loads, but a MatMul's on every run."""
+    weight = _weight_of(g, node)
+    if weight is None or weight.const is None:
+        return None
+    x, (inner, outer) = node.args[0], weight.const.shape
+    bias = node.args[2].const if len(node.args) > 2 else np.zeros(outer, np.float32)
+    rows = g.reshape(x, [-1, inner, 1, 1])
+    attributes = {"inputCount": inner, "outputCount": outer, "weight": weight.const.T, "bias": bias}
+    result = g.packed("Convolution", rows, (rows.shape[0], outer, 1, 1), **attributes)
+    leading = [dim if isinstance(dim, int) else -1 for dim in x.shape[:-1]]
+    if leading.count(-1) <= 1:
+        return g.reshape(result, [*leading, outer])
+    return g.reshape(result, g.concat([g.slice(g.shape(x), 0, 0, x.rank - 1), g.ints([outer])], 0))

@@ -1,0 +1,110 @@
+"""Run graphs in the real MNN, in a child process."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convkit.core.errors import ConvkitError, RunError, install_advice
+from convkit.core.graph import Array, Graph, Node, Value
+from convkit.core.source import Tensors
+from convkit.core.worker import worker
+from convkit.formats.mnn import arrays
+from convkit.formats.mnn.builder import MnnBuilder
+from convkit.formats.mnn.dtypes import exchanged_as, misfit
+from convkit.formats.mnn.finish import finish
+from convkit.formats.mnn.write import Signature, write
+
+TIMEOUT = 600.0
+"""Seconds for one run. A wrong rule can make a loop endless."""
+_ENGINE = "convkit.formats.mnn.engine"
+
+
+def require_mnn() -> None:
+    """Say how to install MNN if it is missing, without importing it here."""
+    if find_spec("MNN") is None:
+        raise ConvkitError(install_advice("MNN", "mnn"))
+
+
+def narrow_input(name: str, data: Array) -> Array:
+    """An input as the model takes it. Raises `RunError` if that would change its values."""
+    if problem := misfit(data):
+        raise RunError(f"input {name!r} {problem}")
+    return np.asarray(data, exchanged_as(data.dtype))
+
+
+def run_file(
+    path: Path, signature: Signature, inputs: Sequence[Array], *, exact: bool = False, keep: bool = False
+) -> list[Array]:
+    """The outputs of a written model. With `keep`, it stays loaded until `forget`."""
+    narrowed = [narrow_input(name, data) for name, data in zip(signature.inputs, inputs, strict=True)]
+    child = worker("MNN")
+    arguments = (str(path), signature.inputs, signature.outputs, narrowed)
+    results = child.call(f"{_ENGINE}:run", *arguments, exact=exact, keep=keep, timeout=TIMEOUT)
+    if len(results) != len(signature.outputs):
+        said = [
+            line
+            for line in child.output().splitlines()
+            if not line.startswith(("The device supports", "code=", "MNN use"))
+        ]
+        raise RunError("; ".join(said) or "MNN gave no outputs")
+    return list(results)
+
+
+def forget() -> None:
+    """Release the models that the child keeps."""
+    if worker("MNN").pid is not None:
+        worker("MNN").call(f"{_ENGINE}:forget")
+
+
+def restore(data: Array, value: Value) -> Array:
+    """A result in the dtype that the source gives it."""
+    with np.errstate(all="ignore"):
+        return data.astype(value.dtype, copy=False)
+
+
+def execute(graph: Graph, feeds: Tensors, *, float16: bool = False) -> list[Any]:
+    """Run a draft's nodes with no fusion and no shortcut. Sequences go in and come out as lists."""
+    g = MnnBuilder(None)
+    inputs, data = _unpack_inputs(g, graph, feeds)
+    g.nodes += graph.nodes
+
+    def run(outputs: list[Value]) -> dict[Value, Array]:
+        wanted = [value for value in dict.fromkeys(outputs) if value.const is None]
+        results = {value: value.const for value in outputs if value.const is not None}
+        if wanted:
+            plain = finish(Graph(inputs, g.nodes, wanted, [f"output{i}" for i in range(len(wanted))]), optimize=False)
+            with tempfile.TemporaryDirectory(prefix="convkit-") as folder:
+                path = Path(folder, "layers.mnn")
+                found = run_file(path, write(plain, path, float16=float16), data, exact=True)
+            results |= dict(zip(wanted, found, strict=True))
+        return {value: restore(result, value) for value, result in results.items()}
+
+    # A sequence is read element by element, so its length must be found first.
+    lengths = {value: arrays.length(g, value) for value in graph.outputs if value.kind == "sequence"}
+    counts = run(list(lengths.values()))
+    elements = {v: [arrays.read(g, v, i) for i in range(int(counts[size]))] for v, size in lengths.items()}
+    found = run([item for value in graph.outputs for item in elements.get(value, [value])])
+    return [[found[item] for item in elements[v]] if v in elements else found[v] for v in graph.outputs]
+
+
+def _unpack_inputs(g: MnnBuilder, graph: Graph, feeds: Tensors) -> tuple[list[Value], list[Array]]:
+    """Plain tensors and their data in place of the graph's inputs. `g` gets the nodes that rebuild sequences."""
+    inputs, data = [], []
+    for value in graph.inputs:
+        fed = feeds[value.name]
+        if value.kind != "sequence":
+            inputs.append(value)
+            data.append(np.asarray(fed))
+            continue
+        elements = [Value(f"{value.name}[{i}]", value.dtype, (None,) * item.ndim) for i, item in enumerate(fed)]
+        array = arrays.construct(g, value.dtype, elements, None)
+        g.nodes.append(Node(f"{value.name}/rebuilt", g.identity, (array,), outputs=(value,)))
+        inputs += elements
+        data += fed
+    return inputs, data

@@ -1,0 +1,121 @@
+"""An ONNX model as the source of a route, with onnxruntime as its reference."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from convkit.core.cases import as_feeds, variations
+from convkit.core.errors import ConvkitError, RunError
+from convkit.core.graph import Array, Graph, Node, Value, is_float
+from convkit.core.source import Case, Source, Tensors
+from convkit.formats.onnx.functions import expand
+from convkit.formats.onnx.read import opset_of, read_outline, split_weights
+from convkit.formats.onnx.runtime import Session
+
+_MAX_MADE_UP = 1 << 28  # elements in an input that we make up
+_SIZES = (8, 32, 64, 224, 1, 3)  # tried in turn on the free axes; networks that pool need the larger ones
+
+
+class OnnxSource(Source):
+    """The model's own nodes and opsets are what runs, not a graph that we wrote back."""
+
+    format = "onnx"
+
+    def __init__(
+        self, model: ModelProto, name: str, path: Path | None = None, inputs: Any = None, others: Sequence[Any] = ()
+    ) -> None:
+        label = str(path or name)
+        self.outline = split_weights(model, path and path.parent, name=label)
+        self.opset = opset_of(model)
+        super().__init__(name, read_outline(self.outline, name=label))
+        self._example = None if inputs is None else self._feeds(inputs)
+        self._others = [self._feeds(other) for other in others]
+
+    def decompose(self, node: Node) -> Graph | None:
+        """The body of a function, or of an op that ONNX defines as one."""
+        return expand(node, self.outline.model.functions)
+
+    def cases(self, inputs: Any = None) -> list[Case]:
+        if inputs is not None:
+            return [Case("given", self._feeds(inputs))]
+        first = Case("example", self._example) if self._example is not None else Case("random", self._made_up)
+        others = [Case(f"other inputs {index + 1}", feeds) for index, feeds in enumerate(self._others)]
+        return [first, *others, *variations(self.graph.inputs, first.feeds, self._accepts)]
+
+    def run(self, feeds: Tensors) -> list[Any]:
+        return self._session.run(feeds | self.outline.weights)
+
+    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
+        made = [value.name for node in self.graph.nodes for value in node.outputs if value.name in names]
+        found = {name: feeds[name] for name in names if name in feeds}
+        if made:
+            results = self._open(made).run(feeds | self.outline.weights)
+            found |= zip(made, results, strict=True)
+        return found
+
+    @cached_property
+    def _session(self) -> Session:
+        return self._open(None)
+
+    def _open(self, outputs: list[str] | None) -> Session:
+        """Weights are fed, so that they are neither copied nor serialised."""
+        model = self.outline.with_weights_as_inputs()
+        del model.graph.value_info[:]
+        if outputs is not None:
+            del model.graph.output[:]
+            model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in outputs)
+        return Session(model.SerializeToString(), optimize=False)
+
+    def _feeds(self, given: Any) -> Tensors:
+        def plain(item: Any) -> Any:
+            return item.detach().cpu() if hasattr(item, "detach") else item
+
+        if hasattr(given, "keys"):
+            given = {name: plain(given[name]) for name in given.keys()}  # noqa: SIM118 - not always a dict
+        return as_feeds(self.graph.inputs, tuple(map(plain, given)) if isinstance(given, tuple) else plain(given))
+
+    def _accepts(self, feeds: Tensors) -> bool:
+        try:
+            self.run(feeds)
+        except RunError:
+            return False
+        return True
+
+    @cached_property
+    def _made_up(self) -> Tensors:
+        """Random inputs that the model accepts."""
+        self._session  # noqa: B018 - a model that onnxruntime refuses is not the inputs' fault
+        failure = None
+        for size in _SIZES:
+            for top in (100, 2, 1):
+                random = np.random.default_rng(0)
+                feeds = {value.name: self._draw(value, size, top, random) for value in self.graph.inputs}
+                try:
+                    self.run(feeds)
+                except RunError as error:
+                    failure = failure or error
+                    if all(is_float(value.dtype) for value in self.graph.inputs):
+                        break
+                else:
+                    return feeds
+        raise ConvkitError(f"{self.name} accepts none of the inputs that we made up ({failure}). Pass inputs.")
+
+    def _draw(self, value: Value, size: int, top: int, random: np.random.Generator) -> Array:
+        if value.dims is None or value.kind == "sequence" or value.dtype.kind == "O":
+            raise ConvkitError(f"Cannot make up the input {value!r} of {self.name}. Pass inputs.")
+        batches = {other.dims[0] for other in self.graph.inputs if len(other.dims or ()) > 1 and other.dims}
+        shape = [d if isinstance(d, int) else min(2, size) if d in batches else size for d in value.dims]
+        if np.prod(shape, dtype=float) > _MAX_MADE_UP:
+            raise ConvkitError(f"The input {value!r} of {self.name} is too large to make up. Pass inputs.")
+        if is_float(value.dtype) and "attention_mask" not in value.name:
+            return np.asarray(random.standard_normal(shape)).astype(value.dtype)
+        if "mask" in value.name and value.dtype.kind != "b":
+            return np.ones(shape, value.dtype)
+        top = 2 if value.dtype.kind == "b" else min(top, 2) if "type" in value.name else top
+        return np.asarray(random.integers(0, top, shape)).astype(value.dtype)

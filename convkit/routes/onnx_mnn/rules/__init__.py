@@ -1,0 +1,1 @@
+"""The rules, by op family. Importing a module registers its rules."""

@@ -1,0 +1,117 @@
+"""Quantized ops, computed in float32 and int32. The results are right, but neither smaller nor faster."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convkit.core.errors import Unsupported
+from convkit.core.examples import call, tensor
+from convkit.core.graph import Value
+from convkit.formats.mnn.dtypes import FLOAT, INT
+from convkit.formats.mnn.emitter import is_single
+from convkit.formats.mnn.movement import axis_of
+from convkit.routes.onnx_mnn.builder import Builder
+from convkit.routes.onnx_mnn.registry import rule
+
+X, BYTES = tensor(2, 3), tensor(2, 3, dtype="uint8", low=0, high=256)
+SCALE, ZERO = np.float32(0.05), np.uint8(120)
+_EXACT_TERMS = 256  # products of two bytes whose sum a float32 still holds exactly
+
+
+def _spread(g: Builder, parameter: Value, x: Value, axis: int, block: int) -> Value:
+    """A scale or zero point for the whole tensor, for each position on `axis`, or for each block along it."""
+    if is_single(parameter):
+        return g.reshape(parameter, [])
+    if block:
+        return g.gather(parameter, g.div(g.arange(g.size(x, axis)), block), axis)
+    return g.along(parameter, axis_of(x, axis), x.rank)
+
+
+@rule("onnx.QuantizeLinear", examples=[call(X, SCALE, ZERO), call(X, [0.01, 0.1], np.int8([0, 5]), axis=0)])
+def quantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+) -> Value:
+    """Divide by the scale, round halves to even, add the zero point, and clip to the type's range."""
+    dtype = g.result.dtype
+    if dtype.kind not in "iu":
+        raise Unsupported(f"MNN has no type for {dtype.name}")
+    steps = g.round(g.div(g.cast(x, FLOAT), _spread(g, g.cast(scale, FLOAT), x, axis, block_size)))
+    steps = g.add(steps, _spread(g, g.cast(zero, FLOAT), x, axis, block_size) if zero else 0)
+    return g.retyped(g.cast(g.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), INT), dtype)
+
+
+@rule("onnx.DequantizeLinear", examples=[call(BYTES, SCALE, ZERO), call(BYTES, tensor(2, 2), block_size=2)])
+def dequantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    """(x - zero point) · scale. For stored weights this is done now, so they are saved as floats."""
+    steps = g.sub(g.cast(x, FLOAT), _spread(g, g.cast(zero, FLOAT), x, axis, block_size) if zero else 0)
+    return g.cast(g.mul(steps, _spread(g, g.cast(scale, FLOAT), x, axis, block_size)), g.result.dtype)
+
+
+def _by_row(g: Builder, parameter: Value) -> Value:
+    """A vector that belongs to the first operand has one entry for each row."""
+    return g.unsqueeze(parameter, 1) if parameter.rank == 1 and not is_single(parameter) else parameter
+
+
+@rule(
+    "onnx.MatMulInteger",
+    examples=[call(tensor(2, 600, dtype="uint8", low=200, high=256), np.full((600, 2), 255, np.uint8), ZERO)],
+)
+def matmul_integer(g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    """MNN multiplies matrices of floats only. They are exact for 256 terms, so the sum is taken in such pieces."""
+    a = g.sub(g.cast(a, FLOAT), _by_row(g, g.cast(a_zero, FLOAT)) if a_zero else 0)
+    b = g.sub(g.cast(b, FLOAT), g.cast(b_zero, FLOAT) if b_zero else 0)
+    inner = g.size(b, -min(2, b.rank))
+    if not isinstance(inner, int):
+        return g.matmul(g.cast(a, INT), g.cast(b, INT))
+    bounds = [(start, start + _EXACT_TERMS) for start in range(0, inner or 1, _EXACT_TERMS)]
+    return g.add(*(g.cast(g.matmul(g.slice(a, -1, *part), g.slice(b, -min(2, b.rank), *part)), INT) for part in bounds))
+
+
+@rule(
+    "onnx.QLinearMatMul",
+    examples=[
+        call(
+            BYTES,
+            SCALE,
+            ZERO,
+            tensor(3, 2, dtype="uint8", low=0, high=256),
+            SCALE,
+            ZERO,
+            np.float32(0.7),
+            ZERO,
+            opset=21,
+        )
+    ],
+)
+def quantized_matmul(
+    g: Builder,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    scale: Value,
+    zero: Value,
+) -> Value:
+    """An integer product, scaled and quantized again."""
+    a_scale, b_scale, scale = (g.cast(value, FLOAT) for value in (a_scale, b_scale, scale))
+    product = g.cast(matmul_integer(g, a, b, a_zero, b_zero), FLOAT)
+    return quantize(g, g.mul(product, g.div(g.mul(_by_row(g, a_scale), b_scale), scale)), g.constant(1.0), zero)
