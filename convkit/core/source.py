@@ -72,6 +72,10 @@ class Source(Displayed, ABC):
     def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
         """The named values of `graph`, from one run. One that cannot be had is left out."""
 
+    def element_counts(self, feeds: Tensors) -> dict[str, int]:
+        """The sizes of values in a run, by name, from a source whose graph leaves many of them unknown."""
+        return {}
+
     def __repr__(self) -> str:
         inputs = ", ".join(map(repr, self.graph.inputs))
         return f"<Source {self.name} ({self.format}), {len(self.graph.nodes)} ops, inputs {inputs}>"

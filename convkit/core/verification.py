@@ -119,12 +119,17 @@ class _Comparison:
     def windows(self, feeds: Tensors) -> Iterator[list[Mapping]]:
         sizes = sizes_of(self.graph.inputs, feeds)
         guess = max(sizes.values(), default=1)
+        counts = {
+            value.name: math.prod(d if isinstance(d, int) else sizes.get(d or "", guess) for d in value.dims or ())
+            for mapping in self.conversion.mappings
+            for value in mapping.node.outputs
+        }
+        if sum(counts.values()) * 4 > WINDOW_BYTES:  # a guess that is far too high would cost a run a layer
+            counts |= self.conversion.source.element_counts(feeds)
         window: list[Mapping] = []
         total = 0
         for mapping in self.conversion.mappings:
-            for value in mapping.node.outputs:
-                dims = (d if isinstance(d, int) else sizes.get(d or "", guess) for d in value.dims or ())
-                total += math.prod(dims) * value.dtype.itemsize
+            total += sum(counts[value.name] * value.dtype.itemsize for value in mapping.node.outputs)
             window.append(mapping)
             if total > WINDOW_BYTES:
                 yield window
