@@ -21,6 +21,8 @@ from convkit.core.progress import stage
 from convkit.formats.torch.axes import Axis, Guard, Place
 from convkit.formats.torch.calling import Arguments, flatten_outputs
 from convkit.formats.torch.frames import LineRecorder, current_line
+from convkit.formats.torch.pieces import DynamicLists, with_sequence
+from convkit.formats.torch.recurrent import without_unrolling
 from convkit.formats.torch.snapshot import scratch
 
 
@@ -59,15 +61,19 @@ def capture(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -
             for node in list(symbols.values())[:1]:
                 node.shape_env.guards = Recording(node.shape_env.guards)
             call = example.with_tensors(flat)
-            with fx_traceback.preserve_node_meta(), LineRecorder(advance):
-                results = flatten_outputs(self.model(*call.args, **call.kwargs))
+            with (
+                fx_traceback.preserve_node_meta(),
+                LineRecorder(advance),
+                DynamicLists() if axes else contextlib.nullcontext(),
+            ):
+                results = flatten_outputs(with_sequence(self.model(*call.args, **call.kwargs)))
             output_names[:] = [name for name, _ in results]
             return tuple(result for _, result in results)
 
     # AUTO never fails on a constraint; we report the ones that matter, with their lines.
     shapes = tuple({index: Dim.AUTO for owner, index in axes if owner == name} or None for name in tensors)
     inputs = tuple(t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for t in tensors.values())
-    with stage("Capturing") as advance, torch.no_grad(), quiet(), collector_paused():
+    with stage("Capturing") as advance, torch.no_grad(), quiet(), collector_paused(), without_unrolling():
         program = torch.export.export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
     fixed_by = {place: Origin() for place in axes if place not in symbols}
     for place, node in symbols.items():

@@ -32,7 +32,9 @@ from convkit.formats.torch.capture import capture, quiet
 from convkit.formats.torch.decompose import Decomposer
 from convkit.formats.torch.frames import ROOT
 from convkit.formats.torch.mutation import bypass_dropout, needs_functionalising
+from convkit.formats.torch.pieces import regrouped
 from convkit.formats.torch.reader import Reader
+from convkit.formats.torch.recurrent import without_unrolling
 from convkit.formats.torch.snapshot import scratch, snapshot
 from convkit.formats.torch.tensors import to_numpy, to_torch
 
@@ -188,7 +190,8 @@ class ModuleSource(TorchSource):
 
         def run() -> list[Any]:
             with _reference_run(self.name):
-                return [to_numpy(result) for _, result in flatten_outputs(module(*call.args, **call.kwargs))]
+                results = flatten_outputs(module(*call.args, **call.kwargs))
+            return regrouped(self.graph.outputs, [to_numpy(result) for _, result in results])
 
         return run
 
@@ -260,7 +263,7 @@ def _reference_run(name: str) -> Iterator[None]:
 
 def _functionalised(program: ExportedProgram, name: str) -> ExportedProgram:
     try:
-        with torch.no_grad(), quiet():
+        with torch.no_grad(), quiet(), without_unrolling():
             return program.run_decompositions({})
     except Exception as error:
         raise CaptureError(f"Cannot rewrite the in-place writes of {name}: {first_line(error)}") from error
