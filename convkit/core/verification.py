@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +18,7 @@ from convkit.core.parity import Parity, Replay, Run, Subject
 from convkit.core.progress import stage
 from convkit.core.source import Case, Source, Tensors
 from convkit.core.target import Runner
-
-WINDOW_BYTES = 512 << 20
-"""Layers are compared in windows whose outputs take about this much memory on each side."""
+from convkit.core.windows import windows
 
 
 def verify(conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bool, **options: Any) -> Parity:
@@ -92,9 +89,9 @@ class _Comparison:
             plain = self.outputs(reference, lambda: self.runner.run(case.feeds, optimize=False))
             run = replace(run, unoptimized=plain, captured=self.outputs(reference, lambda: self.captured(case)))
         if layers and (failed or not case.probe):
-            for window in self.windows(case.feeds):
-                with stage(f"Comparing layers ({case.name})"):
-                    self.layers(window, case.feeds, run)
+            for window in windows(self.conversion, case.feeds):
+                with stage(f"Comparing layers ({case.name})", 3) as advance:
+                    self.layers(window, case.feeds, run, advance)
         return run
 
     def outputs(self, reference: list[Any], compute: Callable[[], list[Any]]) -> dict[str, Difference]:
@@ -116,33 +113,13 @@ class _Comparison:
         values = self.conversion.source.trace(case.feeds, {value.name for value in self.graph.outputs})
         return [values.get(value.name, value.const) for value in self.graph.outputs]
 
-    def windows(self, feeds: Tensors) -> Iterator[list[Mapping]]:
-        sizes = sizes_of(self.graph.inputs, feeds)
-        guess = max(sizes.values(), default=1)
-        counts = {
-            value.name: math.prod(d if isinstance(d, int) else sizes.get(d or "", guess) for d in value.dims or ())
-            for mapping in self.conversion.mappings
-            for value in mapping.node.outputs
-        }
-        if sum(counts.values()) * 4 > WINDOW_BYTES:  # a guess that is far too high would cost a run a layer
-            counts |= self.conversion.source.element_counts(feeds)
-        window: list[Mapping] = []
-        total = 0
-        for mapping in self.conversion.mappings:
-            total += sum(counts[value.name] * value.dtype.itemsize for value in mapping.node.outputs)
-            window.append(mapping)
-            if total > WINDOW_BYTES:
-                yield window
-                window, total = [], 0
-        if window:
-            yield window
-
-    def layers(self, window: list[Mapping], feeds: Tensors, run: Run) -> None:
+    def layers(self, window: list[Mapping], feeds: Tensors, run: Run, advance: Callable[[], None]) -> None:
         made = [value for mapping in window for value in mapping.node.outputs if value in self.used]
         try:
             reference = _reference(self.conversion.source, window, feeds)
         except RunError:
             return  # `Run.captured` has the reason, and these layers show as not compared
+        advance()
         try:
             traced = self.runner.trace(feeds, made)
         except RunError:
@@ -153,7 +130,9 @@ class _Comparison:
                 for value in mapping.node.outputs
                 if value in self.used
             }
+        advance()
         isolated = self.runner.isolate(window, reference)
+        advance()
         for mapping in window:
             precision = coarsest(*(precision_of(value.dtype) for value in mapping.node.inputs))
             run.isolated[mapping.node.name] = {

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import convkit as ck
-from convkit.core import verification
+from convkit.core import windows
 from convkit.formats.onnx.target import OnnxRunner
 from tests.torch_cases import load
 
@@ -36,9 +36,9 @@ def test_a_clean_model_passes_on_every_case_and_layer(demo):
     assert all(layer.isolated.ok and layer.accumulated.ok for layer in parity.layers)
 
 
-@pytest.mark.parametrize("window", [verification.WINDOW_BYTES, 40_000])
+@pytest.mark.parametrize("window", [windows.WINDOW_BYTES, 40_000])
 def test_only_the_wrong_layers_are_blamed(demo, window, monkeypatch):
-    monkeypatch.setattr(verification, "WINDOW_BYTES", window)
+    monkeypatch.setattr(windows, "WINDOW_BYTES", window)
     parity = verified(demo, wrong_gelu)
     assert [(x.op, x.origin.module) for x in parity.culprits] == [("aten.gelu.default", f"layers.{n}") for n in (0, 1)]
     assert parity.culprits[0].origin.text == "hidden = F.gelu(self.up(x))"
@@ -150,3 +150,10 @@ def test_a_reproducer_runs_without_convkit_and_tells_when_it_is_fixed(tmp_path):
     assert failing.returncode == 1 and "elements differ" in failing.stdout
     (folder / "model.onnx").write_bytes((fixed / "model.onnx").read_bytes())
     assert subprocess.run(command).returncode == 0
+
+
+def test_a_size_that_follows_from_the_inputs_is_worked_out_for_the_windows(monkeypatch):
+    model = nn.Sequential(nn.AvgPool2d(16), *(nn.Tanh() for _ in range(5))).eval()
+    source = ck.load(model, torch.randn(1, 1, 64, 64), dynamic_shapes={"input": {2: "height", 3: "width"}})
+    monkeypatch.setattr(windows, "WINDOW_BYTES", 2 * 4 * 4 * 4)
+    assert [len(window) for window in windows.windows(ck.map(source), source.cases()[0].feeds)] == [3, 3]
