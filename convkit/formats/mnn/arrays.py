@@ -114,7 +114,7 @@ class _Resolver(Rewriter):
         """Fold the arithmetic on positions that a known length has made constant."""
         if not node.args or any(value.const is None for value in node.args):
             return None
-        if node.op == "mnn.Reshape" and node.kwargs.get("dims") == []:
+        if node.op == "mnn.Squeeze" and node.outputs[0].dims == ():
             return self.reshape(node.args[0], [])
         if node.op == "mnn.BinaryOp" and node.kwargs["opType"] in ("ADD", "SUB"):
             return self.binary(node.kwargs["opType"], *node.args)

@@ -128,6 +128,8 @@ class Movement(Emitter):
 
     def _reshaped(self, x: Value, sizes: list[int], dims: Dims) -> Value:
         folded = self.fold(lambda data: data.reshape(sizes), [x], x.dtype)
+        if not sizes:  # a Reshape to no axes crashes MNN inside a subgraph
+            return folded or self.make("Squeeze", [x], x.dtype, ())
         return folded or self.make("Reshape", [x], x.dtype, dims, dims=sizes, dimType="NCHW")
 
     def unsqueeze(self, x: Value, *axes: Any) -> Value:

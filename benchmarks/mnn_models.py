@@ -1,0 +1,133 @@
+"""Real models in MNN: do they match, and how do converting and inference compare with MNN's own converter?
+
+    python benchmarks/mnn_models.py FOLDER [--ocr DETECTOR] [--only NAME ...] [--no-verify] [--no-speed]
+
+FOLDER keeps the ONNX files, which are made on the first run. DETECTOR is a PaddleOCR inference model.
+Timings alternate between the two sides, each converter in a process that has done its imports.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import convkit as ck
+from convkit.core.worker import worker
+
+TIMED = ("resnet50", "minilm")
+ROUNDS, RUNS = 5, 30
+
+
+def export(name, path, detector):
+    if name == "minilm":
+        from huggingface_hub import hf_hub_download
+
+        path.write_bytes(Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).read_bytes())
+    elif name == "mobilenet_v2":
+        ck.map(mobilenet()).save(path)
+    else:
+        what = {"resnet50": "microsoft/resnet-50", "distilbert": "distilbert-base-uncased", "ocr_detector": detector}
+        ck.map(ck.load(what[name])).save(path)
+
+
+def mobilenet():
+    """Random weights, with batch norm statistics taken from random images so that the signal does not die out."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    model = transformers.MobileNetV2ForImageClassification(transformers.MobileNetV2Config(num_labels=1000))
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.randn(4, 3, 224, 224))
+    return ck.load(model.eval(), {"pixel_values": torch.randn(1, 3, 224, 224)})
+
+
+def inputs_for(source):
+    random, feeds = np.random.default_rng(0), {}
+    for value in source.graph.inputs:
+        if value.rank == 4:
+            feeds[value.name] = random.standard_normal((1, 3, 224, 224)).astype(np.float32)
+        else:
+            ids = random.integers(1000, 20000, (1, 128))
+            feeds[value.name] = ids if value.name == "input_ids" else np.full_like(ids, "mask" in value.name)
+    return feeds
+
+
+def convert_ours(path, out):
+    start = time.perf_counter()
+    ck.map(ck.load(path)).save(out)
+    return time.perf_counter() - start
+
+
+def convert_theirs(path, out):
+    """`_tools` is the converter alone. `MNN.tools` would install a logging SDK and upload usage data."""
+    import _tools
+
+    start = time.perf_counter()
+    options = ["-f", "ONNX", "--modelFile", str(path), "--MNNModel", str(out), "--useGeluApproximation", "0"]
+    _tools.mnnconvert(["mnnconvert", *options])
+    return time.perf_counter() - start
+
+
+def latencies(paths, feeds, outputs):
+    from convkit.formats.mnn import engine
+
+    arrays = [data.astype(np.int32) if data.dtype == np.int64 else data for data in feeds.values()]
+    modules, times = [engine.load(str(path), list(feeds), outputs) for path in paths], [[] for _ in paths]
+    for _ in range(RUNS):
+        for module, taken in zip(modules, times, strict=True):
+            start = time.perf_counter()
+            assert engine.forward(module, arrays)
+            taken.append(time.perf_counter() - start)
+    return [statistics.median(taken[2:]) for taken in times]
+
+
+def compare_speed(path, feeds, outputs):
+    sys.path.insert(0, str(Path(__file__).parent))
+    files = {side: path.with_suffix(f".{side}.mnn") for side in ("ours", "theirs")}
+    times = {side: [] for side in files}
+    for _ in range(ROUNDS + 1):
+        for side, out in files.items():
+            times[side].append(worker(side).call(f"mnn_models:convert_{side}", path, out))
+    converting = [statistics.median(taken[1:]) for taken in times.values()]
+    running = worker("ours").call("mnn_models:latencies", list(files.values()), feeds, outputs)
+    for what, (ours, theirs) in (("converting", converting), ("inference", running)):
+        print(f"  {what}: {ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ms, {ours / theirs:.2f}×", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--ocr", type=Path)
+    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--no-verify", action="store_true")
+    parser.add_argument("--no-speed", action="store_true")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    failed = False
+    for name in options.only or (*TIMED, "mobilenet_v2", "distilbert", *(["ocr_detector"] if options.ocr else [])):
+        path = options.folder / f"{name}.onnx"
+        if not path.exists():
+            export(name, path, options.ocr)
+        source = ck.load(path)
+        feeds, conversion = inputs_for(source), ck.map(source)
+        print(
+            f"{name}: {len(source.graph.nodes)} ONNX nodes, {len(conversion.target.graph.nodes)} MNN nodes", flush=True
+        )
+        if not options.no_verify:
+            parity = ck.verify(ck.map(ck.load(path, feeds)))
+            failed |= not parity.ok
+            print(f"  {parity!r}\n  {parity.outputs}", flush=True)
+        if name in TIMED and not options.no_speed:
+            compare_speed(path, feeds, source.graph.output_names)
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
