@@ -166,7 +166,7 @@ class OpPlayground(Panel):
             parts.append(_section("The idea", [picture]))
         parts.append(_section("Inputs", illustration.inputs(trial, chosen)))
         for result, drawings in zip(trial.results, illustration.outputs(trial, chosen), strict=True):
-            hint = markup.muted(" · click a cell to light up what it reads")
+            hint = markup.muted(" · click a cell to light up what it reads" * (trial.route.source_format != "python"))
             parts.append(_section(markup.join(["Result ", check(result.check), hint]), drawings))
         if trial.conversion is not None and not trial.conversion.gaps:
             parts += [

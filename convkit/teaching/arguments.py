@@ -19,7 +19,9 @@ MAX_ELEMENTS = 20_000_000
 
 def spell(argument: Any) -> str:
     """The text that `parse` reads back."""
-    if isinstance(argument, Sample):
+    if isinstance(argument, np.ndarray) and argument.size <= 8 and argument.dtype.kind == "i":
+        return str(argument.tolist())
+    if isinstance(argument, (Sample, np.ndarray)):
         return f"{argument.dtype}[{', '.join(map(str, argument.shape)) or '()'}]"
     if isinstance(argument, (list, tuple)):
         return f"[{', '.join(map(spell, argument))}]"
@@ -38,7 +40,11 @@ def parse(text: str, before: Any) -> Any:
     if text.strip() == spell(before):
         return before
     try:
-        return _evaluate(ast.parse(text.strip(), mode="eval").body, before)
+        parsed = _evaluate(ast.parse(text.strip(), mode="eval").body, before)
+        if isinstance(before, np.ndarray) and parsed is not None:  # a constant of the model stays one
+            random = np.random.default_rng(0)
+            return parsed.draw(random) if isinstance(parsed, Sample) else np.array(parsed, before.dtype)
+        return parsed
     except (SyntaxError, ValueError, TypeError) as error:
         raise ConvkitError(
             f"{text!r} is no argument. Write a number, a list, None, or a tensor as float32[2, 3]."
@@ -83,6 +89,8 @@ def example_of(conversion: Conversion, name: str) -> tuple[str, Example]:
         data = value.const if value.const is not None else values.get(value.name)
         if not isinstance(data, np.ndarray):
             raise ConvkitError(f"{node.op} reads {value!r}, which the playground cannot give it.")
+        if value.const is not None and source.format == "onnx":
+            return data  # there, what a rule emits depends on which inputs are constant
         finite = data[np.isfinite(data)] if is_float(data.dtype) else data
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 1)
         return data.item() if value.kind == "number" else Sample(data.shape, data.dtype.name, low, high, data)

@@ -27,7 +27,9 @@ def inputs(trial: Trial, chosen: Choice | None = None) -> list[Drawing]:
     """The tensor arguments, with the elements that the chosen output reads lit."""
     masks = trial.influence(*chosen) if chosen and trial.results else [None] * len(trial.inputs)
     pairs = zip(trial.inputs.items(), masks, strict=True)
-    return [_tensor(data, name, lit=False if mask is None else mask) for (name, data), mask in pairs]
+    fed = [_tensor(data, name, lit=False if mask is None else mask) for (name, data), mask in pairs]
+    constants = zip(trial.parameters, trial.example.args, strict=False)
+    return fed + [_tensor(data, parameter.name) for parameter, data in constants if isinstance(data, np.ndarray)]
 
 
 def outputs(trial: Trial, chosen: Choice | None = None) -> Iterator[list[Drawing]]:
@@ -117,7 +119,9 @@ def _onnx_node(trial: Trial, *ops: str) -> Node | None:
 
 
 def _window(node: Node, given: list[Array], result: Array, at: list[int]) -> Drawing | None:
-    weight = given[1] if node.op == "onnx.Conv" else None
+    weight = None
+    if node.op == "onnx.Conv":
+        weight = given[1] if node.args[1].const is None else node.args[1].const
     as_given = node.args[0].dims == given[0].shape and node.outputs[0].dims == result.shape
     if not as_given or node.kwargs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return None  # the rule pads or transposes by itself, so this node tells only a part

@@ -10,7 +10,7 @@ from typing import Any
 
 from convkit import routes
 from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example
+from convkit.core.examples import Example, Sample
 from convkit.core.route import Route
 from convkit.core.rules import Rule
 
@@ -35,6 +35,13 @@ class Op:
     def examples(self) -> list[tuple[str, Example]]:
         """Each example with the op that it calls: this op's own first, then those of the rule's other ops."""
         found = {repr(e): (e.op or rule.ops[0], e) for rule in self.rules for e in rule.examples}
+        if not found and self.route.source_format == "python" and not self.name.rpartition(".")[2][0].isupper():
+            # Given tensors alone, a torch function is called just as the ATen op behind it is.
+            twins = (op for op in self.relatives if op.name.startswith("aten."))
+            calls = (example for op in twins for name, example in op.examples if name == op.name and not example.kwargs)
+            return [
+                (self.name, e.of(self.name)) for e in calls if e.args and all(isinstance(a, Sample) for a in e.args)
+            ]
         return sorted(found.values(), key=lambda pair: pair[0] != self.name)
 
     @property
@@ -56,9 +63,9 @@ def every_route() -> list[Route]:
 def ops_of(route: Route) -> list[Op]:
     """The route's ops, with the plainest overload of each first."""
 
-    def rank(name: str) -> tuple[str, int, int]:
+    def rank(name: str) -> tuple[str, bool, int, int]:
         overload = name.rpartition(".")[2]
-        return stem(name), (*_OVERLOADS, overload).index(overload), len(name)
+        return stem(name), "._" in name, (*_OVERLOADS, overload).index(overload), len(name)
 
     return [Op(route, name) for name in sorted(_rules(route).ops, key=rank)]
 
@@ -86,8 +93,8 @@ def find(what: Any, route: str | None = None) -> Op:
             return Op(each, text)
     ops = sorted((op for op in every_op() if route in (None, op.route.name)), key=lambda op: op.route.name != hinted)
     wanted = stem(text)
-    for spelling in (wanted, re.sub(r"[123]d$", "", wanted)):  # BatchNorm2d is batch_norm
-        for only_hinted in (True, False):
+    for only_hinted in (True, False):
+        for spelling in (wanted, re.sub(r"[123]d$", "", wanted)):  # BatchNorm2d is batch_norm
             for op in ops:
                 if stem(op.name) == spelling and (op.route.name == hinted or not only_hinted):
                     return op

@@ -59,6 +59,8 @@ class Trial:
         trial = cls(route, op, example)
         try:
             trial.source = source or route.example_source(op, example)
+            if trial.source.graph.inputs:
+                trial.source.run(trial.feeds)  # a capture checks less than a run does
         except Exception as error:  # a framework may raise anything at arguments that it dislikes
             cause = str(error).splitlines()[-1].strip() if isinstance(error, ConvkitError) else first_line(error)
             trial.problem = f"{FRAMEWORKS[route.source_format]} rejects these arguments. {cause}"

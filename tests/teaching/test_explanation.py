@@ -52,4 +52,5 @@ def test_a_spread_of_each_routes_ops_is_explained_with_its_translation(route):
     for op in ops[:: len(ops) // 6]:
         explanation = ck.explain(op.name, route.name)
         assert explanation.meaning and op.name in explanation._repr_html_()
-        assert explanation.translations and "Cannot be shown" not in repr(explanation), op.name
+        assert bool(explanation.translations) == bool(op.examples)
+        assert "Cannot be shown" not in repr(explanation), op.name
