@@ -14,7 +14,7 @@ from convkit.core.errors import Unsupported
 from convkit.core.graph import Graph, Value
 from convkit.formats.mnn.dtypes import BOOL, FLOAT, INT, INT64, INT_MAX, held_as, misfit
 from convkit.formats.mnn.emitter import broadcast_dims, common_dims, fixed, is_real, is_single
-from convkit.formats.mnn.movement import Movement, axis_of, known, with_dim
+from convkit.formats.mnn.movement import Movement, axis_of, known
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -46,6 +46,8 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "SQRT": np.sqrt,
     "SQUARE": np.square,
     "RECIPROCAL": np.reciprocal,
+    "SIN": np.sin,
+    "COS": np.cos,
     "ROUND": lambda x: np.trunc(x.astype(np.float64) + np.copysign(0.5, x)),
 }
 _REDUCE: dict[str, Callable[..., Any]] = {
@@ -365,12 +367,6 @@ class MnnBuilder(Movement):
             return run()
         # MNN crashes when it stacks the results of no steps.
         return self.branch(self.both(self.reshape(go, []), self.greater(self.reshape(count, []), 0)), run, skip)
-
-    def shaped(self, x: Value, axis: int, size: Any) -> Value:
-        """`x`, with what the caller knows of the length of one axis."""
-        if x.const is None and x.dims is not None and not isinstance(x.dims[axis], int):
-            x = self.make("Identity", [x], x.dtype, with_dim(x, axis_of(x, axis), self.dim(size)))
-        return x
 
 
 def _check_results(*graphs: Graph) -> None:

@@ -27,7 +27,8 @@ def load(path: str, inputs: list[str], outputs: list[str], *, exact: bool = Fals
 
 def variable(array: Any) -> Any:
     """An array as MNN's input."""
-    return MNN.expr.const(array.tobytes(), list(array.shape), MNN.expr.NCHW, _DTYPES[array.dtype.name])
+    data = array.tobytes() if array.dtype == np.int8 else np.ascontiguousarray(array)  # it takes no int8 array
+    return MNN.expr.const(data, list(array.shape), MNN.expr.NCHW, _DTYPES[array.dtype.name])
 
 
 def forward(module: Any, arrays: list[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from convkit.formats.mnn.dtypes import FLOAT
 from convkit.formats.mnn.emitter import is_real
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.routes.onnx_mnn.rules.indexing import scatter_rows
 from convkit.routes.onnx_mnn.windows import Slide, halves, slides
 
 IMAGE = tensor(2, 4, 6, 5)
@@ -61,7 +63,7 @@ def convolve(g: Builder, x: Value, weight: Value, bias: Value | None, axes: list
     if x.dims is None:
         x = g.make("Identity", [x], x.dtype, (None,) * weight.rank)
     if weight.const is None or len(axes) > 2 or not is_real(x):
-        return _with_bias(g, _by_matrices(g, x, weight, axes, group), bias)
+        return _with_bias(g, by_matrices(g, x, weight, axes, group, g.matmul), bias)
     if len(axes) == 1:
         flat = convolve(g, g.unsqueeze(x, 2), g.unsqueeze(weight, 2), bias, [Slide(1, 1, 1, 0, 0), *axes], group)
         return g.squeeze(flat, 2)
@@ -92,7 +94,10 @@ def _with_bias(g: Builder, y: Value, bias: Value | None) -> Value:
     return y if bias is None else g.add(y, g.along(bias, 1, y.rank))
 
 
-def _by_matrices(g: Builder, x: Value, weight: Value, axes: list[Slide], group: int) -> Value:
+def by_matrices(
+    g: Builder, x: Value, weight: Value, axes: list[Slide], group: int, multiply: Callable[[Value, Value], Value]
+) -> Value:
+    """A convolution as one product of the weights with the gathered windows (im2col)."""
     counts = [axis.count(g, g.size(x, 2 + index)) for index, axis in enumerate(axes)]
     patches = g.pad(x, [(axis.before, axis.after) for axis in axes])
     for index in reversed(range(len(axes))):
@@ -101,7 +106,7 @@ def _by_matrices(g: Builder, x: Value, weight: Value, axes: list[Slide], group: 
     patches = g.transpose(patches, [0, 1, *range(3, patches.rank, 2), *range(2, patches.rank, 2)])
     depth = g.mul(*g.sizes(weight)[1:])
     rows, columns = g.reshape(weight, [1, group, -1, depth]), g.reshape(patches, [batch, group, depth, g.mul(*counts)])
-    return g.reshape(g.matmul(rows, columns), [batch, outer, *counts])
+    return g.reshape(multiply(rows, columns), [batch, outer, *counts])
 
 
 @rule(
@@ -190,3 +195,35 @@ def _by_convolution(g: Builder, x: Value, weight: Value, bias: Value | None, axe
     edges = [g.sub(axis.reach(g), 1) for axis in axes]
     full = [Slide(axis.kernel, 1, axis.dilation, edge, edge) for axis, edge in zip(axes, edges, strict=True)]
     return _with_bias(g, _cropped(g, convolve(g, x, weight, None, full, group), axes), bias)
+
+
+@rule(
+    "onnx.Col2Im",
+    examples=[
+        call(tensor(2, 8, 12), [4, 5], [2, 2]),
+        call(tensor(1, 2, 3), [5], [2], pads=[1, 1], strides=[2], dilations=[2]),
+    ],
+)
+def columns_to_image(
+    g: Builder,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    """torch's fold: add each column back onto the pixels that its window covers."""
+    lengths, axes = g.items(image_shape), slides(g, x, g.items(block_shape), strides, dilations, pads)
+    padded = [g.add(length, axis.before, axis.after) for length, axis in zip(lengths, axes, strict=True)]
+    offsets: Any = 0
+    for index, axis in enumerate(axes):  # they end up as [kernel axes…, window axes…]
+        taps = g.transpose(axis.taps(g, axis.count(g, lengths[index])), [1, 0])
+        others = [place for place in range(2 * len(axes)) if place % len(axes) != index]
+        offsets = g.add(g.mul(offsets, padded[index]), g.unsqueeze(taps, others))
+    batch, channels = g.size(x, 0), g.div(g.size(x, 1), g.mul(*(axis.kernel for axis in axes)))
+    planes = g.mul(batch, channels)
+    updates = g.transpose(g.reshape(x, [planes, -1]), [1, 0])
+    sums = scatter_rows(g, g.full([g.mul(*padded), planes], 0, x.dtype), offsets, updates, "add")
+    return _cropped(g, g.reshape(g.transpose(sums, [1, 0]), [batch, channels, *padded]), axes)

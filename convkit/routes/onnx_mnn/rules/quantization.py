@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from convkit.core.errors import Unsupported
@@ -12,6 +14,8 @@ from convkit.formats.mnn.emitter import is_single
 from convkit.formats.mnn.movement import axis_of
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.routes.onnx_mnn.rules.convolution import by_matrices
+from convkit.routes.onnx_mnn.windows import slides
 
 X, BYTES = tensor(2, 3), tensor(2, 3, dtype="uint8", low=0, high=256)
 SCALE, ZERO = np.float32(0.05), np.uint8(120)
@@ -115,3 +119,52 @@ def quantized_matmul(
     a_scale, b_scale, scale = (g.cast(value, FLOAT) for value in (a_scale, b_scale, scale))
     product = g.cast(matmul_integer(g, a, b, a_zero, b_zero), FLOAT)
     return quantize(g, g.mul(product, g.div(g.mul(_by_row(g, a_scale), b_scale), scale)), g.constant(1.0), zero)
+
+
+IMAGE, KERNEL = tensor(1, 2, 4, 4, dtype="uint8", low=0, high=256), np.arange(0, 240, 10, np.uint8).reshape(3, 2, 2, 2)
+
+
+@rule("onnx.ConvInteger", examples=[call(IMAGE, KERNEL, ZERO, pads=[1, 1, 1, 1])])
+def conv_integer(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    """The windows are gathered and multiplied as integers. Winograd's shortcut in MNN's own kernel would round."""
+    x = g.sub(g.cast(x, FLOAT), g.reshape(g.cast(x_zero, FLOAT), []) if x_zero else 0)
+    weight = g.sub(g.cast(weight, FLOAT), _spread(g, g.cast(weight_zero, FLOAT), weight, 0, 0) if weight_zero else 0)
+    axes = slides(g, x, g.sizes(weight)[2:], strides, dilations, pads, auto_pad)
+    return by_matrices(g, x, weight, axes, group, lambda a, b: matmul_integer(g, a, b))
+
+
+@rule(
+    "onnx.QLinearConv",
+    examples=[call(IMAGE, SCALE, ZERO, KERNEL, SCALE, ZERO, np.float32(0.7), ZERO, np.int32([1, 900, 3]))],
+)
+def quantized_conv(
+    g: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value,
+    scale: Value,
+    zero: Value,
+    bias: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    """An integer convolution, scaled and quantized again."""
+    sums = conv_integer(g, x, weight, x_zero, weight_zero, **attributes)
+    sums = g.cast(g.add(sums, g.along(bias, 1, sums.rank) if bias else 0), FLOAT)
+    factor = _spread(g, g.div(g.mul(x_scale, weight_scale), scale), sums, 1, 0)
+    return quantize(g, g.mul(sums, factor), g.constant(1.0), zero)

@@ -1,0 +1,38 @@
+"""The rules' examples again with free axes, which takes the paths that compute sizes at run time."""
+
+from contextlib import closing
+
+import onnx
+import pytest
+
+import convkit as ck
+from convkit.core.difference import Check, Tolerance, measure
+from convkit.routes.onnx_mnn import ROUTE
+
+CALLS = [
+    pytest.param(rule, example, id=f"{rule.name}-{index}")
+    for rule in ROUTE.rules()
+    for index, example in enumerate(rule.examples)
+    if rule.name not in ("function", "constant", "if_", "sequence_empty")
+    and "batch_dims" not in example.kwargs  # its indices would need the new batch size too
+]
+
+
+@pytest.mark.parametrize(("rule", "example"), CALLS)
+def test_example_matches_at_other_sizes_in_one_loaded_module(rule, example):
+    fixed = ROUTE.example_source(example.op or rule.ops[0], example)
+    model = onnx.ModelProto()
+    model.CopyFrom(fixed.outline.model)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(d, n) for n, d in fixed.outline.weights.items())
+    for value in model.graph.input:
+        dims = value.type.tensor_type.shape.dim
+        for dim in dims if len(dims) > 1 and value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT else ():
+            if dim.dim_value > 1:
+                dim.dim_param = f"was{dim.dim_value}"
+    source = ck.load(model, fixed.cases()[0].feeds)
+    conversion = ck.map(source)
+    assert not conversion.gaps, ck.inspect(conversion)
+    with closing(conversion.target.runner()) as runner:
+        for case in (case for case in source.cases() if not case.probe):
+            for ours, theirs in zip(runner.run(case.feeds), source.run(case.feeds), strict=True):
+                assert (check := Check(measure(theirs, ours), Tolerance())).ok, (case.name, check)
