@@ -18,7 +18,7 @@ import convkit as ck
 
 FAMILIES = {
     "LeNet": (1, 28),
-    "alexnet": (3, 96),
+    "alexnet": (3, 224),
     "vgg11": (3, 64),
     "resnet18": (3, 64),
     "resnext50_32x4d": (3, 64),

@@ -10,11 +10,22 @@ import numpy as np
 
 from convkit.core.graph import Array, Graph, Names, Node, Parameter, Value, leaves
 from convkit.core.passes import prune
-from convkit.formats.paddle.program import Block, Damaged, Instruction, Program, Ref, Write, shortest
+from convkit.formats.paddle.program import (
+    Block,
+    Damaged,
+    Instruction,
+    Program,
+    Ref,
+    Write,
+    declared,
+    dtype_named,
+    shortest,
+)
 from convkit.formats.paddle.signatures import PREFIX, other_names
 
 Scope: TypeAlias = ChainMap[str, Value]
 _SMALL = 64  # elements; a larger constant is no shape or list of axes
+_UNDEFINED = 1.77113e27  # what the legacy exporter stores in a variable that is not set yet
 _LOD_OPS = ("sequence_", "lod_", "im2sequence", "beam_search", "crf_", "linear_chain_crf", "dynamic_")
 _LOD = "it works on LoD tensors, whose row offsets ONNX cannot carry; export the model with padded batches"
 _IF = tuple(map(Parameter, ("condition", "on_true", "on_false")))
@@ -57,6 +68,7 @@ class _Builder:
         """The entries of small tensors that may serve as attributes; numbers, or values of one element."""
         self.sizes_hold = True
         """False after a loop that changes a shape: Paddle declares the sizes of its first round."""
+        self.unset: set[Value] = set()
         self.elements: dict[str, Value] = {}
         self.note_arrays(program.main)
 
@@ -96,7 +108,9 @@ class _Builder:
         raise Damaged(f"{reader} reads {kind.name or key!r}, which no earlier op makes; the graph is cyclic or cut")
 
     def stand_in(self, kind: Value) -> Value:
-        return Value.of(self.names.fresh("unset"), np.zeros((1,) * len(kind.dims or ()), kind.dtype))
+        value = Value.of(self.names.fresh("unset"), np.zeros((1,) * len(kind.dims or ()), kind.dtype))
+        self.unset.add(value)
+        return value
 
     def resolve(self, item: Any, scope: Scope, op: str) -> Any:
         if isinstance(item, list):
@@ -110,14 +124,31 @@ class _Builder:
             name: self.as_data(self.resolve(given, scope, instruction.op), isinstance(defaults.get(name), list))
             for name, given in instruction.kwargs.items()
         }
+        if self.is_filler(instruction, args, kwargs):
+            scope[instruction.results[0].key] = self.stand_in(instruction.results[0].type)
+            return
         node = self.emit(instruction, scope, args, kwargs, self.true_types(instruction, args))
         if node.outputs and instruction.parameters and (entries := self.entries(instruction.op, node)) is not None:
             self.known[node.outputs[0]] = entries
+
+    def is_filler(self, instruction: Instruction, args: list[Any], kwargs: dict[str, Any]) -> bool:
+        """Whether the op only gives a first value to a variable that Python had not set yet."""
+        if instruction.op == "assign":
+            return args[0] in self.unset
+        if instruction.op == "assign_value":
+            return len(kwargs["values"]) == 1 and abs(kwargs["values"][0] / _UNDEFINED - 1) < 1e-6
+        if instruction.spelling == "full":  # PIR leaves the attributes, and retypes the result
+            return kwargs["shape"] == [] and bool(instruction.results[0].type.dims)
+        return False
 
     def true_types(self, instruction: Instruction, args: list[Any]) -> list[Value] | None:
         """The types of an op's results, where those that Paddle declares cannot be relied on."""
         if instruction.op in ("assign", "assign_out"):  # its variable may hold another shape at another time
             return args[:1]
+        if instruction.op in ("full", "assign_value") and instruction.spelling != "full":
+            shape = instruction.kwargs["shape"]
+            if isinstance(shape, list) and all(isinstance(size, int) for size in shape):
+                return [declared("", dtype_named(instruction.kwargs["dtype"]), shape)]
         if instruction.op == "unique":
             positions = Value("", np.dtype(instruction.kwargs["dtype"]), (None,))
             return [Value("", args[0].dtype), positions, positions, positions]
@@ -218,6 +249,10 @@ class _Builder:
         results = instruction.results + changes
         if not len(yes.outputs) == len(no.outputs) == len(results):
             raise Damaged("the branches of an if give different numbers of results")
+        for one, other in ((yes.outputs, no.outputs), (no.outputs, yes.outputs)):
+            for index, value in enumerate(one):
+                if value in self.unset and other[index].kind == "tensor":
+                    one[index] = self.stand_in(other[index])
         types = [_either(one, other) for one, other in zip(yes.outputs, no.outputs, strict=True)]
         self.emit(replace(instruction, results=results, parameters=_IF), scope, [condition, yes, no], {}, types)
 

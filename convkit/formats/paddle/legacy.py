@@ -31,6 +31,7 @@ from convkit.formats.paddle.program import (
 from convkit.formats.paddle.signatures import Signature, legacy_signature
 
 _FIRST_WITH_SCALARS = 2_005_000  # earlier releases declare a single number as [1]; today's runs it as []
+_PADDLE_3 = 3_000_000
 _FRAME = re.compile(r'\s*File "(.+)", line (\d{1,9})')
 _INSIDE_PADDLE = re.compile(r"[\\/]paddle[\\/](fluid|base|nn|tensor|jit|static|framework|utils|vision[\\/]ops)|^<")
 _TYPED_VALUES = ("bool_values", "fp16_values", "fp32_values", "fp64_values", "int32_values", "int64_values")
@@ -49,6 +50,23 @@ def read(data: bytes) -> Program:
     outputs = [write for _, write in sorted(reader.outputs, key=lambda pair: pair[0])]
     main.yields = [write.key for write in outputs]
     return Program(main, [write.type.name for write in outputs], list(reader.stored.values()), reader.types)
+
+
+def modernised(data: bytes) -> bytes:
+    """The program, spelled so that today's Paddle reads it as the release that wrote it did.
+
+    Paddle 2 wrote `x[::-1]` with an end of -1. To Paddle 3, as to Python, that slice is empty.
+    """
+    proto = wire.message("Program").FromString(data)
+    changed = False
+    slices = (op for block in proto.blocks for op in block.ops if op.type == "strided_slice")
+    for op in slices if 0 < proto.version.version < _PADDLE_3 else ():
+        lists = {each.name: each.ints for each in op.attributes}
+        computed = any(slot.variables for slot in op.inputs if slot.name.startswith(("Ends", "Strides")))
+        for index, (end, stride) in enumerate(zip(lists.get("ends", ()), lists.get("strides", ()), strict=False)):
+            if end == -1 and stride < 0 and not computed:
+                lists["ends"][index], changed = -(2**31) + 1, True
+    return bytes(proto.SerializeToString()) if changed else data
 
 
 def with_probes(data: bytes, probes: Sequence[tuple[int, Any]], counts: bool) -> bytes:

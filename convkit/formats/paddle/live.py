@@ -37,7 +37,9 @@ def load_layer(request: Request) -> PaddleSource:
                 eager = [_arrays(layer(*map(paddle.to_tensor, example.values()))) for example in examples]
             paddle.jit.save(paddle.jit.to_static(layer, input_spec=specs, full_graph=True), f"{folder}/model")
         except Exception as error:
-            cause = " ".join(str(error).split())[-400:]
+            cause = next((line.strip() for line in reversed(str(error).splitlines()) if "Error" in line), str(error))[
+                :400
+            ]
             raise CaptureError(f"Paddle could not run and export {name}: {type(error).__name__}: {cause}") from error
         model = read_model(locate.program_file(Path(folder, "model")))
     used = [{value.name: example[value.name] for value in model.graph.inputs} for example in examples]

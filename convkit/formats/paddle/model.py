@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from convkit.core.errors import ConvkitError, first_line
+from convkit.core.errors import ConvkitError, Unsupported, first_line
 from convkit.core.files import check_model_file
 from convkit.core.graph import Array, Graph, Value
 from convkit.formats.paddle import legacy, locate, pir
@@ -22,7 +22,16 @@ from convkit.formats.paddle.parameters import read_records, write_records
 from convkit.formats.paddle.program import Damaged
 
 # A field of the wrong kind, or one that is missing, surfaces as one of these wherever it is used.
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, StopIteration, RecursionError)
+_MALFORMED = (
+    Unsupported,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    OverflowError,
+    StopIteration,
+    RecursionError,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +64,7 @@ def read_model(file: Path) -> Model:
     with _blaming(file):
         data = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
         is_legacy = file.suffix.lower() != ".json"
+        data = legacy.modernised(data) if is_legacy else data
         program = _dialect(is_legacy).read(data)
     wanted = sorted({write.type.name: write.type for write in program.stored}.values(), key=lambda value: value.name)
     weights = _read_weights(file, wanted)

@@ -75,6 +75,8 @@ class _Records:
 
 
 def _fits(found: Value, wanted: Value) -> bool:
+    if wanted.dims is None:
+        return False
     if found.rank != wanted.rank:  # releases differ on whether a single number has an axis
         return {found.shape, wanted.shape} == {(), (1,)}
     return all(theirs in (None, ours) for ours, theirs in zip(found.shape, wanted.shape, strict=True))

@@ -1,0 +1,69 @@
+"""Layers with Python control flow and indexing, as Paddle's exporter writes them in each format."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+
+import convkit as ck
+
+DATA = Path(__file__).parents[2] / "data" / "paddle"
+_spec = importlib.util.spec_from_file_location("paddle_zoo", DATA / "zoo.py")
+zoo = sys.modules["paddle_zoo"] = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(zoo)
+
+
+@pytest.mark.parametrize("kind", zoo.LAYERS)
+def test_live_layer_matches_its_eager_outputs(kind, tmp_path):
+    paddle.seed(0)
+    conversion = ck.map(ck.load(kind(), zoo.INPUTS[0], other_inputs=zoo.INPUTS[1:]))
+    assert len(conversion.source.eager) == 2
+    parity = ck.verify(conversion)
+    assert parity.ok and len(parity.runs) == 3, parity
+    conversion.save(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("kind", [*zoo.LAYERS, zoo.OldOps])
+def test_legacy_export_matches_paddle(kind, tmp_path):
+    folder = DATA / "scripted" / kind.__name__
+    conversion = ck.map(ck.load(folder, zoo.INPUTS[1]))
+    parity = ck.verify(conversion, reference=folder / "io.npz")
+    assert parity.ok, parity
+    conversion.save(tmp_path / "model.onnx")
+    if kind is not zoo.OldOps:
+        parity = ck.verify(conversion)
+        assert parity.ok, parity
+
+
+def test_loading_leaves_the_layer_as_it_was():
+    layer = paddle.nn.Sequential(paddle.nn.Linear(4, 3), paddle.nn.Dropout(0.5), paddle.nn.BatchNorm1D(3))
+    before = {name: tensor.numpy() for name, tensor in layer.state_dict().items()}
+    source = ck.load(layer, paddle.ones([2, 4]), dynamic_shapes=[{0: "batch"}])
+    assert layer.training and "forward" not in vars(layer) and "training mode" in source.notes[0]
+    assert all(np.array_equal(tensor.numpy(), before[name]) for name, tensor in layer.state_dict().items())
+    assert isinstance(source.graph.inputs[0].dims[0], str) and ck.verify(ck.map(source)).ok
+
+
+def test_tied_weights_stay_tied_under_padding_idx(tmp_path):
+    class Tied(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.table = paddle.nn.Embedding(500, 32, padding_idx=1)
+            self.table.weight.set_value(paddle.randn([500, 32]))
+
+        def forward(self, ids):
+            return paddle.matmul(self.table(ids), self.table.weight, transpose_y=True)
+
+    conversion = ck.map(ck.load(Tied(), {"ids": np.array([[0, 1, 499]])}))
+    assert ck.verify(conversion).ok
+    assert conversion.save(tmp_path / "tied.onnx").stat().st_size < 1.1 * 500 * 32 * 4
+
+
+def test_a_layer_without_inputs_or_that_fails_is_a_clear_error():
+    with pytest.raises(ck.ConvkitError, match="needs example inputs"):
+        ck.load(paddle.nn.Linear(4, 3))
+    with pytest.raises(ck.CaptureError, match="could not run and export Linear"):
+        ck.load(paddle.nn.Linear(4, 3), np.ones((2, 5), np.float32))
