@@ -7,6 +7,7 @@ from typing import Any
 
 import anywidget
 import ipywidgets as w
+import numpy as np
 import traitlets as t
 from markupsafe import Markup
 
@@ -167,7 +168,20 @@ class OpPlayground(Panel):
         parts.append(_section("Inputs", illustration.inputs(trial, chosen)))
         for result, drawings in zip(trial.results, illustration.outputs(trial, chosen), strict=True):
             hint = markup.muted(" · click a cell to light up what it reads" * (trial.route.source_format != "python"))
-            parts.append(_section(markup.join(["Result ", check(result.check), hint]), drawings))
+            parts.append(
+                _section(
+                    markup.join(
+                        [
+                            f"Result {list(np.shape(result.reference))} "
+                            if isinstance(result.reference, np.ndarray)
+                            else "Result ",
+                            check(result.check),
+                            hint,
+                        ]
+                    ),
+                    drawings,
+                )
+            )
         if trial.conversion is not None and not trial.conversion.gaps:
             parts += [
                 markup.tag("h4", f"Emitted {trial.conversion.target.label}"),

@@ -41,7 +41,7 @@ def window(
     parts = [grid(padded, "input, with its padding dashed", lit=lit, faint=border)]
     if weight is not None:
         parts.append(grid(weight[channel], f"filter {channel}", lit=True))
-    output = grid(result, "output", lit=one_hot(result.shape, at), tone=BLUE)
+    output = grid(result, "output", lit=one_hot(result.shape, at), tone=BLUE, room=12)
     which = f"channel {channels[0]}" if len(channels) == 1 else f"channels {channels[0]} to {channels[-1]}"
     caption = (
         f"output{list(at)} reads rows {taps[0]} and columns {taps[1]} of the padded input, in {which} of {len(image)}."

@@ -16,7 +16,7 @@ BLUE, ORANGE, VERMILION = "#2b87c8", "#e69f00", "#d55e00"
 CELL = 36, 26
 _GAP = 22
 _LETTER = 6.9  # the width of one, at the size of a title
-_MAX_ROWS, _MAX_COLUMNS, _MAX_PLANES = 10, 12, 4
+_MAX_ROWS = 9
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,30 +80,38 @@ def number(value: Any) -> str:
 
 
 def grid(
-    data: Any, title: str = "", *, lit: Any = False, faint: Any = False, tone: str = ORANGE, key: str = ""
+    data: Any,
+    title: str = "",
+    *,
+    lit: Any = False,
+    faint: Any = False,
+    tone: str = ORANGE,
+    key: str = "",
+    room: int = 18,
 ) -> Drawing:
     """A tensor, with its last two axes as a table and the others as planes side by side.
 
     `lit` cells are filled and outlined, and `faint` ones dashed. With a `key`, each cell carries
-    it and its flat position, so that a click can be told. A large tensor is cut, and says so.
+    it and its flat position, so that a click can be told. A tensor that is wider than
+    `room` cells is cut, and says so; planes with lit cells are shown first.
     """
     array = np.asarray(data)
     shape = (1, 1, *array.shape)[-max(array.ndim, 2) :]
     positions = np.arange(array.size).reshape(shape)
     values, on, off = (np.broadcast_to(each, array.shape).reshape(shape) for each in (array, lit, faint))
     planes = list(itertools.islice(np.ndindex(shape[:-2]), 4096))
-    shown = sorted(sorted(planes, key=lambda plane: not on[plane].any())[:_MAX_PLANES])
+    shown = sorted(sorted(planes, key=lambda plane: not on[plane].any())[: max(1, min(4, room // max(shape[-1], 1)))])
     drawn = []
     for plane in shown:
         cells = [
             _cell(row, column, values[place], on[place], off[place], tone, key and f"{key}:{positions[place]}")
             for row in range(min(shape[-2], _MAX_ROWS))
-            for column in range(min(shape[-1], _MAX_COLUMNS))
+            for column in range(min(shape[-1], room))
             for place in [(*plane, row, column)]
         ]
-        table = Drawing(min(shape[-1], _MAX_COLUMNS) * CELL[0], min(shape[-2], _MAX_ROWS) * CELL[1], "".join(cells))
+        table = Drawing(min(shape[-1], room) * CELL[0], min(shape[-2], _MAX_ROWS) * CELL[1], "".join(cells))
         drawn.append(above(text(str(list(plane))), table, gap=1) if len(planes) > 1 else table)
-    cut = len(shown) < len(planes) or shape[-2] > _MAX_ROWS or shape[-1] > _MAX_COLUMNS
+    cut = len(shown) < len(planes) or shape[-2] > _MAX_ROWS or shape[-1] > room
     heading = title + " (in part)" * cut + " (empty)" * (not array.size)
     return above(*[text(heading, bold=True)] * bool(heading), beside(*drawn, gap=10), gap=4)
 

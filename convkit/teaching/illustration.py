@@ -19,6 +19,7 @@ from convkit.teaching.trial import FRAMEWORKS, Trial
 
 Choice = tuple[int, int]
 """An output's number, and a flat position in it."""
+_ROOM = 7  # cells, so that two results and their difference fit side by side on a laptop
 _BROADCASTING = {"add", "sub", "mul", "div", "pow", "maximum", "minimum", "multiply", "subtract", "divide"}
 _RESIZES = ("upsample", "resize", "interp")
 
@@ -27,9 +28,12 @@ def inputs(trial: Trial, chosen: Choice | None = None) -> list[Drawing]:
     """The tensor arguments, with the elements that the chosen output reads lit."""
     masks = trial.influence(*chosen) if chosen and trial.results else [None] * len(trial.inputs)
     pairs = zip(trial.inputs.items(), masks, strict=True)
-    fed = [_tensor(data, name, lit=False if mask is None else mask) for (name, data), mask in pairs]
+    room = 12 if len(masks) < 3 else _ROOM
+    fed = [_tensor(data, name, lit=False if mask is None else mask, room=room) for (name, data), mask in pairs]
     constants = zip(trial.parameters, trial.example.args, strict=False)
-    return fed + [_tensor(data, parameter.name) for parameter, data in constants if isinstance(data, np.ndarray)]
+    return fed + [
+        _tensor(data, parameter.name, room=room) for parameter, data in constants if isinstance(data, np.ndarray)
+    ]
 
 
 def outputs(trial: Trial, chosen: Choice | None = None) -> Iterator[list[Drawing]]:
@@ -47,12 +51,12 @@ def outputs(trial: Trial, chosen: Choice | None = None) -> Iterator[list[Drawing
         lit = np.arange(reference.size).reshape(reference.shape) == (
             chosen[1] if chosen and chosen[0] == number else -1
         )
-        row = [_tensor(data, title, lit=lit, tone=BLUE, key=str(number)) for title, data in sides.items()]
+        row = [grid(data, title, lit=lit, tone=BLUE, key=str(number), room=_ROOM) for title, data in sides.items()]
         rtol, atol = result.check.tolerance.resolve(result.check.difference)
         with np.errstate(invalid="ignore"):
             ours, theirs = np.real(converted).astype(float), np.real(reference).astype(float)
             difference, wrong = np.where(ours == theirs, 0, ours - theirs), ~np.isclose(ours, theirs, rtol, atol, True)
-        yield [*row, grid(difference, "difference", lit=wrong, faint=difference == 0, tone=VERMILION)]
+        yield [*row, grid(difference, "difference", lit=wrong, faint=difference == 0, tone=VERMILION, room=_ROOM)]
 
 
 def _tensor(data: Any, title: str, **marks: Any) -> Drawing:
