@@ -1,0 +1,27 @@
+"""Lists of tensors whose length is known only at run time."""
+
+from __future__ import annotations
+
+from convkit.core.examples import call, tensor
+from convkit.core.graph import Value
+from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.routes.torch_onnx.rules import rule
+
+
+@rule("convkit.pieces.default", examples=[call(tensor(5, 3), 2, 0), call(tensor(2, 3), None, 1)])
+def pieces(g: OnnxBuilder, x: Value, size: int | None, axis: int) -> Value:
+    """`x.split(size, axis)`, or `x.unbind(axis)`, along a dynamic axis. ONNX calls such a list a sequence."""
+    if size is None:
+        return g.SplitToSequence(x, axis=axis, keepdims=0)
+    return g.SplitToSequence(x, size, axis=axis)
+
+
+@rule(
+    "convkit.join_pieces.default",
+    examples=[call(tensor(6, 3), 2, 0, 1, False), call(tensor(2, 3), None, 1, 0, True)],
+)
+def join_pieces(g: OnnxBuilder, x: Value, size: int | None, axis: int, along: int, stack: bool) -> Value:
+    """`torch.cat` or `torch.stack` of the pieces that x is cut into along a dynamic axis."""
+    joined: Value = g.ConcatFromSequence(pieces(g, x, size, axis), axis=along, new_axis=int(stack))
+    joined.dims = g.result.dims
+    return joined

@@ -1,0 +1,112 @@
+"""No size of the example may be baked in: each model is saved, and run on sizes that it has not seen."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._higher_order_ops.scan import scan
+
+import convkit as ck
+from tests.torch_cases import Function, assert_file_matches, load
+
+
+def converted(module, folder, opset):
+    source = ck.load(module.eval(), torch.randn(3, 6, 4), dynamic_shapes={0: "batch", 1: "time"})
+    conversion = ck.map(source, opset=opset)
+    path = conversion.save(folder / "model.onnx")
+    for shape in ((2, 10, 4), (1, 14, 4), (5, 4, 4)):
+        assert_file_matches(path, module, torch.randn(shape))
+    return {node.op.removeprefix("onnx.") for node in conversion.target.graph.nodes}
+
+
+@pytest.mark.parametrize(
+    ("layer", "op"),
+    [
+        (nn.LSTM(4, 5, 2, batch_first=True, bidirectional=True), "LSTM"),
+        (nn.LSTM(4, 5, 2, proj_size=3, bidirectional=True), "Loop"),
+        (nn.GRU(4, 5, 2, bias=False), "GRU"),
+        (nn.RNN(4, 5, nonlinearity="relu", batch_first=True), "RNN"),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_a_recurrent_layer_keeps_its_time_axis(layer, op, tmp_path):
+    assert op in converted(layer, tmp_path, 11)
+
+
+def test_a_recurrent_layer_survives_the_rewrite_of_writes(tmp_path):
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru = nn.GRU(4, 5, batch_first=True)
+
+        def forward(self, x):
+            y = self.gru(x)[0] * 2
+            y[:, 0] = 1
+            return y
+
+    assert "GRU" in converted(Tagger(), tmp_path, 16)
+
+
+def test_multihead_attention_keeps_its_length(tmp_path):
+    class Attention(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.attention = nn.MultiheadAttention(4, 2, batch_first=True)
+
+        def forward(self, x):
+            return self.attention(x, x, x, key_padding_mask=x[..., 0] > 2)
+
+    converted(Attention(), tmp_path, 11)
+
+
+FUNCTIONS = {
+    "adaptive pools": lambda x: (F.adaptive_avg_pool2d(x, (3, 3)), F.adaptive_max_pool2d(x, (4, 3), True)),
+    "ceil mode": lambda x: (F.avg_pool2d(x, 3, 2, 1, True), F.max_pool2d(x, 3, 3, 1, 1, True, True)),
+    "resizing": lambda x: [
+        F.interpolate(x[None], scale_factor=1.7, mode=mode, antialias=mode == "bicubic")
+        for mode in ("nearest", "bilinear", "bicubic")
+    ],
+    "to another's size": lambda x: F.interpolate(x[None, :, :3], x.shape[1:], mode="bilinear", align_corners=True),
+    "scans": lambda x: (x.cumprod(1), x.cummax(1), x.logcumsumexp(1)),
+    "order": lambda x: (x.median(1), x.sort(1), x.kthvalue(2, 1), x.quantile(0.3, 1)),
+    "searching": lambda x: torch.searchsorted(x[0, :, 0].sort()[0], x),
+    "statistics": lambda x: (x.var((0, 1)), x.mean(1), F.group_norm(x.transpose(1, 2), 2), x[x > 9].mean()),
+    "windows": lambda x: (x.unfold(1, 3, 2), F.unfold(x[:, None], 2), x.diagonal(1, 1, 2), x.roll(3, 1)),
+    "borders": lambda x: (F.pad(x[None], (1, 1, 2, 1), "circular"), F.pad(x, (0, 0, 0, -x.shape[1] % 4))),
+    "counting down": lambda x: (x[:, torch.arange(x.shape[1] - 1, -1, -1)], x[:, torch.arange(-2, x.shape[1])]),
+    "inverse": lambda x: torch.linalg.inv(x @ x.mT + torch.eye(x.shape[1]) * 9),
+    "scan": lambda x: scan(lambda total, row: (total + row, total * row), torch.zeros_like(x[0]), x),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_sizes_are_read_at_run_time(name, tmp_path):
+    converted(Function(FUNCTIONS[name]), tmp_path, 11)
+
+
+def test_lists_of_dynamic_length_become_sequences(tmp_path):
+    def model(x):
+        steps, pairs = x.unbind(1), torch.split(x, 2, dim=1)
+        return torch.stack(steps[1:], -1), torch.cat(pairs, 2), steps[-1], pairs[-1], pairs[0]
+
+    assert {"SplitToSequence", "ConcatFromSequence"} <= converted(Function(model), tmp_path, 11)
+
+
+def test_a_returned_list_of_dynamic_length_is_one_output(tmp_path):
+    conversion = ck.map(load(lambda x: (x + 1, x.split(2), x * 2), torch.randn(5, 3), other_inputs=[torch.randn(8, 3)]))
+    assert ck.verify(conversion).ok
+    session, x = onnxruntime.InferenceSession(conversion.save(tmp_path / "model.onnx")), torch.randn(7, 3)
+    _, pieces, _ = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+    for ours, theirs in zip(pieces, x.split(2), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "model", [lambda x: sum(x.unbind()), lambda x: torch.vstack(x.unbind()), lambda x: torch.stack((x[0], *x.unbind()))]
+)
+def test_a_python_loop_over_a_dynamic_axis_is_refused(model):
+    with pytest.raises(ck.ConvkitError, match="fixed"):
+        load(model, torch.randn(5, 3), other_inputs=[torch.randn(8, 3)])
