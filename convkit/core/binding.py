@@ -14,6 +14,7 @@ from convkit.core.graph import REQUIRED, Graph, Node, Parameter, Value
 from convkit.core.rules import Rule
 
 _P = inspect.Parameter
+_INERT = {"cudnn_enable", "cudnn_enabled", "use_cudnn"}  # these pick a kernel, and change no value
 
 
 def signature(node: Node) -> list[Parameter]:
@@ -66,7 +67,7 @@ def bind(rule: Rule, node: Node) -> tuple[list[Any], dict[str, Any]]:
             following = next((p for p in positional if p.name in left), None)
             args.append(take(by_keyword.get(ours.name, following), ours))
     for name, theirs in left.items():
-        if name in given and not _is_default(given[name], theirs.default):
+        if name in given and name not in _INERT and not _is_default(given[name], theirs.default):
             raise Unsupported(f"rule {rule.name} does not take the argument {name}={given[name]!r}")
     return args, kwargs
 

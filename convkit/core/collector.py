@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A full collection walks every object of every framework that is loaded, and building a graph sets off many."""
+    """A full collection walks every object of every framework that is loaded, and building sets off many."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -14,6 +14,8 @@ from convkit.core.mapping import Draft, Mapping
 from convkit.core.passes import prune, substitute
 from convkit.core.source import Tensors
 
+_LAYERS_IN_A_CUT = 1000  # runtimes slow down more than in proportion on graphs with thousands of inputs
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -97,6 +99,10 @@ class DraftRunner(Runner):
         return dict(zip(names, self.execute(graph, feeds), strict=True)) if values else {}
 
     def isolate(self, layers: Sequence[Mapping], reference: Tensors) -> Tensors:
+        if len(layers) > _LAYERS_IN_A_CUT:
+            starts = range(0, len(layers), _LAYERS_IN_A_CUT)
+            parts = (self.isolate(layers[start : start + _LAYERS_IN_A_CUT], reference) for start in starts)
+            return {name: value for part in parts for name, value in part.items()}
         piece = cut(self.draft, layers, reference)
         names = piece.graph.output_names
         try:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from convkit.core.cases import sizes_of
+from convkit.core.collector import collector_paused
 from convkit.core.conversion import Conversion
 from convkit.core.difference import Check, Difference, Tolerance, coarsest, measure, precision_of
 from convkit.core.errors import ConvkitError, RunError
@@ -90,7 +91,7 @@ class _Comparison:
             run = replace(run, unoptimized=plain, captured=self.outputs(reference, lambda: self.captured(case)))
         if layers and (failed or not case.probe):
             for window in windows(self.conversion, case.feeds):
-                with stage(f"Comparing layers ({case.name})", 3) as advance:
+                with stage(f"Comparing layers ({case.name})", 3) as advance, collector_paused():
                     self.layers(window, case.feeds, run, advance)
         return run
 
