@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import copy
-import io
 import json
 import re
 import tokenize
@@ -41,7 +40,7 @@ class Document:
 
     def _decode(self) -> str:
         try:
-            self.encoding, _ = tokenize.detect_encoding(io.BytesIO(self.data).readline)
+            self.encoding, _ = tokenize.detect_encoding(iter(self.data.splitlines(keepends=True)).__next__)
             text = self.data.decode(self.encoding)
         except (SyntaxError, ValueError, LookupError) as error:
             raise ConvkitError(
@@ -74,6 +73,10 @@ class Document:
     def origin(self, line: int) -> Origin:
         """Where a line of `text` is in the user's file."""
         return Origin(str(self.path), line, "", "".join(self.lines[line - 1 : line]).strip())
+
+    def line_of(self, origin: Origin) -> int:
+        """The reverse of `origin`."""
+        return origin.line
 
     def readable(self, text: str) -> str:
         """`text` or its translation as a person would read it, line for line."""
@@ -144,6 +147,9 @@ class Notebook(Document):
         at = max(0, bisect_right(self.starts, line) - 1)
         text = self._unmasked(super().origin(line).text)
         return Origin(str(self.path), line - self.starts[at], f"cell {list(self.cells)[at] + 1}", text)
+
+    def line_of(self, origin: Origin) -> int:
+        return self.starts[list(self.cells).index(int(origin.module.split()[1]) - 1)] + origin.line
 
     def readable(self, text: str) -> str:
         text = _CELL.sub(lambda match: f"# %% cell {int(match[1]) + 1}\n", text)

@@ -30,7 +30,8 @@ class Part:
     prefix: str = ""
     """What its names start with, where torch has the same name in two namespaces."""
     names: set[str] = field(default_factory=set)
-    imports: dict[str, str] = field(default_factory=dict)
+    imports: dict[str, list[str]] = field(default_factory=dict)
+    """The statements that bind each imported name."""
 
 
 @dataclass(eq=False)
@@ -62,7 +63,7 @@ class Helper:
 
     @cached_property
     def imports(self) -> set[str]:
-        return {self.part.imports[node.id] for node in self._reads if node.id in self.part.imports}
+        return {line for node in self._reads for line in self.part.imports.get(node.id, ())}
 
     def text(self, shadowed: Iterable[str] = ()) -> str:
         """Its source. Built-ins that other helpers shadow, such as `max`, are spelled in full."""
@@ -162,7 +163,9 @@ def helpers() -> dict[str, Helper]:
                 part.names.update(alias.name for alias in node.names)
             elif isinstance(node, (ast.Import, ast.ImportFrom)):
                 start = f"from {node.module} import" if isinstance(node, ast.ImportFrom) else "import"
-                part.imports.update((a.asname or a.name, f"{start} {ast.unparse(a)}") for a in node.names)
+                for alias in node.names:
+                    bound = alias.asname or alias.name.partition(".")[0]
+                    part.imports.setdefault(bound, []).append(f"{start} {ast.unparse(alias)}")
             elif isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.Assign)):
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
                 if isinstance(node, ast.Assign) and name in ("SERVES", "PREFIX"):
@@ -210,4 +213,4 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
 def contents(text: str) -> tuple[set[str], set[str]]:
     """The helpers and the namespaces in a module that `helper_module` wrote."""
     defined = {a or b for a, b in re.findall(r"^(?:(?:def|class) (\w+)|(\w+) = )", text, re.MULTILINE)}
-    return defined & helpers().keys(), set(re.findall(r"^(\w+) = types\.SimpleNamespace\($", text, re.MULTILINE))
+    return defined & helpers().keys(), set(re.findall(r"^(\w+_names) = types\.SimpleNamespace\($", text, re.MULTILINE))

@@ -61,10 +61,12 @@ class Operators:
             return new
         helper = f"op_i{name}"
         if isinstance(target, cst.Subscript):
-            holds_tensors = self.kinds.of(target.value) is Kind.CONTAINER and self._holds_tensors(target.value, node)
-            if not holds_tensors and not self._may_mix(target, node.value):
-                return new  # assigning to a tensor's slice writes in place in Paddle too
-            helper = helper if holds_tensors else f"op_{name}"
+            if self.kinds.of(target.value) in TENSORS:  # assigning to a tensor's slice writes in place in Paddle too
+                if not self._may_mix(target, node.value):
+                    return new
+                helper = f"op_{name}"
+            elif self.kinds.of(node.value) is Kind.PLAIN and not self._may_hold_tensors(target.value):
+                return new
         if any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(target)):
             return new  # the target would be computed twice
         value = self._call(node, f"__i{name}__", helper, new.target, new.value)
@@ -74,15 +76,15 @@ class Operators:
         """Paddle's `float(x)` and `int(x)` take only a tensor with no axes; torch's take any with one element."""
         if len(node.args) != 1 or not self.translation.names.is_builtin(node.func, "float", "int"):
             return new
-        if node.args[0].star or self.kinds.of(node.args[0].value) not in TENSORS:
+        if node.args[0].star or self.kinds.of(node.args[0].value) not in (*TENSORS, Kind.LIKELY):
             return new
         value = self._call(node, f"__{tree.dotted(node.func)}__", "op_number", new.args[0].value)
         return new.with_changes(args=[new.args[0].with_changes(value=value)])
 
-    def _holds_tensors(self, container: Any, node: cst.AugAssign) -> bool:
+    def _may_hold_tensors(self, container: Any) -> bool:
         bindings = self.translation.scopes.reaching(container) if isinstance(container, cst.Name) else []
         items = (item.value for binding in bindings for item in getattr(binding.value, "elements", ()))
-        return any(self.kinds.of(part) in TENSORS for part in (node.value, *items))
+        return any(self.kinds.of(item) not in NO_TENSORS for item in items)
 
     def _may_mix(self, left: Any, right: Any) -> bool:
         kinds = {self.kinds.of(left), self.kinds.of(right)}

@@ -82,22 +82,43 @@ def reference(job: Job) -> Record:
                 model = _build(job, torch.nn.Module)
             if job.checkpoint:
                 model.load_state_dict(torch.load(job.checkpoint, "cpu", weights_only=True))
-            for name, buffer in model.named_buffers():  # fresh statistics would hide a mistake in using them
-                if name.endswith(("running_mean", "running_var")) and bool((buffer == buffer.round()).all()):
-                    buffer.add_(torch.rand_like(buffer) * 0.2)
-            record.weights = _values(model.state_dict(), "")
             side = _Side(model, job, torch, lambda array: torch.from_numpy(array.copy()))
+            _calibrate(side, torch)
+            record.weights = _values(model.state_dict(), "")
             record.outputs = side.trace(record.calls)
+            start = {name: torch.from_numpy(value) for name, value in record.weights.items()}
+            model.load_state_dict(start, strict=False)  # a forward pass may change buffers
             record.is_random = any(not _same(v, record.outputs.get(k)) for k, v in side.trace(None).items())
             for name, call in record.calls.items():
                 module = side.modules[name.partition("#")[0]]
                 kind = type(module)
                 call.op = f"torch.nn.{kind.__name__}" if kind.__module__.startswith("torch.nn.") else kind.__name__
                 call.place = places.get(id(module), ("", 0))
+            model.load_state_dict(start, strict=False)
             side.learn(record, torch.optim.SGD)
         except (Exception, SystemExit) as error:
             raise RunError(f"The torch code fails: {_describe(error, job)}") from error
     return record
+
+
+def _calibrate(side: _Side, torch: Any) -> None:
+    """Give fresh normalisation layers statistics that suit their inputs.
+
+    A mean of 0 and a variance of 1 would hide a mistake in using them, and would let the signal
+    of a deep, untrained model fade until any translation matches.
+    """
+
+    def fit(module: Any, args: Any) -> None:
+        if args and bool((module.running_var == 1).all()) and (power := float(args[0].square().mean())) > 0:
+            module.running_mean.add_(torch.rand_like(module.running_mean) * 0.2 * power**0.5)
+            module.running_var.copy_((1 + torch.rand_like(module.running_var) * 0.2) * power)
+
+    norms = [module for module in side.modules.values() if isinstance(module, torch.nn.modules.batchnorm._NormBase)]
+    hooks = [module.register_forward_pre_hook(fit) for module in norms if module.running_var is not None]
+    if hooks:
+        side.trace(None)
+    for hook in hooks:
+        hook.remove()
 
 
 def candidate(job: Job, expected: Record) -> Record:
@@ -122,7 +143,9 @@ def candidate(job: Job, expected: Record) -> Record:
             side = _Side(model, job, paddle, paddle.to_tensor)
             record.outputs = side.trace(record.calls)
             if job.layers:
+                copy_weights(expected.weights, model)  # a forward pass may change buffers
                 side.trace(record.isolated, expected.calls, overwrite)
+            copy_weights(expected.weights, model)
             side.learn(record, SGD)
         except (Exception, SystemExit) as error:
             record.error, record.failed_in = _describe(error, job), side.open[-1] if side and side.open else ""

@@ -18,6 +18,7 @@ from convkit.routes.torch_paddle.examples import EXAMPLES
 from convkit.routes.torch_paddle.library import Helper
 
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
+_NUMPY_KEYWORDS |= {"axis0": "dim0", "axis1": "dim1"}
 
 
 class Misfit(Unsupported):
@@ -80,6 +81,10 @@ def translate(entry: Entry, g: Builder, /, *args: Any, **kwargs: Any) -> Code:
     if entry.renamed:
         return g.redirect(entry.renamed)
     assert plain is not None
+    out = [argument for argument in g.arguments if tree.dotted(argument.keyword) == "out"]
+    if out and plain.function:
+        g.site = g.site.with_changes(args=[argument for argument in g.site.args if argument is not out[0]])
+        return g.call("deliver", translate(entry, g), Code(out[0].value))
     raise Misfit(
         f"{_beyond(plain, g) or 'a call through the class'} is not supported", hint="rewrite the call without it"
     )

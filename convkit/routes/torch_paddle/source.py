@@ -17,6 +17,7 @@ from convkit.formats.python.project import Project
 from convkit.routes.torch_paddle.catalogue import entries, namespaces
 from convkit.routes.torch_paddle.kinds import Kinds
 from convkit.routes.torch_paddle.names import Names, is_torch
+from convkit.routes.torch_paddle.tables import SETTINGS
 from convkit.routes.torch_paddle.translation import Shared, Translation
 
 _NOT_A_GRAPH = 'Source code is not run as a graph. Call ck.verify(conversion, inputs, entry="model:Net(10)").'
@@ -105,13 +106,18 @@ def _layer_methods(names: Names) -> set[str]:
 
 
 def _passed_around(names: Names) -> set[str]:
-    """The classes that a file uses other than by calling them, or imports by name."""
+    """The classes that a file uses other than by calling them, or imports by name, and the settings that it reads."""
     found = set()
     for name in names.scopes.reads:
         node: Any = name
         while names.torch(node) in namespaces() and isinstance(names.scopes.parent[node], cst.Attribute):
             node = names.scopes.parent[node]
         op = names.of(node)
-        if is_torch(op) and (node is name or getattr(names.scopes.parent[node], "func", None) is not node):
+        if (
+            is_torch(op)
+            and node not in names.scopes.targets
+            and (node is name or getattr(names.scopes.parent[node], "func", None) is not node)
+        ):
             found |= {known for known in entries() if known.rpartition(".")[0] == op} if op in namespaces() else {op}
-    return {op for op in found if op in entries() and (helper := entries()[op].helper) and helper.is_class}
+    classes = {op for op in found if op in entries() and (helper := entries()[op].helper) and helper.is_class}
+    return classes | (found & SETTINGS)

@@ -24,7 +24,10 @@ _F, _PADDLE_F = "torch.nn.functional", "paddle.nn.functional"
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 
 SPELLINGS = {
-    r"torch\.nn\.modules(?:\.(?!utils)[a-z_]+)?": "torch.nn",
+    r"torch\.torch": "torch",
+    r"torch\.nn\.modules": "torch.nn",
+    r"torch\.nn\.(?:activation|\w*norm|normalization|container|conv|dropout|flatten|fold|linear|loss)": "torch.nn",
+    r"torch\.nn\.(?:distance|module|padding|pixelshuffle|pooling|rnn|sparse|transformer|upsampling)": "torch.nn",
     r"torch\.nn\.parameter": "torch.nn",
     r"torch\.nn\.functional\.torch": "torch",
     r"torch\.functional\.F": _F,
@@ -47,24 +50,21 @@ SPELLINGS = {
 """Other paths to the same names."""
 
 SETTINGS = {
-    "torch.backends.cudnn.benchmark": "False",
-    "torch.backends.cudnn.deterministic": "False",
-    "torch.backends.cudnn.enabled": "True",
-    "torch.backends.cudnn.allow_tf32": "True",
-    "torch.backends.cuda.matmul.allow_tf32": "False",
+    *(f"torch.backends.cudnn.{name}" for name in ("benchmark", "deterministic", "enabled", "allow_tf32")),
+    "torch.backends.cuda.matmul.allow_tf32",
 }
-"""An assignment to one of these is removed. Reading one gives torch's default."""
+"""An assignment to one of these is removed, unless the project also reads it."""
 
 RENAMED = {
-    **SETTINGS,
     **_same(
         "torch", "paddle", "float16 float32 float64 bfloat16 uint8 int8 int16 int32 int64 bool complex64 complex128"
     ),
     **_same("torch", "paddle", "Tensor Size dtype finfo iinfo enable_grad set_grad_enabled is_grad_enabled"),
-    **_same("torch", "paddle", "pi inf nan e newaxis device"),
+    **_same("torch", "paddle", "pi inf nan e newaxis"),
+    "torch.device": "paddle.device.Device",
     **_same("torch.cuda", "paddle.cuda", "is_available device_count manual_seed manual_seed_all current_device"),
     **_same("torch.cuda", "paddle.cuda", "get_device_name is_bf16_supported memory_allocated max_memory_allocated"),
-    **_same("torch.nn", "paddle.nn", "Sequential Parameter Sigmoid Tanh LogSigmoid Softsign Tanhshrink ParameterDict"),
+    **_same("torch.nn", "paddle.nn", "Sequential Parameter Sigmoid Tanh LogSigmoid Softsign Tanhshrink"),
     **_same("torch.distributed", "paddle.distributed", "ReduceOp is_available"),
     "torch.half": "paddle.float16",
     "torch.float": "paddle.float32",
@@ -86,16 +86,21 @@ RENAMED = {
 """These take the place of torch's wherever they stand. Memory formats change no value, so they are `None`."""
 
 PLAIN = {
-    **_same("torch", "paddle", "sqrt rsqrt exp log sin cos tanh erf abs isnan isinf isfinite", "(input=x)"),
+    **_same("torch", "paddle", "sqrt rsqrt exp log sin cos tanh erf isnan isinf isfinite", "(input=x)"),
     **_same("torch", "paddle", "zeros_like ones_like randn_like clone real imag conj angle t inverse", "(input=x)"),
-    **_same("torch", "paddle", "view_as_real view_as_complex is_complex diagflat", "(input)"),
+    **_same("torch", "paddle", "view_as_real view_as_complex is_complex", "(input)"),
     **_same("torch", "paddle", "zeros ones rand randn", "([*])"),
     **_same(_F, _PADDLE_F, "relu6 selu silu mish hardswish gelu softsign tanhshrink", "(input=x)"),
-    **_same("torch.linalg", "paddle.linalg", "inv det cholesky pinv eigh eigvalsh qr", "(A=x)"),
+    **_same("torch.linalg", "paddle.linalg", "inv det pinv", "(A=x)"),
+    **_same("torch.linalg", "paddle.linalg", "eigh eigvalsh", "(A=x, UPLO)"),
+    "torch.linalg.cholesky": "paddle.linalg.cholesky(A=x, upper)",
+    "torch.linalg.qr": "paddle.linalg.qr(A=x, mode)",
+    "torch.diagflat": "paddle.diagflat(input=x, offset)",
+    "torch.iinfo": "paddle.iinfo(type=dtype)",
+    "torch.finfo": "paddle.finfo(type=dtype)",
     **_same("torch.fft", "paddle.fft", "fft ifft rfft irfft", "(input=x, n, dim=axis, norm)"),
     **_same("torch.fft", "paddle.fft", "fftn ifftn rfftn irfftn", "(input=x, s, dim=axes, norm)"),
     **_same("torch.fft", "paddle.fft", "fft2 ifft2 rfft2 irfft2", "(input=x, s, dim=axes, norm)"),
-    **_same("torch.fft", "paddle.fft", "fftshift ifftshift", "(input=x, dim=axes)"),
     "torch.linalg.solve": "paddle.linalg.solve(A=x, B=y)",
     "torch.det": "paddle.linalg.det(input=x)",
     "torch.sigmoid": f"{_PADDLE_F}.sigmoid(input=x)",
@@ -144,9 +149,10 @@ PLAIN = {
 KEPT_METHODS = {
     "torch.Tensor": """
         size(dim) dim() ndimension() item() tolist() detach() detach_() clone() contiguous() is_contiguous() cpu()
-        float() double() half() bfloat16() view(*) view_as(other) reshape(*) permute(*) expand(*) expand_as(other)
-        repeat(*) transpose(dim0, dim1) t() t_() flatten(start_dim, end_dim) ravel() unsqueeze(dim) unsqueeze_(dim)
-        squeeze(dim) squeeze_(dim) transpose_(dim0, dim1) mean(dim, keepdim) stride(dim) element_size() data_ptr()
+        float() double() half() bfloat16() view_as(other) reshape(shape, *) permute(dims, *) expand(size, *)
+        expand_as(other)
+        view(size, *) repeat(repeats, *) transpose(dim0, dim1) t() flatten(start_dim, end_dim) ravel()
+        unsqueeze(dim) squeeze(dim) mean(dim, keepdim) stride(dim) element_size() data_ptr()
         requires_grad_(requires_grad) register_hook(hook) is_floating_point() is_complex() backward() conj() angle()
         sqrt() rsqrt() exp() log() sin() cos() tanh() sigmoid() erf() abs() isnan() isinf() isfinite() inverse()
         matmul(other) mm(mat2) bmm(mat2) broadcast_to(size) diag_embed(offset, dim1, dim2) pin_memory()
@@ -156,8 +162,8 @@ KEPT_METHODS = {
 
 HELPERS = {
     **_helpers("torch", "relu relu_ softmax log_softmax prelu conv1d conv2d conv3d conv_transpose1d conv_transpose2d"),
-    **_helpers("torch", "numel clone bernoulli is_floating_point is_tensor no_grad inference_mode autocast dropout"),
-    **_helpers("torch", "cosine_similarity pairwise_distance pixel_shuffle get_default_dtype max_pool1d max_pool2d"),
+    **_helpers("torch", "numel clone bernoulli is_floating_point is_tensor no_grad inference_mode autocast"),
+    **_helpers("torch", "cosine_similarity pairwise_distance pixel_shuffle get_default_dtype max_pool2d"),
     **_helpers("torch.Tensor", "relu softmax log_softmax"),
     **_helpers(_F, "sigmoid tanh relu_"),
     **_helpers("torch.nn", "DataParallel SyncBatchNorm _BatchNorm _InstanceNorm _NormBase _ConvNd"),
@@ -179,7 +185,7 @@ HELPERS = {
         f"torch.cuda.{kind}Tensor": f"Cuda{kind}Tensor"
         for kind in ("Float", "Double", "Half", "Long", "Int", "Byte", "Bool")
     },
-    **{f"torch.nn.modules.utils._{name}": f"as_{name}" for name in ("single", "pair", "triple")},
+    **{f"torch.nn.utils._{name}": f"as_{name}" for name in ("single", "pair", "triple")},
     **{f"torch.Tensor.__{name}__": f"op_{name}" for name in _ARITHMETIC},
     **{f"torch.Tensor.__i{name}__": f"op_i{name}" for name in _ARITHMETIC},
     **{f"torch.Tensor.__{name}__": f"op_{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge", "contains")},
@@ -192,6 +198,8 @@ HELPERS = {
     **_all(
         " ".join(f"torchvision.models.VGG{n}{bn}_Weights" for n in (11, 13, 16, 19) for bn in ("", "_BN")), "Weights"
     ),
+    **dict.fromkeys(SETTINGS, "settings"),
+    "torch.device": "named_device",
     f"{_F}.unfold": "unfold_patches",
     "torch.nn.Module.type": "tensor_type",
     "torch.nn.Module.train": "layer_train",

@@ -11,6 +11,7 @@ from typing import Any
 
 from convkit.core.errors import ConvkitError
 from convkit.core.graph import Graph
+from convkit.core.origin import Origin
 from convkit.core.target import Runner, Target
 from convkit.formats.python.documents import Notebook
 from convkit.routes.torch_paddle import library
@@ -52,6 +53,11 @@ class PaddleCode(Target):
     def helper(self) -> str:
         """Empty if the code needs none."""
         return self._helper_with("")
+
+    def place(self, origin: Origin) -> tuple[str, int] | None:
+        """The file, and the line of its `before`, that an origin means."""
+        document = next((each for each in self.project.documents if str(each.path) == origin.file), None)
+        return (document.name, document.line_of(origin)) if document else None
 
     def _helper_with(self, earlier: str) -> str:
         names, tables = library.contents(earlier)

@@ -77,6 +77,8 @@ class Translation:
         module = self.rewrite(self.document.module)
         finished = self.imports.finish(module)
         self.text = self.document.text if finished is self.document.module else finished.code
+        if self.document.text.endswith("\r") and not self.text.endswith("\r"):  # libcst drops it
+            self.text += "\r"
         self.mappings.sort(key=lambda mapping: mapping.node.native.line)
 
     def rewrite(self, node: Any) -> Any:
@@ -99,7 +101,7 @@ class Translation:
 
     def replace(self, old: Any, new: Any) -> Any:
         """`new` in the parentheses of `old`. Comments that it has no room for move above the statement."""
-        if getattr(old, "lpar", None) and new.lpar is not old.lpar:
+        if isinstance(old, cst.BaseExpression) and old.lpar and new.lpar is not old.lpar:
             new = new.with_changes(lpar=old.lpar, rpar=old.rpar)
         if "#" in tree.code(old):
             self._comments += (Counter(tree.comments(old)) - Counter(tree.comments(new))).elements()
@@ -143,6 +145,10 @@ class Translation:
         op = self._op(node)
         if not op:
             return node if isinstance(node, cst.Name) else self._attribute(node)
+        if op in tables.SETTINGS:
+            self.record(node, op, ["compat.settings"])
+            name = cst.Name(op.removeprefix("torch.backends.").replace(".", "_"))
+            return self.replace(node, cst.Attribute(self.uses.refer("settings"), name))
         if node in self.scopes.targets:
             self.gap(node, op, "assigning to a name in torch cannot be translated", "remove the assignment")
             return node
@@ -164,10 +170,18 @@ class Translation:
         name = node.attr.value
         if name in tables.MISSING_ATTRIBUTES and self.kinds.of(node.value) in TENSORS:
             self.no_rule(node, f"torch.Tensor.{name}")
+        elif name in ("real", "imag") and self.kinds.of(node.value) not in NO_TENSORS and self._is_read(node):
+            self.record(node, f"torch.Tensor.{name}", [f"compat.{name}_part"], built_in().find(f"torch.{name}", None))
+            return self.replace(node, cst.Call(self.uses.refer(f"{name}_part"), [cst.Arg(tree.atom(value))]))
         elif name == "is_floating_point" and getattr(getattr(node.value, "attr", None), "value", "") == "dtype":
             self.record(node, "torch.dtype.is_floating_point", ["compat.is_floating_point"])
             return self.replace(node, cst.Call(self.uses.refer("is_floating_point"), [cst.Arg(value)]))
         return new
+
+    def _is_read(self, node: cst.Attribute) -> bool:
+        """Whether an attribute of some other object is read, rather than assigned or called."""
+        called = getattr(self.scopes.parent[node], "func", None) is node
+        return not called and node not in self.scopes.targets and tree.dotted(node.value) != "self"
 
     def _namespace(self, node: Any, op: str) -> Any:
         """A module that is used as a value: a table of its names, unless it is only tested for being there."""
@@ -192,7 +206,7 @@ class Translation:
         ops = [self.names.torch(target.target) for target in node.targets]
         if self.names.is_alias(node):
             return self.imports.removed(node)
-        if all(op in tables.SETTINGS for op in ops):
+        if all(op in tables.SETTINGS and op not in self.shared.passed_around for op in ops):
             for op in ops:
                 self.record(node, op, [])
             has_effect = any(isinstance(part, cst.Call) for part in tree.descendants(node.value))

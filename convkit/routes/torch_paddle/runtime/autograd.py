@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 
 import paddle
 
@@ -80,7 +81,7 @@ def inference_mode(mode=True):
     return no_grad(mode) if callable(mode) else paddle.no_grad() if mode else paddle.enable_grad()
 
 
-def checkpoint(function, *args, use_reentrant=None, preserve_rng_state=True, **kwargs):
+def checkpoint(function, *args, use_reentrant=None, preserve_rng_state=True, determinism_check="", **kwargs):
     """The same values and gradients, but the activations are kept, not computed again."""
     return function(*args, **kwargs)
 
@@ -154,3 +155,30 @@ class GradScaler:
 
     def step(self, optimizer, *args, **kwargs):
         return optimizer.step(*args, **kwargs)
+
+
+settings = types.SimpleNamespace(
+    cudnn_benchmark=False, cudnn_deterministic=False, cudnn_enabled=True, cudnn_allow_tf32=True,
+    cuda_matmul_allow_tf32=False,
+)  # fmt: skip
+
+
+class named_device(paddle.device.Device):
+    """A device by torch's name. Paddle's own refuses `mps`, and forgets the index of a CPU."""
+
+    def __new__(cls, type="cpu", index=None, device=None):
+        name = type if device is None else device
+        name = f"cuda:{name}" if isinstance(name, int) else str(name)
+        made = str.__new__(cls, name if index is None else f"{name}:{index}")
+        kind, _, number = made.partition(":")
+        made._dev_type, made._index = kind, int(number) if number else None
+        return made
+
+    def __init__(self, type="cpu", index=None, device=None):
+        pass
+
+    def __str__(self):
+        return self[:]
+
+    def __reduce__(self):
+        return str, (self[:],)

@@ -32,12 +32,13 @@ def write(target, value):
     return target
 
 
-def _deliver(result, out):
+def deliver(result, out):
+    """What `out=` does: the tensor takes the result's shape and values."""
+    if out is None:
+        return result
     if isinstance(out, (tuple, list)):
         return (
-            type(result)(*map(_deliver, result, out))
-            if hasattr(result, "_fields")
-            else tuple(map(_deliver, result, out))
+            type(result)(*map(deliver, result, out)) if hasattr(result, "_fields") else tuple(map(deliver, result, out))
         )
     if out.shape != result.shape:
         out.data = paddle.empty(result.shape, out.dtype)
@@ -49,6 +50,7 @@ def op(function, name=None):
     name = name or function.__name__
     own = inspect.signature(function).parameters
     spellings = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
+    spellings |= {"axis0": "dim0", "axis1": "dim1"}
 
     @functools.wraps(function)
     def call(*args, **kwargs):
@@ -56,7 +58,7 @@ def op(function, name=None):
             return getattr(args[0], name)(*args[1:], **kwargs)
         out = kwargs.pop("out", None)
         result = function(*args, **{key if key in own else spellings.get(key, key): v for key, v in kwargs.items()})
-        return result if out is None else _deliver(result, out)
+        return deliver(result, out)
 
     call.__name__ = name
     return call
@@ -151,6 +153,7 @@ def promote(*values):
 
 def ntuple(value, count):
     """One number for each of `count` axes."""
+    value = value.tolist() if isinstance(value, (paddle.Tensor, np.ndarray)) else value
     values = list(value) if isinstance(value, (tuple, list)) else [value]
     return tuple(int(item) for item in values * (count if len(values) == 1 else 1))
 

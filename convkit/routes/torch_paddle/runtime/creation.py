@@ -160,10 +160,17 @@ class Generator:
         return self._seed
 
 
+default_generator = Generator()
+
+
 def manual_seed(seed):
     """Seed Paddle's generator. Runs repeat, but the numbers are not torch's."""
     paddle.seed(int(seed) % 2**63)
-    return Generator().manual_seed(seed)
+    return default_generator.manual_seed(seed)
+
+
+def initial_seed():
+    return default_generator.initial_seed()
 
 
 def _draw(native, name, shape, generator, options):

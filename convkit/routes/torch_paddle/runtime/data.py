@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import collections.abc
 import concurrent.futures
 import itertools
 import math

@@ -175,9 +175,9 @@ def embedding(input, weight, padding_idx=None, max_norm=None, norm_type=2.0, sca
     return paddle.where((input == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
 
 
-def one_hot(tensor, num_classes=-1):
+def one_hot(input, num_classes=-1):
     """Integers; Paddle's are floats."""
-    return F.one_hot(tensor, int(tensor.max()) + 1 if num_classes < 0 else num_classes).astype("int64")
+    return F.one_hot(input, int(input.max()) + 1 if num_classes < 0 else num_classes).astype("int64")
 
 
 def _per_channel(values, input):
@@ -211,8 +211,9 @@ def batch_norm(input, running_mean, running_var, weight=None, bias=None, trainin
     if count == 1:
         raise ValueError(f"Expected more than 1 value per channel when training, got input size {input.shape}")
     result, centre, spread = _standardized(input, [0, *range(2, input.ndim)], eps)
+    result = _affine(result, weight, bias)
     _track(running_mean, running_var, centre, spread, count, momentum)
-    return _affine(result, weight, bias)
+    return result
 
 
 def instance_norm(
@@ -221,8 +222,9 @@ def instance_norm(
     if not use_input_stats:
         return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
     result, centre, spread = _standardized(input, list(range(2, input.ndim)), eps)
+    result = _affine(result, weight, bias)
     _track(running_mean, running_var, centre.mean(0), spread.mean(0), math.prod(input.shape[2:]), momentum)
-    return _affine(result, weight, bias)
+    return result
 
 
 def group_norm(input, num_groups, weight=None, bias=None, eps=1e-5):
@@ -236,7 +238,10 @@ def layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5):
     shape = ntuple(normalized_shape, 1)
     if tuple(input.shape[-len(shape) :]) != shape:
         raise RuntimeError(f"expected an input that ends in {list(shape)}, but got {list(input.shape)}")
-    return F.layer_norm(input.reshape([-1, math.prod(shape)]), math.prod(shape), weight, bias, eps).reshape(input.shape)
+    rows = input.reshape([-1, math.prod(shape)])
+    if eps > 1e-4:  # Paddle's kernel refuses a large one
+        return _affine(_standardized(rows, [1], eps)[0], weight, bias).reshape(input.shape)
+    return F.layer_norm(rows, math.prod(shape), weight, bias, eps).reshape(input.shape)
 
 
 def rms_norm(input, normalized_shape, weight=None, eps=None):

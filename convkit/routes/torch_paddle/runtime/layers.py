@@ -366,3 +366,25 @@ class ParameterList(paddle.nn.ParameterList):
         for value in values:
             self.append(value if isinstance(value, paddle.nn.Parameter) else paddle.nn.Parameter(value))
         return self
+
+
+class ParameterDict(paddle.nn.ParameterDict):
+    """Paddle's has no `keys`, `values`, `items`, `get` or `pop`."""
+
+    def __contains__(self, key):
+        return key in self._parameters
+
+    def keys(self):
+        return self._parameters.keys()
+
+    def values(self):
+        return self._parameters.values()
+
+    def items(self):
+        return self._parameters.items()
+
+    def get(self, key, default=None):
+        return self._parameters.get(key, default)
+
+    def pop(self, key):
+        return self._parameters.pop(key)

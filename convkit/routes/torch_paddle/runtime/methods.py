@@ -153,8 +153,9 @@ def new_ones(input, *sizes, size=None, **options):
 
 
 @op
-def copy_(input, src, non_blocking=False):
+def copy_(input, src=None, non_blocking=False, *, other=None):
     """Broadcasts and casts `src`; Paddle's takes over its shape and dtype."""
+    src = other if src is None else src
     return write(input, src if isinstance(src, paddle.Tensor) else paddle.full([], src, input.dtype))
 
 
@@ -169,15 +170,18 @@ def zero_(input):
 
 
 @op
-def fill_diagonal_(input, fill_value):
+def fill_diagonal_(input, fill_value, wrap=False):
     mask = np.zeros(input.shape, "bool")
-    np.fill_diagonal(mask, True)
+    np.fill_diagonal(mask, True, wrap)
     return write(input, where(paddle.to_tensor(mask), fill_value, input))
 
 
 @op
 def uniform_(input, a=0.0, b=1.0, *, to=None, generator=None):
-    return write(input, a + ((b if to is None else to) - a) * rand_like(input, generator=generator))
+    b = b if to is None else to
+    if generator is None and input.dtype == paddle.float32:
+        return write(input, paddle.uniform(input.shape, "float32", float(a), float(b)))
+    return write(input, a + (b - a) * rand_like(input, generator=generator))
 
 
 @op
@@ -239,3 +243,30 @@ def backward(input, gradient=None, retain_graph=None, create_graph=False):
 def is_floating_point(input):
     """Of a tensor or of a dtype."""
     return category(getattr(input, "dtype", input)) == 2
+
+
+@op
+def unsqueeze_(input, dim):
+    return input.unsqueeze_(dim)
+
+
+@op
+def squeeze_(input, dim=None):
+    return input.squeeze_(dim)
+
+
+@op
+def transpose_(input, dim0, dim1):
+    """Paddle's takes a permutation."""
+    return paddle.transpose_(input, _swapped(input.ndim, dim0, dim1))
+
+
+def _swapped(rank, dim0, dim1):
+    order = list(range(rank))
+    order[dim0], order[dim1] = order[dim1], order[dim0]
+    return order
+
+
+@op
+def t_(input):
+    return transpose_(input, 0, -1) if input.ndim > 1 else input

@@ -71,3 +71,15 @@ op_ipow = _updating(operator.pow, operator.ipow)
 op_iand = _updating(operator.and_, operator.iand)
 op_ior = _updating(operator.or_, operator.ior)
 op_ixor = _updating(operator.xor, operator.ixor)
+
+
+def real_part(value):
+    """`value.real`, which in Paddle is a method."""
+    if isinstance(value, paddle.Tensor):
+        return value.real() if value.is_complex() else value
+    return value.real
+
+
+def imag_part(value):
+    """`value.imag`, which in Paddle is a method."""
+    return value.imag() if isinstance(value, paddle.Tensor) else value.imag

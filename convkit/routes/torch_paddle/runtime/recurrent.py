@@ -10,6 +10,7 @@ import paddle.nn.functional as F
 from convkit.routes.torch_paddle.runtime.base import new_parameter
 from convkit.routes.torch_paddle.runtime.functional import dropout, linear
 from convkit.routes.torch_paddle.runtime.initializers import init_uniform_
+from convkit.routes.torch_paddle.runtime.methods import to
 from convkit.routes.torch_paddle.runtime.shapes import transpose
 from convkit.routes.torch_paddle.runtime.spatial import pad
 
@@ -20,6 +21,9 @@ class PackedSequence(
     collections.namedtuple("Packed", "data batch_sizes sorted_indices unsorted_indices", defaults=[None] * 2)
 ):
     """Sequences of several lengths, longest first, one time step after another."""
+
+    def to(self, *args, **kwargs):
+        return self._replace(data=to(self.data, *args, **kwargs))
 
 
 def pad_sequence(sequences, batch_first=False, padding_value=0.0, padding_side="right"):
@@ -92,7 +96,7 @@ class _Recurrent(paddle.nn.Layer):
             init_uniform_(weight, -1 / math.sqrt(self.hidden_size), 1 / math.sqrt(self.hidden_size))
 
 
-class RNNBase(_Recurrent):
+class _RNNBase(_Recurrent):
     """Time comes first unless `batch_first`; in Paddle the batch does. The weights have torch's names."""
 
     mode = "RNN_TANH"
@@ -167,15 +171,15 @@ class RNNBase(_Recurrent):
         return output, tuple(final) if self.mode == "LSTM" else final[0]
 
 
-class LSTM(RNNBase):
+class LSTM(_RNNBase):
     mode = "LSTM"
 
 
-class GRU(RNNBase):
+class GRU(_RNNBase):
     mode = "GRU"
 
 
-class RNN(RNNBase):
+class RNN(_RNNBase):
     def __init__(
         self, input_size, hidden_size, num_layers=1, nonlinearity="tanh", bias=True, batch_first=False, dropout=0.0,
         bidirectional=False, device=None, dtype=None,

@@ -195,7 +195,7 @@ def std_mean(input, dim=None, unbiased=True, keepdim=False, *, correction=None):
 
 
 @op
-def norm(input, p="fro", dim=None, keepdim=False, *, dtype=None):
+def norm(input, p="fro", dim=None, keepdim=False, dtype=None):
     """The vector norm over all of `dim`; given two axes, Paddle's is a matrix norm."""
     input = cast(input, dtype)
     if p == "nuc":
@@ -230,7 +230,7 @@ def logsumexp(input, dim, keepdim=False):
 
 @op
 def cumsum(input, dim, *, dtype=None):
-    return paddle.cumsum(_summable(input, dtype), dim)
+    return cast(paddle.cumsum(_summable(input, dtype), dim), dtype)
 
 
 @op

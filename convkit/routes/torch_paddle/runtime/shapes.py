@@ -69,8 +69,9 @@ def chunk(input, chunks, dim=0):
 
 
 @op
-def tensor_split(input, indices_or_sections, dim=0):
-    cuts = indices_or_sections.tolist() if isinstance(indices_or_sections, paddle.Tensor) else indices_or_sections
+def tensor_split(input, indices_or_sections=None, dim=0, *, indices=None, sections=None):
+    cuts = next(given for given in (indices_or_sections, indices, sections) if given is not None)
+    cuts = cuts.tolist() if isinstance(cuts, paddle.Tensor) else cuts
     if isinstance(cuts, int):
         return split(input, [len(piece) for piece in np.array_split(range(input.shape[dim]), cuts)], dim)
     return tuple(along(input, dim, slice(start, end)) for start, end in itertools.pairwise([0, *cuts, None]))
@@ -234,7 +235,7 @@ def masked_select(input, mask):
 
 @op
 def masked_scatter(input, mask, source):
-    mask = cast(mask, "bool").expand(input.shape)
+    input, mask = broadcast_tensors(input, cast(mask, "bool"))
     positions = (paddle.cumsum(mask.flatten().astype("int64")) - 1).clip(0)
     return paddle.where(mask, index_select(source.flatten(), 0, positions).reshape(input.shape), input)
 

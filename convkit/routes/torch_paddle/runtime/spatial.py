@@ -255,7 +255,9 @@ def interpolate(
         return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](input, sizes)
     for dim, (length, new, factor) in enumerate(zip(old, sizes, factors, strict=True), 2):
         scale = length / new if factor is None or recompute_scale_factor else 1 / factor
-        if new == length and (mode != "bicubic" or scale == 1):
+        if mode == "nearest" and rank == 2 and sum(sizes) <= 128 and new in (length, 2 * length):
+            scale = length / new  # torch's kernel for small images ignores the factor at these two sizes
+        if new == length and (scale == 1 or mode.endswith("linear")):
             continue
         cells, weights = _taps(length, new, scale, mode, align_corners, antialias)
         taps = [index_select(input, dim, paddle.to_tensor(column.copy())) for column in cells.T]

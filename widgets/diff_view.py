@@ -1,0 +1,181 @@
+"""Source code and its translation side by side, linked to the selected node."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from itertools import zip_longest
+from typing import Any
+
+import anywidget
+import ipywidgets as w
+import traitlets as t
+
+from convkit.widgets.panel import Panel, reveal
+
+_SCRIPT = """
+function make(name, properties, ...children) {
+  const element = Object.assign(document.createElement(name), properties);
+  element.append(...children);
+  return element;
+}
+
+function render({ model, el }) {
+  const scroll = make('div', { className: 'ck-diff' });
+  el.append(scroll);
+  let linked = [];
+
+  // Code is set as text, never as HTML. Odd pieces are the ones that changed.
+  const side = (number, pieces, css) => [
+    make('span', { className: 'ck-diff-number' }, number ? String(number) : ''),
+    make('code', { className: css }, ...pieces.map((text, i) => (i % 2 ? make('mark', {}, text) : text))),
+  ];
+
+  function draw() {
+    linked = [];
+    const rows = model.get('rows').map((row) => {
+      const css = row.gap ? 'ck-diff-gap' : row.changed ? 'ck-diff-changed' : '';
+      const element = make('div', { className: `ck-diff-row ${css}` },
+        ...side(row.left, row.before, 'ck-diff-before'), ...side(row.right, row.after, 'ck-diff-after'));
+      if (row.nodes.length) {
+        const next = () => {
+          model.set('selected', row.nodes[(row.nodes.indexOf(model.get('selected')) + 1) % row.nodes.length]);
+          model.save_changes();
+        };
+        Object.assign(element, { tabIndex: 0, onclick: next, onkeydown: (event) => event.key === 'Enter' && next() });
+        linked.push([element, row.nodes]);
+      }
+      return element;
+    });
+    const titles = [...side(0, ['PyTorch'], ''), ...side(0, ['Paddle'], '')];
+    const head = make('div', { className: 'ck-diff-row ck-diff-head' }, ...titles);
+    const empty = make('div', { className: 'ck-empty' }, 'No source code is on show.');
+    scroll.replaceChildren(rows.length ? head : empty, ...rows);
+    mark();
+  }
+
+  function mark() {
+    for (const [element, nodes] of linked) {
+      if (element.classList.toggle('ck-diff-selected', nodes.includes(model.get('selected')))) {
+        const top = element.offsetTop - scroll.scrollTop;
+        if (top < 30 || top > scroll.clientHeight - 30) scroll.scrollTop = element.offsetTop - scroll.clientHeight / 2;
+      }
+    }
+  }
+
+  model.on('change:rows', draw);
+  model.on('change:selected', mark);
+  draw();
+  requestAnimationFrame(mark);
+}
+
+export default { render };
+"""
+_STYLE = """
+.ck .ck-diff { position: relative; max-height: 400px; overflow: auto; border: 1px solid var(--ck-line); }
+.ck .ck-diff-row { display: grid; grid-template-columns: 3em minmax(0, 1fr) 3em minmax(0, 1fr); font-size: 12px; }
+.ck .ck-diff-row[tabindex] { cursor: pointer; }
+.ck.ck .ck-diff-row code { padding: 0 4px; background: none; line-height: 17px; white-space: pre-wrap; }
+.ck.ck .ck-diff-row code { overflow-wrap: anywhere; font-size: 12px; }
+.ck .ck-diff-number { padding-right: 6px; line-height: 17px; text-align: right; color: var(--ck-dim); }
+.ck .ck-diff-head { position: sticky; top: 0; font-weight: 600; background: var(--jp-layout-color1, #fff); }
+.ck .ck-diff-changed { background: var(--ck-fill); }
+.ck .ck-diff-gap { background: rgb(220 50 50 / 18%); }
+.ck .ck-diff-before mark { color: inherit; background: rgb(230 140 0 / 30%); }
+.ck .ck-diff-after mark { color: inherit; background: rgb(0 140 230 / 28%); }
+.ck .ck-diff-selected { outline: 2px solid var(--jp-brand-color1, #1976d2); outline-offset: -2px; }
+"""
+_WORD = re.compile(r"\w+|\s+|.")
+_ALIGNED = 400  # pairs of lines in a changed block, up to which like lines are matched with each other
+
+
+class _Lines(anywidget.AnyWidget):
+    _esm, _css = _SCRIPT, _STYLE
+    rows: t.List[dict[str, Any]] = t.List().tag(sync=True)
+    selected = t.Unicode().tag(sync=True)
+
+
+class DiffView(Panel):
+    """One file at a time. Selecting a node shows its line, and clicking a line selects its nodes in turn."""
+
+    def __init__(self, state: Any = None) -> None:
+        super().__init__(state, "Code", "ck-diff-view")
+        self.file, self.lines = w.Dropdown(layout={"width": "auto"}), _Lines()
+        self._places: dict[str, tuple[str, int]] = {}
+        self.file.observe(lambda change: self._draw(), "value")
+        self.follow(self._refresh, "conversion", "parity")
+        self.follow(self._reveal_selected, "selected")
+        t.link((self.state, "selected"), (self.lines, "selected"))
+        self.fill(self.file, self.lines)
+
+    @property
+    def _files(self) -> dict[str, Any]:
+        conversion = self.state.conversion
+        return getattr(conversion.target, "files", {}) if conversion else {}
+
+    def _refresh(self) -> None:
+        conversion, parity, files = self.state.conversion, self.state.parity, self._files
+        nodes = [mapping.node for mapping in conversion.mappings] if conversion and files else []
+        self._places = {node.name: (node.native.file, node.native.line) for node in nodes}
+        for layer in parity.layers if parity is not None and conversion and files else ():
+            if place := conversion.target.place(layer.origin):  # type: ignore[attr-defined]
+                self._places[layer.name] = place
+        shown = self.file.value
+        self.file.options = sorted(files, key=lambda name: files[name].before == files[name].after)
+        self.file.value = shown if shown in files else next(iter(self.file.options), None)
+        reveal(self.file, len(files) > 1)
+        self._reveal_selected()
+        self._draw()
+
+    def _reveal_selected(self) -> None:
+        name, _ = self._places.get(self.state.selected, ("", 0))
+        if name in self.file.options:
+            self.file.value = name
+
+    def _draw(self) -> None:
+        conversion, file = self.state.conversion, self._files.get(self.file.value)
+        if conversion is None or file is None:
+            self.lines.rows = []
+            return
+        at: dict[int, list[str]] = {}
+        for name, (place, line) in self._places.items():
+            if place == file.name:
+                at.setdefault(line, []).append(name)
+        gaps = {gap.name for gap in conversion.gaps}
+        rows = _rows(*(re.split(r"\r\n|\r|\n", text.rstrip("\r\n")) for text in (file.before, file.after)))
+        for row in rows:
+            row["nodes"] = at.get(row["left"], [])
+            row["gap"] = not gaps.isdisjoint(row["nodes"])
+        self.lines.rows = rows
+
+
+def _rows(before: list[str], after: list[str]) -> list[dict[str, Any]]:
+    """Pairs of lines, each with its number, or 0 on the side that has no such line."""
+    rows = []
+    for _, i, i_end, j, j_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        for left, right in _paired(before, after, range(i, i_end), range(j, j_end)):
+            old, new = (lines[n] if n >= 0 else "" for lines, n in ((before, left), (after, right)))
+            pieces = _pieces(old, new) if old != new else ([old], [new])
+            numbers = {"left": left + 1, "right": right + 1}
+            rows.append({**numbers, "before": pieces[0], "after": pieces[1], "changed": old != new})
+    return rows
+
+
+def _paired(before: list[str], after: list[str], left: range, right: range) -> list[tuple[int, int]]:
+    """Within a changed block, each line beside the one that is most like it, in order."""
+    if len(left) == len(right) or not 0 < len(left) * len(right) <= _ALIGNED:
+        return list(zip_longest(left, right, fillvalue=-1))
+    _, i, j = max((difflib.SequenceMatcher(None, before[i], after[j]).ratio(), i, j) for i in left for j in right)
+    above = _paired(before, after, range(left.start, i), range(right.start, j))
+    return [*above, (i, j), *_paired(before, after, range(i + 1, left.stop), range(j + 1, right.stop))]
+
+
+def _pieces(old: str, new: str) -> tuple[list[str], list[str]]:
+    """Each line cut into stretches that are by turns kept and changed."""
+    words = _WORD.findall(old), _WORD.findall(new)
+    pieces: tuple[list[str], list[str]] = [], []
+    for tag, *ends in difflib.SequenceMatcher(None, *words, autojunk=False).get_opcodes():
+        for side in (0, 1):
+            text = "".join(words[side][ends[2 * side] : ends[2 * side + 1]])
+            pieces[side].extend([text, ""] if tag == "equal" else ["", text])
+    return pieces
