@@ -28,7 +28,7 @@ def encode(table: str, content: dict[str, Any], size: int) -> memoryview:
 
 def _table(builder: flatbuffers.Builder, table: str, content: dict[str, Any]) -> int:
     layout = fields(table)
-    entries = []
+    entries: list[tuple[int, Any, Any]] = []
     for name, value in content.items():
         field = layout[name]
         if field.vector:

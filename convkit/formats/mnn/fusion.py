@@ -69,7 +69,7 @@ def _activation(g: Rewriter, node: Node) -> Value | None:
         for gate in factors if len(factors) == 3 else ():
             (scaled,) = g.operands(g.beside(gate, "ADD", 1), "ERF") or (None,)
             x = g.beside(scaled, "REALDIV", math.sqrt(2)) or g.beside(scaled, "MUL", math.sqrt(0.5))
-            if x in factors and any(is_number(factor, 0.5, x) for factor in factors):
+            if x and x in factors and any(is_number(factor, 0.5, x) for factor in factors):
                 return g.unary("GELU_STANDARD", x)
     return None
 

@@ -91,7 +91,7 @@ def _fold_scale(g: Rewriter, node: Node) -> Value | None:
         x, number = pair[0], number_in(pair[1], pair[0])
         if number is None:
             return None
-        scale, shift = np.float32([number, 0] if node.kwargs["opType"] == "MUL" else [1, number])
+        scale, shift = np.array([number, 0] if node.kwargs["opType"] == "MUL" else [1, number], np.float32)
     else:
         return None
     maker = _sole_maker(g, x, "mnn.Scale", *_CONVOLUTIONS)

@@ -166,8 +166,8 @@ class Field:
 @cache
 def fields(table: str) -> dict[str, Field]:
     """The fields that we can write, by name."""
-    pairs = ((slot, *word.split(":")) for slot, word in enumerate(_TABLES[table].split()) if word != "-")
-    return {name: Field(slot, kind.strip("[]"), kind.startswith("[")) for slot, name, kind in pairs}
+    words = [word.partition(":") for word in _TABLES[table].split()]
+    return {name: Field(slot, kind.strip("[]"), "[" in kind) for slot, (name, _, kind) in enumerate(words) if kind}
 
 
 @cache

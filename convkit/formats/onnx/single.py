@@ -26,7 +26,7 @@ def single_op(op: str, example: Example) -> OnnxSource:
     opset, count = kwargs.pop("opset", _OPSET), kwargs.pop("outputs", 1)
     schema, random = spec.schema(op, opset), np.random.default_rng(0)
     feeds, stored, nodes = {}, [], []
-    types = {}
+    types: dict[str, Any] = {}
 
     def place(arg: Any, name: str, variable: str) -> str:
         if isinstance(arg, Sample):

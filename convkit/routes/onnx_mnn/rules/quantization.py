@@ -31,7 +31,7 @@ def _spread(g: Builder, parameter: Value, x: Value, axis: int, block: int) -> Va
     return g.along(parameter, axis_of(x, axis), x.rank)
 
 
-@rule("onnx.QuantizeLinear", examples=[call(X, SCALE, ZERO), call(X, [0.01, 0.1], np.int8([0, 5]), axis=0)])
+@rule("onnx.QuantizeLinear", examples=[call(X, SCALE, ZERO), call(X, [0.01, 0.1], np.array([0, 5], np.int8), axis=0)])
 def quantize(
     g: Builder,
     x: Value,
@@ -121,7 +121,7 @@ def quantized_matmul(
     return quantize(g, g.mul(product, g.div(g.mul(_by_row(g, a_scale), b_scale), scale)), g.constant(1.0), zero)
 
 
-IMAGE, KERNEL = tensor(1, 2, 4, 4, dtype="uint8", low=0, high=256), np.arange(0, 240, 10, np.uint8).reshape(3, 2, 2, 2)
+IMAGE, KERNEL = tensor(1, 2, 4, 4, dtype="uint8", low=0, high=256), np.arange(0, 240, 10, dtype=np.uint8).reshape(3, 2, 2, 2)
 
 
 @rule("onnx.ConvInteger", examples=[call(IMAGE, KERNEL, ZERO, pads=[1, 1, 1, 1])])
@@ -148,7 +148,7 @@ def conv_integer(
 
 @rule(
     "onnx.QLinearConv",
-    examples=[call(IMAGE, SCALE, ZERO, KERNEL, SCALE, ZERO, np.float32(0.7), ZERO, np.int32([1, 900, 3]))],
+    examples=[call(IMAGE, SCALE, ZERO, KERNEL, SCALE, ZERO, np.float32(0.7), ZERO, np.array([1, 900, 3], np.int32))],
 )
 def quantized_conv(
     g: Builder,
