@@ -3,7 +3,7 @@
     python benchmarks/mnn_models.py FOLDER [--ocr DETECTOR] [--only NAME ...] [--no-verify] [--no-speed]
 
 FOLDER keeps the ONNX files, which are made on the first run. DETECTOR is a PaddleOCR inference model.
-Timings alternate between the two sides, each converter in a process that has done its imports.
+Timings are CPU time and alternate between the two sides, each converter in a process that has done its imports.
 """
 
 import argparse
@@ -60,19 +60,19 @@ def inputs_for(source):
 
 
 def convert_ours(path, out):
-    start = time.perf_counter()
+    start = time.process_time()
     ck.map(ck.load(path)).save(out)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def convert_theirs(path, out):
     """`_tools` is the converter alone. `MNN.tools` would install a logging SDK and upload usage data."""
     import _tools
 
-    start = time.perf_counter()
+    start = time.process_time()
     options = ["-f", "ONNX", "--modelFile", str(path), "--MNNModel", str(out), "--useGeluApproximation", "0"]
     _tools.mnnconvert(["mnnconvert", *options])
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def latencies(paths, feeds, outputs):
@@ -82,9 +82,9 @@ def latencies(paths, feeds, outputs):
     modules, times = [engine.load(str(path), list(feeds), outputs) for path in paths], [[] for _ in paths]
     for _ in range(RUNS):
         for module, taken in zip(modules, times, strict=True):
-            start = time.perf_counter()
+            start = time.process_time()
             assert engine.forward(module, arrays)
-            taken.append(time.perf_counter() - start)
+            taken.append(time.process_time() - start)
     return [statistics.median(taken[2:]) for taken in times]
 
 

@@ -8,17 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError
 from convkit.core.graph import Array, Graph, Names, Node, Value
 from convkit.formats.mnn.dtypes import FLOAT, held_as, tag
-from convkit.formats.mnn.flatbuffer import encode
+from convkit.formats.mnn.flatbuffer import dump
 from convkit.formats.mnn.schema import OPS, PARAMETERS, PREFIX
 
 WEIGHT_ELEMENTS = 1024
 """A float constant with more elements is a weight, and may be stored as float16."""
-_MAX_BYTES = 2**31 - 1
-_OP_BYTES = 256
-_VERSION = "3.6.0"  # the runtime keeps older behaviour for files that name no version, or an old one
+_VERSION = "3.6.0"  # of the MNN whose schema and kernels the file is written for
 
 
 @dataclass(frozen=True)
@@ -34,11 +31,6 @@ def write(graph: Graph, path: Path, *, float16: bool = False) -> Signature:
     writer = _Writer(float16)
     scope = _Scope(writer, graph.inputs)
     outputs = scope.fill(graph, graph.output_names)
-    if writer.size > _MAX_BYTES:
-        raise ConvkitError(
-            f"The model needs {writer.size / 2**30:.1f} GiB, and one MNN file holds 2. "
-            "Mapping with float16=True halves the weights."
-        )
     net = {
         "bizCode": "convkit",
         "extraInfo": {"version": _VERSION},
@@ -49,7 +41,8 @@ def write(graph: Graph, path: Path, *, float16: bool = False) -> Signature:
     }
     if writer.subgraphs:
         net["subgraphs"] = writer.subgraphs
-    path.write_bytes(encode("Net", net, writer.size))
+    with path.open("wb") as file:
+        dump("Net", net, file)
     return Signature(scope.tensors[: len(graph.inputs)], outputs)
 
 
@@ -59,7 +52,6 @@ class _Writer:
     def __init__(self, float16: bool) -> None:
         self.float16 = float16
         self.subgraphs: list[dict[str, Any]] = []
-        self.size = 4096
 
     def halves(self, data: Array) -> Array | None:
         """The bytes of `data` as float16, if it is a weight that is to be stored so and fits."""
@@ -133,7 +125,6 @@ class _Scope:
     def declare(self, value: Value) -> int:
         self.index[value] = len(self.tensors)
         self.tensors.append(self.public.get(value) or self.names.fresh(value.name or "value"))
-        self.writer.size += 2 * len(self.tensors[-1]) + 16
         return self.index[value]
 
     def read(self, value: Value) -> int:
@@ -188,5 +179,3 @@ class _Scope:
         if table and (content or op != "ScatterNd"):  # a ScatterNd with a table adds, one without replaces
             entry |= {"main_type": PARAMETERS[table], "main": (table, content)}
         self.ops.append(entry)
-        stored = (*content.values(), content.get("quanParameter", {}).get("buffer"))
-        self.writer.size += _OP_BYTES + len(name) + sum(x.nbytes for x in stored if isinstance(x, np.ndarray))

@@ -68,17 +68,16 @@ def open_model(path: PathLike) -> ModelProto:
     check_model_file(path)
     with _blaming(str(path)):
         try:
-            if path.stat().st_size >= 2**31:
+            if (size := path.stat().st_size) >= 2**31:
                 raise Malformed("it is larger than the 2 GiB that an ONNX file can be")
-            data = path.read_bytes()
-            model = ModelProto.FromString(data)
+            model = ModelProto.FromString(np.memmap(path, mode="r").data)
         except OSError as error:
             raise ConvkitError(f"Cannot read {path}: {error.strerror}.") from error
-        except (DecodeError, UnicodeDecodeError) as error:
+        except (DecodeError, ValueError) as error:
             raise Malformed("it is cut short, damaged, nested too deeply or of another format") from error
         check_structure(model)
         for tensor in all_tensors(model):
-            check_tensor(tensor, path.parent, len(data))
+            check_tensor(tensor, path.parent, size)
     return model
 
 

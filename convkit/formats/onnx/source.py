@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from convkit.core.cases import as_feeds, variations
 from convkit.core.errors import ConvkitError, RunError
@@ -59,13 +59,33 @@ class OnnxSource(Source):
             found |= zip(made, results, strict=True)
         return found
 
+    def element_counts(self, feeds: Tensors) -> dict[str, int]:
+        names = self._unsized
+        try:
+            sizes = self._counter.run(feeds | self.outline.weights) if names else []
+        except RunError:
+            return {}
+        return dict(zip(names, map(int, sizes), strict=True))
+
+    @cached_property
+    def _unsized(self) -> list[str]:
+        tensors = (value for node in self.graph.nodes for value in node.outputs if value.kind == "tensor")
+        read = {value for node in self.graph.nodes for value in node.inputs}
+        return [value.name for value in tensors if value in read and (value.dims is None or None in value.dims)]
+
+    @cached_property
+    def _counter(self) -> Session:
+        nodes = [helper.make_node("Size", [name], [f"{name}/convkit size"]) for name in self._unsized]
+        return self._open([node.output[0] for node in nodes], nodes)
+
     @cached_property
     def _session(self) -> Session:
         return self._open(None)
 
-    def _open(self, outputs: list[str] | None) -> Session:
+    def _open(self, outputs: list[str] | None, more: Sequence[NodeProto] = ()) -> Session:
         """Weights are fed, so that they are neither copied nor serialised."""
         model = self.outline.with_weights_as_inputs()
+        model.graph.node.extend(more)
         del model.graph.value_info[:]
         if outputs is not None:
             del model.graph.output[:]

@@ -121,7 +121,10 @@ def quantized_matmul(
     return quantize(g, g.mul(product, g.div(g.mul(_by_row(g, a_scale), b_scale), scale)), g.constant(1.0), zero)
 
 
-IMAGE, KERNEL = tensor(1, 2, 4, 4, dtype="uint8", low=0, high=256), np.arange(0, 240, 10, dtype=np.uint8).reshape(3, 2, 2, 2)
+IMAGE, KERNEL = (
+    tensor(1, 2, 4, 4, dtype="uint8", low=0, high=256),
+    np.arange(0, 240, 10, dtype=np.uint8).reshape(3, 2, 2, 2),
+)
 
 
 @rule("onnx.ConvInteger", examples=[call(IMAGE, KERNEL, ZERO, pads=[1, 1, 1, 1])])
