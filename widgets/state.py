@@ -76,9 +76,9 @@ class State(t.HasTraits):
     def convert(self, load: Callable[[], ck.Source]) -> None:
         """Map the source that `load` gives, and verify it if it has no gaps."""
 
-        def work() -> None:
+        def work() -> str | None:
             self.show(ck.map(load(), rules=self.rules, **self.map_options))
-            self._verify()
+            return self._verify()
 
         self.run("Converting", work)
 
@@ -92,9 +92,14 @@ class State(t.HasTraits):
         """Verify the conversion on show."""
         self.run("Verifying", self._verify)
 
-    def _verify(self) -> None:
-        if self.conversion is not None and not self.conversion.gaps:
-            self.show(self.conversion, ck.verify(self.conversion, **self.verify_options))
+    def _verify(self) -> str | None:
+        conversion = self.conversion
+        if conversion is None or conversion.gaps:
+            return None
+        if conversion.source.format == "python" and "entry" not in self.verify_options:
+            return "Translated. To verify it too, name a model and its inputs under File, and convert again."
+        self.show(conversion, ck.verify(conversion, **self.verify_options))
+        return None
 
     def run(self, label: str, work: Callable[[], str | None]) -> None:
         """Do `work` in the background, with progress. What it returns or raises becomes the outcome."""

@@ -7,6 +7,7 @@ from typing import Any
 import ipywidgets as w
 
 import convkit as ck
+from convkit.widgets.diff_view import DiffView
 from convkit.widgets.graph_view import GraphView
 from convkit.widgets.model_picker import ModelPicker
 from convkit.widgets.node_view import NodeView
@@ -37,11 +38,19 @@ class Workbench(Panel):
         self.tabs = w.Tab(list(pages.values()), titles=list(pages))
         self.tabs.observe(self._play, "selected_index")
         state.observe(self._play, "selected")
-        self.fill(self.picker, w.Box([self.ops, self.graph]).add_class("ck-pair"), self.node_view, self.tabs)
+        self.diff, self._pair = DiffView(state), w.Box().add_class("ck-pair")
+        self.fill(self.picker, self._pair, self.node_view, self.tabs)
+        self.follow(self._arrange, "conversion")
         if not ready:
             state.convert(lambda: ck.load(subject))
         elif isinstance(subject, (ck.Conversion, ck.Inspection)):
             state.verify()
+
+    def _arrange(self) -> None:
+        """Source code is shown as a diff, where a model is shown as a graph."""
+        is_code = self.state.source is not None and self.state.source.format == "python"
+        self._pair.children = [self.ops, self.diff if is_code else self.graph]
+        (self._pair.add_class if is_code else self._pair.remove_class)("ck-code-pair")
 
     def _play(self, change: Any) -> None:
         """While the playground is on show, it opens the selected node."""

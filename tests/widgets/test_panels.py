@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from pathlib import Path
 
 import onnx
 import pytest
@@ -152,3 +153,30 @@ def test_a_workbench_lets_go_of_earlier_conversions():
         earlier += [weakref.ref(bench.conversion), weakref.ref(bench.parity)]
     gc.collect()
     assert [reference() is not None for reference in earlier] == [False] * 4 + [True] * 2
+
+
+CODE = "import torch\n\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return torch.tanh(x)\n"
+
+
+@pytest.mark.parametrize("route", ["paddle_onnx", "onnx_mnn", "torch_paddle"])
+def test_every_panel_works_on_the_other_routes(route, tmp_path):
+    bench, path = Workbench(), Path(__file__).parents[1] / "data" / "paddle" / "conv_basic_pir"
+    if route == "onnx_mnn":
+        path = ck.map(ck.load("demo-cnn")).save(tmp_path / "m.onnx")
+    if route == "torch_paddle":
+        (path := tmp_path / "model.py").write_text(CODE)
+        bench.picker.entry.value, bench.picker.inputs.value = "model:Net()", "__import__('torch').randn(3)"
+    bench.picker.kind.value, bench.picker.files.path.value = "File", str(path)
+    click(bench.picker.convert_button, bench.state)
+    assert bench.state.outcome == ("", "") and bench.conversion.route.name == route and bench.parity.ok
+    bench.state.selected = bench.conversion.mappings[-1].node.name
+    bench.graph.side.value = "Source"
+    bench.wait()
+    assert (
+        bench.ops.table.rows and "Became" in bench.node_view.content.value and "<svg" in bench.parity_panel.detail.value
+    )
+    assert bench.diff.lines.rows if route == "torch_paddle" else bench.graph.netron.drawing["layers"]
+    bench.tabs.selected_index = bench.tabs.titles.index("Playground")
+    bench.wait()
+    assert bench.playground.trial is not None and bench.playground.trial.ok, bench.state.outcome
+    assert "Match" in bench.parity.save_report(tmp_path / "report.html").read_text()
