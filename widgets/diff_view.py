@@ -117,8 +117,9 @@ class DiffView(Panel):
         conversion, parity, files = self.state.conversion, self.state.parity, self._files
         nodes = [mapping.node for mapping in conversion.mappings] if conversion and files else []
         self._places = {node.name: (node.native.file, node.native.line) for node in nodes}
-        for layer in parity.layers if parity is not None and conversion and files else ():
-            if place := conversion.target.place(layer.origin):  # type: ignore[attr-defined]
+        target: Any = conversion and conversion.target
+        for layer in parity.layers if parity is not None and files else ():
+            if place := target.place(layer.origin):
                 self._places[layer.name] = place
         shown = self.file.value
         self.file.options = sorted(files, key=lambda name: files[name].before == files[name].after)

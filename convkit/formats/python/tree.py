@@ -47,7 +47,7 @@ def descendants(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
 def rebuilt(node: Any, change: Callable[[Any], Any]) -> Any:
     """`node` with `change` applied to its children; the same object if none changed."""
     changes: dict[str, Any] = {}
-    for name in _fields(type(node)):
+    for name in _fields(node.__class__):
         value = getattr(node, name)
         if isinstance(value, (list, tuple)):
             items = [change(item) for item in value]

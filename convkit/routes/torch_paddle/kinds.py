@@ -8,6 +8,7 @@ not in a wrong number.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Any
 
@@ -226,10 +227,10 @@ def _made_by(name: str, first: Kind, call: cst.Call, functional: bool) -> Kind:
     return Kind.FLOAT if first is Kind.FLOAT and name in tables.SAME_DTYPE_RESULTS else Kind.TENSOR
 
 
-def _either(kinds: set[Kind | None]) -> Kind:
-    kinds = kinds - {None}
+def _either(found: Iterable[Kind | None]) -> Kind:
+    kinds = {kind for kind in found if kind}
     if len(kinds) == 1:
-        return kinds.pop() or Kind.UNKNOWN
+        return kinds.pop()
     for group, kind in (
         (NO_TENSORS, Kind.CONTAINER),
         (TENSORS, Kind.TENSOR),

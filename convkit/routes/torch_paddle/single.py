@@ -28,7 +28,8 @@ _BUILD = """    def __init__(self):
 
 def single_call(op: str, example: Example) -> PythonSource:
     """A module that makes this one call, with an entry and inputs, so that `verify` needs nothing more."""
-    random, inputs = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    inputs: dict[str, Any] = {}
 
     def written(value: Any) -> str:
         if isinstance(value, Sample):

@@ -219,7 +219,7 @@ class Translation:
         function = node.func
         if self.names.torch(node):  # getattr(nn, "ReLU")
             return self._reference(node)
-        if op := self._op(function):
+        if (op := self._op(function)) and op not in namespaces():
             return self._apply(op, node, node.with_changes(args=[self.rewrite(a) for a in node.args]), method=False)
         if self.names.is_builtin(function, "hasattr") and len(node.args) == 2:
             space, name = self.names.torch(node.args[0].value), tree.literal(node.args[1].value)

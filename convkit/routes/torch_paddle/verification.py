@@ -241,7 +241,10 @@ def _output_pairs(theirs: Record, ours: Record) -> Pairs:
     zeros = {} if ours.error else {name: np.zeros_like(value) for name, value in theirs.gradients.items()}
     pairs |= _paired(theirs.gradients, zeros | ours.gradients, "gradient of ", absent)
     if theirs.losses:
-        pairs["loss curve"] = (np.float32(theirs.losses), absent if ours.error else np.float32(ours.losses))
+        pairs["loss curve"] = (
+            np.array(theirs.losses, "float32"),
+            absent if ours.error else np.array(ours.losses, "float32"),
+        )
     return pairs
 
 

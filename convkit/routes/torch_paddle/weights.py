@@ -33,7 +33,8 @@ def copy_weights(state_dict: Any, paddle_layer: Any) -> Any:
     own = paddle_layer.state_dict()
     given = _unwrapped(_arrays(state_dict, origin), own)
     found: dict[int, tuple[Any, Array]] = {}
-    missing, problems, used = {}, [], set()
+    missing: dict[int, str] = {}
+    problems, used = [], set()
     for name, target in own.items():
         key, value = _source_of(name, paddle_layer, given, paddle)
         if value is None:

@@ -1,7 +1,9 @@
 import ast
 import io
+import pickle
 import tokenize
 
+import numpy as np
 import pytest
 
 import convkit as ck
@@ -168,3 +170,13 @@ def test_each_helper_brings_all_that_it_needs():
         called = {getattr(node.func, "id", "") for node in nodes if isinstance(node, ast.Call)}
         hidden = (called & known & local) - set(helper.needs)
         assert not hidden, f"{helper.name} both binds and calls {hidden}"
+
+
+def test_cifar_is_read_from_torchvisions_folder(project, tmp_path, run_without_torch):
+    text = "from torchvision import datasets\nimage, label = datasets.CIFAR10('.', train=False)[1]\n"
+    out = project(model=text + "print(image.getpixel((1, 0)), label)\n").save(tmp_path / "out")
+    planes = np.arange(2 * 3072).reshape(2, 3072) // 1024
+    (out / "cifar-10-batches-py").mkdir()
+    batch = pickle.dumps({"data": planes.astype("uint8"), "labels": [4, 7]}, 2)
+    (out / "cifar-10-batches-py" / "test_batch").write_bytes(batch)
+    assert run_without_torch("import model", out) == "(3, 4, 5) 7\n"

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import Any
 
 import paddle
 
@@ -10,14 +11,15 @@ from convkit.routes.torch_paddle.runtime.base import cast, finish, new_parameter
 from convkit.routes.torch_paddle.runtime.elementwise import masked_fill
 from convkit.routes.torch_paddle.runtime.functional import dropout, gelu, linear, relu, softmax
 from convkit.routes.torch_paddle.runtime.initializers import xavier_normal_, xavier_uniform_, zeros_
-from convkit.routes.torch_paddle.runtime.layers import LayerNorm, Linear
+from convkit.routes.torch_paddle.runtime.layers import Linear
+from convkit.routes.torch_paddle.runtime.norm_layers import LayerNorm
 from convkit.routes.torch_paddle.runtime.shapes import split, transpose
 from convkit.routes.torch_paddle.runtime.spatial import pad
 
 SERVES = ("torch.nn",)
 
 
-def _additive(mask, dtype):
+def _additive(mask: Any, dtype: Any) -> Any:
     """A boolean mask marks what may not be seen; in Paddle it marks what may."""
     return (
         masked_fill(paddle.zeros(mask.shape, dtype), mask, -math.inf)
@@ -30,9 +32,19 @@ class MultiheadAttention(paddle.nn.Layer):
     """Position comes first unless `batch_first`, true in a mask hides, and one matrix holds all three projections."""
 
     def __init__(
-        self, embed_dim, num_heads, dropout=0.0, bias=True, add_bias_kv=False, add_zero_attn=False, kdim=None,
-        vdim=None, batch_first=False, device=None, dtype=None,
-    ):  # fmt: skip
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: Any = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: Any = None,
+        vdim: Any = None,
+        batch_first: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
         super().__init__()
         where = {"device": device, "dtype": dtype}
         self.embed_dim, self.kdim, self.vdim = embed_dim, kdim or embed_dim, vdim or embed_dim
@@ -51,7 +63,7 @@ class MultiheadAttention(paddle.nn.Layer):
         for name in ("bias_k", "bias_v"):
             self.add_parameter(name, xavier_normal_(new_parameter(1, 1, embed_dim, **where)) if add_bias_kv else None)
 
-    def _heads(self, inputs):
+    def _heads(self, inputs: Any) -> Any:
         """Query, key and value, projected, as batch, head, position, feature."""
         apart = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
         weights = apart if self.in_proj_weight is None else split(self.in_proj_weight, self.embed_dim)
@@ -63,12 +75,19 @@ class MultiheadAttention(paddle.nn.Layer):
             yield transpose(x.reshape([len(x), -1, self.num_heads, self.head_dim]), 1, 2)
 
     def forward(
-        self, query, key, value, key_padding_mask=None, need_weights=True, attn_mask=None, average_attn_weights=True,
-        is_causal=False,
-    ):  # fmt: skip
+        self,
+        query: Any,
+        key: Any,
+        value: Any,
+        key_padding_mask: Any = None,
+        need_weights: bool = True,
+        attn_mask: Any = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> Any:
         if is_causal and attn_mask is None:
             raise RuntimeError("is_causal is a hint about attn_mask, which must be given too")
-        single, inputs = query.ndim == 2, (query, key, value)
+        single, inputs = query.ndim == 2, [query, key, value]
         inputs = [x.unsqueeze(0) if single else x if self.batch_first else transpose(x, 0, 1) for x in inputs]
         query, key, value = self._heads(inputs)
         scores = paddle.matmul(query * self.head_dim**-0.5, key, transpose_y=True)
@@ -95,12 +114,22 @@ class MultiheadAttention(paddle.nn.Layer):
 class _TransformerLayer(paddle.nn.Layer):
     """Position comes first unless `batch_first`, true in a mask hides, and the weights have torch's names."""
 
-    attentions = ("self_attn",)
+    attentions: tuple[str, ...] = ("self_attn",)
 
     def __init__(
-        self, d_model, nhead, dim_feedforward=2048, dropout=0.1, activation="relu", layer_norm_eps=1e-5,
-        batch_first=False, norm_first=False, bias=True, device=None, dtype=None,
-    ):  # fmt: skip
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: Any = 0.1,
+        activation: Any = "relu",
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
         super().__init__()
         shared = {"bias": bias, "device": device, "dtype": dtype}
         for name in self.attentions:
@@ -114,16 +143,16 @@ class _TransformerLayer(paddle.nn.Layer):
         self.norm_first = norm_first
         self.activation = {"relu": relu, "gelu": gelu}[activation] if isinstance(activation, str) else activation
 
-    def _residual(self, block, x, function):
+    def _residual(self, block: Any, x: Any, function: Any) -> Any:
         norm, drop = getattr(self, f"norm{block}"), getattr(self, f"dropout{block}")
         return x + drop(function(norm(x))) if self.norm_first else norm(x + drop(function(x)))
 
-    def _feed_forward(self, x):
+    def _feed_forward(self, x: Any) -> Any:
         return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
 
 class TransformerEncoderLayer(_TransformerLayer):
-    def forward(self, src, src_mask=None, src_key_padding_mask=None, is_causal=False):
+    def forward(self, src: Any, src_mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False) -> Any:
         masks = {"key_padding_mask": src_key_padding_mask, "attn_mask": src_mask, "is_causal": is_causal}
         x = self._residual(1, src, lambda x: self.self_attn(x, x, x, need_weights=False, **masks)[0])
         return self._residual(2, x, self._feed_forward)
@@ -133,9 +162,16 @@ class TransformerDecoderLayer(_TransformerLayer):
     attentions = ("self_attn", "multihead_attn")
 
     def forward(
-        self, tgt, memory, tgt_mask=None, memory_mask=None, tgt_key_padding_mask=None, memory_key_padding_mask=None,
-        tgt_is_causal=False, memory_is_causal=False,
-    ):  # fmt: skip
+        self,
+        tgt: Any,
+        memory: Any,
+        tgt_mask: Any = None,
+        memory_mask: Any = None,
+        tgt_key_padding_mask: Any = None,
+        memory_key_padding_mask: Any = None,
+        tgt_is_causal: bool = False,
+        memory_is_causal: bool = False,
+    ) -> Any:
         own = {"key_padding_mask": tgt_key_padding_mask, "attn_mask": tgt_mask, "is_causal": tgt_is_causal}
         cross = {"key_padding_mask": memory_key_padding_mask, "attn_mask": memory_mask, "is_causal": memory_is_causal}
         x = self._residual(1, tgt, lambda x: self.self_attn(x, x, x, need_weights=False, **own)[0])
@@ -146,12 +182,19 @@ class TransformerDecoderLayer(_TransformerLayer):
 class TransformerEncoder(paddle.nn.Layer):
     """Copies of one layer, which start with the same weights. As in torch, inference may zero the padding."""
 
-    def __init__(self, encoder_layer, num_layers, norm=None, enable_nested_tensor=True, mask_check=True):
+    def __init__(
+        self,
+        encoder_layer: Any,
+        num_layers: int,
+        norm: Any = None,
+        enable_nested_tensor: bool = True,
+        mask_check: bool = True,
+    ) -> None:
         super().__init__()
         self.layers = paddle.nn.LayerList([copy.deepcopy(encoder_layer) for _ in range(num_layers)])
         self.num_layers, self.norm, self.enable_nested_tensor = num_layers, norm, enable_nested_tensor
 
-    def _skips_padding(self, src, padding):
+    def _skips_padding(self, src: Any, padding: Any) -> Any:
         """Whether torch would take its fast path, which leaves out the padded positions."""
         first = self.layers[0]
         if not self.enable_nested_tensor or not isinstance(first, TransformerEncoderLayer) or first.training:
@@ -164,7 +207,7 @@ class TransformerEncoder(paddle.nn.Layer):
             return False
         return bool((padding[:, 1:] | ~padding[:, :-1]).all())
 
-    def forward(self, src, mask=None, src_key_padding_mask=None, is_causal=None):
+    def forward(self, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None) -> Any:
         x = src
         for layer in self.layers:
             x = layer(x, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
@@ -175,12 +218,12 @@ class TransformerEncoder(paddle.nn.Layer):
 
 
 class TransformerDecoder(paddle.nn.Layer):
-    def __init__(self, decoder_layer, num_layers, norm=None):
+    def __init__(self, decoder_layer: Any, num_layers: int, norm: Any = None) -> None:
         super().__init__()
         self.layers = paddle.nn.LayerList([copy.deepcopy(decoder_layer) for _ in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
 
-    def forward(self, tgt, memory, *masks, **named):
+    def forward(self, tgt: Any, memory: Any, *masks: Any, **named: Any) -> Any:
         for layer in self.layers:
             tgt = layer(tgt, memory, *masks, **named)
         return tgt if self.norm is None else self.norm(tgt)
@@ -190,10 +233,23 @@ class Transformer(paddle.nn.Layer):
     """Position comes first unless `batch_first`, and both stacks end in a norm, which Paddle's do not."""
 
     def __init__(
-        self, d_model=512, nhead=8, num_encoder_layers=6, num_decoder_layers=6, dim_feedforward=2048, dropout=0.1,
-        activation="relu", custom_encoder=None, custom_decoder=None, layer_norm_eps=1e-5, batch_first=False,
-        norm_first=False, bias=True, device=None, dtype=None,
-    ):  # fmt: skip
+        self,
+        d_model: int = 512,
+        nhead: int = 8,
+        num_encoder_layers: int = 6,
+        num_decoder_layers: int = 6,
+        dim_feedforward: int = 2048,
+        dropout: Any = 0.1,
+        activation: Any = "relu",
+        custom_encoder: Any = None,
+        custom_decoder: Any = None,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
         super().__init__()
         shared = (bias, device, dtype)
         layer = (d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps, batch_first, norm_first, *shared)
@@ -210,14 +266,23 @@ class Transformer(paddle.nn.Layer):
                 xavier_uniform_(weight)
 
     def forward(
-        self, src, tgt, src_mask=None, tgt_mask=None, memory_mask=None, src_key_padding_mask=None,
-        tgt_key_padding_mask=None, memory_key_padding_mask=None, src_is_causal=None, tgt_is_causal=None,
-        memory_is_causal=False,
-    ):  # fmt: skip
+        self,
+        src: Any,
+        tgt: Any,
+        src_mask: Any = None,
+        tgt_mask: Any = None,
+        memory_mask: Any = None,
+        src_key_padding_mask: Any = None,
+        tgt_key_padding_mask: Any = None,
+        memory_key_padding_mask: Any = None,
+        src_is_causal: Any = None,
+        tgt_is_causal: Any = None,
+        memory_is_causal: bool = False,
+    ) -> Any:
         memory = self.encoder(src, src_mask, src_key_padding_mask, src_is_causal)
         masks = (tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask)
         return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
 
     @staticmethod
-    def generate_square_subsequent_mask(sz, device=None, dtype=None):
+    def generate_square_subsequent_mask(sz: Any, device: Any = None, dtype: Any = None) -> Any:
         return finish(paddle.triu(paddle.full([sz, sz], -math.inf), 1), device=device, dtype=dtype)

@@ -2,28 +2,37 @@
 
 import contextlib
 import functools
+import importlib
 import types
+from typing import Any
 
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import refuse
 
 
-def Variable(data, requires_grad=False, volatile=False):
+def Variable(data: Any, requires_grad: bool = False, volatile: bool = False) -> Any:
     """A new handle on the same memory, with no history."""
     result = data.detach()
     result.stop_gradient = not requires_grad
     return result
 
 
-def _listed(values):
+def _listed(values: Any) -> Any:
     return [values] if isinstance(values, paddle.Tensor) else None if values is None else list(values)
 
 
 def grad(
-    outputs, inputs, grad_outputs=None, retain_graph=None, create_graph=False, only_inputs=True, allow_unused=None,
-    is_grads_batched=False, materialize_grads=False,
-):  # fmt: skip
+    outputs: Any,
+    inputs: Any,
+    grad_outputs: Any = None,
+    retain_graph: Any = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: Any = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> Any:
     """The gradients as a tuple, without adding them to any `.grad`."""
     refuse(is_grads_batched=is_grads_batched)
     inputs, unused = _listed(inputs), bool(allow_unused or materialize_grads)
@@ -36,25 +45,30 @@ def grad(
 class _Context:
     """The `ctx` of a custom function, with torch's names."""
 
-    def save_for_backward(self, *tensors):
+    needs_input_grad: tuple[bool, ...]
+
+    def save_for_backward(self, *tensors: Any) -> None:
         self.saved_tensors = self.saved_variables = tensors
 
-    def mark_non_differentiable(self, *tensors):
+    def mark_non_differentiable(self, *tensors: Any) -> None:
         self.constants = tensors
 
 
 class Function:
     """A custom gradient. `backward` returns one value for each argument; Paddle's wants one for each tensor."""
 
+    forward: Any
+    backward: Any
+
     @classmethod
-    def apply(cls, *args):
+    def apply(cls, *args: Any) -> Any:
         context = _Context()
         context.needs_input_grad = tuple(isinstance(a, paddle.Tensor) and not a.stop_gradient for a in args)
         learned = [arg for arg, needed in zip(args, context.needs_input_grad, strict=True) if needed]
 
         class Bridge(paddle.autograd.PyLayer):
             @staticmethod
-            def forward(ctx, *_):
+            def forward(ctx: Any, *_: Any) -> Any:
                 given = [arg.detach() if isinstance(arg, paddle.Tensor) else arg for arg in args]
                 if not hasattr(cls, "setup_context"):
                     return cls.forward(context, *given)
@@ -63,7 +77,7 @@ class Function:
                 return result
 
             @staticmethod
-            def backward(ctx, *gradients):
+            def backward(ctx: Any, *gradients: Any) -> Any:
                 found = cls.backward(context, *gradients)
                 found = found if isinstance(found, tuple) else (found,)
                 wanted = [each for each, needed in zip(found, context.needs_input_grad, strict=False) if needed]
@@ -72,60 +86,67 @@ class Function:
         return Bridge.apply(*learned) if learned else Bridge.forward(None)
 
 
-def no_grad(function=None):
+def no_grad(function: Any = None) -> Any:
     """Also works as a decorator without parentheses, which Paddle's does not."""
     return paddle.no_grad() if function is None else paddle.no_grad()(function)
 
 
-def inference_mode(mode=True):
+def inference_mode(mode: Any = True) -> Any:
     return no_grad(mode) if callable(mode) else paddle.no_grad() if mode else paddle.enable_grad()
 
 
-def checkpoint(function, *args, use_reentrant=None, preserve_rng_state=True, determinism_check="", **kwargs):
+def checkpoint(
+    function: Any,
+    *args: Any,
+    use_reentrant: Any = None,
+    preserve_rng_state: bool = True,
+    determinism_check: str = "",
+    **kwargs: Any,
+) -> Any:
     """The same values and gradients, but the activations are kept, not computed again."""
     return function(*args, **kwargs)
 
 
-def as_it_is(model=None, *args, **kwargs):
+def as_it_is(model: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Compiling or scripting changes speed, not meaning, so the model or function stays as it is."""
     return as_it_is if model is None else model
 
 
-def nothing(*args, **kwargs):
+def nothing(*args: Any, **kwargs: Any) -> None:
     """A hint about speed or memory, which changes no value."""
 
 
-def is_tensor(obj):
+def is_tensor(obj: Any) -> Any:
     return isinstance(obj, paddle.Tensor)
 
 
-def set_device(device):
+def set_device(device: Any) -> None:
     """Make a GPU the default. A negative number does nothing, as in torch."""
     if not isinstance(device, int) or device >= 0:
         paddle.set_device(f"gpu:{device}" if isinstance(device, int) else str(device).replace("cuda", "gpu"))
 
 
-def synchronize(device=None):
+def synchronize(device: Any = None) -> None:
     if paddle.cuda.is_available():
         paddle.cuda.synchronize(device)
 
 
-def empty_cache():
+def empty_cache() -> None:
     """Paddle's raises where there is no GPU."""
     if paddle.cuda.is_available():
         paddle.cuda.empty_cache()
 
 
-def unavailable():
+def unavailable() -> Any:
     """Paddle has no such backend."""
     return False
 
 
-def current_accelerator(check_available=False):
+def current_accelerator(check_available: bool = False) -> Any:
     return paddle.device("cuda") if paddle.cuda.is_available() else None
 
 
-def get_default_dtype():
+def get_default_dtype() -> Any:
     """A dtype; Paddle's is a string."""
     return getattr(paddle, paddle.get_default_dtype())
 
@@ -133,27 +154,27 @@ def get_default_dtype():
 class autocast(contextlib.ContextDecorator):
     """The block runs in full precision, which is slower than torch's mixed precision and no less exact."""
 
-    def __init__(self, *args, **kwargs):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    def __enter__(self):
+    def __enter__(self) -> Any:
         return self
 
-    def __exit__(self, *error):
+    def __exit__(self, *error: Any) -> Any:
         return False
 
 
 class GradScaler:
     """Full precision needs no loss scaling, so this behaves as torch's does when it is disabled."""
 
-    def __init__(self, *args, **kwargs):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.unscale_ = self.update = self.load_state_dict = nothing
         self.state_dict, self.is_enabled, self.get_scale = dict, unavailable, functools.partial(float, 1)
 
-    def scale(self, outputs):
+    def scale(self, outputs: Any) -> Any:
         return outputs
 
-    def step(self, optimizer, *args, **kwargs):
+    def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         return optimizer.step(*args, **kwargs)
 
 
@@ -166,7 +187,7 @@ settings = types.SimpleNamespace(
 class named_device(paddle.device.Device):
     """A device by torch's name. Paddle's own refuses `mps`, and forgets the index of a CPU."""
 
-    def __new__(cls, type="cpu", index=None, device=None):
+    def __new__(cls, type: Any = "cpu", index: Any = None, device: Any = None) -> Any:
         name = type if device is None else device
         name = f"cuda:{name}" if isinstance(name, int) else str(name)
         made = str.__new__(cls, name if index is None else f"{name}:{index}")
@@ -174,11 +195,16 @@ class named_device(paddle.device.Device):
         made._dev_type, made._index = kind, int(number) if number else None
         return made
 
-    def __init__(self, type="cpu", index=None, device=None):
+    def __init__(self, type: Any = "cpu", index: Any = None, device: Any = None) -> None:
         pass
 
-    def __str__(self):
+    def __str__(self) -> str:
         return self[:]
 
-    def __reduce__(self):
+    def __reduce__(self) -> Any:
         return str, (self[:],)
+
+
+def SummaryWriter(log_dir: Any = None, **kwargs: Any) -> Any:
+    """TensorBoard's writer needs torch. That of the tensorboardX package has the same methods, and does not."""
+    return importlib.import_module("tensorboardX").SummaryWriter(log_dir, **kwargs)

@@ -4,19 +4,20 @@ import functools
 import inspect
 import numbers
 import operator
+from typing import Any
 
 import numpy as np
 import paddle
 
 
-def refuse(**arguments):
+def refuse(**arguments: Any) -> None:
     """Stop at an argument that Paddle cannot honour, rather than ignore it."""
     for name, value in arguments.items():
         if value:
             raise NotImplementedError(f"{name}={value!r} has no counterpart in Paddle")
 
 
-def write(target, value):
+def write(target: Any, value: Any) -> Any:
     """Put `value` into the memory of `target`, so that its aliases and views see it."""
     if value is target:
         return target
@@ -32,7 +33,7 @@ def write(target, value):
     return target
 
 
-def deliver(result, out):
+def deliver(result: Any, out: Any) -> Any:
     """What `out=` does: the tensor takes the result's shape and values."""
     if out is None:
         return result
@@ -45,7 +46,7 @@ def deliver(result, out):
     return write(out, result)
 
 
-def op(function, name=None):
+def op(function: Any, name: Any = None) -> Any:
     """Give a function `out=` and NumPy's keywords. As a method, it leaves other objects to their own."""
     name = name or function.__name__
     own = inspect.signature(function).parameters
@@ -53,7 +54,7 @@ def op(function, name=None):
     spellings |= {"axis0": "dim0", "axis1": "dim1"}
 
     @functools.wraps(function)
-    def call(*args, **kwargs):
+    def call(*args: Any, **kwargs: Any) -> Any:
         if args and not isinstance(args[0], paddle.Tensor) and hasattr(args[0], name):
             return getattr(args[0], name)(*args[1:], **kwargs)
         out = kwargs.pop("out", None)
@@ -64,54 +65,54 @@ def op(function, name=None):
     return call
 
 
-def kept(input):
+def kept(input: Any) -> Any:
     """`input`, or a copy if the backward pass may need it after it is overwritten."""
     return input.clone() if not input.stop_gradient and paddle.is_grad_enabled() else input
 
 
-def in_place(function):
+def in_place(function: Any) -> Any:
     """The form of a function that writes into its first argument, as `add_` is to `add`."""
 
     @functools.wraps(function)
-    def call(input, *args, **kwargs):
+    def call(input: Any, *args: Any, **kwargs: Any) -> Any:
         old = kept(input)
         return write(input, function(old, *(old if arg is input else arg for arg in args), **kwargs))
 
     return op(call, f"{function.__name__}_")
 
 
-def dtype_name(dtype):
+def dtype_name(dtype: Any) -> str:
     """Such as `float32`, for one of Paddle's dtypes or Python's number types."""
     if isinstance(dtype, type):
         return {"float": "float64", "int": "int64", "complex": "complex128"}.get(dtype.__name__, dtype.__name__)
     return str(dtype).removeprefix("paddle.")
 
 
-def category(dtype):
+def category(dtype: Any) -> int:
     """0 for bool, 1 for integers, 2 for floats and 3 for complex numbers."""
     name = dtype_name(dtype)
     return 3 if "complex" in name else 2 if "float" in name else int(name != "bool")
 
 
-def cast(input, dtype):
+def cast(input: Any, dtype: Any) -> Any:
     """Unlike Paddle's cast, one to integers stops the gradient."""
     if dtype is None or dtype_name(dtype) == dtype_name(input.dtype):
         return input
     return (input if category(dtype) >= 2 else input.detach()).astype(dtype_name(dtype))
 
 
-def as_float(input):
+def as_float(input: Any) -> Any:
     return input if category(input.dtype) >= 2 else input.astype(paddle.get_default_dtype())
 
 
-def widened(function, input, *args, **kwargs):
+def widened(function: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a Paddle function that has no kernel for bool and the small integers."""
     if dtype_name(input.dtype) in ("bool", "uint8", "int8", "int16"):
         return function(input.astype("int32"), *args, **kwargs).astype(input.dtype)
     return function(input, *args, **kwargs)
 
 
-def wider_dtype(a, b):
+def wider_dtype(a: Any, b: Any) -> Any:
     if a == b or category(a) != category(b):
         if {a, b} == {"float64", "complex64"}:
             return "complex128"
@@ -121,9 +122,9 @@ def wider_dtype(a, b):
     return np.promote_types(a, b).name
 
 
-def common_dtype(*values):
+def common_dtype(*values: Any) -> Any:
     """torch's promotion: within a category, tensors with axes outrank those without, which outrank numbers."""
-    ranks = [[], [], []]
+    ranks: list[list[str]] = [[], [], []]
     for value in values:
         if isinstance(value, paddle.Tensor):
             ranks[0 if value.ndim else 1].append(dtype_name(value.dtype))
@@ -141,7 +142,7 @@ def common_dtype(*values):
     return result
 
 
-def promote(*values):
+def promote(*values: Any) -> Any:
     """Tensors and numbers, as tensors of their common dtype."""
     dtype = common_dtype(*values)
     place = next((value.place for value in values if isinstance(value, paddle.Tensor)), None)
@@ -151,21 +152,21 @@ def promote(*values):
     ]
 
 
-def ntuple(value, count):
+def ntuple(value: Any, count: Any) -> Any:
     """One number for each of `count` axes."""
     value = value.tolist() if isinstance(value, (paddle.Tensor, np.ndarray)) else value
     values = list(value) if isinstance(value, (tuple, list)) else [value]
     return tuple(int(item) for item in values * (count if len(values) == 1 else 1))
 
 
-def shape_of(sizes, size=None):
+def shape_of(sizes: Any, size: Any = None) -> Any:
     """The shape in `zeros(2, 3)`, `zeros((2, 3))` or `zeros(size=(2, 3))`."""
     if size is not None or (len(sizes) == 1 and isinstance(sizes[0], (tuple, list))):
         sizes = sizes[0] if size is None else size
     return [int(item) if isinstance(item, paddle.Tensor) else operator.index(item) for item in sizes]
 
 
-def moved(input, device):
+def moved(input: Any, device: Any) -> Any:
     """`input` on a device that is named as torch names it."""
     if device is None:
         return input
@@ -175,29 +176,38 @@ def moved(input, device):
     return input.to(name)
 
 
-def finish(result, *, dtype=None, layout=None, device=None, requires_grad=False, pin_memory=False, memory_format=None):
+def finish(
+    result: Any,
+    *,
+    dtype: Any = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: Any = None,
+) -> Any:
     """Apply the options that every creation function takes. Memory layout changes no value."""
     result = moved(cast(result, dtype), device)
     result.stop_gradient = not requires_grad
     return result
 
 
-def new_parameter(*shape, device=None, dtype=None, fill=0.0):
+def new_parameter(*shape: Any, device: Any = None, dtype: Any = None, fill: Any = 0.0) -> Any:
     return paddle.nn.Parameter(moved(paddle.full(shape, fill, dtype_name(dtype or paddle.get_default_dtype())), device))
 
 
-def along(input, dim, index):
+def along(input: Any, dim: Any, index: Any) -> Any:
     """`input` indexed on one axis."""
     return input[(slice(None),) * (dim % input.ndim) + (index,)]
 
 
-def as_single(value):
+def as_single(value: Any) -> Any:
     return ntuple(value, 1)
 
 
-def as_pair(value):
+def as_pair(value: Any) -> Any:
     return ntuple(value, 2)
 
 
-def as_triple(value):
+def as_triple(value: Any) -> Any:
     return ntuple(value, 3)

@@ -10,6 +10,7 @@ import shutil
 import urllib.parse
 import urllib.request
 import zipfile
+from typing import Any
 
 import numpy as np
 import paddle
@@ -19,25 +20,27 @@ from convkit.routes.torch_paddle.runtime.base import moved
 SERVES = ("torch",)
 
 
-def _restored(array, requires_grad, device):
+def _restored(array: Any, requires_grad: Any, device: Any) -> Any:
     """NumPy has no bfloat16, and Paddle takes uint16 for it."""
     result = moved(paddle.to_tensor(array), device)
     result.stop_gradient = not requires_grad
     return result
 
 
-def _restored_parameter(data, requires_grad=True, *_):
+def _restored_parameter(data: Any, requires_grad: bool = True, *_: Any) -> Any:
     return paddle.nn.Parameter(data, requires_grad)
 
 
 class _Saver(pickle.Pickler):
-    def persistent_id(self, value):
+    def persistent_id(self, value: Any) -> Any:
         if not isinstance(value, paddle.Tensor):
             return None
         return ("tensor", 1, id(value), value.numpy(), not value.stop_gradient, isinstance(value, paddle.nn.Parameter))
 
 
-def save(obj, f, pickle_module=None, pickle_protocol=4, _use_new_zipfile_serialization=True):
+def save(
+    obj: Any, f: Any, pickle_module: Any = None, pickle_protocol: Any = 4, _use_new_zipfile_serialization: bool = True
+) -> None:
     """Pickle anything that holds tensors, whole layers included, for `load`. Paddle's `save` takes no layers."""
     with open(f, "wb") if isinstance(f, (str, os.PathLike)) else contextlib.nullcontext(f) as file:
         _Saver(file, max(pickle_protocol, 4)).dump(obj)
@@ -46,12 +49,13 @@ def save(obj, f, pickle_module=None, pickle_protocol=4, _use_new_zipfile_seriali
 class _Loader(pickle.Unpickler):
     """Reads our pickles and torch's. Unless `trusted`, it builds only tensors and plain containers."""
 
-    def __init__(self, file, trusted, device, read_storage=None):
-        super().__init__(file, encoding="utf-8")
+    def __init__(self, file: Any, trusted: Any, device: Any, read_storage: Any = None) -> None:
+        super().__init__(file, encoding="latin1")
         self.trusted, self.device, self.read_storage = trusted, device, read_storage
-        self.storages, self.tensors = {}, {}
+        self.storages: dict[str, Any] = {}
+        self.tensors: dict[int, Any] = {}
 
-    def find_class(self, module, name):
+    def find_class(self, module: Any, name: Any) -> Any:
         kinds = {"Float": "f4", "Double": "f8", "Half": "f2", "BFloat16": "u2", "Long": "i8", "Int": "i4"}
         kinds |= {"Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "?", "ComplexFloat": "c8", "ComplexDouble": "c16"}
         if module.partition(".")[0] == "torch":
@@ -66,7 +70,7 @@ class _Loader(pickle.Unpickler):
             return super().find_class(module, name)
         raise pickle.UnpicklingError(f"{module}.{name} could run code; if you trust the file, pass weights_only=False")
 
-    def rebuild(self, storage, offset, shape, strides, requires_grad=False, *_):
+    def rebuild(self, storage: Any, offset: Any, shape: Any, strides: Any, requires_grad: bool = False, *_: Any) -> Any:
         width = storage.itemsize
         if np.prod(shape, dtype=float) > 1024 * (storage.size + 1):
             raise pickle.UnpicklingError(
@@ -75,7 +79,7 @@ class _Loader(pickle.Unpickler):
         view = np.ndarray(shape, storage.dtype, storage, offset * width, [stride * width for stride in strides])
         return _restored(view.copy(), requires_grad, self.device)
 
-    def persistent_load(self, identity):
+    def persistent_load(self, identity: Any) -> Any:
         if identity[0] == "tensor":
             _, version, key, array, requires_grad, is_parameter = identity
             if version != 1:
@@ -90,12 +94,12 @@ class _Loader(pickle.Unpickler):
         return self.storages[key]
 
 
-def _load_legacy(file, trusted, device):
+def _load_legacy(file: Any, trusted: Any, device: Any) -> Any:
     """torch's format before 1.6 puts the numbers after the pickle, so the pickle is read twice."""
     for _ in range(3):  # a magic number, a version and a description of the machine
         _Loader(file, False, None).load()
     start, dtypes, numbers = file.tell(), {}, {}
-    scout = _Loader(file, trusted, None, lambda key, dtype: dtypes.update({key: dtype}) or b"")
+    scout: Any = _Loader(file, trusted, None, lambda key, dtype: dtypes.update({key: dtype}) or b"")
     scout.rebuild = lambda *_: paddle.zeros([1])
     scout.load()
     for key in _Loader(file, False, None).load():
@@ -104,7 +108,15 @@ def _load_legacy(file, trusted, device):
     return _Loader(file, trusted, device, lambda key, dtype: numbers[key]).load()
 
 
-def load(f, map_location=None, pickle_module=None, *, weights_only=True, mmap=None, encoding=None):
+def load(
+    f: Any,
+    map_location: Any = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: Any = True,
+    mmap: Any = None,
+    encoding: Any = None,
+) -> Any:
     """Read what `save` or torch wrote. As in torch, objects that could run code need `weights_only=False`."""
     with open(f, "rb") if isinstance(f, (str, os.PathLike)) else contextlib.nullcontext(f) as opened:
         file = io.BytesIO(opened.read())
@@ -122,8 +134,14 @@ def load(f, map_location=None, pickle_module=None, *, weights_only=True, mmap=No
 
 
 def load_state_dict_from_url(
-    url, model_dir=None, map_location=None, progress=True, check_hash=False, file_name=None, weights_only=False
-):
+    url: Any,
+    model_dir: Any = None,
+    map_location: Any = None,
+    progress: bool = True,
+    check_hash: bool = False,
+    file_name: Any = None,
+    weights_only: Any = False,
+) -> Any:
     """Download a torch checkpoint into torch's own cache, unless it is there, and load its tensors."""
     cache = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "torch")
     folder = model_dir or os.path.join(os.path.expanduser(os.environ.get("TORCH_HOME", cache)), "hub", "checkpoints")

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from typing import Any
 
 import numpy as np
 import paddle
@@ -21,19 +22,19 @@ from convkit.routes.torch_paddle.runtime.base import (
 SERVES = ("torch",)
 
 
-def _dtype(options, default=None):
+def _dtype(options: Any, default: Any = None) -> Any:
     return dtype_name(options.get("dtype") or default or paddle.get_default_dtype())
 
 
-def _like(input, options):
+def _like(input: Any, options: Any) -> Any:
     return {**options, "dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
 
 
-def _number(value):
+def _number(value: Any) -> Any:
     return value.item() if isinstance(value, (paddle.Tensor, np.generic)) else value
 
 
-def _plain_data(data, dtypes):
+def _plain_data(data: Any, dtypes: Any) -> Any:
     """Nested lists of numbers; `dtypes` gets the dtype that each leaf asks for."""
     if isinstance(data, (paddle.Tensor, np.ndarray, np.generic)):
         dtypes.add(dtype_name(data.dtype))
@@ -44,26 +45,26 @@ def _plain_data(data, dtypes):
     return [_plain_data(item, dtypes) for item in data]
 
 
-def tensor(data, **options):
+def tensor(data: Any, **options: Any) -> Any:
     """A copy of `data`. Python floats take the default dtype, and NumPy's keep their own."""
     if isinstance(data, paddle.Tensor):
         return finish(data.detach().clone(), **options)
     if isinstance(data, np.ndarray):
         return finish(paddle.to_tensor(np.array(data, order="C")), **options)
-    dtypes = set()
+    dtypes: set[str] = set()
     array = np.array(_plain_data(data, dtypes))
     found = common_dtype(*(paddle.empty([1], name) for name in dtypes)) if dtypes else None
     return finish(cast(paddle.to_tensor(array), _dtype(options, found)), **options)
 
 
-def from_numpy(ndarray):
+def from_numpy(ndarray: Any) -> Any:
     """A tensor that shares the array's memory. Paddle's own `from_numpy` copies."""
     if ndarray.flags.writeable and ndarray.size and min(ndarray.strides, default=1) > 0:
         return paddle.from_dlpack(ndarray)
     return paddle.to_tensor(ndarray.copy(), place="cpu")
 
 
-def as_tensor(data, dtype=None, device=None):
+def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
     """`data` as a tensor, sharing its memory if the dtype allows."""
     if isinstance(data, np.ndarray):
         data = from_numpy(data)
@@ -75,51 +76,51 @@ def as_tensor(data, dtype=None, device=None):
 
 
 @op
-def full(size, fill_value, **options):
+def full(size: Any, fill_value: Any, **options: Any) -> Any:
     """The dtype follows `fill_value`; Paddle's is float32 unless told."""
     dtype = _dtype(options, common_dtype(fill_value))
     return finish(paddle.full(shape_of((), size), _number(fill_value), dtype), **options)
 
 
 @op
-def zeros(*sizes, size=None, **options):
+def zeros(*sizes: Any, size: Any = None, **options: Any) -> Any:
     return finish(paddle.zeros(shape_of(sizes, size), _dtype(options)), **options)
 
 
 @op
-def ones(*sizes, size=None, **options):
+def ones(*sizes: Any, size: Any = None, **options: Any) -> Any:
     return finish(paddle.ones(shape_of(sizes, size), _dtype(options)), **options)
 
 
 empty = op(zeros, "empty")
 
 
-def full_like(input, fill_value, **options):
+def full_like(input: Any, fill_value: Any, **options: Any) -> Any:
     return full(input.shape, fill_value, **_like(input, options))
 
 
-def zeros_like(input, **options):
+def zeros_like(input: Any, **options: Any) -> Any:
     return full_like(input, 0, **options)
 
 
-def ones_like(input, **options):
+def ones_like(input: Any, **options: Any) -> Any:
     return full_like(input, 1, **options)
 
 
 empty_like = zeros_like
 
 
-def scalar_tensor(s, **options):
+def scalar_tensor(s: Any, **options: Any) -> Any:
     return full((), float(s), **options)
 
 
 @op
-def eye(n, m=None, **options):
+def eye(n: Any, m: Any = None, **options: Any) -> Any:
     return finish(paddle.eye(int(n), None if m is None else int(m)), **{**options, "dtype": _dtype(options)})
 
 
 @op
-def arange(start=0, end=None, step=1, **options):
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Any:
     """Integers only if all three bounds are; computed in double precision, as torch does."""
     start, end = (0, start) if end is None else (start, end)
     start, end, step = _number(start), _number(end), _number(step)
@@ -129,18 +130,18 @@ def arange(start=0, end=None, step=1, **options):
 
 
 @op
-def linspace(start, end, steps, **options):
+def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
     values = np.linspace(_number(start), _number(end), int(steps))
     return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
 
 
 @op
-def logspace(start, end, steps, base=10.0, **options):
+def logspace(start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any) -> Any:
     values = np.logspace(_number(start), _number(end), int(steps), base=base)
     return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
 
 
-def hann_window(window_length, periodic=True, **options):
+def hann_window(window_length: Any, periodic: bool = True, **options: Any) -> Any:
     values = np.hanning(window_length + periodic)[:window_length] if window_length > 1 else np.ones(window_length)
     return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
 
@@ -148,32 +149,32 @@ def hann_window(window_length, periodic=True, **options):
 class Generator:
     """A stream of random numbers of its own. A seed repeats it, but does not give torch's numbers."""
 
-    def __init__(self, device="cpu"):
+    def __init__(self, device: Any = "cpu") -> None:
         self.device = device
         self.manual_seed(67280421310721)
 
-    def manual_seed(self, seed):
+    def manual_seed(self, seed: Any) -> Any:
         self._seed, self.stream = int(seed), np.random.default_rng(int(seed) % 2**64)
         return self
 
-    def initial_seed(self):
+    def initial_seed(self) -> Any:
         return self._seed
 
 
 default_generator = Generator()
 
 
-def manual_seed(seed):
+def manual_seed(seed: Any) -> Any:
     """Seed Paddle's generator. Runs repeat, but the numbers are not torch's."""
     paddle.seed(int(seed) % 2**63)
     return default_generator.manual_seed(seed)
 
 
-def initial_seed():
+def initial_seed() -> Any:
     return default_generator.initial_seed()
 
 
-def _draw(native, name, shape, generator, options):
+def _draw(native: Any, name: Any, shape: Any, generator: Any, options: Any) -> Any:
     dtype = _dtype(options)
     if category(dtype) == 3:
         real, imaginary = (_draw(native, name, shape, generator, {}) for _ in range(2))
@@ -186,44 +187,44 @@ def _draw(native, name, shape, generator, options):
 
 
 @op
-def rand(*sizes, size=None, generator=None, **options):
+def rand(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) -> Any:
     return _draw(paddle.rand, "random", shape_of(sizes, size), generator, options)
 
 
 @op
-def randn(*sizes, size=None, generator=None, **options):
+def randn(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) -> Any:
     return _draw(paddle.randn, "standard_normal", shape_of(sizes, size), generator, options)
 
 
-def rand_like(input, *, generator=None, **options):
+def rand_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
     return rand(input.shape, generator=generator, **_like(input, options))
 
 
-def randn_like(input, *, generator=None, **options):
+def randn_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
     return randn(input.shape, generator=generator, **_like(input, options))
 
 
 @op
-def randint(low=0, high=None, size=None, *, generator=None, **options):
+def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Any = None, **options: Any) -> Any:
     if size is None or high is None:
         low, high, size = 0, low, high if size is None else size
     values = rand(size, generator=generator, dtype="float64") * float(high - low)
     return finish(cast(values.floor().astype("int64") + int(low), _dtype(options, "int64")), **options)
 
 
-def randint_like(input, low=0, high=None, **options):
+def randint_like(input: Any, low: Any = 0, high: Any = None, **options: Any) -> Any:
     return randint(*((0, low) if high is None else (low, high)), input.shape, **_like(input, options))
 
 
 @op
-def randperm(n, *, generator=None, **options):
+def randperm(n: Any, *, generator: Any = None, **options: Any) -> Any:
     native = generator is None and n > 0
     values = paddle.randperm(int(n)) if native else paddle.to_tensor((generator or Generator()).stream.permutation(n))
     return finish(values, **options)
 
 
 @op
-def normal(mean=0.0, std=1.0, size=None, *, generator=None, **options):
+def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Any = None, **options: Any) -> Any:
     mean, std = promote(mean * 1.0, std * 1.0)
     size = paddle.broadcast_shape(mean.shape, std.shape) if size is None else size
     return finish((mean + std * randn(size, generator=generator, dtype=mean.dtype)).detach(), **options)
@@ -232,7 +233,10 @@ def normal(mean=0.0, std=1.0, size=None, *, generator=None, **options):
 class _TensorType(type):
     """`FloatTensor` and its kin: called with sizes they allocate, and called with data they convert."""
 
-    def __call__(cls, *args, device=None, size=None, data=None):
+    dtype: Any
+    device: Any
+
+    def __call__(cls, *args: Any, device: Any = None, size: Any = None, data: Any = None) -> Any:
         options = {"dtype": cls.dtype, "device": device or cls.device}
         args = args if data is None else (data,)
         if len(args) == 1 and isinstance(args[0], paddle.Tensor):
@@ -241,12 +245,12 @@ class _TensorType(type):
             return tensor(args[0], **{**options, "dtype": _dtype(options)})
         return zeros(*(args or [0]), size=size, **options)
 
-    def __instancecheck__(cls, value):
+    def __instancecheck__(cls, value: Any) -> bool:
         same = isinstance(value, paddle.Tensor) and cls.dtype in (None, dtype_name(value.dtype))
         return same and (cls.dtype is None or value.place.is_gpu_place() == (cls.device == "cuda"))
 
 
-def _tensor_type(dtype, device=None):
+def _tensor_type(dtype: Any, device: Any = None) -> Any:
     """A constructor such as `FloatTensor`: given sizes it allocates, and given data it converts."""
     return _TensorType("TensorType", (), {"dtype": dtype, "device": device})
 

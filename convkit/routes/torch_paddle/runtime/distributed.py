@@ -4,19 +4,27 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import urllib.parse
+from typing import Any
 
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import refuse, write
 from convkit.routes.torch_paddle.runtime.functional import _affine, _per_channel, _track
-from convkit.routes.torch_paddle.runtime.layers import _BatchNorm
+from convkit.routes.torch_paddle.runtime.norm_layers import _BatchNorm
 
 SERVES = ("torch.distributed",)
 
 
 def init_process_group(
-    backend=None, init_method=None, timeout=None, world_size=-1, rank=-1, store=None, group_name="", device_id=None
-):
+    backend: Any = None,
+    init_method: Any = None,
+    timeout: Any = None,
+    world_size: int = -1,
+    rank: int = -1,
+    store: Any = None,
+    group_name: str = "",
+    device_id: Any = None,
+) -> None:
     """Join the other processes. torch's arguments and environment variables are turned into Paddle's."""
     refuse(store=store)
     address = urllib.parse.urlparse(init_method or "env://")
@@ -34,33 +42,35 @@ def init_process_group(
         paddle.distributed.init_parallel_env()
 
 
-def is_initialized():
+def is_initialized() -> Any:
     return "CONVKIT_PROCESS_GROUP" in os.environ
 
 
-def destroy_process_group(group=None):
+def destroy_process_group(group: Any = None) -> None:
     refuse(group=group)
     barrier()
     os.environ.pop("CONVKIT_PROCESS_GROUP", None)
 
 
-def get_rank(group=None):
+def get_rank(group: Any = None) -> Any:
     refuse(group=group)
     return int(os.environ.get("PADDLE_TRAINER_ID", 0))
 
 
-def get_world_size(group=None):
+def get_world_size(group: Any = None) -> Any:
     refuse(group=group)
     return int(os.environ.get("PADDLE_TRAINERS_NUM", 1))
 
 
-def barrier(group=None, async_op=False, device_ids=None):
+def barrier(group: Any = None, async_op: bool = False, device_ids: Any = None) -> None:
     refuse(group=group, async_op=async_op)
     if get_world_size() > 1:
         paddle.distributed.barrier()
 
 
-def all_reduce(tensor, op=paddle.distributed.ReduceOp.SUM, group=None, async_op=False):
+def all_reduce(
+    tensor: Any, op: Any = paddle.distributed.ReduceOp.SUM, group: Any = None, async_op: bool = False
+) -> None:
     """Combine in place across processes. The mean is a sum divided, which every backend can do."""
     refuse(group=group, async_op=async_op)
     if get_world_size() > 1:
@@ -69,7 +79,7 @@ def all_reduce(tensor, op=paddle.distributed.ReduceOp.SUM, group=None, async_op=
         write(tensor.detach(), shared / get_world_size() if averaging else shared)
 
 
-def broadcast(tensor, src, group=None, async_op=False):
+def broadcast(tensor: Any, src: Any, group: Any = None, async_op: bool = False) -> None:
     refuse(group=group, async_op=async_op)
     if get_world_size() > 1:
         shared = tensor.detach().clone()
@@ -77,18 +87,20 @@ def broadcast(tensor, src, group=None, async_op=False):
         write(tensor.detach(), shared)
 
 
-def all_gather(tensor_list, tensor, group=None, async_op=False):
+def all_gather(tensor_list: Any, tensor: Any, group: Any = None, async_op: bool = False) -> None:
     """Fills the tensors in the list; Paddle's appends to it."""
     refuse(group=group, async_op=async_op)
     for rank, slot in enumerate(tensor_list):
         broadcast(write(slot, tensor.detach()), rank)
 
 
-def spawn(fn, args=(), nprocs=1, join=True, daemon=False, start_method="spawn"):
+def spawn(
+    fn: Any, args: Any = (), nprocs: int = 1, join: bool = True, daemon: bool = False, start_method: str = "spawn"
+) -> None:
     """Run `fn(rank, *args)` in `nprocs` processes. Paddle's `spawn` does not pass the rank."""
     if not join:
         raise NotImplementedError("spawn with join=False has no counterpart in Paddle")
-    context = multiprocessing.get_context(start_method)
+    context: Any = multiprocessing.get_context(start_method)
     running = [context.Process(target=fn, args=(rank, *args), daemon=daemon) for rank in range(nprocs)]
     for process in running:
         process.start()
@@ -108,15 +120,15 @@ def spawn(fn, args=(), nprocs=1, join=True, daemon=False, start_method="spawn"):
 class DataParallel(paddle.nn.Layer):
     """Keeps the layer as `module`, so checkpoint names match. The whole batch runs on one device."""
 
-    def __init__(self, module, device_ids=None, output_device=None, dim=0):
+    def __init__(self, module: Any, device_ids: Any = None, output_device: Any = None, dim: Any = 0) -> None:
         super().__init__()
         self.module, self.device_ids = module, device_ids or []
 
-    def forward(self, *inputs, **kwargs):
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         return self.module(*inputs, **kwargs)
 
 
-def _shared_gradient(gradient):
+def _shared_gradient(gradient: Any) -> Any:
     gradient = gradient.clone()
     all_reduce(gradient, paddle.distributed.ReduceOp.AVG)
     return gradient
@@ -126,9 +138,18 @@ class DistributedDataParallel(DataParallel):
     """Starts from the first process's weights and averages each gradient as it is computed."""
 
     def __init__(
-        self, module, device_ids=None, output_device=None, dim=0, broadcast_buffers=True, process_group=None,
-        bucket_cap_mb=None, find_unused_parameters=False, gradient_as_bucket_view=False, static_graph=False,
-    ):  # fmt: skip
+        self,
+        module: Any,
+        device_ids: Any = None,
+        output_device: Any = None,
+        dim: Any = 0,
+        broadcast_buffers: bool = True,
+        process_group: Any = None,
+        bucket_cap_mb: Any = None,
+        find_unused_parameters: bool = False,
+        gradient_as_bucket_view: bool = False,
+        static_graph: bool = False,
+    ) -> None:
         super().__init__(module, device_ids)
         refuse(process_group=process_group)
         self.broadcast_buffers = broadcast_buffers
@@ -137,7 +158,7 @@ class DistributedDataParallel(DataParallel):
             if not parameter.stop_gradient and get_world_size() > 1:
                 parameter.register_hook(_shared_gradient)
 
-    def forward(self, *inputs, **kwargs):
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if self.broadcast_buffers and self.training and paddle.is_grad_enabled():
             for buffer in self.module.state_dict().values():
                 if not isinstance(buffer, paddle.nn.Parameter):
@@ -147,12 +168,12 @@ class DistributedDataParallel(DataParallel):
 
 class _SumAcross(paddle.autograd.PyLayer):
     @staticmethod
-    def forward(ctx, values):
+    def forward(ctx: Any, values: Any) -> Any:
         all_reduce(total := values.clone())
         return total
 
     @staticmethod
-    def backward(ctx, gradient):
+    def backward(ctx: Any, gradient: Any) -> Any:
         all_reduce(total := gradient.clone())
         return total
 
@@ -161,13 +182,22 @@ class SyncBatchNorm(_BatchNorm):
     """Batch normalisation over the batches of all processes. Paddle's has no CPU kernel."""
 
     def __init__(
-        self, num_features, eps=1e-5, momentum=0.1, affine=True, track_running_stats=True, process_group=None,
-        device=None, dtype=None, *, bias=True,
-    ):  # fmt: skip
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: Any = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
         refuse(process_group=process_group)
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         if not self.training or get_world_size() == 1:
             return super().forward(input)
         axes = [0, *range(2, input.ndim)]
@@ -188,7 +218,7 @@ class SyncBatchNorm(_BatchNorm):
         return _affine(centred * _per_channel(paddle.rsqrt(spread + self.eps), input), self.weight, self.bias)
 
     @classmethod
-    def convert_sync_batchnorm(cls, module, process_group=None):
+    def convert_sync_batchnorm(cls, module: Any, process_group: Any = None) -> Any:
         if isinstance(module, _BatchNorm):
             settings = (module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats)
             old, module = module, cls(*settings, process_group)
@@ -196,3 +226,10 @@ class SyncBatchNorm(_BatchNorm):
         for name, child in module.named_children():
             module.add_sublayer(name, cls.convert_sync_batchnorm(child, process_group))
         return module
+
+
+def data_parallel(
+    module: Any, inputs: Any, device_ids: Any = None, output_device: Any = None, dim: Any = 0, module_kwargs: Any = None
+) -> Any:
+    """The whole batch runs on one device."""
+    return module(*(inputs if isinstance(inputs, tuple) else (inputs,)), **(module_kwargs or {}))

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from typing import Any
 
 import paddle
 import paddle.nn.functional as F
@@ -11,47 +12,47 @@ from convkit.routes.torch_paddle.runtime.base import as_float, cast, category, i
 SERVES = ("torch", "torch.Tensor")
 
 
-def _floating(function, name):
+def _floating(function: Any, name: Any) -> Any:
     """A function of each element. Integers and booleans become floats first."""
 
-    def call(input):
+    def call(input: Any) -> Any:
         return function(as_float(input))
 
     return op(call, name)
 
 
-def _rounding(function, name):
+def _rounding(function: Any, name: Any) -> Any:
     """Rounding of each element. Integers stay as they are, with their dtype."""
 
-    def call(input):
+    def call(input: Any) -> Any:
         return function(input) if category(input.dtype) >= 2 else input.clone()
 
     return op(call, name)
 
 
-def _unary(function, name):
+def _unary(function: Any, name: Any) -> Any:
     """A function of each element that keeps the dtype."""
 
-    def call(input):
+    def call(input: Any) -> Any:
         return widened(function, input)
 
     return op(call, name)
 
 
-def _binary(function, name):
+def _binary(function: Any, name: Any) -> Any:
     """A function of two operands, which may be numbers or differ in dtype: Paddle mixes no integers with floats."""
 
-    def call(input, other):
+    def call(input: Any, other: Any) -> Any:
         input, other = promote(input, other)
         return widened(lambda x: function(x, other.astype(x.dtype)), input)
 
     return op(call, name)
 
 
-def _test(function, name):
+def _test(function: Any, name: Any) -> Any:
     """A comparison of two operands, which may be numbers or differ in dtype."""
 
-    def call(input, other):
+    def call(input: Any, other: Any) -> Any:
         result = function(*promote(input, other))
         result.stop_gradient = True
         return result
@@ -59,10 +60,10 @@ def _test(function, name):
     return op(call, name)
 
 
-def _bitwise(function, name):
+def _bitwise(function: Any, name: Any) -> Any:
     """A function of the bits of integers or booleans; either operand may be a number."""
 
-    def call(input, other):
+    def call(input: Any, other: Any) -> Any:
         return function(*promote(input, other))
 
     return op(call, name)
@@ -143,18 +144,18 @@ bitwise_xor = _bitwise(paddle.bitwise_xor, "bitwise_xor")
 
 
 @op
-def bitwise_not(input):
+def bitwise_not(input: Any) -> Any:
     """Flip every bit; for booleans that is `not`."""
     return paddle.bitwise_not(input)
 
 
 @op
-def logical_not(input):
+def logical_not(input: Any) -> Any:
     return paddle.logical_not(cast(input, "bool"))
 
 
 @op
-def add(input, other, *scaled, alpha=1):
+def add(input: Any, other: Any, *scaled: Any, alpha: Any = 1) -> Any:
     """`input + alpha * other`, with torch's type promotion. The old form `add(input, alpha, other)` works too."""
     alpha, other = (other, *scaled) if scaled else (alpha, other)
     input, other = promote(input, other)
@@ -162,7 +163,7 @@ def add(input, other, *scaled, alpha=1):
 
 
 @op
-def sub(input, other, *scaled, alpha=1):
+def sub(input: Any, other: Any, *scaled: Any, alpha: Any = 1) -> Any:
     """`input - alpha * other`, with torch's type promotion."""
     alpha, other = (other, *scaled) if scaled else (alpha, other)
     input, other = promote(input, other)
@@ -173,7 +174,7 @@ subtract = op(sub, "subtract")
 
 
 @op
-def div(input, other, *, rounding_mode=None):
+def div(input: Any, other: Any, *, rounding_mode: Any = None) -> Any:
     """True division, or division rounded down or toward zero."""
     input, other = promote(input, other)
     if rounding_mode is None:
@@ -190,7 +191,7 @@ true_divide = op(div, "true_divide")
 
 
 @op
-def pow(input, exponent):
+def pow(input: Any, exponent: Any) -> Any:
     """Either the base or the exponent may be a number."""
     if not isinstance(exponent, paddle.Tensor) and category(input.dtype) == 2:
         return input ** float(exponent)
@@ -198,18 +199,18 @@ def pow(input, exponent):
 
 
 @op
-def atan2(input, other):
+def atan2(input: Any, other: Any) -> Any:
     return paddle.atan2(*paddle.broadcast_tensors([as_float(x) for x in promote(input, other)]))
 
 
 @op
-def round(input, *, decimals=0):
+def round(input: Any, *, decimals: Any = 0) -> Any:
     """Halves go to the even neighbour."""
     return paddle.round(input, decimals) if category(input.dtype) >= 2 else input.clone()
 
 
 @op
-def clamp(input, min=None, max=None):
+def clamp(input: Any, min: Any = None, max: Any = None) -> Any:
     """Bounds may be tensors, a float bound makes an integer tensor float, and if they cross `max` wins."""
     bounds = [bound for bound in (min, max) if bound is not None]
     input = promote(input, *bounds)[0]
@@ -222,16 +223,16 @@ clip = op(clamp, "clip")
 
 
 @op
-def clamp_min(input, min):
+def clamp_min(input: Any, min: Any) -> Any:
     return clamp(input, min=min)
 
 
 @op
-def clamp_max(input, max):
+def clamp_max(input: Any, max: Any) -> Any:
     return clamp(input, max=max)
 
 
-def where(condition, input=None, other=None):
+def where(condition: Any, input: Any = None, other: Any = None) -> Any:
     """Choose by element. With the condition alone, the positions where it holds, one tensor an axis."""
     if input is None:
         return tuple(paddle.nonzero(condition).unbind(1))
@@ -240,43 +241,43 @@ def where(condition, input=None, other=None):
 
 
 @op
-def masked_fill(input, mask, value):
+def masked_fill(input: Any, mask: Any, value: Any) -> Any:
     """`value` takes the dtype of `input`, and `mask` may be broadcast."""
     value = value if isinstance(value, paddle.Tensor) else paddle.full([], value, input.dtype)
     return where(mask, cast(value, input.dtype), input)
 
 
 @op
-def addcmul(input, tensor1, tensor2, *scaled, value=1):
+def addcmul(input: Any, tensor1: Any, tensor2: Any, *scaled: Any, value: Any = 1) -> Any:
     value, tensor1, tensor2 = (tensor1, tensor2, *scaled) if scaled else (value, tensor1, tensor2)
     return add(input, mul(tensor1, tensor2), alpha=value)
 
 
 @op
-def addcdiv(input, tensor1, tensor2, *scaled, value=1):
+def addcdiv(input: Any, tensor1: Any, tensor2: Any, *scaled: Any, value: Any = 1) -> Any:
     value, tensor1, tensor2 = (tensor1, tensor2, *scaled) if scaled else (value, tensor1, tensor2)
     return add(input, div(tensor1, tensor2), alpha=value)
 
 
 @op
-def lerp(input, end, weight):
+def lerp(input: Any, end: Any, weight: Any) -> Any:
     return input + weight * (end - input)
 
 
 @op
-def logit(input, eps=None):
+def logit(input: Any, eps: Any = None) -> Any:
     input = as_float(input) if eps is None else clamp(input, eps, 1 - eps)
     return paddle.log(input / (1 - input))
 
 
 @op
-def xlogy(input, other):
+def xlogy(input: Any, other: Any) -> Any:
     input, other = (as_float(x) for x in promote(input, other))
     return input * paddle.log(where((input == 0) & ~paddle.isnan(other), 1.0, other))
 
 
 @op
-def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
+def nan_to_num(input: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if category(input.dtype) < 2:
         return input.clone()
     limits = paddle.finfo(input.dtype)
@@ -286,19 +287,19 @@ def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
 
 
 @op
-def isclose(input, other, rtol=1e-05, atol=1e-08, equal_nan=False):
+def isclose(input: Any, other: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
     input, other = paddle.broadcast_tensors([as_float(x.detach()) for x in promote(input, other)])
     return paddle.isclose(input, other, float(rtol), float(atol), equal_nan)
 
 
 @op
-def allclose(input, other, rtol=1e-05, atol=1e-08, equal_nan=False):
+def allclose(input: Any, other: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
     """A Python bool; Paddle's is a tensor, and does not broadcast."""
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 @op
-def equal(input, other):
+def equal(input: Any, other: Any) -> Any:
     """Whether two tensors are the same throughout. Paddle's `equal` compares element by element."""
     return input.shape == other.shape and bool(eq(input, other).all())
 

@@ -1,5 +1,7 @@
 """Losses, as layers."""
 
+from typing import Any
+
 import paddle
 
 from convkit.routes.torch_paddle.runtime.losses import (
@@ -22,52 +24,59 @@ SERVES = ("torch.nn",)
 
 
 class MSELoss(paddle.nn.Layer):
-    def __init__(self, size_average=None, reduce=None, reduction="mean"):
+    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
         super().__init__()
         self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return mse_loss(input, target, self.size_average, self.reduce, self.reduction)
 
 
 class L1Loss(paddle.nn.Layer):
-    def __init__(self, size_average=None, reduce=None, reduction="mean"):
+    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
         super().__init__()
         self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return l1_loss(input, target, self.size_average, self.reduce, self.reduction)
 
 
 class SmoothL1Loss(paddle.nn.Layer):
     """Paddle's layer of this name is the Huber loss, which is `beta` times as large."""
 
-    def __init__(self, size_average=None, reduce=None, reduction="mean", beta=1.0):
+    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", beta: Any = 1.0) -> None:
         super().__init__()
         self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
         self.beta = beta
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return smooth_l1_loss(input, target, self.size_average, self.reduce, self.reduction, self.beta)
 
 
 class HuberLoss(paddle.nn.Layer):
-    def __init__(self, reduction="mean", delta=1.0):
+    def __init__(self, reduction: str = "mean", delta: Any = 1.0) -> None:
         super().__init__()
         self.reduction, self.delta = reduction, delta
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return huber_loss(input, target, self.reduction, self.delta)
 
 
 class NLLLoss(paddle.nn.Layer):
-    def __init__(self, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean"):
+    def __init__(
+        self,
+        weight: Any = None,
+        size_average: Any = None,
+        ignore_index: int = -100,
+        reduce: Any = None,
+        reduction: str = "mean",
+    ) -> None:
         super().__init__()
         self.register_buffer("weight", None if weight is None else weight.detach())
         self.size_average, self.ignore_index, self.reduce = size_average, ignore_index, reduce
         self.reduction = reduction
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return nll_loss(input, target, self.weight, self.size_average, self.ignore_index, self.reduce, self.reduction)
 
 
@@ -75,14 +84,20 @@ class CrossEntropyLoss(paddle.nn.Layer):
     """Classes are on axis 1; in Paddle they are on the last."""
 
     def __init__(
-        self, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean", label_smoothing=0.0
-    ):
+        self,
+        weight: Any = None,
+        size_average: Any = None,
+        ignore_index: int = -100,
+        reduce: Any = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
         super().__init__()
         self.register_buffer("weight", None if weight is None else weight.detach())
         self.size_average, self.ignore_index, self.reduce = size_average, ignore_index, reduce
         self.reduction, self.label_smoothing = reduction, label_smoothing
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return cross_entropy(
             input,
             target,
@@ -96,77 +111,101 @@ class CrossEntropyLoss(paddle.nn.Layer):
 
 
 class BCELoss(paddle.nn.Layer):
-    def __init__(self, weight=None, size_average=None, reduce=None, reduction="mean"):
+    def __init__(
+        self, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+    ) -> None:
         super().__init__()
         self.register_buffer("weight", None if weight is None else weight.detach())
         self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return binary_cross_entropy(input, target, self.weight, self.size_average, self.reduce, self.reduction)
 
 
 class BCEWithLogitsLoss(paddle.nn.Layer):
-    def __init__(self, weight=None, size_average=None, reduce=None, reduction="mean", pos_weight=None):
+    def __init__(
+        self,
+        weight: Any = None,
+        size_average: Any = None,
+        reduce: Any = None,
+        reduction: str = "mean",
+        pos_weight: Any = None,
+    ) -> None:
         super().__init__()
         self.register_buffer("weight", None if weight is None else weight.detach())
         self.register_buffer("pos_weight", None if pos_weight is None else pos_weight.detach())
         self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return binary_cross_entropy_with_logits(
             input, target, self.weight, self.size_average, self.reduce, self.reduction, self.pos_weight
         )
 
 
 class KLDivLoss(paddle.nn.Layer):
-    def __init__(self, size_average=None, reduce=None, reduction="mean", log_target=False):
+    def __init__(
+        self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", log_target: bool = False
+    ) -> None:
         super().__init__()
         self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
         self.log_target = log_target
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return kl_div(input, target, self.size_average, self.reduce, self.reduction, self.log_target)
 
 
 class SoftMarginLoss(paddle.nn.Layer):
-    def __init__(self, size_average=None, reduce=None, reduction="mean"):
+    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
         super().__init__()
         self.size_average, self.reduce, self.reduction = size_average, reduce, reduction
 
-    def forward(self, input, target):
+    def forward(self, input: Any, target: Any) -> Any:
         return soft_margin_loss(input, target, self.size_average, self.reduce, self.reduction)
 
 
 class MarginRankingLoss(paddle.nn.Layer):
-    def __init__(self, margin=0.0, size_average=None, reduce=None, reduction="mean"):
+    def __init__(
+        self, margin: float = 0.0, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+    ) -> None:
         super().__init__()
         self.margin, self.size_average, self.reduce = margin, size_average, reduce
         self.reduction = reduction
 
-    def forward(self, input1, input2, target):
+    def forward(self, input1: Any, input2: Any, target: Any) -> Any:
         return margin_ranking_loss(input1, input2, target, self.margin, self.size_average, self.reduce, self.reduction)
 
 
 class CosineEmbeddingLoss(paddle.nn.Layer):
-    def __init__(self, margin=0.0, size_average=None, reduce=None, reduction="mean"):
+    def __init__(
+        self, margin: float = 0.0, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+    ) -> None:
         super().__init__()
         self.margin, self.size_average, self.reduce = margin, size_average, reduce
         self.reduction = reduction
 
-    def forward(self, input1, input2, target):
+    def forward(self, input1: Any, input2: Any, target: Any) -> Any:
         return cosine_embedding_loss(
             input1, input2, target, self.margin, self.size_average, self.reduce, self.reduction
         )
 
 
 class TripletMarginLoss(paddle.nn.Layer):
-    def __init__(self, margin=1.0, p=2.0, eps=1e-6, swap=False, size_average=None, reduce=None, reduction="mean"):
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: Any = 2.0,
+        eps: float = 1e-6,
+        swap: bool = False,
+        size_average: Any = None,
+        reduce: Any = None,
+        reduction: str = "mean",
+    ) -> None:
         super().__init__()
         self.margin, self.p, self.eps = margin, p, eps
         self.swap, self.size_average, self.reduce = swap, size_average, reduce
         self.reduction = reduction
 
-    def forward(self, anchor, positive, negative):
+    def forward(self, anchor: Any, positive: Any, negative: Any) -> Any:
         return triplet_margin_loss(
             anchor,
             positive,

@@ -1,6 +1,7 @@
 """Methods that only tensors have: conversions, new tensors like this one, and filling in place."""
 
 import math
+from typing import Any
 
 import numpy as np
 import paddle
@@ -22,7 +23,7 @@ SERVES = ("torch.Tensor",)
 PREFIX = "tensor_"
 
 
-def _converter(name, dtype):
+def _converter(name: Any, dtype: Any) -> Any:
     """A cast to integers or booleans. Unlike Paddle's, it stops the gradient."""
     return op(lambda input, memory_format=None: cast(input, dtype), name)
 
@@ -35,7 +36,7 @@ tensor_byte = _converter("byte", "uint8")
 tensor_bool = _converter("bool", "bool")
 
 
-def to(input, *args, **kwargs):
+def to(input: Any, *args: Any, **kwargs: Any) -> Any:
     """Move or cast a tensor or a layer. A layer's integer buffers keep their dtype, as in torch."""
     is_layer = isinstance(input, paddle.nn.Layer) and type(input).to is paddle.nn.Layer.to
     if not is_layer and not isinstance(input, paddle.Tensor):
@@ -59,13 +60,13 @@ def to(input, *args, **kwargs):
     return input
 
 
-def cuda(input, device=None, non_blocking=False):
+def cuda(input: Any, device: Any = None, non_blocking: bool = False) -> Any:
     if not isinstance(input, (paddle.Tensor, paddle.nn.Layer)):
         return input.cuda() if device is None else input.cuda(device)
     return to(input, "cuda" if device is None else device)
 
 
-def tensor_type(input, *args, **kwargs):
+def tensor_type(input: Any, *args: Any, **kwargs: Any) -> Any:
     """Cast to a dtype or a tensor type; with no argument, the type's name. In Paddle, `type` is no method."""
     if not isinstance(input, (paddle.Tensor, paddle.nn.Layer)):
         return input.type(*args, **kwargs)
@@ -86,19 +87,19 @@ def tensor_type(input, *args, **kwargs):
 
 
 @op
-def type_as(input, other):
+def type_as(input: Any, other: Any) -> Any:
     return to(input, other)
 
 
 @op
-def numpy(input, *, force=False):
+def numpy(input: Any, *, force: bool = False) -> Any:
     """An array that shares the tensor's memory; Paddle's is a copy."""
     shares = input.place.is_cpu_place() and 0 not in input.shape and input.dtype != paddle.bfloat16
     return np.from_dlpack(input.detach()) if shares else input.numpy()
 
 
 @op
-def numel(input):
+def numel(input: Any) -> Any:
     """A Python number; Paddle's is a tensor."""
     return math.prod(input.shape)
 
@@ -107,16 +108,16 @@ nelement = op(numel, "nelement")
 
 
 @op
-def contiguous(input, memory_format=None):
+def contiguous(input: Any, memory_format: Any = None) -> Any:
     return input.contiguous()
 
 
 @op
-def clone(input, *, memory_format=None):
+def clone(input: Any, *, memory_format: Any = None) -> Any:
     return input.clone()
 
 
-def _where(input, condition, other):
+def _where(input: Any, condition: Any, other: Any) -> Any:
     """As a method, the tensor comes before the condition."""
     return where(condition, input, other)
 
@@ -125,22 +126,22 @@ tensor_where = op(_where, "where")
 
 
 @op
-def new(input, *args, device=None):
+def new(input: Any, *args: Any, device: Any = None) -> Any:
     return _tensor_type(dtype_name(input.dtype), input.device)(*args, device=device)
 
 
 @op
-def new_tensor(input, data, **options):
+def new_tensor(input: Any, data: Any, **options: Any) -> Any:
     return tensor(data, **_like(input, options))
 
 
 @op
-def new_full(input, size, fill_value, **options):
+def new_full(input: Any, size: Any, fill_value: Any, **options: Any) -> Any:
     return full(size, fill_value, **_like(input, options))
 
 
 @op
-def new_zeros(input, *sizes, size=None, **options):
+def new_zeros(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
     return zeros(*sizes, size=size, **_like(input, options))
 
 
@@ -148,36 +149,36 @@ new_empty = op(new_zeros, "new_empty")
 
 
 @op
-def new_ones(input, *sizes, size=None, **options):
+def new_ones(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
     return full(shape_of(sizes, size), 1, **_like(input, options))
 
 
 @op
-def copy_(input, src=None, non_blocking=False, *, other=None):
+def copy_(input: Any, src: Any = None, non_blocking: bool = False, *, other: Any = None) -> Any:
     """Broadcasts and casts `src`; Paddle's takes over its shape and dtype."""
     src = other if src is None else src
     return write(input, src if isinstance(src, paddle.Tensor) else paddle.full([], src, input.dtype))
 
 
 @op
-def fill_(input, value):
+def fill_(input: Any, value: Any) -> Any:
     return copy_(input, value)
 
 
 @op
-def zero_(input):
+def zero_(input: Any) -> Any:
     return copy_(input, 0)
 
 
 @op
-def fill_diagonal_(input, fill_value, wrap=False):
+def fill_diagonal_(input: Any, fill_value: Any, wrap: bool = False) -> Any:
     mask = np.zeros(input.shape, "bool")
     np.fill_diagonal(mask, True, wrap)
     return write(input, where(paddle.to_tensor(mask), fill_value, input))
 
 
 @op
-def uniform_(input, a=0.0, b=1.0, *, to=None, generator=None):
+def uniform_(input: Any, a: Any = 0.0, b: Any = 1.0, *, to: Any = None, generator: Any = None) -> Any:
     b = b if to is None else to
     if generator is None and input.dtype == paddle.float32:
         return write(input, paddle.uniform(input.shape, "float32", float(a), float(b)))
@@ -185,33 +186,33 @@ def uniform_(input, a=0.0, b=1.0, *, to=None, generator=None):
 
 
 @op
-def normal_(input, mean=0.0, std=1.0, *, generator=None):
+def normal_(input: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Any:
     return write(input, mean + std * randn_like(input, generator=generator))
 
 
 @op
-def bernoulli(input, p=None, *, generator=None):
+def bernoulli(input: Any, p: Any = None, *, generator: Any = None) -> Any:
     chance = input.detach() if p is None else p
     return cast(rand_like(input, generator=generator, dtype=getattr(chance, "dtype", "float32")) < chance, input.dtype)
 
 
 @op
-def bernoulli_(input, p=0.5, *, generator=None):
+def bernoulli_(input: Any, p: Any = 0.5, *, generator: Any = None) -> Any:
     return write(input, bernoulli(input, p, generator=generator))
 
 
 @op
-def exponential_(input, lambd=1.0, *, generator=None):
+def exponential_(input: Any, lambd: Any = 1.0, *, generator: Any = None) -> Any:
     return write(input, -paddle.log1p(-rand_like(input, generator=generator)) / lambd)
 
 
 @op
-def random_(input, start, to=None):
+def random_(input: Any, start: Any, to: Any = None) -> Any:
     return write(input, randint_like(input, start, to))
 
 
 @op
-def resize_(input, *sizes, size=None):
+def resize_(input: Any, *sizes: Any, size: Any = None) -> Any:
     """Keeps the leading elements; new ones are zero."""
     shape = shape_of(sizes, size)
     flat = paddle.concat([input.detach().flatten(), paddle.zeros([math.prod(shape)], input.dtype)])
@@ -220,53 +221,53 @@ def resize_(input, *sizes, size=None):
 
 
 @op
-def resize_as_(input, tensor):
+def resize_as_(input: Any, tensor: Any) -> Any:
     return resize_(input, tensor.shape)
 
 
 @op
-def relu_(input):
+def relu_(input: Any) -> Any:
     return write(input, paddle.nn.functional.relu(input))
 
 
 @op
-def retain_grad(input):
+def retain_grad(input: Any) -> None:
     input.retain_grads()
 
 
 @op
-def backward(input, gradient=None, retain_graph=None, create_graph=False):
+def backward(input: Any, gradient: Any = None, retain_graph: Any = None, create_graph: bool = False) -> None:
     refuse(create_graph=create_graph)
     input.backward(gradient, bool(retain_graph))
 
 
-def is_floating_point(input):
+def is_floating_point(input: Any) -> Any:
     """Of a tensor or of a dtype."""
     return category(getattr(input, "dtype", input)) == 2
 
 
 @op
-def unsqueeze_(input, dim):
+def unsqueeze_(input: Any, dim: Any) -> Any:
     return input.unsqueeze_(dim)
 
 
 @op
-def squeeze_(input, dim=None):
+def squeeze_(input: Any, dim: Any = None) -> Any:
     return input.squeeze_(dim)
 
 
 @op
-def transpose_(input, dim0, dim1):
+def transpose_(input: Any, dim0: Any, dim1: Any) -> Any:
     """Paddle's takes a permutation."""
     return paddle.transpose_(input, _swapped(input.ndim, dim0, dim1))
 
 
-def _swapped(rank, dim0, dim1):
+def _swapped(rank: int, dim0: Any, dim1: Any) -> Any:
     order = list(range(rank))
     order[dim0], order[dim1] = order[dim1], order[dim0]
     return order
 
 
 @op
-def t_(input):
+def t_(input: Any) -> Any:
     return transpose_(input, 0, -1) if input.ndim > 1 else input

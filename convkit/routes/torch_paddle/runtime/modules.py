@@ -1,6 +1,7 @@
 """What is done to whole layers: loading weights, clipping gradients, and reparametrising a weight."""
 
 import collections
+from typing import Any
 
 import paddle
 
@@ -16,7 +17,7 @@ SERVES = ("torch.nn.utils",)
 _Incompatible = collections.namedtuple("_Incompatible", "missing_keys unexpected_keys")
 
 
-def load_state_dict(layer, state_dict, strict=True, assign=False):
+def load_state_dict(layer: Any, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
     """A weight of the wrong shape raises; Paddle skips it with a warning."""
     if not isinstance(layer, paddle.nn.Layer):
         return layer.load_state_dict(state_dict, *([] if strict else [strict]))
@@ -40,13 +41,13 @@ def load_state_dict(layer, state_dict, strict=True, assign=False):
     return _Incompatible(missing, unexpected)
 
 
-def parameters(layer, *args, **kwargs):
+def parameters(layer: Any, *args: Any, **kwargs: Any) -> Any:
     """An iterator, for `next`; Paddle's is a list."""
     found = layer.parameters(*args, **kwargs)
     return iter(found) if isinstance(layer, paddle.nn.Layer) else found
 
 
-def layer_train(layer, *args, **kwargs):
+def layer_train(layer: Any, *args: Any, **kwargs: Any) -> Any:
     """Paddle sets every flag at once, so a child's own `train` would never run."""
     result = layer.train(*args, **kwargs)
     if isinstance(layer, paddle.nn.Layer):
@@ -56,7 +57,7 @@ def layer_train(layer, *args, **kwargs):
     return result
 
 
-def layer_eval(layer, *args, **kwargs):
+def layer_eval(layer: Any, *args: Any, **kwargs: Any) -> Any:
     """`train(False)`, as in torch; Paddle's `eval` does not call `train`."""
     if not isinstance(layer, paddle.nn.Layer) or type(layer).eval is not paddle.nn.Layer.eval:
         return layer.eval(*args, **kwargs)
@@ -64,18 +65,20 @@ def layer_eval(layer, *args, **kwargs):
     return layer
 
 
-def _gradients(parameters):
+def _gradients(parameters: Any) -> Any:
     held = [parameters] if isinstance(parameters, paddle.Tensor) else parameters
     return [each.grad.detach() for each in held if each.grad is not None]
 
 
-def clip_grad_value_(parameters, clip_value, foreach=None):
+def clip_grad_value_(parameters: Any, clip_value: Any, foreach: Any = None) -> None:
     """Clamp each gradient in place."""
     for gradient in _gradients(parameters):
         write(gradient, clamp(gradient, -float(clip_value), float(clip_value)))
 
 
-def clip_grad_norm_(parameters, max_norm, norm_type=2.0, error_if_nonfinite=False, foreach=None):
+def clip_grad_norm_(
+    parameters: Any, max_norm: Any, norm_type: Any = 2.0, error_if_nonfinite: bool = False, foreach: Any = None
+) -> Any:
     """Scale all gradients alike so that their joint norm is at most `max_norm`, and return the norm before."""
     gradients, order = _gradients(parameters), float(norm_type)
     if not gradients:
@@ -89,22 +92,24 @@ def clip_grad_norm_(parameters, max_norm, norm_type=2.0, error_if_nonfinite=Fals
     return total
 
 
-def parameters_to_vector(parameters):
+def parameters_to_vector(parameters: Any) -> Any:
     return paddle.concat([each.flatten() for each in parameters])
 
 
 class _Reparametrized:
     """A hook that computes a weight from other tensors before each call."""
 
-    def __init__(self, name, dim, **settings):
+    weight: Any
+
+    def __init__(self, name: Any, dim: Any, **settings: Any) -> None:
         self.name, self.dim, self.settings = name, dim, settings
 
-    def __call__(self, layer, inputs):
+    def __call__(self, layer: Any, inputs: Any) -> None:
         layer.__dict__[self.name] = self.weight(layer)  # not a buffer, which Paddle would make of it
 
 
 class _Spectral(_Reparametrized):
-    def weight(self, layer):
+    def weight(self, layer: Any) -> Any:
         weight, u, v = (getattr(layer, f"{self.name}_{part}") for part in ("orig", "u", "v"))
         matrix, eps = movedim(weight, self.dim, 0).reshape([len(u), -1]), self.settings["eps"]
         for _ in range(self.settings["iterations"] if layer.training else 0):
@@ -113,7 +118,9 @@ class _Spectral(_Reparametrized):
         return weight / paddle.dot(u.clone(), paddle.matmul(matrix, v.clone()))
 
 
-def spectral_norm(module, name="weight", n_power_iterations=1, eps=1e-12, dim=None):
+def spectral_norm(
+    module: Any, name: str = "weight", n_power_iterations: Any = 1, eps: float = 1e-12, dim: Any = None
+) -> Any:
     """Divide a weight by its largest singular value, which is estimated a little better at each training call."""
     dim = int(getattr(module, "transposed", False)) if dim is None else dim
     weight = module._parameters.pop(name)
@@ -126,18 +133,18 @@ def spectral_norm(module, name="weight", n_power_iterations=1, eps=1e-12, dim=No
 
 
 class _Normed(_Reparametrized):
-    def length(self, direction):
+    def length(self, direction: Any) -> Any:
         if self.dim in (None, -1):
             return norm(direction)
         others = [axis for axis in range(direction.ndim) if axis != self.dim % direction.ndim]
         return norm(direction, 2, others, True) if others else paddle.abs(direction)
 
-    def weight(self, layer):
+    def weight(self, layer: Any) -> Any:
         direction = getattr(layer, f"{self.name}_v")
         return direction * (getattr(layer, f"{self.name}_g") / self.length(direction))
 
 
-def weight_norm(module, name="weight", dim=0):
+def weight_norm(module: Any, name: str = "weight", dim: Any = 0) -> Any:
     """Split a weight into a length `_g` and a direction `_v`."""
     hook, weight = _Normed(name, dim), module._parameters.pop(name).detach()
     module.add_parameter(f"{name}_g", paddle.nn.Parameter(hook.length(weight)))
@@ -147,7 +154,7 @@ def weight_norm(module, name="weight", dim=0):
     return module
 
 
-def remove_weight_norm(module, name="weight"):
+def remove_weight_norm(module: Any, name: str = "weight") -> Any:
     for key, hook in list(module._forward_pre_hooks.items()):
         if isinstance(hook, _Normed) and hook.name == name:
             weight = hook.weight(module).detach()

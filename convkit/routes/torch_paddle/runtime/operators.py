@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+from typing import Any
 
 import numpy as np
 import paddle
@@ -9,10 +10,10 @@ import paddle
 from convkit.routes.torch_paddle.runtime.base import kept, promote, write
 
 
-def _promoting(function):
+def _promoting(function: Any) -> Any:
     """An operator that mixes integer, boolean and float tensors as torch does. Paddle's raises."""
 
-    def call(a, b):
+    def call(a: Any, b: Any) -> Any:
         if isinstance(a, paddle.Tensor) and isinstance(b, paddle.Tensor) and a.dtype != b.dtype:
             a, b = promote(a, b)
         return function(a, b)
@@ -20,10 +21,10 @@ def _promoting(function):
     return call
 
 
-def _updating(function, fallback):
+def _updating(function: Any, fallback: Any) -> Any:
     """An augmented assignment that changes a tensor in place, so that its aliases see it. Paddle's rebinds."""
 
-    def call(a, b):
+    def call(a: Any, b: Any) -> Any:
         if not isinstance(a, paddle.Tensor):
             return fallback(a, b)
         old = a if function in (operator.add, operator.sub) else kept(a)
@@ -33,14 +34,14 @@ def _updating(function, fallback):
     return call
 
 
-def op_contains(tensor, value):
+def op_contains(tensor: Any, value: Any) -> Any:
     """`value in tensor`."""
     if isinstance(tensor, paddle.Tensor):
         return bool(operator.eq(*promote(tensor, value)).any())
     return value in tensor
 
 
-def op_number(value):
+def op_number(value: Any) -> Any:
     """What `float` and `int` need: Paddle's take no tensor with axes, torch's any with one element."""
     return value.item() if isinstance(value, (paddle.Tensor, np.generic)) else value
 
@@ -73,13 +74,13 @@ op_ior = _updating(operator.or_, operator.ior)
 op_ixor = _updating(operator.xor, operator.ixor)
 
 
-def real_part(value):
+def real_part(value: Any) -> Any:
     """`value.real`, which in Paddle is a method."""
     if isinstance(value, paddle.Tensor):
         return value.real() if value.is_complex() else value
     return value.real
 
 
-def imag_part(value):
+def imag_part(value: Any) -> Any:
     """`value.imag`, which in Paddle is a method."""
     return value.imag() if isinstance(value, paddle.Tensor) else value.imag

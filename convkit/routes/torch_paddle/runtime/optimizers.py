@@ -6,6 +6,7 @@ Paddle's ignore a group's `lr`, take their schedule when they are built, and dif
 import collections
 import copy
 import math
+from typing import Any
 
 import paddle
 
@@ -17,7 +18,11 @@ SERVES = ("torch.optim",)
 class Optimizer:
     """`param_groups` is read at every step, so a scheduler or a line of yours can change it at any time."""
 
-    def __init__(self, params, defaults):
+    param_groups: list[dict[str, Any]]
+    state: dict[Any, dict[str, Any]]
+    _direction: Any
+
+    def __init__(self, params: Any, defaults: Any) -> None:
         self.defaults, self.param_groups, self.state = defaults, [], collections.defaultdict(dict)
         groups = list(params)
         if not groups:
@@ -25,7 +30,7 @@ class Optimizer:
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
-    def add_param_group(self, param_group):
+    def add_param_group(self, param_group: Any) -> None:
         given = param_group["params"]
         given = [given] if isinstance(given, paddle.Tensor) else given
         param_group["params"] = [each[1] if isinstance(each, tuple) else each for each in given]
@@ -33,20 +38,20 @@ class Optimizer:
             param_group.setdefault(name, default)
         self.param_groups.append(param_group)
 
-    def _all(self):
+    def _all(self) -> Any:
         return [each for group in self.param_groups for each in group["params"]]
 
-    def zero_grad(self, set_to_none=True):
+    def zero_grad(self, set_to_none: bool = True) -> None:
         for each in self._all():
             if each.grad is not None:
                 each.clear_gradient(not set_to_none)
 
-    def state_dict(self):
+    def state_dict(self) -> Any:
         numbers = {each: number for number, each in enumerate(self._all())}
         groups = [{**group, "params": [numbers[each] for each in group["params"]]} for group in self.param_groups]
         return {"state": {numbers[each]: state for each, state in self.state.items()}, "param_groups": groups}
 
-    def load_state_dict(self, state_dict):
+    def load_state_dict(self, state_dict: Any) -> None:
         saved, held = copy.deepcopy(state_dict), self._all()
         if [len(g["params"]) for g in saved["param_groups"]] != [len(g["params"]) for g in self.param_groups]:
             raise ValueError("the saved parameter groups do not match this optimizer's")
@@ -54,7 +59,7 @@ class Optimizer:
             group.update(values, params=group["params"])
         self.state = collections.defaultdict(dict, {held[number]: state for number, state in saved["state"].items()})
 
-    def step(self, closure=None):
+    def step(self, closure: Any = None) -> Any:
         with paddle.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
@@ -72,13 +77,13 @@ class Optimizer:
         return loss
 
 
-def _average(state, name, value, decay):
+def _average(state: Any, name: Any, value: Any, decay: Any) -> Any:
     """Update a running average that starts at zero."""
     state[name] = decay * state.get(name, 0.0) + (1 - decay) * value
     return state[name]
 
 
-def _count_step(state):
+def _count_step(state: Any) -> Any:
     state["step"] = int(state.get("step", 0)) + 1
     return state["step"]
 
@@ -87,14 +92,24 @@ class SGD(Optimizer):
     """With momentum, dampening and Nesterov's variant; Paddle's `SGD` has none of them."""
 
     def __init__(
-        self, params, lr=1e-3, momentum=0, dampening=0, weight_decay=0, nesterov=False, *, maximize=False,
-        foreach=None, differentiable=False, fused=None,
-    ):  # fmt: skip
+        self,
+        params: Any,
+        lr: Any = 1e-3,
+        momentum: Any = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: Any = None,
+        differentiable: bool = False,
+        fused: Any = None,
+    ) -> None:
         refuse(differentiable=differentiable)
         settings = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
         super().__init__(params, {**settings, "nesterov": nesterov, "maximize": maximize})
 
-    def _direction(self, gradient, state, group):
+    def _direction(self, gradient: Any, state: Any, group: Any) -> Any:
         if not group["momentum"]:
             return gradient
         old = state.get("momentum_buffer")
@@ -107,14 +122,26 @@ class Adam(Optimizer):
     """Each group may have its own rate and betas, and `weight_decay` is added to the gradient."""
 
     def __init__(
-        self, params, lr=1e-3, betas=(0.9, 0.999), eps=1e-8, weight_decay=0, amsgrad=False, *, foreach=None,
-        maximize=False, capturable=False, differentiable=False, fused=None, decoupled_weight_decay=False,
-    ):  # fmt: skip
+        self,
+        params: Any,
+        lr: Any = 1e-3,
+        betas: Any = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: Any = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: Any = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
         refuse(differentiable=differentiable)
         settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
         super().__init__(params, {**settings, "maximize": maximize, "decoupled_weight_decay": decoupled_weight_decay})
 
-    def _direction(self, gradient, state, group):
+    def _direction(self, gradient: Any, state: Any, group: Any) -> Any:
         step, (beta1, beta2) = _count_step(state), group["betas"]
         first = _average(state, "exp_avg", gradient, beta1)
         second = _average(state, "exp_avg_sq", gradient * gradient, beta2)
@@ -127,20 +154,41 @@ class AdamW(Adam):
     """Adam with the decay applied to the weights themselves."""
 
     def __init__(
-        self, params, lr=1e-3, betas=(0.9, 0.999), eps=1e-8, weight_decay=1e-2, amsgrad=False, *, maximize=False,
-        foreach=None, capturable=False, differentiable=False, fused=None,
-    ):  # fmt: skip
+        self,
+        params: Any,
+        lr: Any = 1e-3,
+        betas: Any = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: Any = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: Any = None,
+    ) -> None:
         refuse(differentiable=differentiable)
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, decoupled_weight_decay=True)
 
 
 class Adamax(Optimizer):
-    def __init__(self, params, lr=2e-3, betas=(0.9, 0.999), eps=1e-8, weight_decay=0, foreach=None, *, maximize=False):
+    def __init__(
+        self,
+        params: Any,
+        lr: Any = 2e-3,
+        betas: Any = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: Any = None,
+        *,
+        maximize: bool = False,
+    ) -> None:
         super().__init__(
             params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
         )
 
-    def _direction(self, gradient, state, group):
+    def _direction(self, gradient: Any, state: Any, group: Any) -> Any:
         beta1, beta2 = group["betas"]
         size = paddle.abs(gradient) + group["eps"]
         state["exp_inf"] = paddle.maximum(beta2 * state.get("exp_inf", size), size)
@@ -151,13 +199,22 @@ class RMSprop(Optimizer):
     """`eps` is added outside the root and `alpha` is 0.99; in Paddle it is inside, and 0.95."""
 
     def __init__(
-        self, params, lr=1e-2, alpha=0.99, eps=1e-8, weight_decay=0, momentum=0, centered=False, capturable=False,
-        foreach=None, maximize=False,
-    ):  # fmt: skip
+        self,
+        params: Any,
+        lr: Any = 1e-2,
+        alpha: Any = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: Any = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: Any = None,
+        maximize: bool = False,
+    ) -> None:
         settings = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay, "momentum": momentum}
         super().__init__(params, {**settings, "centered": centered, "maximize": maximize})
 
-    def _direction(self, gradient, state, group):
+    def _direction(self, gradient: Any, state: Any, group: Any) -> Any:
         spread = _average(state, "square_avg", gradient * gradient, group["alpha"])
         if group["centered"]:
             spread = spread - _average(state, "grad_avg", gradient, group["alpha"]) ** 2
@@ -169,23 +226,41 @@ class RMSprop(Optimizer):
 
 class Adagrad(Optimizer):
     def __init__(
-        self, params, lr=1e-2, lr_decay=0, weight_decay=0, initial_accumulator_value=0, eps=1e-10, foreach=None, *,
-        maximize=False,
-    ):  # fmt: skip
+        self,
+        params: Any,
+        lr: Any = 1e-2,
+        lr_decay: Any = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: Any = 0,
+        eps: float = 1e-10,
+        foreach: Any = None,
+        *,
+        maximize: bool = False,
+    ) -> None:
         settings = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps, "maximize": maximize}
         super().__init__(params, {**settings, "initial_accumulator_value": initial_accumulator_value})
 
-    def _direction(self, gradient, state, group):
+    def _direction(self, gradient: Any, state: Any, group: Any) -> Any:
         state["sum"] = state.get("sum", group["initial_accumulator_value"]) + gradient * gradient
         slowdown = 1 + (_count_step(state) - 1) * group["lr_decay"]
         return gradient / (paddle.sqrt(state["sum"]) + group["eps"]) / slowdown
 
 
 class Adadelta(Optimizer):
-    def __init__(self, params, lr=1.0, rho=0.9, eps=1e-6, weight_decay=0, foreach=None, *, maximize=False):
+    def __init__(
+        self,
+        params: Any,
+        lr: Any = 1.0,
+        rho: Any = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: Any = None,
+        *,
+        maximize: bool = False,
+    ) -> None:
         super().__init__(params, {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize})
 
-    def _direction(self, gradient, state, group):
+    def _direction(self, gradient: Any, state: Any, group: Any) -> Any:
         spread = _average(state, "square_avg", gradient * gradient, group["rho"])
         direction = paddle.sqrt((state.get("acc_delta", 0.0) + group["eps"]) / (spread + group["eps"])) * gradient
         _average(state, "acc_delta", direction * direction, group["rho"])

@@ -2,6 +2,7 @@
 
 import collections
 import math
+from typing import Any
 
 import numpy as np
 import paddle
@@ -18,15 +19,17 @@ SERVES = ("torch.nn", "torch.nn.utils.rnn")
 
 
 class PackedSequence(
-    collections.namedtuple("Packed", "data batch_sizes sorted_indices unsorted_indices", defaults=[None] * 2)
+    collections.namedtuple("Packed", "data batch_sizes sorted_indices unsorted_indices", defaults=[None, None])
 ):
     """Sequences of several lengths, longest first, one time step after another."""
 
-    def to(self, *args, **kwargs):
+    def to(self, *args: Any, **kwargs: Any) -> Any:
         return self._replace(data=to(self.data, *args, **kwargs))
 
 
-def pad_sequence(sequences, batch_first=False, padding_value=0.0, padding_side="right"):
+def pad_sequence(
+    sequences: Any, batch_first: bool = False, padding_value: Any = 0.0, padding_side: str = "right"
+) -> Any:
     sequences = list(sequences)
     longest, rows = max(len(x) for x in sequences), []
     for x in sequences:
@@ -35,7 +38,7 @@ def pad_sequence(sequences, batch_first=False, padding_value=0.0, padding_side="
     return paddle.stack(rows, 0 if batch_first else 1)
 
 
-def pack_padded_sequence(input, lengths, batch_first=False, enforce_sorted=True):
+def pack_padded_sequence(input: Any, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> Any:
     """Paddle has no packed sequences; the recurrent layers here take them."""
     lengths, input = np.array([int(n) for n in lengths]), transpose(input, 0, 1) if batch_first else input
     order = np.argsort(-lengths, kind="stable")
@@ -48,11 +51,13 @@ def pack_padded_sequence(input, lengths, batch_first=False, enforce_sorted=True)
     return PackedSequence(data, paddle.to_tensor(sizes), *orders)
 
 
-def pack_sequence(sequences, enforce_sorted=True):
+def pack_sequence(sequences: Any, enforce_sorted: bool = True) -> Any:
     return pack_padded_sequence(pad_sequence(sequences), [len(x) for x in sequences], enforce_sorted=enforce_sorted)
 
 
-def pad_packed_sequence(sequence, batch_first=False, padding_value=0.0, total_length=None):
+def pad_packed_sequence(
+    sequence: Any, batch_first: bool = False, padding_value: Any = 0.0, total_length: Any = None
+) -> Any:
     sizes = sequence.batch_sizes.tolist()
     padded = pad_sequence(paddle.split(sequence.data, sizes), True, padding_value)
     padded = pad(
@@ -64,7 +69,7 @@ def pad_packed_sequence(sequence, batch_first=False, padding_value=0.0, total_le
     return transpose(padded, 0, 1) if batch_first else padded, lengths
 
 
-def _step(mode, fed, state, weight, bias):
+def _step(mode: Any, fed: Any, state: Any, weight: Any, bias: Any) -> Any:
     """The next state, as a list, given the input's share of the gates."""
     carried = linear(state[0], weight, bias)
     if mode == "LSTM":
@@ -79,19 +84,19 @@ def _step(mode, fed, state, weight, bias):
 
 
 class _Recurrent(paddle.nn.Layer):
-    def _add_weights(self, suffix, input_size, state_size, **where):
+    def _add_weights(self, suffix: Any, input_size: int, state_size: Any, **where: Any) -> None:
         rows = self.hidden_size * {"LSTM": 4, "GRU": 3}.get(self.mode, 1)
-        shapes = {"weight_ih": (rows, input_size), "weight_hh": (rows, state_size)}
+        shapes: dict[str, Any] = {"weight_ih": (rows, input_size), "weight_hh": (rows, state_size)}
         shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
         shapes |= {"weight_hr": (state_size, self.hidden_size)} if state_size != self.hidden_size else {}
         for name, shape in shapes.items():
             self.add_parameter(name + suffix, new_parameter(*shape, **where))
 
-    def _held(self, suffix):
+    def _held(self, suffix: Any) -> Any:
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
         return [getattr(self, name + suffix, None) for name in names]
 
-    def reset_parameters(self):
+    def reset_parameters(self) -> None:
         for weight in self.parameters():
             init_uniform_(weight, -1 / math.sqrt(self.hidden_size), 1 / math.sqrt(self.hidden_size))
 
@@ -102,9 +107,18 @@ class _RNNBase(_Recurrent):
     mode = "RNN_TANH"
 
     def __init__(
-        self, input_size, hidden_size, num_layers=1, bias=True, batch_first=False, dropout=0.0, bidirectional=False,
-        proj_size=0, device=None, dtype=None,
-    ):  # fmt: skip
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: Any = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
         super().__init__()
         self.input_size, self.hidden_size, self.num_layers, self.bias = input_size, hidden_size, num_layers, bias
         self.batch_first, self.dropout, self.bidirectional = batch_first, dropout, bidirectional
@@ -116,14 +130,14 @@ class _RNNBase(_Recurrent):
         _Recurrent.reset_parameters(self)
 
     @property
-    def all_weights(self):
+    def all_weights(self) -> Any:
         suffixes = [f"_l{layer}{direction}" for layer in range(self.num_layers) for direction in self._directions]
         return [[weight for weight in self._held(suffix) if weight is not None] for suffix in suffixes]
 
-    def flatten_parameters(self):
+    def flatten_parameters(self) -> None:
         """There is nothing to flatten."""
 
-    def _sweep(self, suffix, data, sizes, state):
+    def _sweep(self, suffix: Any, data: Any, sizes: Any, state: Any) -> Any:
         """One layer in one direction over packed rows. Sequences that have ended keep their state."""
         weight_ih, weight_hh, bias_ih, bias_hh, projection = self._held(suffix)
         steps, outputs = paddle.split(linear(data, weight_ih, bias_ih), sizes), []
@@ -136,7 +150,7 @@ class _RNNBase(_Recurrent):
             state = [a if live == len(b) else paddle.concat([a, b[live:]]) for a, b in zip(new, state, strict=True)]
         return paddle.concat(outputs[::order]), state
 
-    def forward(self, input, hx=None):
+    def forward(self, input: Any, hx: Any = None) -> Any:
         start = None if hx is None else list(hx) if self.mode == "LSTM" else [hx]
         packed = isinstance(input, PackedSequence)
         if packed:
@@ -150,7 +164,7 @@ class _RNNBase(_Recurrent):
         if start is None:
             widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + (self.mode == "LSTM")]
             start = [paddle.zeros([self.num_layers * len(self._directions), sizes[0], n], data.dtype) for n in widths]
-        ends = []
+        ends: list[Any] = []
         for layer in range(self.num_layers):
             data, outputs = dropout(data, self.dropout, self.training and layer > 0), []
             for direction in self._directions:
@@ -181,9 +195,18 @@ class GRU(_RNNBase):
 
 class RNN(_RNNBase):
     def __init__(
-        self, input_size, hidden_size, num_layers=1, nonlinearity="tanh", bias=True, batch_first=False, dropout=0.0,
-        bidirectional=False, device=None, dtype=None,
-    ):  # fmt: skip
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: Any = 0.0,
+        bidirectional: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
         super().__init__(
             input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, 0, device, dtype
         )
@@ -195,13 +218,15 @@ class RNNCellBase(_Recurrent):
 
     mode = "RNN_TANH"
 
-    def __init__(self, input_size, hidden_size, bias=True, device=None, dtype=None):
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
         super().__init__()
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         self._add_weights("", input_size, hidden_size, device=device, dtype=dtype)
         _Recurrent.reset_parameters(self)
 
-    def forward(self, input, hx=None):
+    def forward(self, input: Any, hx: Any = None) -> Any:
         weight_ih, weight_hh, bias_ih, bias_hh, _ = self._held("")
         blank = paddle.zeros([*input.shape[:-1], self.hidden_size], input.dtype)
         state = [blank, blank] if hx is None else list(hx) if self.mode == "LSTM" else [hx]
@@ -218,6 +243,14 @@ class GRUCell(RNNCellBase):
 
 
 class RNNCell(RNNCellBase):
-    def __init__(self, input_size, hidden_size, bias=True, nonlinearity="tanh", device=None, dtype=None):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
         super().__init__(input_size, hidden_size, bias, device, dtype)
         self.nonlinearity, self.mode = nonlinearity, {"tanh": "RNN_TANH", "relu": "RNN_RELU"}[nonlinearity]

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import math
+from typing import Any
 
 SERVES = ("torch.optim.lr_scheduler",)
 
@@ -10,34 +11,37 @@ SERVES = ("torch.optim.lr_scheduler",)
 class LRScheduler:
     """Sets the `lr` of each parameter group of an optimizer that exists already; in Paddle that has no effect."""
 
-    def __init__(self, optimizer, last_epoch=-1, verbose=False):
+    def get_lr(self) -> Any:
+        raise NotImplementedError
+
+    def __init__(self, optimizer: Any, last_epoch: int = -1, verbose: bool = False) -> None:
         self.optimizer, self.last_epoch, self._step_count = optimizer, last_epoch, 0
         for group in optimizer.param_groups if last_epoch == -1 else ():
             group.setdefault("initial_lr", group["lr"])
         self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
         self.step()
 
-    def state_dict(self):
+    def state_dict(self) -> Any:
         return {name: value for name, value in vars(self).items() if name not in ("optimizer", "lr_lambdas")}
 
-    def load_state_dict(self, state_dict):
+    def load_state_dict(self, state_dict: Any) -> None:
         vars(self).update({name: value for name, value in state_dict.items() if name != "lr_lambdas"})
 
-    def get_last_lr(self):
+    def get_last_lr(self) -> Any:
         return self._last_lr
 
-    def _rates(self):
+    def _rates(self) -> Any:
         return [group["lr"] for group in self.optimizer.param_groups]
 
-    def _each(self, value):
+    def _each(self, value: Any) -> Any:
         return list(value) if isinstance(value, (tuple, list)) else [value] * len(self.optimizer.param_groups)
 
-    def _set(self, rates):
+    def _set(self, rates: Any) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             group["lr"] = rate
         self._last_lr = self._rates()
 
-    def step(self, epoch=None):
+    def step(self, epoch: Any = None) -> None:
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._set(self.get_lr() if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)())
@@ -46,100 +50,121 @@ class LRScheduler:
 class _Scaled(LRScheduler):
     """A schedule that multiplies the current rate, so that several can act on one optimizer."""
 
-    def get_lr(self):
+    _change: Any
+    _factor: Any
+
+    def get_lr(self) -> Any:
         return [rate * self._change(self.last_epoch) for rate in self._rates()]
 
-    def _get_closed_form_lr(self):
+    def _get_closed_form_lr(self) -> Any:
         return [base * self._factor(self.last_epoch) for base in self.base_lrs]
 
 
 class StepLR(_Scaled):
-    def __init__(self, optimizer, step_size, gamma=0.1, last_epoch=-1, verbose=False):
+    def __init__(
+        self, optimizer: Any, step_size: int, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer, last_epoch)
 
-    def _change(self, epoch):
+    def _change(self, epoch: Any) -> Any:
         return self.gamma if epoch and epoch % self.step_size == 0 else 1
 
-    def _factor(self, epoch):
+    def _factor(self, epoch: Any) -> Any:
         return self.gamma ** (epoch // self.step_size)
 
 
 class MultiStepLR(_Scaled):
-    def __init__(self, optimizer, milestones, gamma=0.1, last_epoch=-1, verbose=False):
+    def __init__(
+        self, optimizer: Any, milestones: Any, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
         self.milestones, self.gamma = collections.Counter(milestones), gamma
         super().__init__(optimizer, last_epoch)
 
-    def _change(self, epoch):
+    def _change(self, epoch: Any) -> Any:
         return self.gamma ** self.milestones[epoch]
 
-    def _factor(self, epoch):
+    def _factor(self, epoch: Any) -> Any:
         return self.gamma ** bisect.bisect_right(sorted(self.milestones.elements()), epoch)
 
 
 class ExponentialLR(StepLR):
-    def __init__(self, optimizer, gamma, last_epoch=-1, verbose=False):
+    def __init__(self, optimizer: Any, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
         super().__init__(optimizer, 1, gamma, last_epoch)
 
 
 class _Curve(_Scaled):
-    def _change(self, epoch):
+    def _change(self, epoch: Any) -> Any:
         before = self._factor(epoch - 1) if epoch else 1
         return self._factor(epoch) / before if before else 1
 
 
 class LinearLR(_Curve):
-    def __init__(self, optimizer, start_factor=1 / 3, end_factor=1.0, total_iters=5, last_epoch=-1, verbose=False):
+    def __init__(
+        self,
+        optimizer: Any,
+        start_factor: Any = 1 / 3,
+        end_factor: Any = 1.0,
+        total_iters: Any = 5,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch):
+    def _factor(self, epoch: Any) -> Any:
         return self.start_factor + (self.end_factor - self.start_factor) * min(epoch / self.total_iters, 1)
 
 
 class ConstantLR(_Curve):
-    def __init__(self, optimizer, factor=1 / 3, total_iters=5, last_epoch=-1, verbose=False):
+    def __init__(
+        self, optimizer: Any, factor: Any = 1 / 3, total_iters: Any = 5, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
         self.factor, self.total_iters = factor, total_iters
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch):
+    def _factor(self, epoch: Any) -> Any:
         return self.factor if epoch < self.total_iters else 1.0
 
 
 class PolynomialLR(_Curve):
-    def __init__(self, optimizer, total_iters=5, power=1.0, last_epoch=-1, verbose=False):
+    def __init__(
+        self, optimizer: Any, total_iters: Any = 5, power: Any = 1.0, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
         self.total_iters, self.power = total_iters, power
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch):
+    def _factor(self, epoch: Any) -> Any:
         return (1 - min(epoch / self.total_iters, 1)) ** self.power
 
 
 class LambdaLR(LRScheduler):
-    def __init__(self, optimizer, lr_lambda, last_epoch=-1, verbose=False):
+    def __init__(self, optimizer: Any, lr_lambda: Any, last_epoch: int = -1, verbose: bool = False) -> None:
         self.optimizer = optimizer
         self.lr_lambdas = self._each(lr_lambda)
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self):
+    def get_lr(self) -> Any:
         return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas, strict=True)]
 
 
-def _cosine(fraction):
+def _cosine(fraction: Any) -> Any:
     return (1 + math.cos(math.pi * fraction)) / 2
 
 
 class CosineAnnealingLR(LRScheduler):
     """Half a cosine from the initial rate to `eta_min`, taken step by step from the current rate."""
 
-    def __init__(self, optimizer, T_max, eta_min=0.0, last_epoch=-1, verbose=False):
+    def __init__(
+        self, optimizer: Any, T_max: int, eta_min: float = 0.0, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer, last_epoch)
 
-    def _get_closed_form_lr(self):
+    def _get_closed_form_lr(self) -> Any:
         return [self.eta_min + (base - self.eta_min) * _cosine(self.last_epoch / self.T_max) for base in self.base_lrs]
 
-    def get_lr(self):
+    def get_lr(self) -> Any:
         epoch, period, low = self.last_epoch, self.T_max, self.eta_min
         if self._step_count == 1:
             return self._rates()
@@ -150,11 +175,19 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    def __init__(self, optimizer, T_0, T_mult=1, eta_min=0.0, last_epoch=-1, verbose=False):
+    def __init__(
+        self,
+        optimizer: Any,
+        T_0: int,
+        T_mult: Any = 1,
+        eta_min: float = 0.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self):
+    def get_lr(self) -> Any:
         epoch, period = self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch, self.T_0
         while epoch >= period:
             epoch, period = epoch - period, period * self.T_mult
@@ -165,10 +198,23 @@ class OneCycleLR(LRScheduler):
     """Also moves the momentum, the other way."""
 
     def __init__(
-        self, optimizer, max_lr, total_steps=None, epochs=None, steps_per_epoch=None, pct_start=0.3,
-        anneal_strategy="cos", cycle_momentum=True, base_momentum=0.85, max_momentum=0.95, div_factor=25.0,
-        final_div_factor=1e4, three_phase=False, last_epoch=-1, verbose=False,
-    ):  # fmt: skip
+        self,
+        optimizer: Any,
+        max_lr: Any,
+        total_steps: Any = None,
+        epochs: Any = None,
+        steps_per_epoch: Any = None,
+        pct_start: Any = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: Any = 0.85,
+        max_momentum: Any = 0.95,
+        div_factor: Any = 25.0,
+        final_div_factor: Any = 1e4,
+        three_phase: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
         self.optimizer, self.total_steps = optimizer, total_steps or epochs * steps_per_epoch
         self.anneal_strategy, self.cycle_momentum = anneal_strategy, cycle_momentum
         rise = pct_start * self.total_steps - 1
@@ -181,13 +227,13 @@ class OneCycleLR(LRScheduler):
             self.momenta.append([high, low, *[high] * three_phase, high])
         super().__init__(optimizer, last_epoch)
 
-    def _along(self, points):
+    def _along(self, points: Any) -> Any:
         phase = bisect.bisect_left(self.turns, self.last_epoch, 1, len(self.turns) - 1)
         done = (self.last_epoch - self.turns[phase - 1]) / (self.turns[phase] - self.turns[phase - 1])
         left = _cosine(done) if self.anneal_strategy == "cos" else 1 - done
         return points[phase] + (points[phase - 1] - points[phase]) * left
 
-    def get_lr(self):
+    def get_lr(self) -> Any:
         if self.last_epoch > self.total_steps:
             raise ValueError(f"Tried to step {self.last_epoch} times, of {self.total_steps} in all")
         for group, points in zip(self.optimizer.param_groups, self.momenta, strict=True) if self.cycle_momentum else ():
@@ -200,16 +246,25 @@ class ReduceLROnPlateau(LRScheduler):
     """Lower each group's rate once a metric has stopped improving for `patience` steps."""
 
     def __init__(
-        self, optimizer, mode="min", factor=0.1, patience=10, threshold=1e-4, threshold_mode="rel", cooldown=0,
-        min_lr=0, eps=1e-8, verbose=False,
-    ):  # fmt: skip
+        self,
+        optimizer: Any,
+        mode: str = "min",
+        factor: Any = 0.1,
+        patience: int = 10,
+        threshold: Any = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: Any = 0,
+        eps: float = 1e-8,
+        verbose: bool = False,
+    ) -> None:
         self.optimizer, self.mode, self.factor, self.patience = optimizer, mode, factor, patience
         self.threshold, self.threshold_mode, self.cooldown, self.eps = threshold, threshold_mode, cooldown, eps
         self.min_lrs, self._last_lr = self._each(min_lr), self._rates()
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
 
-    def step(self, metrics, epoch=None):
+    def step(self, metrics: Any, epoch: Any = None) -> None:  # type: ignore[override]
         value, sign = float(metrics.item() if hasattr(metrics, "item") else metrics), 1 if self.mode == "max" else -1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         margin = sign * self.threshold

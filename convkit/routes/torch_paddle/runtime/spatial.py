@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 import paddle
@@ -14,7 +15,7 @@ from convkit.routes.torch_paddle.runtime.shapes import index_select, scatter
 SERVES = ("torch.nn.functional",)
 
 
-def pad(input, pad, mode="constant", value=None):
+def pad(input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
     """Pairs run from the last axis back, even if there is one for every axis. A negative width crops."""
     widths = [int(width) for width in pad]
     for pair in range(len(widths) // 2):
@@ -32,28 +33,30 @@ def pad(input, pad, mode="constant", value=None):
     return input
 
 
-def _batched(function, rank, input, *args, **kwargs):
+def _batched(function: Any, rank: int, input: Any, *args: Any, **kwargs: Any) -> Any:
     """torch also takes an input without the batch axis."""
     if input.ndim == rank + 1:
         return function(input.unsqueeze(0), *args, **kwargs).squeeze(0)
     return function(input, *args, **kwargs)
 
 
-def _margins(padding, kernel, dilation):
+def _margins(padding: Any, kernel: Any, dilation: Any) -> Any:
     """The widths before and after each axis. For "same", the odd cell goes after."""
     if padding == "same":
         return [(span // 2, span - span // 2) for span in (d * (k - 1) for k, d in zip(kernel, dilation, strict=True))]
     return [(width, width) for width in ntuple(0 if padding == "valid" else padding, len(kernel))]
 
 
-def _last_first(margins):
+def _last_first(margins: Any) -> Any:
     return [width for pair in reversed(margins) for width in pair]
 
 
-def _convolution(function, rank):
+def _convolution(function: Any, rank: int) -> Any:
     """Convolution, with "same" padding that allows for dilation, and with or without a batch axis."""
 
-    def call(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+    def call(
+        input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+    ) -> Any:
         stride, dilation = list(ntuple(stride, rank)), list(ntuple(dilation, rank))
         margins = _margins(padding, weight.shape[2:], dilation)
         if [before for before, _ in margins] != [after for _, after in margins]:
@@ -64,10 +67,19 @@ def _convolution(function, rank):
     return call
 
 
-def _transposed(function, rank):
+def _transposed(function: Any, rank: int) -> Any:
     """Transposed convolution. `output_padding` may be as large as the dilation, which Paddle's refuses."""
 
-    def call(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1):
+    def call(
+        input: Any,
+        weight: Any,
+        bias: Any = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: int = 1,
+        dilation: Any = 1,
+    ) -> Any:
         settings = {"stride": list(ntuple(stride, rank)), "dilation": list(ntuple(dilation, rank)), "groups": groups}
         result = _batched(function, rank, input, weight, **settings)
         pairs = zip(ntuple(padding, rank), ntuple(output_padding, rank), strict=True)
@@ -85,7 +97,9 @@ conv_transpose2d = _transposed(F.conv2d_transpose, 2)
 conv_transpose3d = _transposed(F.conv3d_transpose, 3)
 
 
-def _pool_layout(input, rank, kernel_size, stride, padding, dilation, ceil_mode):
+def _pool_layout(
+    input: Any, rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+) -> Any:
     """Kernel, stride, output size, and the padding with which rounding down gives torch's windows."""
     kernel, counts, margins = ntuple(kernel_size, rank), [], []
     stride = ntuple(stride or kernel, rank)
@@ -98,7 +112,7 @@ def _pool_layout(input, rank, kernel_size, stride, padding, dilation, ceil_mode)
     return kernel, stride, counts, margins
 
 
-def _windows(input, kernel, stride, dilation, counts):
+def _windows(input: Any, kernel: Any, stride: Any, dilation: Any, counts: Any) -> Any:
     """Each window's cells along a new last axis."""
     cells = []
     for offsets in itertools.product(*map(range, kernel)):
@@ -107,10 +121,18 @@ def _windows(input, kernel, stride, dilation, counts):
     return paddle.stack(cells, -1)
 
 
-def _max_pool(function, rank):
+def _max_pool(function: Any, rank: int) -> Any:
     """The fifth argument is dilation, which Paddle lacks, and with `ceil_mode` no window starts in the padding."""
 
-    def call(input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False):
+    def call(
+        input: Any,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
         dilation = ntuple(dilation, rank)
         kernel, stride, counts, margins = _pool_layout(input, rank, kernel_size, stride, padding, dilation, ceil_mode)
         if not ceil_mode and not return_indices and set(dilation) == {1} and category(input.dtype) == 2:
@@ -128,12 +150,18 @@ def _max_pool(function, rank):
     return call
 
 
-def _avg_pool(function, rank):
+def _avg_pool(function: Any, rank: int) -> Any:
     """The padding counts toward the mean unless told otherwise; in Paddle it does not."""
 
     def call(
-        input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None
-    ):
+        input: Any,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: Any = None,
+    ) -> Any:
         kernel, stride, counts, margins = _pool_layout(input, rank, kernel_size, stride, padding, [1] * rank, ceil_mode)
         padded = pad(input, _last_first(margins)) if set(_last_first(margins)) != {0} else input
         means = _batched(
@@ -151,25 +179,25 @@ def _avg_pool(function, rank):
     return call
 
 
-def _adaptive_sizes(input, output_size, rank):
+def _adaptive_sizes(input: Any, output_size: Any, rank: int) -> Any:
     sizes = output_size if isinstance(output_size, (tuple, list)) else [output_size] * rank
     return [own if size is None else int(size) for size, own in zip(sizes, input.shape[-rank:], strict=True)]
 
 
-def _adaptive_avg(function, rank):
+def _adaptive_avg(function: Any, rank: int) -> Any:
     """Average down to a size. `None` keeps an axis, and the batch axis may be missing."""
 
-    def call(input, output_size):
+    def call(input: Any, output_size: Any) -> Any:
         sizes = _adaptive_sizes(input, output_size, rank)
         return _batched(function, rank, input, sizes if rank > 1 else sizes[0])
 
     return call
 
 
-def _adaptive_max(function, rank):
+def _adaptive_max(function: Any, rank: int) -> Any:
     """Take maxima down to a size. Indices are int64; Paddle's are int32."""
 
-    def call(input, output_size, return_indices=False):
+    def call(input: Any, output_size: Any, return_indices: bool = False) -> Any:
         sizes, lead = _adaptive_sizes(input, output_size, rank), input.shape[:-rank]
         values, indices = function(input.reshape([1, -1, *input.shape[-rank:]]), sizes if rank > 1 else sizes[0], True)
         values, indices = values.reshape([*lead, *sizes]), cast(indices, "int64").reshape([*lead, *sizes])
@@ -178,10 +206,12 @@ def _adaptive_max(function, rank):
     return call
 
 
-def _max_unpool(function, rank):
+def _max_unpool(function: Any, rank: int) -> Any:
     """Put each value back where `indices` says that it came from."""
 
-    def call(input, indices, kernel_size, stride=None, padding=0, output_size=None):
+    def call(
+        input: Any, indices: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, output_size: Any = None
+    ) -> Any:
         kernel, lead = ntuple(kernel_size, rank), input.shape[:-rank]
         spans = zip(input.shape[-rank:], kernel, ntuple(stride or kernel, rank), ntuple(padding, rank), strict=True)
         sizes = list(output_size)[-rank:] if output_size else [(n - 1) * s - 2 * p + k for n, k, s, p in spans]
@@ -208,12 +238,12 @@ adaptive_max_pool3d = _adaptive_max(F.adaptive_max_pool3d, 3)
 max_unpool3d = _max_unpool(scatter, 3)
 
 
-def _cubic(distance, a):
+def _cubic(distance: Any, a: Any) -> Any:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     return np.where(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a * (distance < 2))
 
 
-def _taps(size, new, scale, mode, align_corners, antialias):
+def _taps(size: Any, new: Any, scale: Any, mode: Any, align_corners: Any, antialias: Any) -> Any:
     """For each output cell on one axis, the input cells that it reads and their weights."""
     out, cubic = np.arange(new)[:, None], mode == "bicubic"
     if align_corners:
@@ -235,14 +265,14 @@ def _taps(size, new, scale, mode, align_corners, antialias):
 
 
 def interpolate(
-    input,
-    size=None,
-    scale_factor=None,
-    mode="nearest",
-    align_corners=None,
-    recompute_scale_factor=None,
-    antialias=False,
-):
+    input: Any,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: Any = None,
+    recompute_scale_factor: Any = None,
+    antialias: bool = False,
+) -> Any:
     """Resize one axis at a time with torch's sampling positions, which follow `scale_factor` rather than the sizes."""
     rank, old = input.ndim - 2, input.shape[2:]
     if (size is None) == (scale_factor is None):
@@ -268,42 +298,46 @@ def interpolate(
     return input
 
 
-def upsample(input, size=None, scale_factor=None, mode="nearest", align_corners=None):
+def upsample(
+    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: Any = None
+) -> Any:
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
-def upsample_nearest(input, size=None, scale_factor=None):
+def upsample_nearest(input: Any, size: Any = None, scale_factor: Any = None) -> Any:
     return interpolate(input, size, scale_factor)
 
 
-def upsample_bilinear(input, size=None, scale_factor=None):
+def upsample_bilinear(input: Any, size: Any = None, scale_factor: Any = None) -> Any:
     return interpolate(input, size, scale_factor, "bilinear", True)
 
 
-def pixel_shuffle(input, upscale_factor):
+def pixel_shuffle(input: Any, upscale_factor: int) -> Any:
     return _batched(F.pixel_shuffle, 2, input, upscale_factor)
 
 
-def pixel_unshuffle(input, downscale_factor):
+def pixel_unshuffle(input: Any, downscale_factor: int) -> Any:
     return _batched(F.pixel_unshuffle, 2, input, downscale_factor)
 
 
-def unfold_patches(input, kernel_size, dilation=1, padding=0, stride=1):
+def unfold_patches(input: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Any:
     """Dilation, padding and stride come in the reverse of Paddle's order."""
     return _batched(F.unfold, 2, input, *(list(ntuple(each, 2)) for each in (kernel_size, stride, padding, dilation)))
 
 
-def fold(input, output_size, kernel_size, dilation=1, padding=0, stride=1):
+def fold(input: Any, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Any:
     """Dilation, padding and stride come in the reverse of Paddle's order."""
     settings = (output_size, kernel_size, stride, padding, dilation)
     return _batched(F.fold, 1, input, *(list(ntuple(each, 2)) for each in settings))
 
 
-def grid_sample(input, grid, mode="bilinear", padding_mode="zeros", align_corners=None):
+def grid_sample(
+    input: Any, grid: Any, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: Any = None
+) -> Any:
     """Corners are not aligned unless told; in Paddle they are."""
     return F.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
 
 
-def affine_grid(theta, size, align_corners=None):
+def affine_grid(theta: Any, size: Any, align_corners: Any = None) -> Any:
     """Corners are not aligned unless told; in Paddle they are."""
     return F.affine_grid(theta, list(size), bool(align_corners))

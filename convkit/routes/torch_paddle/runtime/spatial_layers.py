@@ -1,5 +1,7 @@
 """Pooling, padding and resizing, as layers."""
 
+from typing import Any
+
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import ntuple
@@ -35,12 +37,20 @@ SERVES = ("torch.nn",)
 class _MaxPool(paddle.nn.Layer):
     """The fourth argument is dilation, not `return_mask`. With `ceil_mode`, no window starts in the padding."""
 
-    def __init__(self, kernel_size, stride=None, padding=0, dilation=1, return_indices=False, ceil_mode=False):
+    def __init__(
+        self,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
         super().__init__()
         self.kernel_size, self.stride, self.padding = kernel_size, stride or kernel_size, padding
         self.dilation, self.return_indices, self.ceil_mode = dilation, return_indices, ceil_mode
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return self.function(
             input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices
         )
@@ -62,13 +72,19 @@ class _AvgPool(paddle.nn.Layer):
     """The padding counts toward the mean unless told otherwise; in Paddle it does not."""
 
     def __init__(
-        self, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None
-    ):
+        self,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: Any = None,
+    ) -> None:
         super().__init__()
         self.kernel_size, self.stride, self.padding = kernel_size, stride or kernel_size, padding
         self.ceil_mode, self.count_include_pad, self.divisor_override = ceil_mode, count_include_pad, divisor_override
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return self.function(
             input,
             self.kernel_size,
@@ -95,11 +111,11 @@ class AvgPool3d(_AvgPool):
 class _AdaptiveAvgPool(paddle.nn.Layer):
     """Average down to a size. `None` keeps an axis, and the batch axis may be missing."""
 
-    def __init__(self, output_size):
+    def __init__(self, output_size: Any) -> None:
         super().__init__()
         self.output_size = output_size
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return self.function(input, self.output_size)
 
 
@@ -116,11 +132,11 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool):
 
 
 class _AdaptiveMaxPool(paddle.nn.Layer):
-    def __init__(self, output_size, return_indices=False):
+    def __init__(self, output_size: Any, return_indices: bool = False) -> None:
         super().__init__()
         self.output_size, self.return_indices = output_size, return_indices
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return self.function(input, self.output_size, self.return_indices)
 
 
@@ -139,11 +155,11 @@ class AdaptiveMaxPool3d(_AdaptiveMaxPool):
 class _MaxUnpool(paddle.nn.Layer):
     """Put each value back where `indices` says that it came from."""
 
-    def __init__(self, kernel_size, stride=None, padding=0):
+    def __init__(self, kernel_size: Any, stride: Any = None, padding: Any = 0) -> None:
         super().__init__()
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
 
-    def forward(self, input, indices, output_size=None):
+    def forward(self, input: Any, indices: Any, output_size: Any = None) -> Any:
         return self.function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
 
@@ -164,16 +180,16 @@ class _Pad(paddle.nn.Layer):
 
     mode, rank, value = "constant", 2, None
 
-    def __init__(self, padding):
+    def __init__(self, padding: Any) -> None:
         super().__init__()
         self.padding = ntuple(padding, 2 * self.rank)
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return pad(input, self.padding, self.mode, self.value)
 
 
 class _ConstantPad(_Pad):
-    def __init__(self, padding, value):
+    def __init__(self, padding: Any, value: Any) -> None:
         super().__init__(padding)
         self.value = value
 
@@ -241,68 +257,77 @@ class CircularPad3d(_Pad):
 class Upsample(paddle.nn.Layer):
     """Resize with torch's sampling positions, which follow `scale_factor` rather than the sizes."""
 
-    def __init__(self, size=None, scale_factor=None, mode="nearest", align_corners=None, recompute_scale_factor=None):
+    def __init__(
+        self,
+        size: Any = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: Any = None,
+        recompute_scale_factor: Any = None,
+    ) -> None:
         super().__init__()
         self.size, self.scale_factor, self.mode = size, scale_factor, mode
         self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return interpolate(
             input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
         )
 
 
 class UpsamplingNearest2d(paddle.nn.Layer):
-    def __init__(self, size=None, scale_factor=None):
+    def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
         super().__init__()
         self.size, self.scale_factor = size, scale_factor
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return upsample_nearest(input, self.size, self.scale_factor)
 
 
 class UpsamplingBilinear2d(paddle.nn.Layer):
-    def __init__(self, size=None, scale_factor=None):
+    def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
         super().__init__()
         self.size, self.scale_factor = size, scale_factor
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return upsample_bilinear(input, self.size, self.scale_factor)
 
 
 class PixelShuffle(paddle.nn.Layer):
-    def __init__(self, upscale_factor):
+    def __init__(self, upscale_factor: int) -> None:
         super().__init__()
         self.upscale_factor = upscale_factor
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return pixel_shuffle(input, self.upscale_factor)
 
 
 class PixelUnshuffle(paddle.nn.Layer):
-    def __init__(self, downscale_factor):
+    def __init__(self, downscale_factor: int) -> None:
         super().__init__()
         self.downscale_factor = downscale_factor
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return pixel_unshuffle(input, self.downscale_factor)
 
 
 class Unfold(paddle.nn.Layer):
-    def __init__(self, kernel_size, dilation=1, padding=0, stride=1):
+    def __init__(self, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> None:
         super().__init__()
         self.kernel_size, self.dilation, self.padding = kernel_size, dilation, padding
         self.stride = stride
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return unfold_patches(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
 class Fold(paddle.nn.Layer):
-    def __init__(self, output_size, kernel_size, dilation=1, padding=0, stride=1):
+    def __init__(
+        self, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+    ) -> None:
         super().__init__()
         self.output_size, self.kernel_size, self.dilation = output_size, kernel_size, dilation
         self.padding, self.stride = padding, stride
 
-    def forward(self, input):
+    def forward(self, input: Any) -> Any:
         return fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from typing import Any
 
 import numpy as np
 import paddle
@@ -25,7 +26,7 @@ class InterpolationMode(enum.Enum):
     LANCZOS = "lanczos"
 
 
-def _resampling(interpolation):
+def _resampling(interpolation: Any) -> Any:
     """The mode's name, also from one of Pillow's numbers."""
     return (
         Image.Resampling(interpolation).name.lower()
@@ -34,27 +35,27 @@ def _resampling(interpolation):
     )
 
 
-def _height_width(img):
+def _height_width(img: Any) -> Any:
     return tuple(img.shape[-2:]) if isinstance(img, paddle.Tensor) else img.size[::-1]
 
 
-def _uniform(low=0.0, high=1.0):
+def _uniform(low: Any = 0.0, high: Any = 1.0) -> Any:
     return low + (high - low) * paddle.rand([]).item()
 
 
-def pil_to_tensor(pic):
+def pil_to_tensor(pic: Any) -> Any:
     array = np.array(pic)
     array = array.astype("int32") if array.dtype == np.uint16 else array
     return paddle.to_tensor(array.reshape(*array.shape[:2], -1).transpose(2, 0, 1).copy())
 
 
-def to_tensor(pic):
+def to_tensor(pic: Any) -> Any:
     """Channels first. Bytes are scaled to [0, 1], and other types are left as they are."""
     result = pil_to_tensor(pic.convert("L") if getattr(pic, "mode", "") == "1" else pic)
     return result.astype(paddle.get_default_dtype()) / 255 if result.dtype == paddle.uint8 else result
 
 
-def to_pil_image(pic, mode=None):
+def to_pil_image(pic: Any, mode: Any = None) -> Any:
     array = np.asarray(pic)
     array = array.transpose(1, 2, 0) if isinstance(pic, paddle.Tensor) and array.ndim == 3 else array
     array = (array * 255).astype("uint8") if array.dtype.kind == "f" and mode != "F" else array
@@ -63,7 +64,7 @@ def to_pil_image(pic, mode=None):
     return image if mode in (None, image.mode) else Image.frombytes(mode, image.size, image.tobytes())
 
 
-def image_normalize(tensor, mean, std, inplace=False):
+def image_normalize(tensor: Any, mean: Any, std: Any, inplace: bool = False) -> Any:
     if category(tensor.dtype) != 2:
         raise TypeError(f"Input tensor should be a float tensor. Got {tensor.dtype}.")
     mean, std = (paddle.to_tensor(np.array(each), tensor.dtype).reshape([-1, 1, 1]) for each in (mean, std))
@@ -71,7 +72,9 @@ def image_normalize(tensor, mean, std, inplace=False):
     return write(tensor, result) if inplace else result
 
 
-def image_resize(img, size, interpolation=InterpolationMode.BILINEAR, max_size=None, antialias=True):
+def image_resize(
+    img: Any, size: Any, interpolation: Any = InterpolationMode.BILINEAR, max_size: Any = None, antialias: bool = True
+) -> Any:
     """One number is the shorter side. Tensors are antialiased, as Pillow's images are."""
     (height, width), size, mode = _height_width(img), ntuple(size, 1), _resampling(interpolation)
     if len(size) == 1:
@@ -89,21 +92,21 @@ def image_resize(img, size, interpolation=InterpolationMode.BILINEAR, max_size=N
     return result if category(img.dtype) == 2 else cast(result.round(), img.dtype)
 
 
-def image_crop(img, top, left, height, width):
+def image_crop(img: Any, top: Any, left: Any, height: Any, width: Any) -> Any:
     """What lies outside the image is black."""
     if not isinstance(img, paddle.Tensor):
         return img.crop((left, top, left + width, top + height))
     return pad(img, [-left, left + width - img.shape[-1], -top, top + height - img.shape[-2]])
 
 
-def center_crop(img, output_size):
+def center_crop(img: Any, output_size: Any) -> Any:
     """An image that is too small is padded; Paddle's is not."""
     sizes = ntuple(output_size, 2)
     spare = (have - want for have, want in zip(_height_width(img), sizes, strict=True))
     return image_crop(img, *(round(n / 2) if n >= 0 else -(-n // 2) for n in spare), *sizes)
 
 
-def image_pad(img, padding, fill=0, padding_mode="constant"):
+def image_pad(img: Any, padding: Any, fill: Any = 0, padding_mode: Any = "constant") -> Any:
     left, top, right, bottom = (ntuple(padding, 2) * 2)[:4]
     if padding_mode == "constant" and isinstance(img, paddle.Tensor):
         return pad(img, [left, right, top, bottom], value=fill)
@@ -122,102 +125,104 @@ def image_pad(img, padding, fill=0, padding_mode="constant"):
     return Image.fromarray(np.array(img)[rows][:, columns])
 
 
-def hflip(img):
+def hflip(img: Any) -> Any:
     return flip(img, -1) if isinstance(img, paddle.Tensor) else img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
-def vflip(img):
+def vflip(img: Any) -> Any:
     return flip(img, -2) if isinstance(img, paddle.Tensor) else img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
 
 
 class Compose:
     """Apply transforms in turn. Paddle's treats a tuple as several images."""
 
-    def __init__(self, transforms):
+    def __init__(self, transforms: Any) -> None:
         self.transforms = transforms
 
-    def __call__(self, img):
+    def __call__(self, img: Any) -> Any:
         for transform in self.transforms:
             img = transform(img)
         return img
 
 
 class Lambda:
-    def __init__(self, lambd):
+    def __init__(self, lambd: Any) -> None:
         self.lambd = lambd
 
-    def __call__(self, img):
+    def __call__(self, img: Any) -> Any:
         return self.lambd(img)
 
 
 class ToTensor:
     """Channels first. Bytes are scaled to [0, 1], and other types are left as they are."""
 
-    def __call__(self, pic):
+    def __call__(self, pic: Any) -> Any:
         return to_tensor(pic)
 
 
 class PILToTensor:
-    def __call__(self, pic):
+    def __call__(self, pic: Any) -> Any:
         return pil_to_tensor(pic)
 
 
 class ToPILImage:
-    def __init__(self, mode=None):
+    def __init__(self, mode: Any = None) -> None:
         self.mode = mode
 
-    def __call__(self, pic):
+    def __call__(self, pic: Any) -> Any:
         return to_pil_image(pic, self.mode)
 
 
 class Normalize(paddle.nn.Layer):
     """A single mean or deviation serves every channel; Paddle's assumes three."""
 
-    def __init__(self, mean, std, inplace=False):
+    def __init__(self, mean: Any, std: Any, inplace: bool = False) -> None:
         super().__init__()
         self.mean, self.std, self.inplace = mean, std, inplace
 
-    def forward(self, tensor):
+    def forward(self, tensor: Any) -> Any:
         return image_normalize(tensor, self.mean, self.std, self.inplace)
 
 
 class Resize(paddle.nn.Layer):
     """One number is the shorter side. Tensors are antialiased, which Paddle's are not."""
 
-    def __init__(self, size, interpolation=InterpolationMode.BILINEAR, max_size=None, antialias=True):
+    def __init__(
+        self, size: Any, interpolation: Any = InterpolationMode.BILINEAR, max_size: Any = None, antialias: bool = True
+    ) -> None:
         super().__init__()
         self.size, self.interpolation, self.max_size, self.antialias = size, interpolation, max_size, antialias
 
-    def forward(self, img):
+    def forward(self, img: Any) -> Any:
         return image_resize(img, self.size, self.interpolation, self.max_size, self.antialias)
 
 
 class CenterCrop(paddle.nn.Layer):
     """An image that is too small is padded; Paddle's is not."""
 
-    def __init__(self, size):
+    def __init__(self, size: Any) -> None:
         super().__init__()
         self.size = ntuple(size, 2)
 
-    def forward(self, img):
+    def forward(self, img: Any) -> Any:
         return center_crop(img, self.size)
 
 
 class Pad(paddle.nn.Layer):
-    def __init__(self, padding, fill=0, padding_mode="constant"):
+    def __init__(self, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> None:
         super().__init__()
         self.padding, self.fill, self.padding_mode = padding, fill, padding_mode
 
-    def forward(self, img):
+    def forward(self, img: Any) -> Any:
         return image_pad(img, self.padding, self.fill, self.padding_mode)
 
 
 class Grayscale(paddle.nn.Layer):
-    def __init__(self, num_output_channels=1):
+    def __init__(self, num_output_channels: Any = 1) -> None:
         super().__init__()
         self.num_output_channels = num_output_channels
 
-    def forward(self, img):
+    def forward(self, img: Any) -> Any:
         if not isinstance(img, paddle.Tensor):
             return img.convert("L").convert("RGB" if self.num_output_channels == 3 else "L")
         if img.shape[-3] == 3:
@@ -231,11 +236,11 @@ class RandomHorizontalFlip(paddle.nn.Layer):
 
     mirror = staticmethod(hflip)
 
-    def __init__(self, p=0.5):
+    def __init__(self, p: Any = 0.5) -> None:
         super().__init__()
         self.p = p
 
-    def forward(self, img):
+    def forward(self, img: Any) -> Any:
         return self.mirror(img) if _uniform() < self.p else img
 
 
@@ -246,19 +251,21 @@ class RandomVerticalFlip(RandomHorizontalFlip):
 
 
 class RandomCrop(paddle.nn.Layer):
-    def __init__(self, size, padding=None, pad_if_needed=False, fill=0, padding_mode="constant"):
+    def __init__(
+        self, size: Any, padding: Any = None, pad_if_needed: bool = False, fill: Any = 0, padding_mode: str = "constant"
+    ) -> None:
         super().__init__()
         self.size, self.padding, self.pad_if_needed = ntuple(size, 2), padding, pad_if_needed
         self.fill, self.padding_mode = fill, padding_mode
 
     @staticmethod
-    def get_params(img, output_size):
+    def get_params(img: Any, output_size: Any) -> Any:
         spare = [have - want for have, want in zip(_height_width(img), output_size, strict=True)]
         if min(spare) < 0:
             raise ValueError(f"Required crop size {output_size} is larger than input image size {_height_width(img)}")
         return (*(int(_uniform(0, n + 1)) for n in spare), *output_size)
 
-    def forward(self, img):
+    def forward(self, img: Any) -> Any:
         if self.padding is not None:
             img = image_pad(img, self.padding, self.fill, self.padding_mode)
         if self.pad_if_needed:
@@ -271,14 +278,19 @@ class RandomResizedCrop(paddle.nn.Layer):
     """A part of random area and proportions, resized. After ten misses it takes the middle."""
 
     def __init__(
-        self, size, scale=(0.08, 1.0), ratio=(3 / 4, 4 / 3), interpolation=InterpolationMode.BILINEAR, antialias=True
-    ):
+        self,
+        size: Any,
+        scale: Any = (0.08, 1.0),
+        ratio: Any = (3 / 4, 4 / 3),
+        interpolation: Any = InterpolationMode.BILINEAR,
+        antialias: bool = True,
+    ) -> None:
         super().__init__()
         self.size, self.scale, self.ratio = ntuple(size, 2), scale, ratio
         self.interpolation, self.antialias = interpolation, antialias
 
     @staticmethod
-    def get_params(img, scale, ratio):
+    def get_params(img: Any, scale: Any, ratio: Any) -> Any:
         height, width = _height_width(img)
         for _ in range(10):
             area, aspect = height * width * _uniform(*scale), math.exp(_uniform(*map(math.log, ratio)))
@@ -288,6 +300,6 @@ class RandomResizedCrop(paddle.nn.Layer):
         h, w = min(height, round(width / min(ratio))), min(width, round(height * max(ratio)))
         return (height - h) // 2, (width - w) // 2, h, w
 
-    def forward(self, img):
+    def forward(self, img: Any) -> Any:
         part = image_crop(img, *self.get_params(img, self.scale, self.ratio))
         return image_resize(part, self.size, self.interpolation, antialias=self.antialias)

@@ -1,29 +1,33 @@
-"""torchvision's image folders, MNIST files and image grids."""
+"""torchvision's image folders, MNIST and CIFAR files, and image grids."""
 
 import gzip
 import math
 import os
+import tarfile
+import urllib.request
+from typing import Any
 
 import numpy as np
 import paddle
 from PIL import Image
 
+from convkit.routes.torch_paddle.runtime.checkpoints import load
 from convkit.routes.torch_paddle.runtime.data import Dataset
 
 SERVES = ("torchvision.datasets",)
 
 
-def default_loader(path):
+def default_loader(path: Any) -> Any:
     with Image.open(path) as image:
         return image.convert("RGB")
 
 
 class _Labelled(Dataset):
-    def _transformed(self, image, target):
+    def _transformed(self, image: Any, target: Any) -> Any:
         image = image if self.transform is None else self.transform(image)
         return image, target if self.target_transform is None else self.target_transform(target)
 
-    def __len__(self):
+    def __len__(self) -> int:
         return len(self.targets)
 
 
@@ -31,8 +35,14 @@ class ImageFolder(_Labelled):
     """Images with one folder for each class. Paddle's class of this name gives no labels."""
 
     def __init__(
-        self, root, transform=None, target_transform=None, loader=default_loader, is_valid_file=None, allow_empty=False
-    ):
+        self,
+        root: Any,
+        transform: Any = None,
+        target_transform: Any = None,
+        loader: Any = default_loader,
+        is_valid_file: Any = None,
+        allow_empty: bool = False,
+    ) -> None:
         self.root, self.loader = os.path.expanduser(root), loader
         self.transform, self.target_transform = transform, target_transform
         self.classes = sorted(entry.name for entry in os.scandir(self.root) if entry.is_dir())
@@ -50,7 +60,7 @@ class ImageFolder(_Labelled):
         if not self.classes or (len(set(self.targets)) < len(self.classes) and not allow_empty):
             raise FileNotFoundError(f"Found no class folder, or one with no valid file, in {root}.")
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: Any) -> Any:
         path, target = self.samples[index]
         return self._transformed(self.loader(path), target)
 
@@ -60,7 +70,9 @@ class MNIST(_Labelled):
 
     name = "MNIST"
 
-    def __init__(self, root, train=True, transform=None, target_transform=None, download=False):
+    def __init__(
+        self, root: Any, train: bool = True, transform: Any = None, target_transform: Any = None, download: bool = False
+    ) -> None:
         self.root, self.train, self.transform, self.target_transform = root, train, transform, target_transform
         stem = os.path.join(os.path.expanduser(root), self.name, "raw", "train" if train else "t10k")
         paths = [f"{stem}-images-idx3-ubyte", f"{stem}-labels-idx1-ubyte"]
@@ -76,7 +88,7 @@ class MNIST(_Labelled):
         self.data = paddle.to_tensor(contents[0][16:].reshape(-1, 28, 28))
         self.targets = paddle.to_tensor(contents[1][8:].astype("int64"))
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: Any) -> Any:
         return self._transformed(Image.fromarray(self.data[index].numpy()), int(self.targets[index]))
 
 
@@ -84,7 +96,52 @@ class FashionMNIST(MNIST):
     name = "FashionMNIST"
 
 
-def make_grid(tensor, nrow=8, padding=2, normalize=False, value_range=None, scale_each=False, pad_value=0.0):
+class CIFAR10(_Labelled):
+    """Reads the files that torchvision keeps under `root`. If they are missing, `download` fetches the archive."""
+
+    folder, archive, labels = "cifar-10-batches-py", "cifar-10-python.tar.gz", "labels"
+    training: tuple[str, ...] = tuple(f"data_batch_{number}" for number in range(1, 6))
+    testing = "test_batch"
+
+    def __init__(
+        self, root: Any, train: bool = True, transform: Any = None, target_transform: Any = None, download: bool = False
+    ) -> None:
+        self.root, self.train, self.transform, self.target_transform = root, train, transform, target_transform
+        root = os.path.expanduser(root)
+        names = [f"{self.folder}/{name}" for name in (self.training if train else [self.testing])]
+        if os.path.isdir(os.path.join(root, self.folder)):
+            batches = [load(os.path.join(root, name)) for name in names]
+        else:
+            path = os.path.join(root, self.archive)
+            if not os.path.exists(path) and not download:
+                raise RuntimeError("Dataset not found. You can use download=True to download it")
+            if not os.path.exists(path):
+                os.makedirs(root, exist_ok=True)
+                urllib.request.urlretrieve(f"https://www.cs.toronto.edu/~kriz/{self.archive}", f"{path}.partial")
+                os.replace(f"{path}.partial", path)
+            with tarfile.open(path) as archive:
+                batches = [load(archive.extractfile(name)) for name in names]
+        self.data = np.vstack([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+        self.targets = [label for batch in batches for label in batch[self.labels]]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._transformed(Image.fromarray(self.data[index]), self.targets[index])
+
+
+class CIFAR100(CIFAR10):
+    folder, archive, labels = "cifar-100-python", "cifar-100-python.tar.gz", "fine_labels"
+    training, testing = ("train",), "test"
+
+
+def make_grid(
+    tensor: Any,
+    nrow: int = 8,
+    padding: Any = 2,
+    normalize: bool = False,
+    value_range: Any = None,
+    scale_each: bool = False,
+    pad_value: Any = 0.0,
+) -> Any:
     """A batch of images side by side, `nrow` to a row."""
     images = np.stack([image.numpy() for image in tensor]) if isinstance(tensor, list) else tensor.numpy()
     images = images.reshape((1,) * (4 - images.ndim) + images.shape)
@@ -103,7 +160,7 @@ def make_grid(tensor, nrow=8, padding=2, normalize=False, value_range=None, scal
     return paddle.to_tensor(grid)
 
 
-def save_image(tensor, fp, format=None, **kwargs):
+def save_image(tensor: Any, fp: Any, format: Any = None, **kwargs: Any) -> None:
     """Write a batch of images, with values in [0, 1], as one grid."""
     grid = make_grid(tensor, **kwargs).numpy()
     Image.fromarray((grid * 255.0 + 0.5).clip(0, 255).astype("uint8").transpose(1, 2, 0)).save(fp, format)

@@ -1,14 +1,16 @@
 """torchvision's VGG and ResNet, with its names for the weights, so that its checkpoints fit."""
 
 import types
+from typing import Any
 
 import paddle
 
 from convkit.routes.torch_paddle.runtime.activation_layers import Dropout, ReLU
 from convkit.routes.torch_paddle.runtime.checkpoints import load_state_dict_from_url
 from convkit.routes.torch_paddle.runtime.initializers import init_normal_, kaiming_normal_, zeros_
-from convkit.routes.torch_paddle.runtime.layers import BatchNorm2d, Conv2d, Linear
+from convkit.routes.torch_paddle.runtime.layers import Conv2d, Linear
 from convkit.routes.torch_paddle.runtime.modules import load_state_dict
+from convkit.routes.torch_paddle.runtime.norm_layers import BatchNorm2d
 from convkit.routes.torch_paddle.runtime.spatial_layers import AdaptiveAvgPool2d, MaxPool2d
 
 SERVES = ("torchvision.models",)
@@ -34,7 +36,7 @@ _CHECKPOINTS = {
 }
 
 
-def _checkpoint_url(name, version=0):
+def _checkpoint_url(name: Any, version: Any = 0) -> Any:
     return f"https://download.pytorch.org/models/{name}-{_CHECKPOINTS[name][version]}.pth"
 
 
@@ -43,14 +45,14 @@ _resnet_urls = {name: _checkpoint_url(name) for name in _CHECKPOINTS if "vgg" no
 Weights = types.SimpleNamespace(DEFAULT="DEFAULT", IMAGENET1K_V1="IMAGENET1K_V1", IMAGENET1K_V2="IMAGENET1K_V2")
 
 
-def _pretrained(model, name, pretrained, weights):
+def _pretrained(model: Any, name: Any, pretrained: Any, weights: Any) -> Any:
     if weights or pretrained:
         version = {"DEFAULT": -1, "IMAGENET1K_V1": 0, "IMAGENET1K_V2": 1, True: 0}[weights or pretrained]
         load_state_dict(model, load_state_dict_from_url(_checkpoint_url(name, version)))
     return model
 
 
-def _reset_convolutions(model):
+def _reset_convolutions(model: Any) -> None:
     for layer in model.sublayers():
         if isinstance(layer, Conv2d):
             kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
@@ -59,7 +61,7 @@ def _reset_convolutions(model):
 
 
 class VGG(paddle.nn.Layer):
-    def __init__(self, features, num_classes=1000, init_weights=True, dropout=0.5):
+    def __init__(self, features: Any, num_classes: int = 1000, init_weights: bool = True, dropout: Any = 0.5) -> None:
         super().__init__()
         self.features, self.avgpool = features, AdaptiveAvgPool2d((7, 7))
         hidden = [layer for size in (512 * 7 * 7, 4096) for layer in (Linear(size, 4096), ReLU(True), Dropout(dropout))]
@@ -70,14 +72,14 @@ class VGG(paddle.nn.Layer):
                 init_normal_(layer.weight, 0, 0.01)
                 zeros_(layer.bias)
 
-    def forward(self, x):
+    def forward(self, x: Any) -> Any:
         return self.classifier(self.avgpool(self.features(x)).flatten(1))
 
 
-def _vgg(name, depths):
+def _vgg(name: Any, depths: Any) -> Any:
     """torchvision's VGG. Pretrained weights are torchvision's own; those of `paddle.vision` are others."""
 
-    def build(pretrained=False, progress=True, *, weights=None, **kwargs):
+    def build(pretrained: Any = False, progress: bool = True, *, weights: Any = None, **kwargs: Any) -> Any:
         layers, channels = [], 3
         for depth, width in zip(depths, (64, 128, 256, 512, 512), strict=True):
             for _ in range(depth):
@@ -94,8 +96,16 @@ class BasicBlock(paddle.nn.Layer):
     expansion = 1
 
     def __init__(
-        self, inplanes, planes, stride=1, downsample=None, groups=1, base_width=64, dilation=1, norm_layer=None
-    ):
+        self,
+        inplanes: int,
+        planes: int,
+        stride: Any = 1,
+        downsample: Any = None,
+        groups: int = 1,
+        base_width: int = 64,
+        dilation: Any = 1,
+        norm_layer: Any = None,
+    ) -> None:
         super().__init__()
         for index, (convolution, width) in enumerate(
             self._convolutions(inplanes, planes, stride, groups, base_width, dilation), 1
@@ -104,13 +114,15 @@ class BasicBlock(paddle.nn.Layer):
             setattr(self, f"bn{index}", (norm_layer or BatchNorm2d)(width))
         self.relu, self.downsample, self.stride, self.depth = ReLU(), downsample, stride, index
 
-    def _convolutions(self, inplanes, planes, stride, groups, base_width, dilation):
+    def _convolutions(
+        self, inplanes: int, planes: int, stride: Any, groups: int, base_width: int, dilation: Any
+    ) -> Any:
         if (groups, base_width, dilation) != (1, 64, 1):
             raise ValueError("BasicBlock only supports groups=1, base_width=64 and dilation=1")
         yield Conv2d(inplanes, planes, 3, stride, 1, bias=False), planes
         yield Conv2d(planes, planes, 3, 1, 1, bias=False), planes
 
-    def forward(self, x):
+    def forward(self, x: Any) -> Any:
         out = x
         for index in range(1, self.depth + 1):
             out = getattr(self, f"bn{index}")(getattr(self, f"conv{index}")(self.relu(out) if index > 1 else out))
@@ -120,7 +132,9 @@ class BasicBlock(paddle.nn.Layer):
 class Bottleneck(BasicBlock):
     expansion = 4
 
-    def _convolutions(self, inplanes, planes, stride, groups, base_width, dilation):
+    def _convolutions(
+        self, inplanes: int, planes: int, stride: Any, groups: int, base_width: int, dilation: Any
+    ) -> Any:
         width = int(planes * base_width / 64) * groups
         yield Conv2d(inplanes, width, 1, bias=False), width
         yield Conv2d(width, width, 3, stride, dilation, dilation, groups, bias=False), width
@@ -129,9 +143,16 @@ class Bottleneck(BasicBlock):
 
 class ResNet(paddle.nn.Layer):
     def __init__(
-        self, block, layers, num_classes=1000, zero_init_residual=False, groups=1, width_per_group=64,
-        replace_stride_with_dilation=None, norm_layer=None,
-    ):  # fmt: skip
+        self,
+        block: Any,
+        layers: Any,
+        num_classes: int = 1000,
+        zero_init_residual: bool = False,
+        groups: int = 1,
+        width_per_group: Any = 64,
+        replace_stride_with_dilation: Any = None,
+        norm_layer: Any = None,
+    ) -> None:
         super().__init__()
         self._norm_layer, self.inplanes, self.dilation = norm_layer or BatchNorm2d, 64, 1
         self.groups, self.base_width = groups, width_per_group
@@ -146,7 +167,7 @@ class ResNet(paddle.nn.Layer):
             if isinstance(layer, BasicBlock):
                 zeros_(getattr(layer, f"bn{layer.depth}").weight)
 
-    def _make_layer(self, block, planes, blocks, stride=1, dilate=False):
+    def _make_layer(self, block: Any, planes: int, blocks: Any, stride: Any = 1, dilate: bool = False) -> Any:
         norm, width, shortcut, before = self._norm_layer, planes * block.expansion, None, self.dilation
         if dilate:
             self.dilation, stride = self.dilation * stride, 1
@@ -159,15 +180,15 @@ class ResNet(paddle.nn.Layer):
         )
         return paddle.nn.Sequential(first, *rest)
 
-    def forward(self, x):
+    def forward(self, x: Any) -> Any:
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
         return self.fc(self.avgpool(self.layer4(self.layer3(self.layer2(self.layer1(x))))).flatten(1))
 
 
-def _resnet(name, block, layers, **settings):
+def _resnet(name: Any, block: Any, layers: Any, **settings: Any) -> Any:
     """torchvision's ResNet. Pretrained weights are torchvision's own; those of `paddle.vision` are others."""
 
-    def build(pretrained=False, progress=True, *, weights=None, **kwargs):
+    def build(pretrained: Any = False, progress: bool = True, *, weights: Any = None, **kwargs: Any) -> Any:
         return _pretrained(ResNet(block, layers, **settings, **kwargs), name, pretrained, weights)
 
     return build
