@@ -3,11 +3,10 @@
     python benchmarks/mnn_models.py FOLDER [--ocr DETECTOR] [--only NAME ...] [--no-verify] [--no-speed]
 
 FOLDER keeps the ONNX files, which are made on the first run. DETECTOR is a PaddleOCR inference model.
-Timings are CPU time and alternate between the two sides, each converter in a process that has done its imports.
+A timing is the least CPU time of runs that alternate between the two sides. Imports are not counted.
 """
 
 import argparse
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -85,7 +84,7 @@ def latencies(paths, feeds, outputs):
             start = time.process_time()
             assert engine.forward(module, arrays)
             taken.append(time.process_time() - start)
-    return [statistics.median(taken[2:]) for taken in times]
+    return [min(taken) for taken in times]
 
 
 def compare_speed(path, feeds, outputs):
@@ -95,7 +94,7 @@ def compare_speed(path, feeds, outputs):
     for _ in range(ROUNDS + 1):
         for side, out in files.items():
             times[side].append(worker(side).call(f"mnn_models:convert_{side}", path, out))
-    converting = [statistics.median(taken[1:]) for taken in times.values()]
+    converting = [min(taken[1:]) for taken in times.values()]
     running = worker("ours").call("mnn_models:latencies", list(files.values()), feeds, outputs)
     for what, (ours, theirs) in (("converting", converting), ("inference", running)):
         print(f"  {what}: {ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ms, {ours / theirs:.2f}×", flush=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from convkit.formats.mnn.write import WEIGHT_ELEMENTS
 def fuse(graph: Graph) -> Graph:
     """LayerNorm, GELU and SiLU become one node each, and a product with a weight becomes a convolution."""
     graph = Rewriter(graph).run(_layer_norm, _norm_weights, _activation)
-    return Rewriter(Rewriter(graph).run(_bias)).run(_linear)
+    return _Linears(Rewriter(graph).run(_bias)).run(_Linears.product, _Linears.activation)
 
 
 def _last_axis_mean(g: Rewriter, value: Value | None) -> Value | None:
@@ -76,7 +77,13 @@ def _activation(g: Rewriter, node: Node) -> Value | None:
 
 def _weight_of(g: Rewriter, node: Node | None) -> Value | None:
     """The matrix of a product that is worth a convolution. A shared one is not: each use would store a copy."""
-    if node is None or not is_op(node, "MatMul") or node.kwargs or len(node.args[0].dims or ()) < 2:
+    if (
+        node is None
+        or not is_op(node, "MatMul")
+        or node.kwargs
+        or not is_real(node.args[0])
+        or len(node.args[0].dims or ()) < 2
+    ):
         return None
     weight = node.args[1]
     large = weight.const is not None and weight.rank == 2 and weight.const.size > WEIGHT_ELEMENTS
@@ -92,17 +99,36 @@ def _bias(g: Rewriter, node: Node) -> Value | None:
     return None
 
 
-def _linear(g: Rewriter, node: Node) -> Value | None:
+class _Linears(Rewriter):
     """MNN packs a convolution's weights once, when it loads, but a MatMul's on every run."""
-    weight = _weight_of(g, node)
-    if weight is None or weight.const is None:
-        return None
-    x, (inner, outer) = node.args[0], weight.const.shape
-    bias = node.args[2].const if len(node.args) > 2 else np.zeros(outer, np.float32)
-    rows = g.reshape(x, [-1, inner, 1, 1])
-    attributes = {"inputCount": inner, "outputCount": outer, "weight": weight.const.T, "bias": bias}
-    result = g.packed("Convolution", rows, (rows.shape[0], outer, 1, 1), **attributes)
-    leading = [dim if isinstance(dim, int) else -1 for dim in x.shape[:-1]]
-    if leading.count(-1) <= 1:
-        return g.reshape(result, [*leading, outer])
-    return g.reshape(result, g.concat([g.slice(g.shape(x), 0, 0, x.rank - 1), g.ints([outer])], 0))
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.images: dict[Value, tuple[Value, Any]] = {}
+        """For a linear layer's result: the same numbers as [rows, features, 1, 1], and its leading sizes."""
+
+    def product(self, node: Node) -> Value | None:
+        weight = _weight_of(self, node)
+        if weight is None or weight.const is None:
+            return None
+        x, (inner, outer) = node.args[0], weight.const.shape
+        image, leading = self.images.get(x) or (self.reshape(x, [-1, inner, 1, 1]), self.leading(x))
+        bias = node.args[2].const if len(node.args) > 2 else np.zeros(outer, np.float32)
+        attributes = {"inputCount": inner, "outputCount": outer, "weight": weight.const.T, "bias": bias}
+        return self.restored(self.packed("Convolution", image, (image.shape[0], outer, 1, 1), **attributes), leading)
+
+    def activation(self, node: Node) -> Value | None:
+        """An activation between two linear layers works on the image, which can then stay packed."""
+        if node.op != "mnn.UnaryOp" or node.args[0] not in self.images:
+            return None
+        image, leading = self.images[node.args[0]]
+        return self.restored(self.unary(node.kwargs["opType"], image), leading)
+
+    def leading(self, x: Value) -> Value:
+        sizes = [dim if isinstance(dim, int) else -1 for dim in x.shape[:-1]]
+        return self.ints(sizes) if sizes.count(-1) <= 1 else self.slice(self.shape(x), 0, 0, x.rank - 1)
+
+    def restored(self, image: Value, leading: Value) -> Value:
+        result = self.reshape(image, self.concat([leading, self.ints([image.shape[1]])], 0))
+        self.images[result] = image, leading
+        return result

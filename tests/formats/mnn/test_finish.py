@@ -53,11 +53,14 @@ def test_a_transformer_block_is_fused():
             m = ReduceMean <axes = [-1]> (x)  d = Sub (x, m)  p = Pow (d, two)  v = ReduceMean <axes = [-1]> (p)
             e = Add (v, eps)  s = Sqrt (e)  n = Div (d, s)  k = Mul (n, gamma)  l = Add (k, beta)
             h = MatMul (l, w)  a = Add (bias, h)
-            q = Div (a, root)  r = Erf (q)  t = Add (r, one)  u = Mul (a, t)  y = Mul (u, half)
+            q = Div (a, root)  r = Erf (q)  t = Add (r, one)  u = Mul (a, t)  o = Mul (u, half)
+            y = MatMul (o, back)
         }""",
+        back=(48, 48),
         gamma=40,
         beta=40,
         w=(40, 48),
         bias=48,
     )
-    assert (ops["LayerNorm"], ops["Convolution"], ops["UnaryOp"], ops["Reduction"], ops["MatMul"]) == (1, 1, 1, 0, 0)
+    assert (ops["LayerNorm"], ops["Convolution"], ops["UnaryOp"], ops["Reduction"], ops["MatMul"]) == (1, 2, 1, 0, 0)
+    assert ops["ConvertTensor"] == 2
