@@ -160,7 +160,7 @@ CODE = "import torch\n\nclass Net(torch.nn.Module):\n    def forward(self, x):\n
 
 @pytest.mark.parametrize("route", ["paddle_onnx", "onnx_mnn", "torch_paddle"])
 def test_every_panel_works_on_the_other_routes(route, tmp_path):
-    bench, path = Workbench(), Path(__file__).parents[1] / "data" / "paddle" / "conv_basic_pir"
+    bench, path = Workbench(), Path(__file__).parents[1] / "data" / "paddle" / "models" / "conv_basic_pir"
     if route == "onnx_mnn":
         path = ck.map(ck.load("demo-cnn")).save(tmp_path / "m.onnx")
     if route == "torch_paddle":
