@@ -39,7 +39,7 @@ OCR_SIZES = {
 }
 
 
-def export(family, prefix, size=None, batch=None):
+def export(family, prefix, size=None, calibrate=True):
     """Save one of `paddle.vision.models` as an inference model."""
     import paddle
 
@@ -52,10 +52,11 @@ def export(family, prefix, size=None, batch=None):
             part._momentum = 0.0
     with paddle.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        layer(paddle.randn([8 if side < 100 else 2, channels, side, side]))
+        if calibrate:
+            layer(paddle.randn([8 if side < 100 else 2, channels, side, side]))
         layer.eval()
         paddle.jit.save(
-            layer, str(prefix), input_spec=[paddle.static.InputSpec([batch, channels, side, side], name="x")]
+            layer, str(prefix), input_spec=[paddle.static.InputSpec([None, channels, side, side], name="x")]
         )
 
 
@@ -81,6 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ocr", type=Path, metavar="FOLDER")
     parser.add_argument("--only", nargs="*", default=list(FAMILIES), choices=list(FAMILIES), metavar="NAME")
+    parser.add_argument("--raw", action="store_true", help="leave the batch norms as Paddle initialises them")
     options = parser.parse_args()
     results = []
     random = np.random.default_rng(0)
@@ -90,7 +92,7 @@ def main():
         results.append(report(file.parent.name, ck.load(file, first, other_inputs=[second])))
     for family in options.only:
         with tempfile.TemporaryDirectory() as folder:
-            export(family, Path(folder, family))
+            export(family, Path(folder, family), calibrate=not options.raw)
             results.append(report(family, ck.load(folder)))
     print(f"{sum(results)} of {len(results)} match")
     return 0 if all(results) else 1

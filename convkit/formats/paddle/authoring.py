@@ -27,13 +27,14 @@ _RESULTS = dict.fromkeys(
         "instance_norm",
         "dropout",
         "einsum",
+        "rrelu",
         "norm",
         "quantize_linear",
         "dequantize_linear",
     ],
     1,
 )
-_TRANSLATED = ("partial_concat", "partial_sum", "tril_triu")  # Python has no way to add these to PIR
+_TRANSLATED = ("partial_concat", "partial_sum", "tril_triu", "select_input")  # Python cannot add these to PIR
 
 
 def build(

@@ -35,7 +35,8 @@ def _join(instructions: list[Instruction], start: int) -> tuple[int, list[Instru
     if negation.args != [condition] or second.reads != [negation.results[0].key] or condition.key in yes.outer_writes:
         return 1, [first]
     changed = {*yes.outer_writes, *no.outer_writes}
-    before, selections, masks = [negation], [], set()
+    selections: list[Instruction] = []
+    before, masks = [negation], set()
     end = start + 3
     while end < len(instructions):
         following = instructions[end]

@@ -149,6 +149,8 @@ class _Builder:
             shape = instruction.kwargs["shape"]
             if isinstance(shape, list) and all(isinstance(size, int) for size in shape):
                 return [declared("", dtype_named(instruction.kwargs["dtype"]), shape)]
+        if instruction.op == "expand_v1":  # Paddle 3 declares the counts as if they were the shape
+            return [Value("", args[0].dtype)]
         if instruction.op == "unique":
             positions = Value("", np.dtype(instruction.kwargs["dtype"]), (None,))
             return [Value("", args[0].dtype), positions, positions, positions]
@@ -178,7 +180,7 @@ class _Builder:
         if op == "full" and kwargs["shape"] in ([], [1]):
             numbers = [kwargs["value"]]
         elif op in ("full_int_array", "assign_value") and len(kwargs.get("shape", ())) < 2:
-            numbers = kwargs.get("value", kwargs.get("values"))
+            numbers = kwargs["value" if op == "full_int_array" else "values"]
         else:
             return None
         if len(numbers) > _SMALL or not all(isinstance(number, (int, float)) for number in numbers):

@@ -13,6 +13,7 @@ from convkit.core.graph import Array, Graph, Value, is_float
 from convkit.core.source import Tensors
 
 _MAX_BYTES = 2 << 30
+_ROWS = 9  # of a table that is itself an input, of dynamic size
 _LOOKUPS = ("paddle.embedding", "paddle.lookup_table")
 _PASS_ON = {f"paddle.{op}" for op in ("assign", "cast", "reshape", "squeeze", "unsqueeze", "flatten", "slice", "split")}
 _PASS_ON |= {f"paddle.{op}" for op in ("transpose", "strided_slice", "expand", "tile", "concat", "stack", "unbind")}
@@ -57,7 +58,8 @@ class InputMaker:
             elif not isinstance(second, Value) or not isinstance(first, Value) or not second.dims:
                 continue
             elif node.op in _LOOKUPS:
-                rows = second.dims[0] if isinstance(second.dims[0], int) else 4
+                rows = second.dims[0] if isinstance(second.dims[0], int) else _ROWS
+                self.sizes[second, 0] = rows
                 for root in roots.get(first, ()):
                     self.rows[root] = min(rows, self.rows.get(root, rows))
                     self.padding[root] = node.kwargs["padding_idx"]

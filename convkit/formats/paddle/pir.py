@@ -35,6 +35,12 @@ _DTYPES = {
     **{"t_ui8": "uint8", "t_bool": "bool", "t_bf16": "bfloat16", "t_c64": "complex64", "t_c128": "complex128"},
 }
 _SPECIAL = {"INF": float("inf"), "-INF": float("-inf"), "NaN": float("nan")}
+# An op whose name ends in `_` overwrites its first operand with its first result, except these.
+# Those with None update statistics alone, which inference leaves as they are.
+_OVERWRITES: dict[str, int | None] = {
+    **{"assign_out_": 1, "where_": 1, "array_pop": 0},
+    **dict.fromkeys(["batch_norm_", "sync_batch_norm_", "rnn_", "quantize_linear_", "dequantize_linear_"]),
+}
 _SAME_AS = {
     "sync_batch_norm": "batch_norm",
     "legacy_bilinear_interp": "bilinear_interp_v1",
@@ -208,8 +214,8 @@ class _Reader:
         plain = name.removesuffix("_")
         known = signature(_SAME_AS.get(plain, plain))
         results = [write for result in op["O"] for write in self.define(block, result["%"], result.get("TT"))]
-        in_place = plain != name or name == "array_pop"
-        changed = operands[plain == "assign_out"] if in_place and operands else None
+        overwritten = _OVERWRITES.get(name, 0 if plain != name and operands else None)
+        changed = None if overwritten is None else operands[overwritten]
         if isinstance(changed, Ref):
             results[0] = replace(results[0], key=changed.key)
             self.values[op["O"][0]["%"]] = changed

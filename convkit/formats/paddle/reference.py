@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError, install_advice
+from convkit.core.errors import ConvkitError, RunError, install_advice
 from convkit.core.graph import Array
 from convkit.core.source import Tensors
 from convkit.core.worker import worker
@@ -30,12 +30,18 @@ def paddle_is_installed() -> bool:
 
 def call_paddle(function: str, *args: Any, timeout: float | None = None) -> Any:
     """Call `module:name`, of this package, in the child."""
+    advice = (
+        f"{install_advice('paddlepaddle', 'paddle')}\nOr verify against stored outputs: "
+        'ck.verify(conversion, reference="io.npz"), with the arrays in.<name> and out.0, out.1 and so on.'
+    )
     if not paddle_is_installed():
-        raise ConvkitError(
-            f"{install_advice('paddlepaddle', 'paddle')}\nOr verify against stored outputs: "
-            'ck.verify(conversion, reference="io.npz"), with the arrays in.<name> and out.0, out.1 and so on.'
-        )
-    return worker("Paddle", _ENVIRONMENT).call(f"{__package__}.{function}", *args, timeout=timeout)
+        raise ConvkitError(advice)
+    try:
+        return worker("Paddle", _ENVIRONMENT).call(f"{__package__}.{function}", *args, timeout=timeout)
+    except RunError as error:
+        if str(error).startswith(("ImportError", "ModuleNotFoundError")):
+            raise ConvkitError(f"Importing Paddle failed ({error}). {advice}") from error
+        raise
 
 
 class Reference:

@@ -28,9 +28,7 @@ def forms(op: str, example: Example) -> dict[str, Signature | None]:
     old = legacy_signature(main.legacy_ops[0]) if main and main.legacy_ops else None if main else legacy_signature(name)
     scripted = old.op if old else name
     if scripted in SCRIPTED:
-        lacking = {"array_pop": "legacy", "slice_array_dense": "legacy", "if": "legacy", "select_input": "pir"}.get(
-            scripted
-        )
+        lacking = {"array_pop": "legacy", "slice_array_dense": "legacy", "if": "legacy"}.get(scripted)
         return {kind: None for kind in ("pir", "legacy") if kind != lacking}
     form = main or old
     assert form is not None

@@ -50,13 +50,14 @@ class StoredSource(Source):
         super().__init__(source.name, source.graph)
         graph = source.graph
         stored, outputs = split_arrays(graph, reference)
-        if outputs is None and isinstance(stored, Mapping):
+        if outputs is None and isinstance(stored, dict):
             if set(stored) != set(graph.output_names):
                 raise ConvkitError(
                     f"The reference for {source.name} must hold in.<name> and out.0, out.1 and so on, "
                     f"or the outputs {', '.join(graph.output_names)}; it holds {', '.join(map(str, stored))}."
                 )
-            stored, outputs = None, [stored[name] for name in graph.output_names]
+            outputs = [stored[name] for name in graph.output_names]
+            stored = None
         elif outputs is None:
             stored, outputs = None, list(stored) if isinstance(stored, (list, tuple)) else [stored]
         if len(outputs) != len(graph.outputs):

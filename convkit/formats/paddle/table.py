@@ -68,6 +68,25 @@ round: x | decimals=0
 cast: x | dtype:out_dtype='float32'
 add_n<sum: inputs:X*
 where: condition x y
+masked_fill<: x mask value
+lerp: x y weight
+fmax<elementwise_fmax: x y
+fmin<elementwise_fmin: x y
+isclose<: x y | $rtol=1e-5 $atol=1e-8 equal_nan=False
+logit: x | eps=1e-6
+maxout: x | groups=1 axis=1
+rrelu: x | lower=0.125 upper=0.3333333333333333 is_test=False > Out Noise
+cumprod: x | dim=0 exclusive=False reverse=False
+kthvalue: x | k=1 axis=-1 keepdim=False > Out Indices
+searchsorted: sorted_sequence:SortedSequence values | !out_int32=False right=False
+broadcast_tensors: input:X* > Out*
+diag<diag_v2: x | offset=0 padding_value=0.0
+diagonal: x:Input | offset=0 axis1=0 axis2=1
+trace: x:Input | offset=0 axis1=0 axis2=1
+crop<crop_tensor: x | $shape@Shape,ShapeTensor*=[] $offsets@Offsets,OffsetsTensor*=[]
+index_add: x index add_value:AddValue | axis=0
+nms: x:Boxes | threshold:iou_threshold=1.0 > KeepBoxesIdxs
+lrn<<lrn: x | n=5 k=2.0 alpha=0.0001 beta=0.75 data_format='AnyLayout' > Out
 print: x:In | !first_n=-1 !message='' !summarize=20 !print_tensor_name=True !print_tensor_type=True \
     !print_tensor_shape=True !print_tensor_layout=True !print_tensor_lod=True !print_phase='BOTH' !is_forward=True
 assign_out<: x !output

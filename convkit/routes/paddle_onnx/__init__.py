@@ -93,8 +93,9 @@ class PaddleToOnnx(Route):
             reference = outputs
         if reference is None:
             return super().verify(conversion, inputs, tolerance, layers, **options)
-        stored = replace(conversion, source=StoredSource(source, reference, own))
-        return replace(super().verify(stored, own, tolerance, False, **options), conversion=conversion)
+        stored = StoredSource(source, reference, own)
+        parity = super().verify(replace(conversion, source=stored), stored.feeds, tolerance, False, **options)
+        return replace(parity, conversion=conversion)
 
 
 ROUTE = PaddleToOnnx()

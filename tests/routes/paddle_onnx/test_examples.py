@@ -80,7 +80,8 @@ def test_example_matches_paddle_with_dynamic_sizes(op, example):
 
 # The list gives some PIR ops by their legacy names, and these by names of its own.
 STRUCTURE = {"builtin_combine", "builtin_slice", "builtin_split"}
-LACKING = {"legacy": {"data_norm", "fill_zeros_like", "sel"}, "pir": {"fft_r2c"}}
+# Of these, fill_zeros_like is checked on a stored model, and dequantize_linear in the legacy format.
+LACKING = {"legacy": {"data_norm", "fill_zeros_like", "sel"}, "pir": {"dequantize_linear", "fft_r2c"}}
 
 
 @pytest.mark.parametrize("dialect", ["legacy", "pir"])

@@ -47,6 +47,20 @@ def test_loading_leaves_the_layer_as_it_was():
     assert isinstance(source.graph.inputs[0].dims[0], str) and ck.verify(ck.map(source)).ok
 
 
+def test_batch_norm_leaves_its_input_for_later_readers():
+    class Dense(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.norm = paddle.nn.BatchNorm(5)  # exported as `batch_norm_`, though only its statistics are in place
+            self.norm._mean.set_value(paddle.ones([5]))
+
+        def forward(self, x):
+            return paddle.concat([x, self.norm(x)], axis=1)
+
+    parity = ck.verify(ck.map(ck.load(Dense(), zoo.INPUTS[0])))
+    assert parity.ok, parity
+
+
 def test_tied_weights_stay_tied_under_padding_idx(tmp_path):
     class Tied(paddle.nn.Layer):
         def __init__(self):
@@ -60,6 +74,17 @@ def test_tied_weights_stay_tied_under_padding_idx(tmp_path):
     conversion = ck.map(ck.load(Tied(), {"ids": np.array([[0, 1, 499]])}))
     assert ck.verify(conversion).ok
     assert conversion.save(tmp_path / "tied.onnx").stat().st_size < 1.1 * 500 * 32 * 4
+
+
+def test_a_table_of_dynamic_shape_gets_ids_inside_it(tmp_path):
+    class Lookup(paddle.nn.Layer):
+        def forward(self, ids, table):
+            return paddle._C_ops.embedding(ids, table, 2, False)
+
+    specs = [paddle.static.InputSpec([None, None], dtype) for dtype in ("int64", "float32")]
+    paddle.jit.save(Lookup(), str(tmp_path / "model"), input_spec=specs)
+    parity = ck.verify(ck.map(ck.load(tmp_path), opset=9))
+    assert parity.ok and len(parity.runs) == 2, parity
 
 
 def test_a_layer_without_inputs_or_that_fails_is_a_clear_error():

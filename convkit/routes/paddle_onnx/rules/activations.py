@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from convkit.core.errors import Unsupported
 from convkit.core.examples import call, literal, tensor
 from convkit.core.graph import Value
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
@@ -135,6 +136,29 @@ def prelu(g: PaddleBuilder, x: Value, alpha: Value, *, data_format: str, mode: s
     if mode == "channel":
         alpha = g.along(alpha, -1 if data_format.endswith("C") else 1, x.rank)
     return g.PRelu(x, g.scalar(alpha, x.dtype) if mode == "all" else alpha)
+
+
+@rule("rrelu", examples=[call(_X, is_test=True)])
+def rrelu(g: PaddleBuilder, x: Value, *, lower: float, upper: float, is_test: bool) -> Value:
+    """A leaky ReLU whose slope is random in training, and the middle of its range in inference."""
+    if not is_test:
+        raise Unsupported("it was exported in training mode", hint="call layer.eval() before exporting")
+    return g.LeakyRelu(x, alpha=(lower + upper) / 2)
+
+
+@rule("logit", examples=[call(tensor(9, low=0, high=1), eps=0.2)])
+def logit(g: PaddleBuilder, x: Value, *, eps: float) -> Value:
+    """The inverse of the sigmoid, after x is kept `eps` away from 0 and 1."""
+    x = g.Clip(x, float(eps), 1.0 - eps) if eps else x
+    return g.Log(g.Div(x, g.Sub(1, x)))
+
+
+@rule("maxout", examples=[call(tensor(2, 6, 2, 3), groups=2)])
+def maxout(g: PaddleBuilder, x: Value, *, groups: int, axis: int) -> Value:
+    """The largest of each run of `groups` channels."""
+    sizes, axis = g.sizes(x), axis % x.rank
+    runs = g.reshape(x, [*sizes[:axis], g.div(sizes[axis], groups), groups, *sizes[axis + 1 :]])
+    return g.reduce("ReduceMax", runs, [axis + 1])
 
 
 @rule("softmax", examples=[call(_X), call(_X, axis=1)])

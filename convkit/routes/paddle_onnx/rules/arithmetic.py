@@ -161,6 +161,37 @@ def where(g: PaddleBuilder, condition: Value, x: Value, y: Value) -> Value:
     return g.Where(g.cast(condition, bool), *_aligned(g, x, y, -1))
 
 
+@rule("masked_fill", examples=[call(_X, _FLAGS, tensor())])
+def masked_fill(g: PaddleBuilder, x: Value, mask: Value, value: Value) -> Value:
+    """`value` where the mask is true, else x."""
+    return where(g, mask, value, x)
+
+
+@rule("lerp", examples=[call(_X, _ROW, _X)])
+def lerp(g: PaddleBuilder, x: Value, y: Value, weight: Value) -> Value:
+    """The point that lies `weight` of the way from x to y."""
+    return g.Add(x, g.Mul(weight, g.Sub(y, x)))
+
+
+_HOLES = literal([1, np.nan, 3, np.nan]), literal([2, 2, np.nan, np.nan])
+
+
+@rule("fmax", "fmin", examples=[call(*_HOLES), call(*_HOLES).of("fmin")])
+def extreme_number(g: PaddleBuilder, x: Value, y: Value) -> Value:
+    """The larger or smaller of each pair, where any number beats NaN."""
+    found = g.larger(x, y) if g.node.op.endswith("max") else g.smaller(x, y)
+    return g.Where(g.IsNaN(x), y, g.Where(g.IsNaN(y), x, found)) if is_float(x.dtype) else found
+
+
+@rule("isclose", examples=[call(_X, _X, rtol=0.3, atol=0.5), call(*_HOLES, equal_nan=True)])
+def isclose(g: PaddleBuilder, x: Value, y: Value, *, rtol: Number, atol: Number, equal_nan: bool) -> Value:
+    """Whether |x − y| ≤ atol + rtol · |y|. An infinity is close only to itself."""
+    allowed = g.Add(g.Mul(g.Abs(y), g.scalar(rtol, y.dtype)), g.scalar(atol, y.dtype))
+    error = g.Abs(g.Sub(x, y))
+    close = g.Or(g.Equal(x, y), g.And(g.at_least(allowed, error), g.Less(error, np.inf)))
+    return g.Or(close, g.And(g.IsNaN(x), g.IsNaN(y))) if equal_nan else close
+
+
 _COMPARISONS: dict[str, tuple[str, Callable[[PaddleBuilder, Value, Value], Value]]] = {
     "equal": ("x == y. ONNX compares floats for equality from opset 11.", lambda g, x, y: g.Equal(x, y)),
     "not_equal": ("x != y, which ONNX spells Not(Equal).", lambda g, x, y: g.Not(g.Equal(x, y))),

@@ -174,6 +174,14 @@ def multiclass_nms(
     return [rows, g.cast(g.Add(g.Mul(image, count), box), np.int32), counts]
 
 
+@rule("nms", examples=[call(literal(_BOXES.data[0]), threshold=0.5)])
+def nms(g: PaddleBuilder, boxes: Value, *, threshold: float) -> Value:
+    """The positions of the boxes that overlap no earlier survivor. Their order stands in for the scores."""
+    count = g.size(boxes, 0)
+    scores = g.unsqueeze(g.cast(g.arange(0, count, -1), np.float32), 0, 1)
+    return g.Gather(g.NonMaxSuppression(g.unsqueeze(boxes, 0), scores, g.ints([count]), [float(threshold)]), 2, axis=1)
+
+
 _PRIORS = {"min_sizes": [4.0, 6.0], "max_sizes": [9.0, 12.0], "aspect_ratios": [2.0], "variances": [0.1, 0.1, 0.2, 0.2]}
 
 

@@ -264,3 +264,45 @@ def masked_select(g: PaddleBuilder, x: Value, mask: Value) -> Value:
 def nonzero(g: PaddleBuilder, condition: Value) -> Value:
     """The coordinates of what is not zero: one row each in Paddle, one column each in ONNX."""
     return g.Transpose(g.NonZero(g.cast(condition, bool)), perm=[1, 0])
+
+
+@rule("index_add", examples=[call(_X, literal([2, 0, 2], "int64"), tensor(3, 3, 5), axis=1)])
+def index_add(g: PaddleBuilder, x: Value, index: Value, values: Value, *, axis: int) -> Value:
+    """Add whole slices at positions along an axis, which ScatterND needs in front."""
+    rows = g.reshape(g.cast(index, np.int64), [-1, 1])
+    return g.swap(g.ScatterND(g.swap(x, 0, axis), rows, g.swap(values, 0, axis), reduction="add"), 0, axis)
+
+
+@rule("crop", examples=[call(_X, shape=[2, -1, 3], offsets=[1, 1, 2])])
+def crop(g: PaddleBuilder, x: Value, *, shape: Ints, offsets: Ints) -> Value:
+    """A block, given by its corner and its sizes; -1 reaches to the end."""
+    starts = g.integers(offsets) or [0] * x.rank
+    for axis, size in enumerate(g.integers(shape)):
+        x = g.slice(x, axis, starts[axis])
+        if isinstance(size, Value):
+            size = g.Where(g.Less(size, 0), END, size)
+        x = x if size == -1 else g.slice(x, axis, 0, size)
+    return x
+
+
+@rule("diagonal", "trace", examples=[call(_X, offset=1, axis1=2, axis2=0), call(_X, offset=-1).of("trace")])
+def diagonal(g: PaddleBuilder, x: Value, *, offset: int, axis1: int, axis2: int) -> Value:
+    """A diagonal, as the last axis, or its sum. In a flattened matrix it is every (columns + 1)-th element."""
+    pair = [axis1 % x.rank, axis2 % x.rank]
+    x = g.transpose(x, [*(axis for axis in range(x.rank) if axis not in pair), *pair])
+    x = g.slice(x, -1, offset) if offset >= 0 else g.slice(x, -2, -offset)
+    *batch, rows, columns = g.sizes(x)
+    flat, step = g.reshape(x, [*batch, g.mul(rows, columns)]), g.add(columns, 1)
+    found = g.slice(flat, -1, 0, g.mul(columns, columns), step)
+    return g.reduce("ReduceSum", found, [-1]) if g.node.op.endswith("trace") else found
+
+
+@rule("diag", examples=[call(tensor(3), offset=-1, padding_value=2.0), call(_MATRIX, offset=1)])
+def diag(g: PaddleBuilder, x: Value, *, offset: int, padding_value: float) -> Value:
+    """A matrix's diagonal, or the matrix that has a vector as its diagonal."""
+    if x.rank == 2:
+        return diagonal(g, x, offset=offset, axis1=0, axis2=1)
+    row = g.pad(x, [max(offset, 0)], [max(-offset, 0)])
+    positions = g.arange(g.size(row, 0))
+    on_it = g.Equal(positions, g.unsqueeze(g.Add(positions, offset), 1))
+    return g.Where(on_it, row, g.scalar(padding_value, x.dtype))

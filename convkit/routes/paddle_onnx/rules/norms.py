@@ -127,3 +127,10 @@ def l2_normalize(g: PaddleBuilder, x: Value, *, axis: int, epsilon: float) -> li
     """Divide by the length along an axis. Epsilon goes under the root, which ONNX's LpNormalization lacks."""
     length = g.Sqrt(g.Add(g.reduce("ReduceSum", g.Mul(x, x), [axis], True), epsilon))
     return [g.Div(x, length), length]
+
+
+@rule("lrn", examples=[call(tensor(1, 6, 2, 3), n=3, alpha=0.2)])
+def lrn(g: PaddleBuilder, x: Value, *, n: int, k: float, alpha: float, beta: float, data_format: str) -> Value:
+    """Damp each channel by its neighbours, as AlexNet did. ONNX divides alpha by n, and Paddle does not."""
+    damped = g.LRN(g.channels_first(x, data_format), size=n, bias=float(k), alpha=float(alpha * n), beta=float(beta))
+    return g.channels_back(damped, data_format)

@@ -60,7 +60,8 @@ def rnn(
     (op, gates), directions = _CELLS[mode], 2 if is_bidirec else 1
     order = g.flat(g.Gather(g.reshape(g.arange(hidden_size * len(gates)), [len(gates), hidden_size]), gates))
     settings: dict[str, Any] = {"hidden_size": hidden_size, "direction": "bidirectional" if is_bidirec else "forward"}
-    settings |= {"GRU": {"linear_before_reset": 1}, "RNN_RELU": {"activations": ["Relu"] * directions}}.get(mode, {})
+    settings["linear_before_reset"] = 1 if mode == "GRU" else None
+    settings["activations"] = ["Relu"] * directions if mode == "RNN_RELU" else None
     lengths = lengths and g.cast(lengths, np.int32)
 
     def packed(first: int) -> Value:

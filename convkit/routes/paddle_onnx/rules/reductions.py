@@ -162,3 +162,31 @@ def unique(g: PaddleBuilder, x: Value, *, axis: Sequence[int], dtype: str, is_so
     """The distinct elements or slices, where each first occurs, how to rebuild x, and how often each occurs."""
     values, *positions = g.Unique(x, axis=axis[0] if axis else None, sorted=int(is_sorted), outputs=4)
     return [values, *(g.cast(each, dtype) for each in positions)]
+
+
+@rule("kthvalue", examples=[call(_X, k=2, axis=1), call(_X, k=3, keepdim=True)])
+def kthvalue(g: PaddleBuilder, x: Value, *, k: int, axis: int, keepdim: bool) -> list[Value]:
+    """The k-th smallest element along an axis, and its position: the last of the k smallest."""
+    return [
+        g.Gather(each, [k - 1] if keepdim else k - 1, axis=axis) for each in topk(g, x, k=k, axis=axis, largest=False)
+    ]
+
+
+@rule("cumprod", examples=[call(_X, dim=1), call(tensor(2, 7), dim=-1)])
+def cumprod(g: PaddleBuilder, x: Value, *, dim: int) -> Value:
+    """Running products. Each round multiplies by a copy shifted twice as far, so n elements take log n rounds."""
+    size, shift = g.known_size(x, dim), 1
+    while shift < size:
+        later = g.Mul(g.slice(x, dim, shift), g.slice(x, dim, 0, size - shift))
+        x, shift = g.concat([g.slice(x, dim, 0, shift), later], dim), shift * 2
+    return x
+
+
+@rule(
+    "searchsorted", examples=[call(literal([-1, 0, 0, 1]), literal([[0, 2], [-3, 1]]), right=r) for r in (False, True)]
+)
+def searchsorted(g: PaddleBuilder, edges: Value, values: Value, *, right: bool) -> Value:
+    """Where each value would go in a sorted list: the number of entries before it."""
+    values, edges = g.unsqueeze(values, -1), g.unsqueeze(edges, -2) if edges.rank > 1 else edges
+    before = g.at_least(values, edges) if right else g.Greater(values, edges)
+    return g.reduce("ReduceSum", g.cast(before, g.result.dtype), [-1])

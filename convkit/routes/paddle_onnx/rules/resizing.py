@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from convkit.core.errors import Unsupported
 from convkit.core.examples import call, literal, tensor
 from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int
@@ -115,6 +116,8 @@ def interpolate(
         return g.channels_back(_nearest(g, x, sizes or [], scales, align_corners), data_format)
     if g.opset < 11:
         raise needs("Resize with a choice of convention", 11)
+    if method == "bicubic" and not align_corners and sizes and 1 in sizes:
+        raise Unsupported("for a bicubic output of size 1, Paddle reads half a pixel outside the image")
     centred = method == "bicubic" or (method != "nearest" and align_mode == 0)
     result = g.Resize(
         x,

@@ -89,6 +89,15 @@ def expand_as(g: PaddleBuilder, x: Value, y: Value | None, *, target_shape: Sequ
     return expand(g, x, shape=target_shape) if y is None else g.expand(x, g.sizes(y))
 
 
+@rule("broadcast_tensors", examples=[call([tensor(3, 1), tensor(2, 1, 4)])])
+def broadcast_tensors(g: PaddleBuilder, parts: Sequence[Value]) -> list[Value]:
+    """Each tensor in the shape that all share. Expand broadcasts both ways, so each meets the others in turn."""
+    results = list(parts)
+    for other in parts:
+        results = [g.expand(each, g.sizes(other)) for each in results]
+    return results
+
+
 @rule(
     "tile",
     "expand_v1",
