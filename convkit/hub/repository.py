@@ -91,7 +91,8 @@ class Repository:
         """The files of the tokenizer and the other processors, and the settings for generation."""
         folder = self.folder
         if folder is None and not self.offline:
-            folder = Path(hf.snapshot_download(self.location, allow_patterns=[*_COMPANIONS], ignore_patterns="*/*"))
+            with hf.utils.disable_progress_bars():
+                folder = Path(hf.snapshot_download(self.location, allow_patterns=[*_COMPANIONS], ignore_patterns="*/*"))
         elif folder is None:
             folder = Path(hf.hf_hub_download(self.location, "config.json", local_files_only=True)).parent
         return sorted({path for pattern in _COMPANIONS for path in folder.glob(pattern) if path.is_file()})
@@ -112,7 +113,8 @@ def _why_not(model_id: str, error: Exception) -> str:
             f"there is no such path, and the Hugging Face Hub has no such model or refuses it (HTTP {status})."
             f"{advice} For a private model, log in with: hf auth login"
         )
-    return f"the Hugging Face Hub cannot be reached, and the model is not in the cache ({first_line(error, 120)})."
+    cause = f"HTTP {status}" if status else type(error).__name__
+    return f"the Hugging Face Hub cannot be reached ({cause}), and the model is not in the cache."
 
 
 @contextmanager

@@ -30,9 +30,10 @@ class RankedParity(Parity):
     def damage(self) -> dict[str, float]:
         """For each quantized layer, the worst first: its largest own error over its output's median magnitude."""
         found: dict[str, float] = {}
+        ops = {subject.name: subject.op for subject in self.subjects}
         for run in self.runs:
             for name, differences in run.isolated.items():
-                measured = [_relative(d) for d in differences.values() if d.kind != "not compared"]
+                measured = [_relative(d, ops[name]) for d in differences.values() if d.kind != "not compared"]
                 if name in self.quantized and measured:
                     found[name] = max(found.get(name, 0.0), *measured)
         return dict(sorted(found.items(), key=lambda item: -item[1]))
@@ -120,7 +121,9 @@ class RankingRoute(Route):
         )
 
 
-def _relative(difference: Difference) -> float:
+def _relative(difference: Difference, op: str) -> float:
     if difference.kind != "values":
         return math.inf
+    if "gelu" in op.lower():  # most of its outputs are near 0, so their median is no scale
+        return difference.max_abs / max(difference.typical, 1.0)
     return difference.max_abs / (difference.typical or 1.0)
