@@ -77,7 +77,7 @@ class ParityPanel(Panel):
             return
         self.verdict.value = str(report.verdict(parity))
         self.plot.figure = _layer_figure(parity)
-        options = [(f"output {output.name}", f"output:{output.name}") for output in parity.outputs]
+        options = [(f"output {output.name!r}", f"output:{output.name}") for output in parity.outputs]
         options += [(f"{index}  {x.op}  {x.origin}", f"layer:{x.name}") for index, x in enumerate(parity.layers)]
         self._syncing = True
         self.tensor.options = options

@@ -111,7 +111,7 @@ class OpPlayground(Panel):
             self._syncing = False
         rules = lookup.Op(route, op).rules
         self._meaning.value = str(
-            markup.tag("p", " ".join(rules[0].doc.split()) if rules else "It has no rule of its own.")
+            markup.tag("p", markup.ticked(rules[0].doc) if rules else "It has no rule of its own.")
         )
         self._start(*examples[0])
 

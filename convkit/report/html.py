@@ -16,7 +16,7 @@ from convkit.core.mapping import Gap, Mapping, group_gaps
 from convkit.core.origin import Origin
 from convkit.core.parity import Layer, Output, Parity
 from convkit.core.source import Source
-from convkit.report.markup import badge, banner, code, details, join, muted, styled, table, tag
+from convkit.report.markup import badge, banner, code, details, join, muted, styled, table, tag, ticked
 
 _FINDINGS_SHOWN = 6
 _LAYERS_SHOWN = 10
@@ -178,7 +178,7 @@ def mapping_details(mapping: Mapping, layer: Layer | None) -> Markup:
         heading += [muted("· isolated error"), check(layer.isolated), muted("· accumulated"), check(layer.accumulated)]
     columns = [tag("div", tag("h4", "Source"), source_context(node.origin))]
     if rule is not None:
-        meaning = tag("p", tag("b", rule.name), " ", rule.doc.partition("\n")[0])
+        meaning = tag("p", tag("b", rule.name), " ", ticked(rule.doc.partition("\n\n")[0]))
         columns.append(tag("div", tag("h4", "Rule"), meaning, details("code", tag("pre", rule.source or rule.doc))))
     elif mapping.status == "decomposed":
         columns.append(tag("div", tag("h4", "Rule"), tag("p", "None of its own: it was rewritten as simpler ops.")))

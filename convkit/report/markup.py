@@ -36,6 +36,11 @@ def muted(text: object) -> Markup:
     return tag("span", text, css="ck-muted") if text else Markup()
 
 
+def ticked(text: str) -> Markup:
+    """A docstring's text on one line, with what stands in backticks as code."""
+    return join(code(part) if index % 2 else part for index, part in enumerate(" ".join(text.split()).split("`")))
+
+
 def badge(status: str, tone: str = "") -> Markup:
     """A status with a symbol, so that colour is never the only sign."""
     tone = tone or TONES.get(status, "bad")

@@ -36,7 +36,7 @@ class Pair:
     def of(cls, subject: Layer | Output) -> Pair:
         """Compute the tensors. A culprit is shown on its own error, any other layer within the model."""
         if isinstance(subject, Output):
-            check, tensors, title = subject.error, subject.tensors(), f"output {subject.name}"
+            check, tensors, title = subject.error, subject.tensors(), f"output {subject.name!r}"
         else:
             isolated = subject.isolated.failed or not subject.accumulated.compared
             check = subject.isolated if isolated else subject.accumulated

@@ -9,7 +9,7 @@ from typing import Any
 from convkit.core.errors import ConvkitError, first_line
 from convkit.core.rules import Rule, RuleSet
 from convkit.report.html import node_lines
-from convkit.report.markup import code, details, join, muted, styled, table, tag
+from convkit.report.markup import code, details, join, muted, styled, table, tag, ticked
 from convkit.teaching.arguments import spell_call
 from convkit.teaching.lookup import Op, find
 
@@ -131,6 +131,4 @@ def _spec(op: str, opset: int | None) -> Spec | None:
 
 
 def _prose(text: str) -> object:
-    """A docstring as paragraphs, with what stands in backticks as code."""
-    paragraphs = (" ".join(paragraph.split()).split("`") for paragraph in text.split("\n\n"))
-    return join(tag("p", *(code(part) if i % 2 else part for i, part in enumerate(parts))) for parts in paragraphs)
+    return join(tag("p", ticked(paragraph)) for paragraph in text.split("\n\n"))
