@@ -29,7 +29,7 @@ def rule(*ops: str, since: int | None = None, examples: Iterable[Example] = ()) 
         def registered(g: OnnxBuilder, *args: Any, **kwargs: Any) -> Any:
             wanted = g.node.outputs
             if wanted and all(map(_is_empty, wanted)):
-                return [np.zeros(value.shape, value.dtype) for value in wanted]  # type: ignore[arg-type]
+                return [np.zeros(value.shape, value.dtype) for value in wanted]
             results = leaves(function(g, *args, **kwargs))
             return [_narrowed(g, got, value) for got, value in zip(results, wanted, strict=False)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,7 @@ def _windows(
     return windows
 
 
-def _pool(g: OnnxBuilder, op: str, x: Value, windows: Sequence[_Window], **attributes: object) -> Value:
+def _pool(g: OnnxBuilder, op: str, x: Value, windows: Sequence[_Window], **attributes: Any) -> Value:
     single = [0] * (x.rank == len(windows) + 1)
     y = g.op(
         op,

@@ -73,7 +73,7 @@ def nansum(g: OnnxBuilder, x: Value, axes: Axes = None, keepdim: bool = False, *
 @rule("aten.mean.dim", "aten.mean.default", examples=[call(_X, [-1], True), call(tensor(0)).of("aten.mean.default")])
 def mean(g: OnnxBuilder, x: Value, axes: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Value:
     """The mean over some axes, or over all if none is named. The mean of nothing is NaN."""
-    return average(g, *working(g, x), listed(x, axes), keepdim)
+    return average(g, working(g, x)[0], listed(x, axes), keepdim)
 
 
 @rule("aten.prod.dim_int", "aten.prod.default", examples=[call(_X, 1), call(indices(40, low=3, below=9), 0)])

@@ -32,7 +32,7 @@ def _taps(g: OnnxBuilder, point: Value, size: Value, mode: int, padding: int, co
     half = g.Mul(g.Add(point, 1), 0.5)
     place = g.Mul(half, g.Sub(size, 1)) if corners else g.Sub(g.Mul(half, size), 0.5)
     place = place if mode == _CUBIC else _folded(g, place, size, padding, corners)
-    taps = []
+    taps: list[tuple[Value, ...]] = []
     for offset in {_LINEAR: (0, 1), _NEAREST: (0,), _CUBIC: (-1, 0, 1, 2)}[mode]:
         cell = g.Round(place) if mode == _NEAREST else g.Add(g.Floor(place), offset)
         distance = g.cast(0, place.dtype) if mode == _NEAREST else g.Sub(cell, place)

@@ -62,7 +62,7 @@ def cumprod(g: OnnxBuilder, x: Value, axis: int, *, dtype: DType | None = None) 
 @rule("aten.logcumsumexp.default", examples=[call(_X, 1), call(literal([-math.inf, -math.inf, 0, 200, 1]), 0)])
 def logcumsumexp(g: OnnxBuilder, x: Value, axis: int) -> Value:
     """log(cumsum(exp(x))), combined in pairs so that nothing overflows or vanishes."""
-    return running(g, *working(g, x), axis, partial(formulas.log_add_exp, g))
+    return running(g, working(g, x)[0], axis, partial(formulas.log_add_exp, g))
 
 
 def _records(g: OnnxBuilder, x: Value, axis: int, beats: str) -> list[Value]:

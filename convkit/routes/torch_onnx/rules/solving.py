@@ -198,7 +198,8 @@ def lu_unpack(
 @rule("aten.linalg_lu.default", examples=[call(SQUARE)])
 def lu(g: OnnxBuilder, a: Value, *, pivot: bool = True) -> list[Any]:
     """a as a permutation times a lower and an upper triangle."""
-    return lu_unpack(g, *lu_factor(g, a, pivot=pivot)[:2])
+    factors, pivots, _ = lu_factor(g, a, pivot=pivot)
+    return lu_unpack(g, factors, pivots)
 
 
 @rule(
