@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from convkit.core.collector import collector_paused
 from convkit.core.conversion import Conversion
 from convkit.core.errors import ConvkitError
 from convkit.core.examples import Example
@@ -38,13 +39,14 @@ class TorchToPaddle(Route):
         return any(name.lower().endswith(self.source_suffixes) for _, _, names in os.walk(path) for name in names)
 
     def load(self, request: Request) -> Source:
-        from convkit.formats.python.project import read_project
-        from convkit.routes.torch_paddle.source import PythonSource
-
         assert request.path is not None
         if request.other_inputs or request.dynamic_shapes is not None or request.task:
             raise ConvkitError(f"{request.path} is source code: other_inputs, dynamic_shapes and task mean nothing.")
-        return PythonSource(read_project(request.path), request.inputs)
+        with collector_paused():
+            from convkit.formats.python.project import read_project
+            from convkit.routes.torch_paddle.source import PythonSource
+
+            return PythonSource(read_project(request.path), request.inputs)
 
     def example_source(self, op: str, example: Example) -> Source:
         from convkit.routes.torch_paddle.single import single_call

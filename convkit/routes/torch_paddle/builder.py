@@ -61,7 +61,7 @@ class Uses:
         if name.partition(".")[0] == "paddle":
             self.needs_paddle = True
             name = self.paddle + name.removeprefix("paddle")
-        return cst.parse_expression(name)
+        return tree.path(name) if name[0].isalpha() else cst.parse_expression(name)
 
 
 class Builder:

@@ -138,12 +138,12 @@ class Kinds:
         return self._uses[scope]
 
     def _infer(self, node: Any) -> Kind:
+        if type(node) in (cst.Name, cst.Attribute):
+            return self._named(node)
         if isinstance(node, _LITERALS):
             return Kind.PLAIN
         if isinstance(node, _DISPLAYS):
             return Kind.CONTAINER
-        if isinstance(node, (cst.Name, cst.Attribute)):
-            return self._named(node)
         if isinstance(node, cst.Call):
             return self._result(node)
         if isinstance(node, cst.Subscript):
@@ -242,5 +242,5 @@ def _either(found: Iterable[Kind | None]) -> Kind:
 
 
 def _arithmetic(left: Kind, right: Kind) -> Kind:
-    order = (Kind.FLOAT, Kind.TENSOR, Kind.CONTAINER, Kind.LIKELY, Kind.UNKNOWN, Kind.SETTING, Kind.PLAIN)
+    order = (Kind.FLOAT, Kind.TENSOR, Kind.LIKELY, Kind.UNKNOWN, Kind.SETTING, Kind.CONTAINER, Kind.PLAIN)
     return next(kind for kind in order if kind in (left, right))

@@ -285,8 +285,8 @@ def _build(job: Job, base: type) -> Any:
 def _project(job: Job) -> Iterator[None]:
     """Import the project as a script in its folder would, and forget it afterwards: the child is used again."""
     before = sys.path[:], sys.argv, os.getcwd(), sys.dont_write_bytecode
-    top = job.module.partition(".")[0]
-    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == top}
+    tops = (job.module.partition(".")[0], "paddle_compat")
+    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
     sys.path[:0], sys.argv, sys.dont_write_bytecode = job.folders, [job.module], True
     os.chdir(job.folders[0])
     importlib.invalidate_caches()
