@@ -69,7 +69,8 @@ class Document:
     @cached_property
     def positions(self) -> dict[cst.CSTNode, CodeRange]:
         # `resolve` would also walk the whole tree for providers that we do not use, and take twice as long.
-        return dict(PositionProvider()._gen(MetadataWrapper(self.module, unsafe_skip_copy=True)))
+        found: Any = PositionProvider()._gen(MetadataWrapper(self.module, unsafe_skip_copy=True))
+        return dict(found)
 
     def origin(self, line: int) -> Origin:
         """Where a line of `text` is in the user's file."""
