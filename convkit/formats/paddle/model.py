@@ -45,11 +45,15 @@ class Model:
     """In the order of a combined file."""
     probes: dict[str, tuple[int, Any]]
 
+    def probing(self, names: list[str] | None, counts: bool) -> bytes:
+        """The program that gives the outputs, or the values of these names, or their element `counts`."""
+        if names is None:
+            return self.program
+        return bytes(_dialect(self.is_legacy).with_probes(self.program, [self.probes[name] for name in names], counts))
+
     def write(self, folder: Path, names: list[str] | None, counts: bool) -> Path:
-        """Write the files for a run that gives the outputs, or the values of these names, or their `counts`."""
-        program, weights = self.program, list(self.weights.values())
-        if names is not None:
-            program = _dialect(self.is_legacy).with_probes(program, [self.probes[name] for name in names], counts)
+        """Write the files for a run of `probing`."""
+        program, weights = self.probing(names, counts), list(self.weights.values())
         if not weights and not self.is_legacy:  # Paddle's predictor refuses a PIR model without parameters
             program, weights = pir.with_idle_parameter(program), [np.zeros(1, np.float32)]
         file = folder / ("model.pdmodel" if self.is_legacy else "model.json")

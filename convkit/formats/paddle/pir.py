@@ -29,7 +29,7 @@ from convkit.formats.paddle.program import (
 from convkit.formats.paddle.signatures import signature
 
 _DIALECTS = {"", "0", "1", "2", "builtin", "pd_op", "cf"}
-_DTYPES = {
+DTYPES = {
     **{f"t_i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"t_f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{"t_ui8": "uint8", "t_bool": "bool", "t_bf16": "bfloat16", "t_c64": "complex64", "t_c128": "complex128"},
@@ -133,9 +133,9 @@ def _type(name: str, described: Any) -> Value:
         return Value(name, np.dtype(np.float32))
     element, dims = described["D"][:2]
     code = element["#"].rpartition(".")[2]
-    if code not in _DTYPES and code not in ("NULL", "t_undefined"):
+    if code not in DTYPES and code not in ("NULL", "t_undefined"):
         raise Damaged(f"{code} is no dtype that convkit knows")
-    dtype = dtype_named(_DTYPES.get(code, "float32"))
+    dtype = dtype_named(DTYPES.get(code, "float32"))
     return declared(name, dtype, dims) if kind == "t_dtensor" else Value(name, dtype, kind="sequence")
 
 

@@ -45,6 +45,8 @@ def _load(program: Path) -> Any:
     config.disable_gpu()
     config.disable_onednn()
     config.switch_ir_optim(False)
+    # This pass runs even so, and of two outputs that it finds equal, one is lost.
+    config.delete_pass("common_subexpression_elimination_pass")
     config.disable_glog_info()
     return inference.create_predictor(config)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import tempfile
 import uuid
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from convkit.core.errors import ConvkitError, RunError, install_advice
 from convkit.core.graph import Array
 from convkit.core.source import Tensors
 from convkit.core.worker import worker
+from convkit.formats.paddle import stages
 from convkit.formats.paddle.model import Model
 
 _ENVIRONMENT = {"GLOG_minloglevel": "2", "FLAGS_call_stack_level": "0", "PYTHONWARNINGS": "ignore"}
@@ -54,6 +56,23 @@ class Reference:
         self, feeds: Tensors, names: list[str] | None = None, *, counts: bool = False, timeout: float | None = None
     ) -> list[Array]:
         """The model's outputs, or the graph's values of these names; with `counts`, only their sizes."""
+        if len(self.model.graph.nodes) > stages.LONG and not self.model.is_legacy:
+            if staged := stages.in_stages(self.model.probing(names, counts)):
+                return self._run_stages(*staged, feeds, timeout)
+        return self._run_whole(feeds, names, counts, timeout)
+
+    def _run_stages(
+        self, parts: list[stages.Stage], outputs: list[str], feeds: Tensors, timeout: float | None
+    ) -> list[Array]:
+        values = self.model.weights | feeds  # a buffer is stored, and declared like an input
+        for part in parts:
+            weights = {name: self.model.weights[name] for name in sorted(part.parameters) if name in self.model.weights}
+            piece = Reference(replace(self.model, program=part.program, weights=weights))
+            results = piece._run_whole({name: values[name] for name in part.inputs}, None, False, timeout)
+            values.update(zip(part.outputs, results, strict=True))
+        return [values[name] for name in outputs]
+
+    def _run_whole(self, feeds: Tensors, names: list[str] | None, counts: bool, timeout: float | None) -> list[Array]:
         key = (self.identity, names and tuple(names), counts)
         feeds = {name: data.view(np.uint16) if data.dtype.name == "bfloat16" else data for name, data in feeds.items()}
         results = call_paddle("predictor:run", key, feeds, None, timeout=timeout)

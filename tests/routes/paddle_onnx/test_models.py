@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import convkit as ck
+from convkit.formats.paddle import stages
 
 MODELS = Path(__file__).parents[2] / "data" / "paddle" / "models"
 NAMES = sorted(folder.name for folder in MODELS.iterdir())
@@ -37,6 +38,7 @@ def test_model_gives_its_stored_outputs_from_its_lowest_opset_on(name):
 def test_every_layer_matches_paddle_on_made_up_inputs(name):
     parity = ck.verify(ck.map(ck.load(MODELS / name)))
     assert parity.ok, parity
+    assert len(parity.layers) == len(parity.conversion.mappings)
     assert all(layer.isolated.ok and layer.accumulated.ok for layer in parity.layers)
     dynamic = any(isinstance(dim, str) for value in parity.conversion.source.graph.inputs for dim in value.dims)
     assert len(parity.runs) == 1 + dynamic
@@ -85,3 +87,14 @@ def test_sizes_are_measured_where_paddle_declares_none():
         source = ck.load(MODELS / f"conv_same_dyn_{dialect}")
         counts = source.element_counts({"x": np.zeros((2, 4, 10, 13), np.float32)})
         assert set(counts.values()) == {2 * 6 * 5 * 7}
+
+
+@pytest.mark.parametrize("name", ["transformer_pir", "lstm_seqlen_pir", "while3_pir", "if_true_pir"])
+def test_a_program_that_runs_in_stages_gives_the_same_values(name, monkeypatch):
+    source = ck.load(MODELS / name, MODELS / name / "io.npz")
+    feeds, names = source.examples[0], set(source.model.probes)
+    whole = source.run(feeds), source.trace(feeds, names)
+    monkeypatch.setattr(stages, "LONG", 0)
+    monkeypatch.setattr(stages, "_STAGE", 2 + len(names) // 4)
+    assert len(stages.in_stages(source.model.probing(sorted(names), False))[0]) > 1
+    np.testing.assert_equal((source.run(feeds), source.trace(feeds, names)), whole)

@@ -22,7 +22,7 @@ def test_live_layer_matches_its_eager_outputs(kind, tmp_path):
     conversion = ck.map(ck.load(kind(), zoo.INPUTS[0], other_inputs=zoo.INPUTS[1:]))
     assert len(conversion.source.eager) == 2
     parity = ck.verify(conversion)
-    assert parity.ok and len(parity.runs) == 3, parity
+    assert parity.ok and parity.layers and len(parity.runs) == 3, parity
     conversion.save(tmp_path / "model.onnx")
 
 
@@ -35,7 +35,7 @@ def test_legacy_export_matches_paddle(kind, tmp_path):
     conversion.save(tmp_path / "model.onnx")
     if kind is not zoo.OldOps:
         parity = ck.verify(conversion)
-        assert parity.ok, parity
+        assert parity.ok and parity.layers, parity
 
 
 def test_loading_leaves_the_layer_as_it_was():
