@@ -35,7 +35,9 @@ def load_layer(request: Request) -> PaddleSource:
             layer.eval()
             with paddle.no_grad():
                 eager = [_arrays(layer(*map(paddle.to_tensor, example.values()))) for example in examples]
-            paddle.jit.save(paddle.jit.to_static(layer, input_spec=specs, full_graph=True), f"{folder}/model")
+            static = paddle.jit.to_static(layer, input_spec=specs, full_graph=True)
+            # Paddle's pruning refuses inputs that it takes for unused; the reader drops dead ops anyway.
+            paddle.jit.save(static, f"{folder}/model", skip_prune_program=True)
         except Exception as error:
             cause = next((line.strip() for line in reversed(str(error).splitlines()) if "Error" in line), str(error))[
                 :400

@@ -61,6 +61,15 @@ def test_batch_norm_leaves_its_input_for_later_readers():
     assert parity.ok, parity
 
 
+def test_an_unused_input_stays_an_input():
+    class Half(paddle.nn.Layer):
+        def forward(self, x, y):
+            return y * 2
+
+    conversion = ck.map(ck.load(Half(), tuple(zoo.INPUTS)))
+    assert [value.name for value in conversion.target.graph.inputs] == ["x", "y"] and ck.verify(conversion).ok
+
+
 def test_tied_weights_stay_tied_under_padding_idx(tmp_path):
     class Tied(paddle.nn.Layer):
         def __init__(self):
