@@ -114,12 +114,16 @@ def convert(
     rtol: float | None = None,
     atol: float | None = None,
     layers: bool = True,
+    **options: Any,
 ) -> Parity:
-    """Load, map, verify and save. On a gap or a mismatch it raises, and writes nothing."""
+    """Load, map, verify and save. On a gap or a mismatch it raises, and writes nothing.
+
+    `options` go to `verify`, such as `entry` for source code.
+    """
     to = to or routes.target_for(as_path(out))
     source = load(what, inputs, other_inputs=other_inputs, dynamic_shapes=dynamic_shapes, task=task, trust=trust)
     conversion = map(source, to, opset=opset, rules=rules)
-    parity = verify(conversion, rtol=rtol, atol=atol, layers=layers)
+    parity = verify(conversion, rtol=rtol, atol=atol, layers=layers, **options)
     if not parity.ok:
         raise MismatchError(repr(parity), parity)
     conversion.save(out)

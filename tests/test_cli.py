@@ -1,11 +1,14 @@
 """The command line."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+import convkit as ck
 from convkit.cli import main
 from convkit.lab import FIRST, copy_notebooks
 
@@ -82,3 +85,21 @@ def test_lab_copies_the_notebooks_and_keeps_the_users_edits(tmp_path):
     (tmp_path / "02_debug_a_failed_conversion.ipynb").unlink()
     copy_notebooks(tmp_path)
     assert sorted(tmp_path.rglob("*")) == before and (tmp_path / FIRST).read_text() == "my edit"
+
+
+def test_source_code_is_verified_when_an_entry_is_named(run, tmp_path):
+    (tmp_path / "net.py").write_text("from torch import nn\n\ndef build():\n    return nn.Linear(4, 2)\n")
+    np.savez(tmp_path / "x.npz", input=np.ones((3, 4), np.float32))
+    status, out, _ = run("convert net.py -o plain")
+    assert status == 0 and "not verified" in out and (tmp_path / "plain" / "net.py").exists()
+    status, out, _ = run("convert net.py -o checked --entry net:build() --inputs x.npz")
+    assert status == 0 and "Match" in out
+    assert ck.convert("net.py", "again", np.ones((3, 4), np.float32), entry="net:build()").ok
+
+
+def test_a_paddle_model_is_verified_against_stored_outputs(run, tmp_path):
+    shutil.copytree(Path(__file__).parent / "data" / "paddle" / "models" / "conv_basic_pir", tmp_path / "model")
+    status, out, _ = run("convert model -o m.onnx --reference model/io.npz")
+    assert status == 0 and "Match" in out
+    status, out, _ = run("convert m.onnx -o m.mnn")
+    assert status == 0 and "MNN. Match" in out
