@@ -9,6 +9,8 @@ import convkit as ck
 from convkit.core.difference import Check, Tolerance, measure
 from convkit.routes.onnx_mnn import ROUTE
 
+# A transform's last axis says whether it is complex. Col2Im's constants fix all but its batch.
+FREE_AXES = {"dft": -1, "stft": -1, "columns_to_image": 1}
 CALLS = [
     pytest.param(rule, example, id=f"{rule.name}-{index}")
     for rule in ROUTE.rules()
@@ -25,8 +27,9 @@ def test_example_matches_at_other_sizes_in_one_loaded_module(rule, example):
     model.CopyFrom(fixed.outline.model)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(d, n) for n, d in fixed.outline.weights.items())
     for value in model.graph.input:
-        dims = value.type.tensor_type.shape.dim
-        for dim in dims if len(dims) > 1 and value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT else ():
+        dims = list(value.type.tensor_type.shape.dim)
+        is_data = len(dims) > 1 and value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+        for dim in dims[: FREE_AXES.get(rule.name)] if is_data else ():
             if dim.dim_value > 1:
                 dim.dim_param = f"was{dim.dim_value}"
     source = ck.load(model, fixed.cases()[0].feeds)
