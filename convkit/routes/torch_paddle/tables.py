@@ -172,7 +172,7 @@ HELPERS = {
     **_helpers("torch.Tensor", "relu softmax log_softmax"),
     **_helpers(_F, "sigmoid tanh relu_"),
     **_helpers("torch.nn", "DataParallel SyncBatchNorm _BatchNorm _InstanceNorm _NormBase _ConvNd"),
-    **_helpers("torch.nn.Module", "to cuda load_state_dict parameters"),
+    **_helpers("torch.nn.Module", "to cuda state_dict load_state_dict parameters"),
     **_helpers("torch.nn.init", "_calculate_fan_in_and_fan_out _calculate_correct_fan"),
     **_helpers("torch.nn.parallel", "DataParallel DistributedDataParallel data_parallel"),
     **_helpers("torch.utils.tensorboard", "SummaryWriter"),

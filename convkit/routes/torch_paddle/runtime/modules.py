@@ -17,6 +17,17 @@ SERVES = ("torch.nn.utils",)
 _Incompatible = collections.namedtuple("_Incompatible", "missing_keys unexpected_keys")
 
 
+def state_dict(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Detached tensors that share the weights' memory; Paddle gives the parameters, which refuse to be written to."""
+    if not isinstance(layer, paddle.nn.Layer) or type(layer).state_dict is not paddle.nn.Layer.state_dict:
+        return layer.state_dict(*args, **kwargs)
+    options = dict(zip(("destination", "prefix", "keep_vars"), args, strict=False)) | kwargs
+    found = collections.OrderedDict() if options.get("destination") is None else options["destination"]
+    for name, value in layer.state_dict().items():
+        found[options.get("prefix", "") + name] = value if options.get("keep_vars") else value.detach()
+    return found
+
+
 def load_state_dict(layer: Any, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
     """A weight of the wrong shape raises; Paddle skips it with a warning."""
     if not isinstance(layer, paddle.nn.Layer):
