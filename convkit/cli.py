@@ -59,8 +59,8 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
         return int(not parity.ok), _present(parity, options, None)
     rules = [rule for path in options.rules for rule in _read_rules(as_path(path))]
     inputs = _read_inputs(options.inputs)
-    checking = {name: getattr(options, name, None) for name in ("rtol", "atol", "entry", "reference")}
-    checking = {name: value for name, value in checking.items() if value is not None}
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    checking = {name: given[name] for name in ("rtol", "atol", "entry", "reference") if name in given}
     # Source code is loaded as text; its inputs belong to the model that `--entry` builds.
     is_code = menu.is_code(options.source)
     source = ck.load(options.source, None if is_code else inputs, task=options.task, trust=options.trust)

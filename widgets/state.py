@@ -19,7 +19,7 @@ _PROGRESS_INTERVAL = 0.1  # seconds
 class State(t.HasTraits):
     """What is on show, what is selected, and what is being worked on."""
 
-    source = t.Instance(ck.Source, allow_none=True)
+    source: t.Instance[ck.Source | None] = t.Instance("convkit.Source", allow_none=True)
     conversion = t.Instance(ck.Conversion, allow_none=True)
     parity = t.Instance(ck.Parity, allow_none=True)
     selected = t.Unicode()

@@ -225,7 +225,8 @@ class Parity(Displayed):
                 counts.append(_count(sum(layer.ok or layer.accumulated.ok for layer in self.layers), "layer"))
             error = max(output.error.max_abs for output in self.outputs)
             cases = _count(len(self.runs), "case")
-            return f"Match: {' and '.join(counts)} agree on {cases}; largest output error {error:.2g}."
+            verb = "agrees" if counts == ["1 output"] else "agree"
+            return f"Match: {' and '.join(counts)} {verb} on {cases}; largest output error {error:.2g}."
         wrong = sum(not output.ok for output in self.outputs)
         culprits = f"; {_count(len(self.culprits), 'culprit')}" if self.layers else ""
         return f"Mismatch: {wrong} of {counts[0]} failed{culprits}."

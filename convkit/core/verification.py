@@ -43,6 +43,7 @@ def verify(conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bo
                 runs.append(comparison.measure(case, reference, layers))
                 checked.append(case)
             advance()
+    notes += dict.fromkeys(comparison.notes)
     if inputs is None:
         notes += untried_axes(source, checked)
     subjects = [Subject(m.node.name, m.node.op, m.node.origin) for m in conversion.mappings]
@@ -79,6 +80,7 @@ class _Comparison:
     def __init__(self, conversion: Conversion, runner: Runner, tolerance: Tolerance) -> None:
         self.conversion, self.runner, self.tolerance = conversion, runner, tolerance
         self.graph = conversion.source.graph
+        self.notes: list[str] = []
         self.precision = upstream_precision(self.graph)
         self.used = {*self.graph.outputs, *(value for node in self.graph.nodes for value in node.inputs)}
 
@@ -118,8 +120,11 @@ class _Comparison:
         made = [value for mapping in window for value in mapping.node.outputs if value in self.used]
         try:
             reference = _reference(self.conversion.source, window, feeds)
-        except RunError:
-            return  # `Run.captured` has the reason, and these layers show as not compared
+        except RunError as error:
+            self.notes.append(f"Layers were not compared on case '{run.case}', as the source gave no values: {error}")
+            for mapping in window:
+                run.accumulated[mapping.node.name], run.isolated[mapping.node.name] = {}, {}
+            return
         advance()
         try:
             traced = self.runner.trace(feeds, made)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
+from typing import Any
 
 from markupsafe import Markup
 
@@ -24,7 +25,7 @@ def tag(name: str, *children: object, css: str = "") -> Markup:
     return opening + join(children) + Markup("</{}>").format(name)
 
 
-def join(children: Iterable[object], separator: str = "") -> Markup:
+def join(children: Iterable[Any], separator: str = "") -> Markup:
     return Markup(separator).join(child for child in children if child is not None and child != "")
 
 

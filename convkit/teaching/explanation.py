@@ -88,7 +88,8 @@ def explain(op: Any, route: str | None = None) -> Explanation:
     picks between routes that have an op of that name.
     """
     found = find(op, route)
-    example, translations, onnx_ops = "", [], {found.name: None}
+    translations: list[Translation] = []
+    example, onnx_ops = "", {found.name: None}
     if found.examples:
         example = spell_call(*found.examples[0])
         try:

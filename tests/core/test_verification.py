@@ -11,6 +11,7 @@ from torch import nn
 
 import convkit as ck
 from convkit.core import windows
+from convkit.core.errors import RunError
 from convkit.formats.onnx.target import OnnxRunner
 from tests.torch_cases import load
 
@@ -157,3 +158,13 @@ def test_a_size_that_follows_from_the_inputs_is_worked_out_for_the_windows(monke
     source = ck.load(model, torch.randn(1, 1, 64, 64), dynamic_shapes={"input": {2: "height", 3: "width"}})
     monkeypatch.setattr(windows, "WINDOW_BYTES", 2 * 4 * 4 * 4)
     assert [len(window) for window in windows.windows(ck.map(source), source.cases()[0].feeds)] == [3, 3]
+
+
+def test_layers_that_the_source_cannot_trace_are_not_passed_in_silence(demo, monkeypatch):
+    def trace(feeds, names):
+        raise RunError("out of memory")
+
+    monkeypatch.setattr(demo, "trace", trace)
+    parity = verified(demo, inputs=demo.cases()[0].feeds)
+    assert len(parity.layers) == len(demo.graph.nodes) and not any(layer.ok for layer in parity.layers)
+    assert "0 layers agree" in parity.verdict and "out of memory" in repr(parity)
