@@ -20,6 +20,7 @@ def each(values: Sequence[int] | int, count: int) -> list[int]:
 @rule(
     *(f"aten.conv{count}d.{overload}" for overload in ("default", "padding") for count in (2, 1, 3)),
     examples=[
+        call(tensor(1, 1, 5, 5), tensor(1, 1, 3, 3), None, [2, 2], [1, 1], [1, 1], 1),
         call(tensor(1, 4, 6, 6), tensor(6, 2, 3, 3), tensor(6), [2, 1], [1, 2], [1, 2], 2),
         call(tensor(2, 7), tensor(3, 2, 3)).of("aten.conv1d.default"),
         call(tensor(1, 2, 5, 5), tensor(3, 2, 2, 3), None, [1, 1], "same", [1, 2]).of("aten.conv2d.padding"),
