@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 import torch
 
-from convkit.core.errors import ConvkitError
+from convkit.core.errors import ConvkitError, first_line
 from convkit.core.files import check_model_file
 from convkit.core.source import Request, Source
 from convkit.formats.torch.archive import checkpoint_error, load_program
@@ -35,10 +36,20 @@ def load(request: Request) -> Source:
         if path.suffix.lower() != ".pt2":
             raise checkpoint_error(path)
         _refuse(request, str(path), "task", "dynamic_shapes")
-        return ProgramSource(load_program(path, trust=request.trust), request.inputs, request.other_inputs, path.name)
+        return _load_file(path, request)
     from convkit.hub.pretrained import load_pretrained
 
     return load_pretrained(request)
+
+
+def _load_file(path: Path, request: Request) -> Source:
+    program = load_program(path, trust=request.trust)
+    try:
+        return ProgramSource(program, request.inputs, request.other_inputs, path.name)
+    except ConvkitError:
+        raise
+    except Exception as error:  # torch loads programs whose parts do not fit together
+        raise ConvkitError(f"{path} holds a damaged program: {type(error).__name__}: {first_line(error)}") from error
 
 
 def _is_pretrained(module: torch.nn.Module) -> bool:

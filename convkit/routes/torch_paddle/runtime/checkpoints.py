@@ -46,8 +46,11 @@ def save(
         _Saver(file, max(pickle_protocol, 4)).dump(obj)
 
 
-class _Loader(pickle.Unpickler):
-    """Reads our pickles and torch's. Unless `trusted`, it builds only tensors and plain containers."""
+class _Loader(pickle._Unpickler):
+    """Reads our pickles and torch's. Unless `trusted`, it builds only tensors and plain containers.
+
+    The base is pickle's Python version: the C one allocates as much as a damaged index claims.
+    """
 
     def __init__(self, file: Any, trusted: Any, device: Any, read_storage: Any = None) -> None:
         super().__init__(file, encoding="latin1")
