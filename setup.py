@@ -13,5 +13,4 @@ setup(
         *OUTSIDE,
     ],
     package_dir={"convkit": "convkit", **OUTSIDE},
-    package_data={"convkit.notebooks": ["**/*.ipynb"]},
 )
