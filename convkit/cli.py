@@ -13,10 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import convkit as ck
-from convkit import menu, routes
 from convkit.core.errors import first_line
 from convkit.core.files import as_path
 
@@ -48,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> tuple[int, str]:
+    from convkit import menu, routes  # here, with NumPy, so that --help does not wait for them
+
     out = as_path(options.out) if options.command == "convert" else None
     for path in (out, options.report and as_path(options.report)):
         taken = path and os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
@@ -104,6 +103,8 @@ def _op_table(inspection: ck.Inspection) -> list[str]:
 
 
 def _read_inputs(path: str | None) -> dict[str, Any] | None:
+    import numpy as np
+
     if path is None:
         return None
     try:

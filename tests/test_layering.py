@@ -39,7 +39,7 @@ def test_widgets_use_the_public_api_alone():
     for path in (ROOT / "widgets").rglob("*.py"):
         for name in imports(path):
             if name[0] == "convkit" and len(name) > 1:
-                assert name[1] in ("widgets", "report", "menu", "teaching", *convkit.__all__, *convkit._LAZY), (
+                assert name[1] in ("widgets", "report", "menu", "teaching", *convkit.__all__), (
                     path,
                     name,
                 )
