@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, total_ordering
+from functools import cache, cached_property, total_ordering
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +24,7 @@ DEFAULTS = {
 _MASK_LEVEL = 9e3  # attention masks add -1e4 or less; such entries say nothing of a tensor's scale
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Difference:
     """What is kept of a comparison once the tensors are gone."""
 
@@ -140,12 +140,14 @@ def worst(checks: list[Check]) -> Check:
     return max(checks, key=lambda c: (c.failed, not c.compared, c.ratio if c.compared else 0))
 
 
+@cache
 def coarsest(*precisions: str) -> str:
     """The least precise of some float dtypes."""
     order = ["", *DEFAULTS]
     return max(precisions, key=lambda name: order.index(name) if name in order else len(order), default="")
 
 
+@cache
 def precision_of(dtype: DType) -> str:
     """The float dtype that sets the tolerance for `dtype`, or nothing for exact types."""
     if dtype.kind == "c":

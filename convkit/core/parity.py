@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from convkit.core.collector import collector_paused
 from convkit.core.conversion import Conversion
 from convkit.core.diagnosis import Finding, diagnose
 from convkit.core.difference import Check, Difference, Tolerance, worst
@@ -158,6 +159,7 @@ class Parity(Displayed):
         ]
 
     @cached_property
+    @collector_paused()
     def layers(self) -> list[Layer]:
         """Every source node, in execution order; empty if verified with `layers=False`."""
         runs = [run for run in self.runs if run.accumulated or run.isolated]

@@ -67,6 +67,7 @@ def describe_shapes(graph: Graph, feeds: Tensors) -> str:
     return ", ".join(f"{axis}={size}" for axis, size in sizes_of(graph.inputs, feeds).items())
 
 
+@collector_paused()
 def upstream_precision(graph: Graph) -> dict[Value, str]:
     """For each computed value, the coarsest float type on any path that leads to it."""
     found: dict[Value, str] = {}
@@ -97,6 +98,7 @@ class _Comparison:
                     self.layers(window, case.feeds, run, advance)
         return run
 
+    @collector_paused()
     def outputs(self, reference: list[Any], compute: Callable[[], list[Any]]) -> dict[str, Difference]:
         actual: list[Any]
         try:
