@@ -60,7 +60,8 @@ class TuningPanel(Panel):
     def quantize(self) -> None:
         """Quantize the float32 variant behind the one on show, and verify the result."""
         conversion, mode, exclude = self.state.conversion, self.mode.value, _items(self.exclude)
-        self._make("Quantizing", lambda: ck.quantize(conversion, mode, exclude))
+        if conversion is not None:
+            self._make("Quantizing", lambda: ck.quantize(conversion, mode, exclude))
 
     def exclude_worst(self) -> None:
         """Add the most damaging layer to those kept in float32, and quantize again."""
@@ -73,8 +74,10 @@ class TuningPanel(Panel):
         """Time the source and every variant."""
 
         def work() -> None:
-            sizes = {"batches": _numbers(self.batches), "lengths": _numbers(self.lengths)}
-            self.result = ck.benchmark(dict(self.variants), providers=self._providers(), **sizes)
+            batches, lengths = _numbers(self.batches), _numbers(self.lengths)
+            self.result = ck.benchmark(
+                dict(self.variants), batches=batches, lengths=lengths, providers=self._providers()
+            )
             self.chart.value = figures.svg(self.result.plot()) + self.result._repr_html_()
 
         self.state.run("Benchmarking", work)
