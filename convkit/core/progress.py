@@ -35,7 +35,8 @@ def stage(label: str, total: int = 0) -> Iterator[Callable[[], None]]:
         from tqdm import tqdm
 
         # A text bar: a widget would leave a dead placeholder in the saved notebook.
-        hidden = None if "ipykernel" not in sys.modules else False
+        in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+        hidden = False if in_notebook else None  # None: only on a terminal
         with tqdm(desc=label, total=total or None, delay=_QUIET_SECONDS, leave=False, disable=hidden) as bar:
             yield lambda: bar.update() and None
         return
