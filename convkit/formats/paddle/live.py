@@ -6,7 +6,8 @@ import copy
 import inspect
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,21 +36,60 @@ def load_layer(request: Request) -> PaddleSource:
             layer.eval()
             with paddle.no_grad():
                 eager = [_arrays(layer(*map(paddle.to_tensor, example.values()))) for example in examples]
-            static = paddle.jit.to_static(layer, input_spec=specs, full_graph=True)
-            # Paddle's pruning refuses inputs that it takes for unused; the reader drops dead ops anyway.
-            paddle.jit.save(static, f"{folder}/model", skip_prune_program=True)
+            _export(layer, specs, Path(folder, "model"))
         except Exception as error:
-            cause = next((line.strip() for line in reversed(str(error).splitlines()) if "Error" in line), str(error))[
-                :400
-            ]
+            lines = (line.strip() for line in reversed(str(error).splitlines()) if "Error" in line)
+            cause = next(lines, str(error))[:400]
             raise CaptureError(f"Paddle could not run and export {name}: {type(error).__name__}: {cause}") from error
         model = read_model(locate.program_file(Path(folder, "model")))
     used = [{value.name: example[value.name] for value in model.graph.inputs} for example in examples]
     source = PaddleSource(name, model, used[0], used[1:])
     source.eager = [pair for pair in zip(used, eager, strict=True) if len(pair[1]) == len(model.graph.outputs)]
+    if not source.eager:
+        source.notes.append(
+            f"{name} returns numbers that the export turns into tensors, so only the export is checked."
+        )
     if any(part.training for part in request.what.sublayers(include_self=True)):
         source.notes.append(f"{name} is in training mode; a copy of it was exported in evaluation mode.")
     return source
+
+
+def _export(layer: Any, specs: list[Any], prefix: Path) -> None:
+    layer.register_forward_post_hook(_with_distinct_outputs)
+    with _block_arguments_copied():
+        static = paddle.jit.to_static(layer, input_spec=specs, full_graph=True)
+        # Paddle's pruning refuses inputs that it takes for unused; the reader drops dead ops anyway.
+        paddle.jit.save(static, str(prefix), skip_prune_program=True)
+
+
+def _with_distinct_outputs(layer: Any, inputs: Any, outputs: Any) -> Any:
+    """Paddle saves a value once, however often it is returned, and saves `x` for an output `x + 1`."""
+    seen: list[Any] = []
+
+    def distinct(item: Any) -> Any:
+        if not isinstance(item, paddle.pir.Value):
+            return item
+        at_risk = any(map(item.is_same, seen)) or item.get_defining_op().name() == "pd_op.scale"
+        seen.append(paddle.assign(item) if at_risk else item)
+        return seen[-1]
+
+    return paddle.utils.map_structure(distinct, outputs)
+
+
+@contextmanager
+def _block_arguments_copied() -> Iterator[None]:
+    """Keep Paddle 3.3 from exporting some other value as the result of a loop.
+
+    `Block.args()` gives references into a vector, and `while_loop` holds one while that vector moves.
+    If the loop's results come to lie at the freed address, pybind hands the stale object out for one of them.
+    """
+    block = paddle.pir.Block
+    original = vars(block)["args"]
+    block.args = lambda self: [argument._clone() for argument in original(self)]
+    try:
+        yield
+    finally:
+        block.args = original
 
 
 def _by_name(layer: Any, given: Any) -> dict[str, Array]:

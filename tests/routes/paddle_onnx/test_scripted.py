@@ -101,3 +101,31 @@ def test_a_layer_without_inputs_or_that_fails_is_a_clear_error():
         ck.load(paddle.nn.Linear(4, 3))
     with pytest.raises(ck.CaptureError, match="could not run and export Linear"):
         ck.load(paddle.nn.Linear(4, 3), np.ones((2, 5), np.float32))
+
+
+def test_a_loop_is_exported_the_same_way_every_time():
+    """Left to itself, Paddle 3.3.1 fails or returns another value in about one export of fifteen."""
+    before = vars(paddle.pir.Block)["args"]
+    programs = {
+        str(ck.load(zoo.BranchInLoop(), zoo.INPUTS[0], dynamic_shapes=[{1: "n"}]).model.program) for _ in range(60)
+    }
+    assert len(programs) == 1 and vars(paddle.pir.Block)["args"] is before
+
+
+def test_outputs_that_paddle_would_merge_or_skip_are_kept():
+    class Twice(paddle.nn.Layer):
+        def forward(self, x):
+            y = x * 2
+            return y, [x + 1, y]
+
+    conversion = ck.map(ck.load(Twice(), zoo.INPUTS[0]))
+    assert len(conversion.target.graph.outputs) == 3 and conversion.source.eager and ck.verify(conversion).ok
+
+
+def test_a_falling_range_of_indices_survives_onnxruntimes_optimizer():
+    class Backwards(paddle.nn.Layer):
+        def forward(self, x):
+            return paddle.gather(x, paddle.arange(paddle.shape(x)[1] - 1, -1, -1), axis=1)
+
+    parity = ck.verify(ck.map(ck.load(Backwards(), zoo.INPUTS[0], other_inputs=zoo.INPUTS[1:])))
+    assert parity.ok, parity

@@ -102,6 +102,9 @@ def arange(g: PaddleBuilder, start: Value, end: Value, step: Value) -> Value:
     if g.node.op.endswith("_v2"):
         count = g.Add(g.cast(g.Div(g.Sub(last, first), stride), np.int64), 1)
         return g.Add(g.Mul(g.cast(g.arange(count), first.dtype), stride), first)
+    if first.dtype.kind == "i" and any(bound.const is None for bound in (first, last, stride)):
+        bounds = [bound if bound.const is None else int(bound.const) for bound in (last, first, stride)]
+        return g.cast(g.arange(*bounds), first.dtype)
     return g.Range(first, last, stride)
 
 
