@@ -31,13 +31,14 @@ def watch(listener: Listener) -> Iterator[None]:
 def stage(label: str, total: int = 0) -> Iterator[Callable[[], None]]:
     """A piece of work; call the yielded function after each of its `total` parts."""
     listener = _listener.get()
+    if listener is None and not _is_watched():
+        yield lambda: None
+        return
     if listener is None:
         from tqdm import tqdm
 
         # A text bar: a widget would leave a dead placeholder in the saved notebook.
-        in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-        hidden = False if in_notebook else None  # None: only on a terminal
-        with tqdm(desc=label, total=total or None, delay=_QUIET_SECONDS, leave=False, disable=hidden) as bar:
+        with tqdm(desc=label, total=total or None, delay=_QUIET_SECONDS, leave=False) as bar:
             yield lambda: bar.update() and None
         return
     done = 0
@@ -49,6 +50,11 @@ def stage(label: str, total: int = 0) -> Iterator[Callable[[], None]]:
 
     listener(label, 0, total)
     yield advance
+
+
+def _is_watched() -> bool:
+    """Whether a bar would show in a notebook or on a terminal, rather than end up in a log."""
+    return type(sys.stderr).__module__.startswith("ipykernel") or bool(getattr(sys.stderr, "isatty", bool)())
 
 
 def track(items: Sequence[_T], label: str) -> Iterator[_T]:

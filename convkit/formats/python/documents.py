@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import libcst as cst
-from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from convkit.core.errors import ConvkitError, first_line
 from convkit.core.origin import Origin
+from convkit.formats.python.printing import LINE_END, Lines
 from convkit.formats.python.scopes import Scopes
 
-LINE_END = re.compile(r"\r\n|\r|\n")
 _CELL = re.compile(r"^__convkit_cell_(\d+)__(?:\r\n|\r|\n|$)", re.MULTILINE)
 _MAGIC = re.compile(r"__convkit_magic_(\d+)__(?:; ?)?")
 _MAGIC_LINE = re.compile(r"(\s*(?:[\w., ]+=\s*)?)([%!].*)|(\s*)(\?.*|[\w.]+\?\??\s*|(?:cd|ls|pip|pwd|cat)\b.*)")
@@ -67,10 +66,8 @@ class Document:
         return Scopes(self.module)
 
     @cached_property
-    def positions(self) -> dict[cst.CSTNode, CodeRange]:
-        # `resolve` would also walk the whole tree for providers that we do not use, and take twice as long.
-        found: Any = PositionProvider()._gen(MetadataWrapper(self.module, unsafe_skip_copy=True))
-        return dict(found)
+    def positions(self) -> Lines:
+        return Lines(self.module)
 
     def origin(self, line: int) -> Origin:
         """Where a line of `text` is in the user's file."""

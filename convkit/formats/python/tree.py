@@ -14,6 +14,8 @@ from typing import Any
 
 import libcst as cst
 
+from convkit.formats.python.printing import printed
+
 NOT_LITERAL: Any = object()
 _LAYOUT = {"lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "dot", "colon", "semicolon", "equal"}
 _LAYOUT |= {"leading_lines", "lines_after_decorators", "header", "footer", "operator", "indent", "keyword"}
@@ -60,7 +62,7 @@ def rebuilt(node: Any, change: Callable[[Any], Any]) -> Any:
 
 def code(node: cst.CSTNode) -> str:
     """The text of a node."""
-    return _EMPTY.code_for_node(node)
+    return printed(_EMPTY, node)
 
 
 def comments(node: cst.CSTNode) -> list[str]:

@@ -18,13 +18,14 @@ FORMAT = 1
 HEADER = f'"""PyTorch\'s behaviour on Paddle, for the code beside this file. Written by convkit (format {FORMAT})."""\n'
 _PACKAGE = f"{__package__}.runtime"
 _Parameter = inspect.Parameter
+# Parsing the whole package would take as long as translating 300 lines, so each helper is parsed when it is needed.
+_DEFINITION = re.compile(r"^(?:@.*\n)*(?:(?:def|class) (\w+)|(\w+) = )", re.MULTILINE)
 
 
 @dataclass(eq=False)
 class Part:
     """One module of the runtime."""
 
-    lines: list[str]
     serves: tuple[str, ...] = ()
     """The torch namespaces in which its public names stand for those of the same name."""
     prefix: str = ""
@@ -39,12 +40,16 @@ class Helper:
     """A top-level function, class or constant of the runtime."""
 
     name: str
-    node: ast.stmt
+    source: str
     part: Part
+
+    @cached_property
+    def node(self) -> ast.stmt:
+        return ast.parse(self.source).body[0]
 
     @property
     def is_class(self) -> bool:
-        return isinstance(self.node, ast.ClassDef)
+        return bool(re.search("^class ", self.source, re.MULTILINE))
 
     @cached_property
     def _reads(self) -> list[ast.Name]:
@@ -67,12 +72,11 @@ class Helper:
 
     def text(self, shadowed: Iterable[str] = ()) -> str:
         """Its source. Built-ins that other helpers shadow, such as `max`, are spelled in full."""
-        first = min(node.lineno for node in (self.node, *getattr(self.node, "decorator_list", ())))
-        lines = self.part.lines[first - 1 : self.node.end_lineno]
+        lines = self.source.split("\n")
         clashes = [node for node in self._reads if node.id in shadowed and node.id not in self.part.names]
         for node in sorted(clashes, key=lambda node: -node.col_offset):
-            line = lines[node.lineno - first]
-            lines[node.lineno - first] = f"{line[: node.col_offset]}builtins.{line[node.col_offset :]}"
+            line = lines[node.lineno - 1]
+            lines[node.lineno - 1] = f"{line[: node.col_offset]}builtins.{line[node.col_offset :]}"
         return "\n".join(lines)
 
     @cached_property
@@ -112,10 +116,7 @@ class Helper:
 
     @property
     def _is_factory(self) -> bool:
-        made = {
-            getattr(getattr(h.node, "value", None), "func", None) for h in helpers().values() if h.part is self.part
-        }
-        return any(getattr(function, "id", "") == self.name for function in made)
+        return any(each.source.startswith(f"{each.name} = {self.name}(") for each in helpers().values())
 
     @cached_property
     def is_op(self) -> bool:
@@ -156,9 +157,10 @@ def helpers() -> dict[str, Helper]:
     """Every definition of the runtime. They share one module in the output, so names are unique."""
     found: dict[str, Helper] = {}
     for file in sorted(Path(__file__).with_name("runtime").glob("*.py")):
-        text = file.read_text(encoding="utf-8")
-        part = Part(text.split("\n"))
-        for node in ast.parse(text).body:
+        text, part = file.read_text(encoding="utf-8"), Part()
+        starts = list(_DEFINITION.finditer(text))
+        bounds = [*(match.start() for match in starts), len(text)]
+        for node in ast.parse(text[: bounds[0]]).body:
             if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(_PACKAGE):
                 part.names.update(alias.name for alias in node.names)
             elif isinstance(node, (ast.Import, ast.ImportFrom)):
@@ -166,14 +168,15 @@ def helpers() -> dict[str, Helper]:
                 for alias in node.names:
                     bound = alias.asname or alias.name.partition(".")[0]
                     part.imports.setdefault(bound, []).append(f"{start} {ast.unparse(alias)}")
-            elif isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.Assign)):
-                name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
-                if isinstance(node, ast.Assign) and name in ("SERVES", "PREFIX"):
-                    setattr(part, name.lower(), ast.literal_eval(node.value))
-                elif found.setdefault(name, Helper(name, node, part)).node is node:
-                    part.names.add(name)
-                else:
-                    raise ValueError(f"the runtime defines {name} twice")
+        for match, end in zip(starts, bounds[1:], strict=True):
+            name, source = match[1] or match[2], text[match.start() : end].rstrip()
+            if name in ("SERVES", "PREFIX"):
+                setattr(part, name.lower(), ast.literal_eval(source.partition("=")[2].strip()))
+            elif name in found:
+                raise ValueError(f"the runtime defines {name} twice")
+            else:
+                found[name] = Helper(name, source, part)
+                part.names.add(name)
     return found
 
 
@@ -212,5 +215,5 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
 
 def contents(text: str) -> tuple[set[str], set[str]]:
     """The helpers and the namespaces in a module that `helper_module` wrote."""
-    defined = {a or b for a, b in re.findall(r"^(?:(?:def|class) (\w+)|(\w+) = )", text, re.MULTILINE)}
+    defined = {a or b for a, b in _DEFINITION.findall(text)}
     return defined & helpers().keys(), set(re.findall(r"^(\w+_names) = types\.SimpleNamespace\($", text, re.MULTILINE))

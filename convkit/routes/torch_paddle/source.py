@@ -14,6 +14,7 @@ from convkit.core.progress import track
 from convkit.core.rules import RuleSet
 from convkit.core.source import Case, Source, Tensors
 from convkit.formats.python.project import Project
+from convkit.formats.python.tree import code
 from convkit.routes.torch_paddle.catalogue import entries, namespaces
 from convkit.routes.torch_paddle.kinds import Kinds
 from convkit.routes.torch_paddle.names import Names, is_torch
@@ -90,7 +91,7 @@ class PythonSource(Source):
 
 def _imports_torch(names: Names) -> bool:
     return "torch" in names.document.text and any(
-        isinstance(node, (cst.Import, cst.ImportFrom)) and "torch" in names.document.module.code_for_node(node)
+        isinstance(node, (cst.Import, cst.ImportFrom)) and "torch" in code(node)
         for node in names.scopes.order
     )
 

@@ -15,6 +15,7 @@ from convkit.core.mapping import Gap, Mapping, Status
 from convkit.core.rules import Rule, RuleSet
 from convkit.formats.python import tree
 from convkit.formats.python.documents import Document
+from convkit.formats.python.printing import printed
 from convkit.routes.torch_paddle import tables
 from convkit.routes.torch_paddle.builder import Builder, Code, Uses
 from convkit.routes.torch_paddle.catalogue import entries, namespace_name, namespaces
@@ -60,6 +61,8 @@ class Translation:
         self.uses = Uses(_free("paddle", taken), _free("compat", taken))
         self.mappings: list[Mapping] = []
         self._comments: list[str] = []
+        self._is_one_line = False
+        """Whether the statement at hand has no room for a comment inside."""
         self._counts: Counter[int] = Counter()
         self.imports, self.operators = Imports(self), Operators(self)
         self._handlers: dict[type, Any] = {
@@ -76,7 +79,7 @@ class Translation:
         }
         module = self.rewrite(self.document.module)
         finished = self.imports.finish(module)
-        self.text = self.document.text if finished is self.document.module else finished.code
+        self.text = self.document.text if finished is self.document.module else printed(finished, finished)
         if self.document.text.endswith("\r") and not self.text.endswith("\r"):  # libcst drops it
             self.text += "\r"
         self.mappings.sort(key=lambda mapping: mapping.node.native.line)
@@ -88,12 +91,17 @@ class Translation:
         if not hasattr(node, "leading_lines") or isinstance(node, cst.SimpleStatementSuite):
             return self.inside(node)
         outer, self._comments = self._comments, []
+        self._is_one_line = isinstance(node, cst.SimpleStatementLine) and self._fits_one_line(node)
         new = self.inside(node)
         if self._comments:
             added = [cst.EmptyLine(comment=cst.Comment(text)) for text in self._comments]
             new = new.with_changes(leading_lines=[*new.leading_lines, *added])
-        self._comments = outer
+        self._comments, self._is_one_line = outer, False
         return new
+
+    def _fits_one_line(self, node: cst.SimpleStatementLine) -> bool:
+        lines = self.document.positions
+        return lines.of(node.body[0])[0] == lines.of(node.body[-1])[1]
 
     def inside(self, node: Any) -> Any:
         """`node` with its children translated."""
@@ -103,7 +111,7 @@ class Translation:
         """`new` in the parentheses of `old`. Comments that it has no room for move above the statement."""
         if isinstance(old, cst.BaseExpression) and old.lpar and new.lpar is not old.lpar:
             new = new.with_changes(lpar=old.lpar, rpar=old.rpar)
-        if "#" in tree.code(old):
+        if not self._is_one_line and "#" in tree.code(old):
             self._comments += (Counter(tree.comments(old)) - Counter(tree.comments(new))).elements()
         return new
 
@@ -126,11 +134,10 @@ class Translation:
         self.gap(at, op, "no rule", start)
 
     def _node(self, at: Any, op: str) -> Node:
-        span = self.document.positions[at]
-        line = span.start.line
+        line, end = self.document.positions.of(at)
         self._counts[line] += 1
         name = f"{self.document.name}:{line}" + (f"#{self._counts[line]}" if self._counts[line] > 1 else "")
-        return Node(name, op, origin=self.document.origin(line), native=Site(self.document.name, line, span.end.line))
+        return Node(name, op, origin=self.document.origin(line), native=Site(self.document.name, line, end))
 
     def _op(self, node: Any) -> str:
         """The torch name of a node, unless it reaches into a known object, as `nn.Module.__init__` does."""
