@@ -16,7 +16,8 @@ from convkit.routes.torch_paddle import tables
 from convkit.routes.torch_paddle.catalogue import entries, namespaces
 
 _SPELLINGS = [(re.compile(rf"{pattern}(?=\.|$)"), name) for pattern, name in tables.SPELLINGS.items()]
-_DEEPEST = 20  # modules may import each other in a circle
+_Seen = set[tuple[str, str]]
+"""The files and names that one search has been to: modules may import each other in a circle."""
 
 
 def is_torch(name: str) -> bool:
@@ -53,26 +54,29 @@ class Names:
     def is_builtin(self, node: Any, *names: str) -> bool:
         return isinstance(node, cst.Name) and node.value in names and not self.scopes.reaching(node)
 
-    def imported(self, name: str, document: Document | None = None, depth: int = 0) -> str:
+    def imported(self, name: str, document: Document | None = None, seen: _Seen | None = None) -> str:
         """`name`, or torch's name for it if one of the project's files merely passes it on."""
         module, _, last = name.rpartition(".")
-        if not is_torch(name) and depth < _DEEPEST and (module or name.startswith(".")):
+        if not is_torch(name) and (module or name.startswith(".")):
             module += "." if not module.strip(".") else ""
             if other := self.project.find(module, document or self.document):
-                return self._exported(other, last, depth + 1) or name
+                return self._exported(other, last, set() if seen is None else seen) or name
         return canonical(name)
 
-    def _exported(self, document: Document, name: str, depth: int) -> str:
+    def _exported(self, document: Document, name: str, seen: _Seen) -> str:
+        if (document.name, name) in seen:
+            return ""
+        seen.add((document.name, name))
         scopes = document.scopes
         bindings = scopes.final(scopes.top, name)
         if not bindings:
-            return self._starred(scopes.top, name, document, depth)
-        found = self.imported(bindings[0].imported, document, depth) if bindings[0].imported else ""
+            return self._starred(scopes.top, name, document, seen)
+        found = self.imported(bindings[0].imported, document, seen) if bindings[0].imported else ""
         return found if is_torch(found) else ""
 
-    def _starred(self, scope: Scope, name: str, document: Document, depth: int = 0) -> str:
+    def _starred(self, scope: Scope, name: str, document: Document, seen: _Seen) -> str:
         for star in reversed(scope.stars):
-            found = self.imported(f"{star.imported.removesuffix('.')}.{name}", document, depth)
+            found = self.imported(f"{star.imported.removesuffix('.')}.{name}", document, seen)
             if is_torch(star.imported):
                 if found in entries() or found in namespaces():
                     return found
@@ -101,7 +105,7 @@ class Names:
 
     def _unbound(self, name: str) -> str:
         top = self.scopes.top
-        if found := self._starred(top, name, self.document):
+        if found := self._starred(top, name, self.document, set()):
             return found
         # Where every star import is torch's, a name that nothing else defines can only be torch's too.
         ours = top.stars and all(is_torch(star.imported) for star in top.stars)

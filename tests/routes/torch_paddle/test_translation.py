@@ -180,3 +180,10 @@ def test_cifar_is_read_from_torchvisions_folder(project, tmp_path, run_without_t
     batch = pickle.dumps({"data": planes.astype("uint8"), "labels": [4, 7]}, 2)
     (out / "cifar-10-batches-py" / "test_batch").write_bytes(batch)
     assert run_without_torch("import model", out) == "(3, 4, 5) 7\n"
+
+
+def test_files_that_star_import_each_other_are_resolved_at_once(project):
+    files = {f"nets__part{index}": "from nets import *\nlayer = nn.ReLU(), missing\n" for index in range(12)}
+    stars = "".join(f"from .part{index} import *\n" for index in range(12))
+    conversion = project(**files, nets__INIT=stars + "from torch import nn\n")
+    assert not conversion.gaps and "paddle.nn.ReLU()" in conversion.target.files["nets/part7.py"].after
