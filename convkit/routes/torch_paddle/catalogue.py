@@ -51,7 +51,9 @@ def entries() -> dict[str, Entry]:
     for helper in helpers().values():
         if not helper.name.startswith("_"):
             for space in helper.part.serves:
-                found[f"{space}.{helper.name.removeprefix(helper.part.prefix)}"] = Entry(helper=helper)
+                op = f"{space}.{helper.name.removeprefix(helper.part.prefix)}"
+                if op in tables.MISSING_METHODS if space == "torch.Tensor" else not tables.NOT_IN_TORCH.fullmatch(op):
+                    found[op] = Entry(helper=helper)
     found.update((op, Entry(helper=helpers()[name])) for op, name in tables.HELPERS.items())
     for op, name in tables.RENAMED.items():
         found.setdefault(op, Entry()).renamed = name

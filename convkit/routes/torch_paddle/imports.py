@@ -42,9 +42,13 @@ class Imports:
         return any(binding.how == "import" for binding in bindings)
 
     def removed(self, node: Any, replacements: list[Any] | None = None) -> cst.Pass:
+        return self.translation.replace(node, self.replaced(node, replacements or []))
+
+    def replaced(self, node: Any, statements: list[Any]) -> cst.Pass:
+        """A placeholder for any number of statements."""
         slot = cst.Pass(node.semicolon)
-        self._slots[slot] = replacements or []
-        return self.translation.replace(node, slot)
+        self._slots[slot] = statements
+        return slot
 
     def fallback(self, node: cst.Assign) -> Any:
         """`torch = None`, after an import that may fail, becomes `paddle = None`."""

@@ -96,9 +96,13 @@ class Helper:
 
     @cached_property
     def doc(self) -> str:
-        nodes = (helper.node for helper in self._lineage)
-        docs = (ast.get_docstring(node) for node in nodes if isinstance(node, (ast.FunctionDef, ast.ClassDef)))
-        return next(filter(None, docs), "")
+        """Its own docstring, else that of the function that a layer hands its work to, else an ancestor's."""
+        if own := ast.get_docstring(self.node) if isinstance(self.node, (ast.FunctionDef, ast.ClassDef)) else "":
+            return own
+        applied = re.search(r"def (?:forward|__call__)\(.*\n(?:.*\n)*? +return (\w+)\(", self.source)
+        others = [helpers()[applied[1]]] if applied and applied[1] in self.part.names else self._lineage[1:]
+        found = next(filter(None, (helper.doc for helper in others)), "")
+        return f"{found} This form writes the result into its first argument." if "in_place" in self.needs else found
 
     @cached_property
     def _function(self) -> ast.FunctionDef | None:

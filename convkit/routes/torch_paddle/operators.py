@@ -29,7 +29,7 @@ class Operators:
     def binary(self, node: cst.BinaryOperation) -> Any:
         new = self.translation.inside(node)
         name = _NAMES.get(type(node.operator).__name__)
-        if not name or not self._may_mix(node.left, node.right):
+        if not name or not self._may_mix(node.left, node.right, name):
             return new
         return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, new.right))
 
@@ -52,6 +52,9 @@ class Operators:
         return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, right))
 
     def update(self, node: cst.AugAssign) -> Any:
+        return self.translation.views.after_assignment(node, self._in_place(node), [node.target])
+
+    def _in_place(self, node: cst.AugAssign) -> Any:
         """`a += b` becomes `a = compat.op_iadd(a, b)` wherever `a` may be a tensor with an alias."""
         new = self.translation.inside(node)
         name, target = _NAMES.get(type(node.operator).__name__.removesuffix("Assign")), node.target
@@ -62,7 +65,7 @@ class Operators:
         helper = f"op_i{name}"
         if isinstance(target, cst.Subscript):
             if self.kinds.of(target.value) in TENSORS:  # assigning to a tensor's slice writes in place in Paddle too
-                if not self._may_mix(target, node.value):
+                if not self._may_mix(target, node.value, name):
                     return new
                 helper = f"op_{name}"
             elif self.kinds.of(node.value) is Kind.PLAIN and not self._may_hold_tensors(target.value):
@@ -70,6 +73,8 @@ class Operators:
         if any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(target)):
             return new  # the target would be computed twice
         value = self._call(node, f"__i{name}__", helper, new.target, new.value)
+        if isinstance(target, cst.Name):
+            value = self.translation.views.rejoined(target, value)
         return self.translation.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
 
     def builtin(self, node: cst.Call, new: cst.Call) -> Any:
@@ -86,11 +91,23 @@ class Operators:
         items = (item.value for binding in bindings for item in getattr(binding.value, "elements", ()))
         return any(self.kinds.of(item) not in NO_TENSORS for item in items)
 
-    def _may_mix(self, left: Any, right: Any) -> bool:
+    def _may_mix(self, left: Any, right: Any, name: str = "") -> bool:
         kinds = {self.kinds.of(left), self.kinds.of(right)}
+        if Kind.TENSOR in kinds and (name in ("and", "or", "xor") or any(map(self._is_numpy_float, (left, right)))):
+            return True  # Paddle's bitwise operators take no number, and it truncates NumPy's float32 to fit
         if kinds & {*NO_TENSORS, Kind.SETTING} or kinds == {Kind.FLOAT}:
             return False
         return bool(kinds & {*TENSORS, Kind.LIKELY})
+
+    def _is_numpy_float(self, node: Any) -> bool:
+        """Whether this may be a scalar that NumPy computed."""
+        if self.kinds.of(node) is not Kind.PLAIN:
+            return False
+        bindings = self.translation.scopes.reaching(node) if isinstance(node, cst.Name) else []
+        parts = (part for value in (node, *(b.value for b in bindings if b.value)) for part in tree.descendants(value))
+        return any(
+            isinstance(part, cst.Call) and self.translation.names.of(part.func).startswith("numpy") for part in parts
+        )
 
     def _call(self, at: Any, method: str, helper: str, *operands: Any) -> cst.Call:
         self.translation.record(at, f"torch.Tensor.{method}", [f"compat.{helper}"])

@@ -70,7 +70,7 @@ def translate(entry: Entry, g: Builder, /, *args: Any, **kwargs: Any) -> Code:
     if plain and plain.gathers:
         if g.may_be_plain and (sizes := _sizes(g)) is not None:
             return g.call(plain.function, sizes)
-    elif plain and (g.may_be_plain or not entry.helper) and not _beyond(plain, g) and not _views_scalar(g):
+    elif plain and (g.may_be_plain or not entry.helper) and not _beyond(plain, g) and not _is_edge_case(g):
         if plain.function:
             return g.redirect(plain.function, plain.keywords)
         if g.is_method:
@@ -100,9 +100,14 @@ def _sizes(g: Builder) -> Code | list[Code] | None:
     return sizes[0] if isinstance(sizes[0].node, (cst.Tuple, cst.List)) else None
 
 
-def _views_scalar(g: Builder) -> bool:
-    """Whether this may be a view of a tensor with no axes, which Paddle refuses."""
-    return g.op == "torch.Tensor.view" and all(tree.literal(a.value) in (1, -1, ()) for a in g.arguments[1:])
+def _is_edge_case(g: Builder) -> bool:
+    """Whether this may be a view with no axes or no elements, which Paddle refuses, or a squeeze of no axis."""
+    if g.op not in ("torch.Tensor.view", "torch.Tensor.squeeze"):
+        return False
+    given = [tree.literal(argument.value) for argument in g.arguments[1:]]
+    if g.op.endswith("squeeze"):
+        return given in ([()], [[]])
+    return 0 in given or all(size in (1, -1, (), (1,), (-1,)) for size in given)
 
 
 def _beyond(plain: Plain, g: Builder) -> str:

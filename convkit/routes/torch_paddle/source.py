@@ -91,8 +91,7 @@ class PythonSource(Source):
 
 def _imports_torch(names: Names) -> bool:
     return "torch" in names.document.text and any(
-        isinstance(node, (cst.Import, cst.ImportFrom)) and "torch" in code(node)
-        for node in names.scopes.order
+        isinstance(node, (cst.Import, cst.ImportFrom)) and "torch" in code(node) for node in names.scopes.order
     )
 
 

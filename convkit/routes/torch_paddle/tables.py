@@ -45,6 +45,14 @@ SPELLINGS = {
     r"torch\.random\.(manual_seed)": r"torch.\1",
     r"torch\.serialization": "torch",
     r"torch\.special\.(erf|erfc|erfinv|expm1|log1p|logit|softmax|log_softmax|logsumexp|xlogy|sinc)": r"torch.\1",
+    r"torch\.special\.(digamma|exp2|i0|round)": r"torch.\1",
+    r"torch\.special\.expit": "torch.sigmoid",
+    r"torch\.special\.gammaln": "torch.lgamma",
+    r"torch\.linalg\.matmul": "torch.matmul",
+    r"torch\.nn\.NLLLoss2d": "torch.nn.NLLLoss",
+    r"torch\.random\.([gs]et_rng_state)": r"torch.\1",
+    r"torchvision\.models\.utils\.(load_state_dict_from_url)": r"torch.hub.\1",
+    r"torchvision\.transforms\.Scale": "torchvision.transforms.Resize",
     r"torchvision\.transforms\.transforms": "torchvision.transforms",
     r"torchvision\.datasets\.(?:folder|mnist|cifar)": "torchvision.datasets",
     r"torchvision\.models\.(?:vgg|resnet)\.(?!model_urls)(\w+)": r"torchvision.models.\1",
@@ -66,6 +74,8 @@ RENAMED = {
     "torch.device": "paddle.device.Device",
     **_same("torch.cuda", "paddle.cuda", "is_available device_count manual_seed manual_seed_all current_device"),
     **_same("torch.cuda", "paddle.cuda", "get_device_name is_bf16_supported memory_allocated max_memory_allocated"),
+    **_same("torch.cuda", "paddle.cuda", "memory_reserved get_device_properties reset_peak_memory_stats"),
+    **_all("torch.cuda.OutOfMemoryError torch.OutOfMemoryError", "MemoryError"),
     **_same("torch.nn", "paddle.nn", "Sequential Parameter Sigmoid Tanh LogSigmoid Softsign Tanhshrink"),
     **_same("torch.distributed", "paddle.distributed", "ReduceOp is_available"),
     "torch.half": "paddle.float16",
@@ -90,23 +100,21 @@ RENAMED = {
 
 PLAIN = {
     **_same("torch", "paddle", "sqrt rsqrt exp log sin cos tanh erf isnan isinf isfinite", "(input=x)"),
-    **_same("torch", "paddle", "zeros_like ones_like randn_like clone real imag conj angle t inverse", "(input=x)"),
+    **_same("torch", "paddle", "zeros_like ones_like randn_like clone imag conj angle t inverse", "(input=x)"),
     **_same("torch", "paddle", "view_as_real view_as_complex is_complex", "(input)"),
     **_same("torch", "paddle", "zeros ones rand randn", "([*])"),
     **_same(_F, _PADDLE_F, "relu6 selu silu mish hardswish gelu softsign tanhshrink", "(input=x)"),
     **_same("torch.linalg", "paddle.linalg", "inv det pinv", "(A=x)"),
-    **_same("torch.linalg", "paddle.linalg", "eigh eigvalsh", "(A=x, UPLO)"),
+    "torch.linalg.eigh": "paddle.linalg.eigh(A=x, UPLO)",
     "torch.linalg.cholesky": "paddle.linalg.cholesky(A=x, upper)",
     "torch.linalg.qr": "paddle.linalg.qr(A=x, mode)",
     "torch.diagflat": "paddle.diagflat(input=x, offset)",
     "torch.iinfo": "paddle.iinfo(type=dtype)",
     "torch.finfo": "paddle.finfo(type=dtype)",
     **_same("torch.fft", "paddle.fft", "fft ifft rfft irfft", "(input=x, n, dim=axis, norm)"),
-    **_same("torch.fft", "paddle.fft", "fftn ifftn rfftn irfftn", "(input=x, s, dim=axes, norm)"),
-    **_same("torch.fft", "paddle.fft", "fft2 ifft2 rfft2 irfft2", "(input=x, s, dim=axes, norm)"),
-    "torch.linalg.solve": "paddle.linalg.solve(A=x, B=y)",
-    "torch.diff": "paddle.diff(input=x, n, dim=axis, prepend, append)",
-    "torch.isin": "paddle.isin(elements=x, test_elements=test_x)",
+    **_same("torch.fft", "paddle.fft", "fftn ifftn rfftn fft2 ifft2 rfft2", "(input=x)"),
+    "torch.linalg.multi_dot": "paddle.linalg.multi_dot(tensors=x)",
+    **_all("torch.matrix_power torch.linalg.matrix_power", "paddle.linalg.matrix_power(input=x, n)"),
     "torch.det": "paddle.linalg.det(input=x)",
     "torch.sigmoid": f"{_PADDLE_F}.sigmoid(input=x)",
     "torch.relu": f"{_PADDLE_F}.relu(input=x)",
@@ -121,10 +129,8 @@ PLAIN = {
     "torch.reshape": "paddle.reshape(input=x, shape)",
     "torch.permute": "paddle.transpose(input=x, dims=perm)",
     "torch.broadcast_to": "paddle.broadcast_to(input=x, size=shape)",
-    "torch.diag_embed": "paddle.diag_embed(input, offset, dim1, dim2)",
     "torch.complex": "paddle.complex(real, imag)",
     "torch.polar": "paddle.polar(abs, angle)",
-    "torch.searchsorted": "paddle.searchsorted(sorted_sequence, input=values, out_int32, right)",
     "torch.bucketize": "paddle.bucketize(input=x, boundaries=sorted_sequence, out_int32, right)",
     "torch.set_default_dtype": "paddle.set_default_dtype(d)",
     "torch.set_printoptions": "paddle.set_printoptions(precision, threshold, edgeitems)",
@@ -134,6 +140,7 @@ PLAIN = {
     f"{_F}.tanh": "paddle.tanh(input=x)",
     f"{_F}.leaky_relu": f"{_PADDLE_F}.leaky_relu(input=x, negative_slope)",
     f"{_F}.elu": f"{_PADDLE_F}.elu(input=x, alpha)",
+    f"{_F}.channel_shuffle": f"{_PADDLE_F}.channel_shuffle(input=x, groups)",
     f"{_F}.logsigmoid": f"{_PADDLE_F}.log_sigmoid(input=x)",
     f"{_F}.softplus": f"{_PADDLE_F}.softplus(input=x, beta, threshold)",
     f"{_F}.softshrink": f"{_PADDLE_F}.softshrink(input=x, lambd=threshold)",
@@ -160,7 +167,7 @@ KEPT_METHODS = {
         unsqueeze(dim) squeeze(dim) mean(dim, keepdim) stride(dim) element_size() data_ptr()
         requires_grad_(requires_grad) register_hook(hook) is_floating_point() is_complex() backward() conj() angle()
         sqrt() rsqrt() exp() log() sin() cos() tanh() sigmoid() erf() abs() isnan() isinf() isfinite() inverse()
-        matmul(other) mm(mat2) bmm(mat2) broadcast_to(size) diag_embed(offset, dim1, dim2) pin_memory()
+        matmul(other) mm(mat2) bmm(mat2) broadcast_to(size) pin_memory()
     """,
 }
 """Paddle's tensors have these methods too, with the same meaning for these arguments."""
@@ -169,8 +176,18 @@ HELPERS = {
     **_helpers("torch", "relu relu_ softmax log_softmax prelu conv1d conv2d conv3d conv_transpose1d conv_transpose2d"),
     **_helpers("torch", "numel clone bernoulli is_floating_point is_tensor no_grad inference_mode autocast"),
     **_helpers("torch", "cosine_similarity pairwise_distance pixel_shuffle get_default_dtype max_pool2d"),
-    **_helpers("torch.Tensor", "relu softmax log_softmax"),
-    **_helpers(_F, "sigmoid tanh relu_"),
+    **_helpers("torch", "pixel_unshuffle avg_pool1d adaptive_avg_pool1d conv_transpose3d bilinear slogdet logdet"),
+    **_helpers("torch.Tensor", "relu softmax log_softmax slogdet logdet"),
+    **_all("torch.svd torch.Tensor.svd", "svd_with_v"),
+    **_all("torch.nn.attention.sdpa_kernel torch.backends.cuda.sdp_kernel", "plainly"),
+    **_all("torch.profiler.record_function torch.autograd.profiler.record_function", "plainly"),
+    "torch.nn.attention.SDPBackend": "SDPBackend",
+    "torch.range": "inclusive_range",
+    "torch.autograd.backward": "backward_all",
+    "torch.nn.RNNBase": "_RNNBase",
+    "torch.accelerator.set_device_index": "set_device",
+    "torch.use_deterministic_algorithms": "nothing",
+    **_helpers(_F, "sigmoid tanh relu_ pdist"),
     **_helpers("torch.nn", "DataParallel SyncBatchNorm _BatchNorm _InstanceNorm _NormBase _ConvNd"),
     **_helpers("torch.nn.Module", "to cuda state_dict load_state_dict parameters"),
     **_helpers("torch.nn.init", "_calculate_fan_in_and_fan_out _calculate_correct_fan"),
@@ -219,6 +236,19 @@ HELPERS = {
 }
 """Helpers that also serve under another name."""
 
+NOT_IN_TORCH = re.compile(
+    r"""torch\.(Cuda\w+|load_state_dict_from_url|view|reshape_as|unfold|inclusive_range)
+    | torch\.(?!(a?(sin|cos|tan)h?|abs|ceil|clamp\w*|clip|erfc?|exp|exp2|expm1|floor|frac|index_put|log(2|10|1p|it)?
+        |nan_to_num|neg|negative|reciprocal|round|r?sqrt|sigmoid|square|trunc|xlogy|addmv)_$)[a-z0-9_]+_
+    | torch\.distributed\.(spawn|data_parallel|\w*DataParallel|SyncBatchNorm)
+    | torch\.nn\.utils\.(\w*state_dict|parameters|layer_\w+)
+    | torch\.nn\.functional\.unfold_patches | torch\.linalg\.(svd_with_v|logdet)
+    | torchvision\.transforms\.[a-z]\w+ | torchvision\.transforms\.functional\.(?!InterpolationMode)[A-Z]\w+
+    | torchvision\.datasets\.(make_grid|save_image) | torchvision\.models\.Weights""",
+    re.VERBOSE,
+)
+"""A runtime module serves whole namespaces, and these of its names are not in them."""
+
 MISSING_METHODS = {
     *(f"torch.Tensor.{name}" for name in tensor_methods.NAMES.split()),
     *(f"torch.nn.Module.register_{name}_hook" for name in ("backward", "full_backward", "full_backward_pre")),
@@ -258,3 +288,12 @@ SAME_DTYPE_RESULTS = set(
         cumsum square gather tril triu""",
     )
 )
+VIEWS = set(
+    re.findall(
+        r"\w+",
+        "view view_as reshape flatten squeeze unsqueeze t transpose permute narrow select diagonal unflatten movedim",
+    )
+)
+"""The methods whose result may share the memory of their tensor."""
+KEEP_VALUES = {"squeeze_", "unsqueeze_", "transpose_", "t_", "resize_", "resize_as_"}
+"""The methods that change a tensor's shape in place, and none of its values."""

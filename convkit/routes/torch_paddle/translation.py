@@ -25,6 +25,7 @@ from convkit.routes.torch_paddle.library import helpers
 from convkit.routes.torch_paddle.names import Names
 from convkit.routes.torch_paddle.operators import Operators
 from convkit.routes.torch_paddle.rules import Misfit, built_in
+from convkit.routes.torch_paddle.views import Views
 
 GAP_MARK = "# TODO(convkit):"
 
@@ -64,7 +65,7 @@ class Translation:
         self._is_one_line = False
         """Whether the statement at hand has no room for a comment inside."""
         self._counts: Counter[int] = Counter()
-        self.imports, self.operators = Imports(self), Operators(self)
+        self.imports, self.operators, self.views = Imports(self), Operators(self), Views(self)
         self._handlers: dict[type, Any] = {
             cst.Name: self._reference,
             cst.Attribute: self._reference,
@@ -220,7 +221,7 @@ class Translation:
             return cst.Expr(self.rewrite(node.value)) if has_effect else self.imports.removed(node)
         if tree.dotted(node.value) == "None":
             return self.imports.fallback(node)
-        return self.inside(node)
+        return self.views.after_assignment(node, self.inside(node), [target.target for target in node.targets])
 
     def _call(self, node: cst.Call) -> Any:
         function = node.func
@@ -237,34 +238,52 @@ class Translation:
                     return self.replace(node, cst.Name("True"))
         new = self.inside(node)
         if isinstance(function, cst.Attribute):
-            return self._method(node, new, function)
+            return self._method(node, new, function.value, function.attr.value)
+        if isinstance(function, cst.Call) and self.names.is_builtin(function.func, "getattr"):
+            return self._looked_up(node, new, function)
         return self.operators.builtin(node, new)
 
-    def _method(self, node: cst.Call, new: cst.Call, function: cst.Attribute) -> Any:
-        name, kind = function.attr.value, self.kinds.of(function.value)
+    def _looked_up(self, node: cst.Call, new: Any, lookup: cst.Call) -> Any:
+        """`getattr(x, "max")(1)` is `x.max(1)`."""
+        if len(lookup.args) != 2 or any(argument.star for argument in lookup.args):
+            return new
+        owner, name = lookup.args[0].value, tree.literal(lookup.args[1].value)
+        if isinstance(name, str) and name.isidentifier():
+            spelled = new.with_changes(func=cst.Attribute(tree.atom(new.func.args[0].value), cst.Name(name)))
+            translated = self._method(node, spelled, owner, name)
+            return new if translated is spelled else self.replace(new, translated)
+        if self.kinds.of(owner) in TENSORS:
+            reason = "the name of this method is not known before running, and Paddle's may differ"
+            self.gap(node, "torch.Tensor.__getattr__", reason, "call the method by its name")
+        return new
+
+    def _method(self, node: cst.Call, new: cst.Call, owner: Any, name: str) -> Any:
+        kind, at = self.kinds.of(owner), getattr(node.func, "attr", node)
         owners = ["torch.Tensor", "torch.nn.Module"]
-        if tree.dotted(function.value) == "self":
-            owners = [] if name in self.scopes.defined or self.kinds.of(function) is not Kind.UNKNOWN else owners[1:]
-        elif kind in NO_TENSORS or (self.names.of(function.value) and self._is_module(function.value)):
+        if tree.dotted(owner) == "self":
+            owners = [] if name in self.scopes.defined or self.kinds.of(node.func) is not Kind.UNKNOWN else owners[1:]
+        elif kind in NO_TENSORS or (self.names.of(owner) and self._is_module(owner)):
             return new
         if name in ("train", "eval") and "train" not in self.shared.defined:
             return new  # Paddle's differ only in not calling a child's own `train`
         if name == "parameters" and not self._is_iterated(node):
             return new
-        ops = [f"{owner}.{name}" for owner in owners]
+        ops = [f"{each}.{name}" for each in owners]
         op = next((op for op in ops if op in self.shared.overrides or op in entries()), "")
         if not op:
             sure = kind in TENSORS or ("_" in name and name not in self.shared.defined)
             if sure and (missing := next((op for op in ops if op in tables.MISSING_METHODS), "")):
-                self.no_rule(function.attr, missing)
+                self.no_rule(at, missing)
             return new
         if kind not in TENSORS and name not in tables.TEXT_METHODS:
             if any(isinstance(a.value, cst.BaseString) and not a.keyword for a in node.args):
                 return new
         if name == "view" and len(node.args) == 1 and self.names.torch(node.args[0].value):
-            self.gap(function.attr, op, "Paddle reads the bits as another dtype than the one named", "go through NumPy")
+            self.gap(at, op, "Paddle reads the bits as another dtype than the one named", "go through NumPy")
             return new
-        return self._apply(op, node, new, method=True, sure=kind in TENSORS and len(owners) > 1)
+        result = self._apply(op, node, new, method=True, sure=kind in TENSORS and len(owners) > 1)
+        writes = name.endswith("_") and result is not new and name not in tables.KEEP_VALUES
+        return self.views.rejoined(owner, result) if writes else result
 
     def _is_module(self, node: Any) -> bool:
         """Whether an imported name is a library's, and so no tensor of the project's."""

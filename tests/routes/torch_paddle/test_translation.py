@@ -86,13 +86,13 @@ def test_every_gap_is_listed_with_its_line_and_marked(project, tmp_path):
         model="""\
         import torch
         import timm
-        a = torch.nn.Embedding(3, 2, scale_grad_by_freq=True)
+        a = torch.nn.EmbeddingBag(3, 2, scale_grad_by_freq=True)
         if torch.made_up(a):
             torch.zeros(2, names=["n"]).to_sparse()
         """
     )
     found = [(gap.op, gap.origin.line) for gap in conversion.gaps]
-    assert found[:3] == [("timm", 2), ("torch.nn.Embedding", 3), ("torch.made_up", 4)]
+    assert found[:3] == [("timm", 2), ("torch.nn.EmbeddingBag", 3), ("torch.made_up", 4)]
     assert found[3:] == [("torch.zeros", 5), ("torch.Tensor.to_sparse", 5)]
     with pytest.raises(ck.UnmappedError, match="scale_grad_by_freq"):
         conversion.save(tmp_path / "out")

@@ -5,6 +5,7 @@ from typing import Any
 import paddle
 
 from convkit.routes.torch_paddle.runtime.functional import (
+    alpha_dropout,
     celu,
     cosine_similarity,
     dropout,
@@ -17,18 +18,19 @@ from convkit.routes.torch_paddle.runtime.functional import (
     hardswish,
     hardtanh,
     leaky_relu,
-    local_response_norm,
     log_softmax,
     mish,
     pairwise_distance,
     relu,
     relu6,
+    rrelu,
     selu,
     silu,
     softmax,
     softmin,
     threshold,
 )
+from convkit.routes.torch_paddle.runtime.normalisation import local_response_norm
 
 SERVES = ("torch.nn",)
 
@@ -107,6 +109,15 @@ class LeakyReLU(paddle.nn.Layer):
 
     def forward(self, input: Any) -> Any:
         return leaky_relu(input, self.negative_slope, self.inplace)
+
+
+class RReLU(paddle.nn.Layer):
+    def __init__(self, lower: Any = 1 / 8, upper: Any = 1 / 3, inplace: bool = False) -> None:
+        super().__init__()
+        self.lower, self.upper, self.inplace = lower, upper, inplace
+
+    def forward(self, input: Any) -> Any:
+        return rrelu(input, self.lower, self.upper, self.training, self.inplace)
 
 
 class ELU(paddle.nn.Layer):
@@ -188,6 +199,8 @@ class Softmin(paddle.nn.Layer):
 
 
 class Softmax2d(paddle.nn.Layer):
+    """A softmax over the channels of each pixel."""
+
     def forward(self, input: Any) -> Any:
         return softmax(input, -3)
 
@@ -234,6 +247,15 @@ class Dropout3d(paddle.nn.Layer):
 
     def forward(self, input: Any) -> Any:
         return dropout3d(input, self.p, self.training, self.inplace)
+
+
+class AlphaDropout(paddle.nn.Layer):
+    def __init__(self, p: Any = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        self.p, self.inplace = p, inplace
+
+    def forward(self, input: Any) -> Any:
+        return alpha_dropout(input, self.p, self.training, self.inplace)
 
 
 class LocalResponseNorm(paddle.nn.Layer):

@@ -218,6 +218,8 @@ class TransformerEncoder(paddle.nn.Layer):
 
 
 class TransformerDecoder(paddle.nn.Layer):
+    """Copies of one decoder layer, in turn, and then `norm` if there is one."""
+
     def __init__(self, decoder_layer: Any, num_layers: int, norm: Any = None) -> None:
         super().__init__()
         self.layers = paddle.nn.LayerList([copy.deepcopy(decoder_layer) for _ in range(num_layers)])

@@ -1,6 +1,7 @@
 """Gradients, devices, and switches that Paddle does not need."""
 
 import contextlib
+import enum
 import functools
 import importlib
 import types
@@ -40,6 +41,12 @@ def grad(
     if materialize_grads:
         return tuple(paddle.zeros_like(x) if each is None else each for x, each in zip(inputs, found, strict=True))
     return tuple(found)
+
+
+def backward_all(tensors: Any, grad_tensors: Any = None, retain_graph: Any = None, create_graph: bool = False) -> None:
+    """One backward pass from several tensors."""
+    refuse(create_graph=create_graph)
+    paddle.autograd.backward(_listed(tensors), _listed(grad_tensors), bool(retain_graph))
 
 
 class _Context:
@@ -92,6 +99,7 @@ def no_grad(function: Any = None) -> Any:
 
 
 def inference_mode(mode: Any = True) -> Any:
+    """As `no_grad`, which has the same effect on values."""
     return no_grad(mode) if callable(mode) else paddle.no_grad() if mode else paddle.enable_grad()
 
 
@@ -117,6 +125,7 @@ def nothing(*args: Any, **kwargs: Any) -> None:
 
 
 def is_tensor(obj: Any) -> Any:
+    """Whether this is a tensor."""
     return isinstance(obj, paddle.Tensor)
 
 
@@ -127,6 +136,7 @@ def set_device(device: Any) -> None:
 
 
 def synchronize(device: Any = None) -> None:
+    """Wait for the GPU. Paddle's raises where there is none."""
     if paddle.cuda.is_available():
         paddle.cuda.synchronize(device)
 
@@ -143,6 +153,7 @@ def unavailable() -> Any:
 
 
 def current_accelerator(check_available: bool = False) -> Any:
+    """The GPU, or nothing."""
     return paddle.device("cuda") if paddle.cuda.is_available() else None
 
 
@@ -176,6 +187,13 @@ class GradScaler:
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         return optimizer.step(*args, **kwargs)
+
+
+class plainly(autocast):
+    """The block picks a kernel or labels a profile, which changes no value, so it simply runs."""
+
+
+SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
 
 
 settings = types.SimpleNamespace(

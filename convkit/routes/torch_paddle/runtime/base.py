@@ -202,12 +202,15 @@ def along(input: Any, dim: Any, index: Any) -> Any:
 
 
 def as_single(value: Any) -> Any:
+    """A number as a tuple of one; a sequence as a tuple."""
     return ntuple(value, 1)
 
 
 def as_pair(value: Any) -> Any:
+    """A number as a tuple of two; a sequence as a tuple."""
     return ntuple(value, 2)
 
 
 def as_triple(value: Any) -> Any:
+    """A number as a tuple of three; a sequence as a tuple."""
     return ntuple(value, 3)

@@ -84,11 +84,13 @@ def full(size: Any, fill_value: Any, **options: Any) -> Any:
 
 @op
 def zeros(*sizes: Any, size: Any = None, **options: Any) -> Any:
+    """A tensor of zeros. The sizes may come one by one or as a tuple; Paddle takes a list."""
     return finish(paddle.zeros(shape_of(sizes, size), _dtype(options)), **options)
 
 
 @op
 def ones(*sizes: Any, size: Any = None, **options: Any) -> Any:
+    """A tensor of ones. The sizes may come one by one or as a tuple; Paddle takes a list."""
     return finish(paddle.ones(shape_of(sizes, size), _dtype(options)), **options)
 
 
@@ -96,14 +98,17 @@ empty = op(zeros, "empty")
 
 
 def full_like(input: Any, fill_value: Any, **options: Any) -> Any:
+    """One value throughout, in the shape, dtype and device of `input` unless told otherwise."""
     return full(input.shape, fill_value, **_like(input, options))
 
 
 def zeros_like(input: Any, **options: Any) -> Any:
+    """Zeros in the shape, dtype and device of `input` unless told otherwise."""
     return full_like(input, 0, **options)
 
 
 def ones_like(input: Any, **options: Any) -> Any:
+    """Ones in the shape, dtype and device of `input` unless told otherwise."""
     return full_like(input, 1, **options)
 
 
@@ -111,12 +116,24 @@ empty_like = zeros_like
 
 
 def scalar_tensor(s: Any, **options: Any) -> Any:
+    """A tensor with no axes. It is a float unless told otherwise, whatever the number is."""
     return full((), float(s), **options)
 
 
 @op
 def eye(n: Any, m: Any = None, **options: Any) -> Any:
+    """Ones on the diagonal, and zeros elsewhere."""
     return finish(paddle.eye(int(n), None if m is None else int(m)), **{**options, "dtype": _dtype(options)})
+
+
+def tril_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:
+    """The rows and the columns of the lower triangle."""
+    return finish(paddle.to_tensor(np.array(np.tril_indices(row, offset, col))), **options)
+
+
+def triu_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:
+    """The rows and the columns of the upper triangle."""
+    return finish(paddle.to_tensor(np.array(np.triu_indices(row, offset, col))), **options)
 
 
 @op
@@ -125,24 +142,33 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> An
     start, end = (0, start) if end is None else (start, end)
     start, end, step = _number(start), _number(end), _number(step)
     dtype = _dtype(options, common_dtype(start, end, step))
+    if dtype == "int64" and int(step):
+        start, end, step = int(start), int(end), int(step)
     values = start + step * np.arange(math.ceil((end - start) / step))
     return finish(cast(paddle.to_tensor(values), dtype), **options)
 
 
+def inclusive_range(start: Any, end: Any, step: Any = 1, **options: Any) -> Any:
+    """torch's old `range`: floats, and the end is included."""
+    values = start + step * np.arange(math.floor((end - start) / step) + 1)
+    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
+
+
+def _ends(start: Any, end: Any, options: Any) -> Any:
+    return [_number(bound) if category(_dtype(options)) >= 2 else int(bound) for bound in (start, end)]
+
+
 @op
 def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
-    values = np.linspace(_number(start), _number(end), int(steps))
+    """`steps` evenly spaced points, with both ends."""
+    values = np.linspace(*_ends(start, end, options), int(steps))
     return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
 
 
 @op
 def logspace(start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any) -> Any:
-    values = np.logspace(_number(start), _number(end), int(steps), base=base)
-    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
-
-
-def hann_window(window_length: Any, periodic: bool = True, **options: Any) -> Any:
-    values = np.hanning(window_length + periodic)[:window_length] if window_length > 1 else np.ones(window_length)
+    """`base` to the power of evenly spaced points."""
+    values = np.logspace(*_ends(start, end, options), int(steps), base=base)
     return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
 
 
@@ -171,7 +197,18 @@ def manual_seed(seed: Any) -> Any:
 
 
 def initial_seed() -> Any:
+    """The last seed that `manual_seed` was given."""
     return default_generator.initial_seed()
+
+
+def get_rng_state() -> Any:
+    """Paddle's own record of its generator, which only `set_rng_state` can read; torch's is a tensor."""
+    return paddle.get_rng_state("cpu")
+
+
+def set_rng_state(new_state: Any) -> None:
+    """Go back to what `get_rng_state` gave, so that the same numbers are drawn again."""
+    paddle.set_rng_state(new_state, "cpu")
 
 
 def _draw(native: Any, name: Any, shape: Any, generator: Any, options: Any) -> Any:
@@ -188,24 +225,29 @@ def _draw(native: Any, name: Any, shape: Any, generator: Any, options: Any) -> A
 
 @op
 def rand(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) -> Any:
+    """Uniform numbers in [0, 1). They are not torch's numbers, even with its seed."""
     return _draw(paddle.rand, "random", shape_of(sizes, size), generator, options)
 
 
 @op
 def randn(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) -> Any:
+    """Standard normal numbers. They are not torch's numbers, even with its seed."""
     return _draw(paddle.randn, "standard_normal", shape_of(sizes, size), generator, options)
 
 
 def rand_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
+    """Uniform numbers in [0, 1), in the shape and dtype of `input`."""
     return rand(input.shape, generator=generator, **_like(input, options))
 
 
 def randn_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
+    """Standard normal numbers, in the shape and dtype of `input`."""
     return randn(input.shape, generator=generator, **_like(input, options))
 
 
 @op
 def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Any = None, **options: Any) -> Any:
+    """Whole numbers from `low` up to `high`. One bound is the upper one, and the size follows it."""
     if size is None or high is None:
         low, high, size = 0, low, high if size is None else size
     values = rand(size, generator=generator, dtype="float64") * float(high - low)
@@ -213,11 +255,13 @@ def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Any 
 
 
 def randint_like(input: Any, low: Any = 0, high: Any = None, **options: Any) -> Any:
+    """Whole numbers from `low` up to `high`, in the shape and dtype of `input`."""
     return randint(*((0, low) if high is None else (low, high)), input.shape, **_like(input, options))
 
 
 @op
 def randperm(n: Any, *, generator: Any = None, **options: Any) -> Any:
+    """The numbers below `n`, shuffled."""
     native = generator is None and n > 0
     values = paddle.randperm(int(n)) if native else paddle.to_tensor((generator or Generator()).stream.permutation(n))
     return finish(values, **options)
@@ -225,6 +269,7 @@ def randperm(n: Any, *, generator: Any = None, **options: Any) -> Any:
 
 @op
 def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Any = None, **options: Any) -> Any:
+    """Normal numbers. The mean and the deviation may be tensors, which are broadcast."""
     mean, std = promote(mean * 1.0, std * 1.0)
     size = paddle.broadcast_shape(mean.shape, std.shape) if size is None else size
     return finish((mean + std * randn(size, generator=generator, dtype=mean.dtype)).detach(), **options)

@@ -27,6 +27,8 @@ class Dataset(paddle.io.Dataset):
 
 
 class IterableDataset(paddle.io.IterableDataset):
+    """A dataset that is read from start to end, and has no length."""
+
     def __len__(self) -> int:
         raise TypeError(f"{type(self).__name__} has no length")  # Paddle's error would stop `list`
 
@@ -47,6 +49,8 @@ class TensorDataset(Dataset):
 
 
 class Subset(Dataset):
+    """The samples of a dataset at these indices."""
+
     def __init__(self, dataset: Any, indices: Any) -> None:
         self.dataset, self.indices = dataset, indices
 
@@ -89,6 +93,8 @@ def random_split(dataset: Any, lengths: Any, generator: Any = None) -> Any:
 
 
 class Sampler:
+    """The base of all that gives a data loader its indices."""
+
     def __init__(self, data_source: Any = None) -> None:
         pass
 
@@ -97,6 +103,8 @@ class Sampler:
 
 
 class SequentialSampler(Sampler):
+    """Each index in turn."""
+
     def __init__(self, data_source: Any) -> None:
         self.data_source = data_source
 
@@ -108,6 +116,8 @@ class SequentialSampler(Sampler):
 
 
 class RandomSampler(Sampler):
+    """The indices shuffled, or drawn with replacement."""
+
     def __init__(
         self, data_source: Any, replacement: bool = False, num_samples: Any = None, generator: Any = None
     ) -> None:
@@ -126,6 +136,8 @@ class RandomSampler(Sampler):
 
 
 class SubsetRandomSampler(RandomSampler):
+    """The given indices, shuffled."""
+
     def __init__(self, indices: Any, generator: Any = None) -> None:
         super().__init__(indices, generator=generator)
         self.indices = indices
@@ -135,6 +147,8 @@ class SubsetRandomSampler(RandomSampler):
 
 
 class WeightedRandomSampler(Sampler):
+    """Indices drawn in proportion to their weights."""
+
     def __init__(self, weights: Any, num_samples: Any, replacement: bool = True, generator: Any = None) -> None:
         self.weights, self.num_samples = as_tensor(weights, "float64"), num_samples
         self.replacement, self.generator = replacement, generator
@@ -149,6 +163,8 @@ class WeightedRandomSampler(Sampler):
 
 
 class BatchSampler(Sampler):
+    """Another sampler's indices, in lists. It comes first; Paddle's first argument is a dataset."""
+
     def __init__(self, sampler: Any, batch_size: Any, drop_last: Any) -> None:
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
 
@@ -208,11 +224,16 @@ def default_collate(batch: Any) -> Any:
 
 
 def default_convert(data: Any) -> Any:
+    """NumPy's arrays become tensors, and nothing is stacked."""
     if isinstance(data, (np.ndarray, np.generic)) and data.dtype.kind not in "SUO":
         return paddle.to_tensor(np.array(data))
     if isinstance(data, collections.abc.Mapping):
         return {key: default_convert(value) for key, value in data.items()}
     return [default_convert(item) for item in data] if isinstance(data, (tuple, list)) else data
+
+
+def get_worker_info() -> None:
+    """Nothing, as in torch's main process: one thread reads all the data, so none may be left to others."""
 
 
 class DataLoader:

@@ -9,8 +9,8 @@ from typing import Any
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import refuse, write
-from convkit.routes.torch_paddle.runtime.functional import _affine, _per_channel, _track
 from convkit.routes.torch_paddle.runtime.norm_layers import _BatchNorm
+from convkit.routes.torch_paddle.runtime.normalisation import _affine, _per_channel, _track
 
 SERVES = ("torch.distributed",)
 
@@ -43,26 +43,31 @@ def init_process_group(
 
 
 def is_initialized() -> Any:
+    """Whether `init_process_group` has run."""
     return "CONVKIT_PROCESS_GROUP" in os.environ
 
 
 def destroy_process_group(group: Any = None) -> None:
+    """Wait for the other processes, and leave the group."""
     refuse(group=group)
     barrier()
     os.environ.pop("CONVKIT_PROCESS_GROUP", None)
 
 
 def get_rank(group: Any = None) -> Any:
+    """This process's number."""
     refuse(group=group)
     return int(os.environ.get("PADDLE_TRAINER_ID", 0))
 
 
 def get_world_size(group: Any = None) -> Any:
+    """How many processes there are."""
     refuse(group=group)
     return int(os.environ.get("PADDLE_TRAINERS_NUM", 1))
 
 
 def barrier(group: Any = None, async_op: bool = False, device_ids: Any = None) -> None:
+    """Wait until every process is here."""
     refuse(group=group, async_op=async_op)
     if get_world_size() > 1:
         paddle.distributed.barrier()
@@ -80,6 +85,7 @@ def all_reduce(
 
 
 def broadcast(tensor: Any, src: Any, group: Any = None, async_op: bool = False) -> None:
+    """Give every process the values that process `src` has."""
     refuse(group=group, async_op=async_op)
     if get_world_size() > 1:
         shared = tensor.detach().clone()

@@ -60,6 +60,8 @@ class Categorical:
 
 
 class Bernoulli:
+    """A coin for each element, given by its probability or by its logit."""
+
     def __init__(self, probs: Any = None, logits: Any = None, validate_args: Any = None) -> None:
         self.probs = self.mean = paddle.nn.functional.sigmoid(logits) if probs is None else promote(probs)[0]
         self.logits = paddle.logit(self.probs, paddle.finfo(self.probs.dtype).eps) if logits is None else logits

@@ -4,10 +4,11 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.routes.torch_paddle.runtime.base import as_float, cast, category, in_place, op, promote, widened
+from convkit.routes.torch_paddle.runtime.base import as_float, cast, category, op, promote, widened
 
 SERVES = ("torch", "torch.Tensor")
 
@@ -93,13 +94,16 @@ erf = _floating(paddle.erf, "erf")
 erfinv = _floating(paddle.erfinv, "erfinv")
 reciprocal = _floating(paddle.reciprocal, "reciprocal")
 lgamma = _floating(paddle.lgamma, "lgamma")
-digamma = _floating(paddle.digamma, "digamma")
 deg2rad = _floating(paddle.deg2rad, "deg2rad")
 rad2deg = _floating(paddle.rad2deg, "rad2deg")
 sinc = _floating(paddle.sinc, "sinc")
 arcsin = op(asin, "arcsin")
 arccos = op(acos, "arccos")
 arctan = op(atan, "arctan")
+arcsinh = op(asinh, "arcsinh")
+arccosh = op(acosh, "arccosh")
+arctanh = op(atanh, "arctanh")
+i0 = _floating(paddle.i0, "i0")
 sigmoid = _floating(F.sigmoid, "sigmoid")
 exp2 = _floating(lambda x: 2.0**x, "exp2")
 erfc = _floating(lambda x: 1 - paddle.erf(x), "erfc")
@@ -107,11 +111,13 @@ frac = _floating(lambda x: x - paddle.trunc(x), "frac")
 floor = _rounding(paddle.floor, "floor")
 ceil = _rounding(paddle.ceil, "ceil")
 trunc = _rounding(paddle.trunc, "trunc")
+fix = op(trunc, "fix")
 abs = _unary(paddle.abs, "abs")
 absolute = op(abs, "absolute")
 neg = _unary(operator.neg, "neg")
 negative = op(neg, "negative")
 sign = _unary(paddle.sign, "sign")
+sgn = _unary(paddle.sgn, "sgn")
 square = _unary(lambda x: x * x, "square")
 mul = _binary(operator.mul, "mul")
 multiply = op(mul, "multiply")
@@ -124,6 +130,8 @@ fmax = _binary(paddle.fmax, "fmax")
 fmin = _binary(paddle.fmin, "fmin")
 hypot = _binary(paddle.hypot, "hypot")
 logaddexp = _binary(paddle.logaddexp, "logaddexp")
+gcd = _binary(paddle.gcd, "gcd")
+lcm = _binary(paddle.lcm, "lcm")
 eq = _test(operator.eq, "eq")
 ne = _test(operator.ne, "ne")
 lt = _test(operator.lt, "lt")
@@ -141,6 +149,8 @@ logical_or = _test(lambda a, b: paddle.logical_or(a.astype("bool"), b.astype("bo
 bitwise_or = _bitwise(paddle.bitwise_or, "bitwise_or")
 logical_xor = _test(lambda a, b: paddle.logical_xor(a.astype("bool"), b.astype("bool")), "logical_xor")
 bitwise_xor = _bitwise(paddle.bitwise_xor, "bitwise_xor")
+bitwise_left_shift = _bitwise(paddle.bitwise_left_shift, "bitwise_left_shift")
+bitwise_right_shift = _bitwise(paddle.bitwise_right_shift, "bitwise_right_shift")
 
 
 @op
@@ -151,6 +161,7 @@ def bitwise_not(input: Any) -> Any:
 
 @op
 def logical_not(input: Any) -> Any:
+    """True where an element is zero."""
     return paddle.logical_not(cast(input, "bool"))
 
 
@@ -200,7 +211,47 @@ def pow(input: Any, exponent: Any) -> Any:
 
 @op
 def atan2(input: Any, other: Any) -> Any:
+    """The angle of the point (`other`, `input`). Integers become floats, and shapes are broadcast."""
     return paddle.atan2(*paddle.broadcast_tensors([as_float(x) for x in promote(input, other)]))
+
+
+arctan2 = op(atan2, "arctan2")
+
+
+@op
+def signbit(input: Any) -> Any:
+    """Whether the sign bit is set, as it is for -0.0."""
+    return paddle.to_tensor(np.array(np.signbit(as_float(input).numpy())), place=input.place)
+
+
+@op
+def copysign(input: Any, other: Any) -> Any:
+    """The size of `input` with the sign of `other`, which may be a number."""
+    input, other = (as_float(x) for x in promote(input, other))
+    return paddle.abs(input) * (1 - 2 * signbit(other).astype(input.dtype))
+
+
+@op
+def heaviside(input: Any, values: Any) -> Any:
+    """0 below zero, 1 above it, and `values` at zero."""
+    return where(input == 0, values, (input > 0).astype(input.dtype))
+
+
+@op
+def isposinf(input: Any) -> Any:
+    """Whether each element is +inf. Integers never are."""
+    return eq(input, math.inf)
+
+
+@op
+def isneginf(input: Any) -> Any:
+    """Whether each element is -inf. Integers never are."""
+    return eq(input, -math.inf)
+
+
+def real(input: Any) -> Any:
+    """The real part. A tensor that is not complex is its own, where Paddle raises."""
+    return input.real() if input.is_complex() else input
 
 
 @op
@@ -224,11 +275,13 @@ clip = op(clamp, "clip")
 
 @op
 def clamp_min(input: Any, min: Any) -> Any:
+    """Raise each element to at least `min`."""
     return clamp(input, min=min)
 
 
 @op
 def clamp_max(input: Any, max: Any) -> Any:
+    """Lower each element to at most `max`."""
     return clamp(input, max=max)
 
 
@@ -249,35 +302,52 @@ def masked_fill(input: Any, mask: Any, value: Any) -> Any:
 
 @op
 def addcmul(input: Any, tensor1: Any, tensor2: Any, *scaled: Any, value: Any = 1) -> Any:
+    """`input + value * tensor1 * tensor2`. The old form, with `value` second, works too."""
     value, tensor1, tensor2 = (tensor1, tensor2, *scaled) if scaled else (value, tensor1, tensor2)
     return add(input, mul(tensor1, tensor2), alpha=value)
 
 
 @op
 def addcdiv(input: Any, tensor1: Any, tensor2: Any, *scaled: Any, value: Any = 1) -> Any:
+    """`input + value * tensor1 / tensor2`. The old form, with `value` second, works too."""
     value, tensor1, tensor2 = (tensor1, tensor2, *scaled) if scaled else (value, tensor1, tensor2)
     return add(input, div(tensor1, tensor2), alpha=value)
 
 
 @op
 def lerp(input: Any, end: Any, weight: Any) -> Any:
+    """The point that lies a share `weight` of the way from `input` to `end`."""
     return input + weight * (end - input)
 
 
 @op
 def logit(input: Any, eps: Any = None) -> Any:
+    """The inverse of the sigmoid. `eps` keeps the input away from 0 and 1."""
     input = as_float(input) if eps is None else clamp(input, eps, 1 - eps)
     return paddle.log(input / (1 - input))
 
 
 @op
 def xlogy(input: Any, other: Any) -> Any:
+    """`input * log(other)`, which is zero where `input` is."""
     input, other = (as_float(x) for x in promote(input, other))
     return input * paddle.log(where((input == 0) & ~paddle.isnan(other), 1.0, other))
 
 
 @op
+def digamma(input: Any) -> Any:
+    """The derivative of `lgamma`. Paddle's gradient is wrong below zero, so there it is taken by reflection."""
+    input = as_float(input)
+    if input.stop_gradient:
+        return paddle.digamma(input)
+    negative, exact = input < 0, cast(input, "float64")
+    turn = math.pi / paddle.tan(math.pi * where(negative, exact, 0.5))
+    return cast(paddle.digamma(where(negative, 1 - exact, exact)) - turn, input.dtype)
+
+
+@op
 def nan_to_num(input: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    """Replace NaN, and by default put the largest finite numbers for the infinities."""
     if category(input.dtype) < 2:
         return input.clone()
     limits = paddle.finfo(input.dtype)
@@ -288,6 +358,7 @@ def nan_to_num(input: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
 
 @op
 def isclose(input: Any, other: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    """Whether each pair is within `atol + rtol * abs(other)`. Paddle's does not broadcast."""
     input, other = paddle.broadcast_tensors([as_float(x.detach()) for x in promote(input, other)])
     return paddle.isclose(input, other, float(rtol), float(atol), equal_nan)
 
@@ -302,56 +373,3 @@ def allclose(input: Any, other: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal
 def equal(input: Any, other: Any) -> Any:
     """Whether two tensors are the same throughout. Paddle's `equal` compares element by element."""
     return input.shape == other.shape and bool(eq(input, other).all())
-
-
-add_ = in_place(add)
-sub_ = in_place(sub)
-mul_ = in_place(mul)
-div_ = in_place(div)
-pow_ = in_place(pow)
-clamp_ = in_place(clamp)
-clip_ = in_place(clip)
-clamp_min_ = in_place(clamp_min)
-clamp_max_ = in_place(clamp_max)
-masked_fill_ = in_place(masked_fill)
-addcmul_ = in_place(addcmul)
-addcdiv_ = in_place(addcdiv)
-lerp_ = in_place(lerp)
-sqrt_ = in_place(sqrt)
-rsqrt_ = in_place(rsqrt)
-exp_ = in_place(exp)
-log_ = in_place(log)
-log2_ = in_place(log2)
-log1p_ = in_place(log1p)
-sin_ = in_place(sin)
-cos_ = in_place(cos)
-tanh_ = in_place(tanh)
-sigmoid_ = in_place(sigmoid)
-erf_ = in_place(erf)
-erfinv_ = in_place(erfinv)
-reciprocal_ = in_place(reciprocal)
-floor_ = in_place(floor)
-ceil_ = in_place(ceil)
-round_ = in_place(round)
-trunc_ = in_place(trunc)
-abs_ = in_place(abs)
-neg_ = in_place(neg)
-sign_ = in_place(sign)
-square_ = in_place(square)
-remainder_ = in_place(remainder)
-fmod_ = in_place(fmod)
-floor_divide_ = in_place(floor_divide)
-eq_ = in_place(eq)
-ne_ = in_place(ne)
-lt_ = in_place(lt)
-le_ = in_place(le)
-gt_ = in_place(gt)
-ge_ = in_place(ge)
-nan_to_num_ = in_place(nan_to_num)
-logical_and_ = in_place(logical_and)
-logical_or_ = in_place(logical_or)
-logical_not_ = in_place(logical_not)
-bitwise_and_ = in_place(bitwise_and)
-bitwise_or_ = in_place(bitwise_or)
-bitwise_xor_ = in_place(bitwise_xor)
-bitwise_not_ = in_place(bitwise_not)

@@ -3,11 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.routes.torch_paddle.runtime.base import cast, kept, ntuple, op, refuse, write
+from convkit.routes.torch_paddle.runtime.base import cast, in_place, kept, op, refuse, write
 from convkit.routes.torch_paddle.runtime.elementwise import clamp, masked_fill, where
+from convkit.routes.torch_paddle.runtime.indexing import scatter_add, scatter_reduce
+from convkit.routes.torch_paddle.runtime.products import matmul
 from convkit.routes.torch_paddle.runtime.reductions import logsumexp, norm
 from convkit.routes.torch_paddle.runtime.shapes import chunk, transpose
 
@@ -27,6 +30,7 @@ def relu(input: Any, inplace: bool = False) -> Any:
 
 
 def relu6(input: Any, inplace: bool = False) -> Any:
+    """A ReLU that stops at 6. With `inplace`, the input is overwritten."""
     return _activated(F.relu6, input, inplace)
 
 
@@ -36,51 +40,76 @@ def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) 
 
 
 def elu(input: Any, alpha: Any = 1.0, inplace: bool = False) -> Any:
+    """`alpha * (exp(x) - 1)` below zero, and `x` above. With `inplace`, the input is overwritten."""
     return _activated(lambda x: F.elu(x, float(alpha)), input, inplace)
 
 
 def celu(input: Any, alpha: Any = 1.0, inplace: bool = False) -> Any:
+    """`alpha * (exp(x / alpha) - 1)` below zero, and `x` above. With `inplace`, the input is overwritten."""
     return _activated(lambda x: F.celu(x, float(alpha)), input, inplace)
 
 
 def selu(input: Any, inplace: bool = False) -> Any:
+    """An ELU, scaled to keep the mean and the variance. With `inplace`, the input is overwritten."""
     return _activated(F.selu, input, inplace)
 
 
 def silu(input: Any, inplace: bool = False) -> Any:
+    """`x * sigmoid(x)`. With `inplace`, the input is overwritten."""
     return _activated(F.silu, input, inplace)
 
 
 def mish(input: Any, inplace: bool = False) -> Any:
+    """`x * tanh(softplus(x))`. With `inplace`, the input is overwritten."""
     return _activated(F.mish, input, inplace)
 
 
 def hardswish(input: Any, inplace: bool = False) -> Any:
+    """`x * relu6(x + 3) / 6`. With `inplace`, the input is overwritten."""
     return _activated(F.hardswish, input, inplace)
 
 
 def hardsigmoid(input: Any, inplace: bool = False) -> Any:
+    """`relu6(x + 3) / 6`. With `inplace`, the input is overwritten."""
     return _activated(lambda x: F.relu6(x + 3) / 6, input, inplace)
 
 
 def hardtanh(input: Any, min_val: Any = -1.0, max_val: Any = 1.0, inplace: bool = False) -> Any:
+    """Clamp between two bounds. With `inplace`, the input is overwritten."""
     return _activated(lambda x: F.hardtanh(x, float(min_val), float(max_val)), input, inplace)
 
 
 def threshold(input: Any, threshold: Any, value: Any, inplace: bool = False) -> Any:
+    """`value` wherever `x` is at most `threshold`."""
     return _activated(lambda x: masked_fill(x, x <= threshold, value), input, inplace)
 
 
+def rrelu(input: Any, lower: Any = 1 / 8, upper: Any = 1 / 3, training: bool = False, inplace: bool = False) -> Any:
+    """A leaky ReLU whose slope is random in training, and the middle of its range otherwise."""
+    slope = paddle.uniform(input.shape, input.dtype, lower, upper) if training else (lower + upper) / 2
+    return _activated(lambda x: paddle.where(x > 0, x, x * slope), input, inplace)
+
+
+elu_ = in_place(elu)
+selu_ = in_place(selu)
+leaky_relu_ = in_place(leaky_relu)
+hardtanh_ = in_place(hardtanh)
+threshold_ = in_place(threshold)
+
+
 def gelu(input: Any, approximate: str = "none") -> Any:
+    """`x` times the normal distribution's mass below it. `approximate` is a word; in Paddle it is a flag."""
     return F.gelu(input, approximate == "tanh")
 
 
 def prelu(input: Any, weight: Any) -> Any:
+    """A leaky ReLU with a learned slope, for each channel or for all."""
     slope = weight.reshape([-1] + [1] * (input.ndim - 2)) if input.ndim > 1 else weight.reshape([])
     return paddle.where(input > 0, input, slope * input)
 
 
 def glu(input: Any, dim: Any = -1) -> Any:
+    """One half of an axis times the sigmoid of the other half."""
     value, gate = chunk(input, 2, dim)
     return value * F.sigmoid(gate)
 
@@ -98,6 +127,8 @@ def softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None
     """With no axis, torch picks 0 or 1 by rank, and Paddle the last. A masked entry gives exactly zero."""
     input = cast(input, _stacklevel if _is_dtype(_stacklevel) else dtype)
     dim = _class_axis(input, dim)
+    if 0 in input.shape:
+        return input.clone()
     if not input.place.is_cpu_place() or not input.ndim:
         return F.softmax(input, dim)
     weights = paddle.exp(input - input.detach().max(dim, keepdim=True))  # the CPU kernel cuts off at exp(-64)
@@ -105,6 +136,7 @@ def softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None
 
 
 def softmin(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None) -> Any:
+    """The softmax of minus the input. With no axis, torch picks 0 or 1 by rank."""
     return softmax(-input, dim, dtype=dtype)
 
 
@@ -113,11 +145,14 @@ def log_softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = 
     """With no axis, torch picks 0 or 1 by rank. Paddle's CPU kernel gives nothing below -64, so it is not used."""
     input = cast(input, _stacklevel if _is_dtype(_stacklevel) else dtype)
     dim = _class_axis(input, dim)
+    if 0 in input.shape:
+        return input.clone()
     shifted = input - input.detach().max(dim, keepdim=True)
     return shifted - logsumexp(shifted, dim, True)
 
 
 def gumbel_softmax(logits: Any, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: Any = -1) -> Any:
+    """A softmax of logits with Gumbel noise. `hard` gives one-hot rows with the soft gradient."""
     return F.gumbel_softmax(logits, float(tau), hard, dim)
 
 
@@ -136,6 +171,7 @@ def dropout(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = Fal
 
 
 def dropout1d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """Drops whole channels of a sequence."""
     return _dropped(input, p, training, inplace, [*input.shape[:-1], 1])
 
 
@@ -145,7 +181,13 @@ def dropout2d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = F
 
 
 def dropout3d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """Drops whole channels of a volume."""
     return _dropped(input, p, training, inplace, [*input.shape[:-3], 1, 1, 1])
+
+
+def alpha_dropout(input: Any, p: Any = 0.5, training: bool = False, inplace: bool = False) -> Any:
+    """Dropout that keeps the mean and the variance. It is off unless told; Paddle's is on."""
+    return _activated(lambda x: F.alpha_dropout(x, float(p)), input, inplace) if training and p else input
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
@@ -155,6 +197,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
 
 
 def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Any:
+    """`input1 @ weight[k] @ input2` for each output `k`. Paddle's takes only one batch axis."""
     result = paddle.einsum(
         "bi,oij,bj->bo", input1.reshape([-1, weight.shape[1]]), weight, input2.reshape([-1, weight.shape[2]])
     )
@@ -172,16 +215,49 @@ def embedding(
     sparse: bool = False,
 ) -> Any:
     """At `padding_idx` it gives the stored row, with no gradient; Paddle gives zeros. Gradients are always dense."""
-    refuse(scale_grad_by_freq=scale_grad_by_freq)
     if max_norm is not None:
         with paddle.no_grad():
             sizes = norm(weight, norm_type, 1, True)
             used = paddle.bincount(input.flatten().astype("int64"), minlength=len(weight)).unsqueeze(1) > 0
             write(weight, where(used & (sizes > max_norm), weight * (max_norm / (sizes + 1e-7)), weight))
     rows = F.embedding(input.flatten(), weight).reshape([*input.shape, weight.shape[1]])
+    if scale_grad_by_freq and not rows.stop_gradient:
+        uses = paddle.bincount(input.flatten().astype("int64"))[input].astype(rows.dtype).unsqueeze(-1)
+        rows = rows.detach() + (rows - rows.detach()) / uses
     if padding_idx is None or rows.stop_gradient:
         return rows
     return paddle.where((input == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
+
+
+def embedding_bag(
+    input: Any,
+    weight: Any,
+    offsets: Any = None,
+    max_norm: Any = None,
+    norm_type: Any = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Any = None,
+    include_last_offset: bool = False,
+    padding_idx: Any = None,
+) -> Any:
+    """The sum, mean or maximum of the rows of each bag: a row of `input`, or a stretch from one of `offsets`."""
+    refuse(scale_grad_by_freq=scale_grad_by_freq)
+    input, weight = (weight, input) if input.is_floating_point() else (input, weight)  # torch's old order
+    ids = input.flatten()
+    rows = embedding(ids, weight, None, max_norm, norm_type)
+    rows = rows if per_sample_weights is None else rows * per_sample_weights.reshape([-1, 1])
+    bounds = np.arange(len(input) + 1) * input.shape[1] if input.ndim == 2 else offsets.tolist()
+    bounds = bounds if input.ndim == 2 or include_last_offset else [*bounds, len(ids)]
+    bags = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    used = np.flatnonzero(ids.numpy()[: len(bags)] != (-1 if padding_idx is None else padding_idx % len(weight)))
+    blank, rows = paddle.zeros([len(bounds) - 1, weight.shape[1]], weight.dtype), rows[paddle.to_tensor(used)]
+    places = paddle.to_tensor(bags[used]).unsqueeze(1).expand(rows.shape)
+    if mode == "max":
+        return scatter_reduce(blank, 0, places, rows, "amax", include_self=False)
+    counts = np.bincount(bags[used], minlength=len(blank)).clip(1)[:, None] if mode == "mean" else np.ones(1)
+    return scatter_add(blank, 0, places, rows) / paddle.to_tensor(counts, blank.dtype)
 
 
 def one_hot(input: Any, num_classes: int = -1) -> Any:
@@ -189,111 +265,20 @@ def one_hot(input: Any, num_classes: int = -1) -> Any:
     return F.one_hot(input, int(input.max()) + 1 if num_classes < 0 else num_classes).astype("int64")
 
 
-def _per_channel(values: Any, input: Any) -> Any:
-    return values.reshape([-1] + [1] * (input.ndim - 2))
-
-
-def _affine(input: Any, weight: Any, bias: Any) -> Any:
-    input = input if weight is None else input * _per_channel(weight, input)
-    return input if bias is None else input + _per_channel(bias, input)
-
-
-def _standardized(input: Any, axes: Any, eps: float) -> Any:
-    centre = input.mean(axes, keepdim=True)
-    centred = input - centre
-    spread = (centred * centred).mean(axes, keepdim=True)
-    return centred * paddle.rsqrt(spread + eps), centre.detach(), spread.detach()
-
-
-def _track(running_mean: Any, running_var: Any, centre: Any, spread: Any, count: Any, momentum: Any) -> None:
-    if running_mean is not None:
-        write(running_mean, (1 - momentum) * running_mean + momentum * centre.flatten())
-        write(running_var, (1 - momentum) * running_var + momentum * spread.flatten() * (count / (count - 1)))
-
-
-def batch_norm(
-    input: Any,
-    running_mean: Any,
-    running_var: Any,
-    weight: Any = None,
-    bias: Any = None,
-    training: bool = False,
-    momentum: Any = 0.1,
-    eps: float = 1e-5,
-) -> Any:
-    """`momentum` weighs the new statistics, and the running variance is unbiased. In Paddle, neither holds."""
-    if not training:
-        scale = paddle.rsqrt(running_var + eps)
-        return _affine(input - _per_channel(running_mean, input), scale if weight is None else scale * weight, bias)
-    count = math.prod(input.shape) // input.shape[1]
-    if count == 1:
-        raise ValueError(f"Expected more than 1 value per channel when training, got input size {input.shape}")
-    result, centre, spread = _standardized(input, [0, *range(2, input.ndim)], eps)
-    result = _affine(result, weight, bias)
-    _track(running_mean, running_var, centre, spread, count, momentum)
-    return result
-
-
-def instance_norm(
-    input: Any,
-    running_mean: Any = None,
-    running_var: Any = None,
-    weight: Any = None,
-    bias: Any = None,
-    use_input_stats: bool = True,
-    momentum: Any = 0.1,
-    eps: float = 1e-5,
-) -> Any:
-    if not use_input_stats:
-        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
-    result, centre, spread = _standardized(input, list(range(2, input.ndim)), eps)
-    result = _affine(result, weight, bias)
-    _track(running_mean, running_var, centre.mean(0), spread.mean(0), math.prod(input.shape[2:]), momentum)
-    return result
-
-
-def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
-    groups = input.reshape([len(input), num_groups, -1])
-    return _affine(_standardized(groups, [2], eps)[0].reshape(input.shape), weight, bias)
-
-
-def layer_norm(input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
-    """The weight and bias have the normalised shape; Paddle's are flat."""
-    weight, bias = (None if held is None else held.flatten() for held in (weight, bias))
-    shape = ntuple(normalized_shape, 1)
-    if tuple(input.shape[-len(shape) :]) != shape:
-        raise RuntimeError(f"expected an input that ends in {list(shape)}, but got {list(input.shape)}")
-    rows = input.reshape([-1, math.prod(shape)])
-    if eps > 1e-4:  # Paddle's kernel refuses a large one
-        return _affine(_standardized(rows, [1], eps)[0], weight, bias).reshape(input.shape)
-    return F.layer_norm(rows, math.prod(shape), weight, bias, eps).reshape(input.shape)
-
-
-def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
-    squares = (input * input).mean(list(range(-len(ntuple(normalized_shape, 1)), 0)), keepdim=True)
-    result = input * paddle.rsqrt(squares + (paddle.finfo(input.dtype).eps if eps is None else eps))
-    return result if weight is None else result * weight
-
-
-def local_response_norm(input: Any, size: Any, alpha: Any = 1e-4, beta: Any = 0.75, k: Any = 1.0) -> Any:
-    squares, channels = input * input, input.shape[1]
-    edge = paddle.zeros([len(input), size, *input.shape[2:]], input.dtype)
-    padded, first = paddle.concat([edge, squares, edge], 1), size - size // 2
-    total = paddle.add_n([padded[:, start : start + channels] for start in range(first, first + size)])
-    return input / (k + alpha * total / size) ** beta
-
-
 @op
 def normalize(input: Any, p: Any = 2.0, dim: Any = 1, eps: float = 1e-12) -> Any:
+    """Divide by the norm along one axis, or by `eps` if that is larger."""
     return input / clamp(norm(input, p, dim, True), eps)
 
 
 def cosine_similarity(x1: Any, x2: Any, dim: Any = 1, eps: float = 1e-8) -> Any:
+    """The cosine of the angle between vectors. `eps` bounds each norm; in Paddle it bounds their product."""
     x1, x2 = paddle.broadcast_tensors([x1, x2])
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 
 def pairwise_distance(x1: Any, x2: Any, p: Any = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Any:
+    """The norm of `x1 - x2 + eps` along the last axis."""
     return norm(x1 - x2 + eps, p, -1, keepdim)
 
 
@@ -311,7 +296,7 @@ def scaled_dot_product_attention(
     """The axes are batch, head, position, feature; in Paddle, position comes before head."""
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], x.ndim - 3) for x in (key, value))
-    scores = paddle.matmul(query, transpose(key, -1, -2)) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = matmul(query, transpose(key, -1, -2)) * (query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
         scores = masked_fill(scores, paddle.triu(paddle.ones(scores.shape[-2:]), 1) > 0, -math.inf)
     if attn_mask is None:

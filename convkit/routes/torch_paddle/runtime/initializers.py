@@ -1,8 +1,10 @@
 """Initialisers that fill a tensor in place. Fans follow torch's weight layout, [out, in, ...]."""
 
+import itertools
 import math
 from typing import Any
 
+import numpy as np
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import write
@@ -19,27 +21,41 @@ def _filled(function: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def init_uniform_(tensor: Any, a: Any = 0.0, b: Any = 1.0, generator: Any = None) -> Any:
+    """Fill with uniform numbers from `a` to `b`."""
     return _filled(uniform_, tensor, a, b, generator=generator)
 
 
 def init_normal_(tensor: Any, mean: Any = 0.0, std: Any = 1.0, generator: Any = None) -> Any:
+    """Fill with normal numbers."""
     return _filled(normal_, tensor, mean, std, generator=generator)
 
 
 def constant_(tensor: Any, val: Any) -> Any:
+    """Fill with one value."""
     return _filled(fill_, tensor, val)
 
 
 def ones_(tensor: Any) -> Any:
+    """Fill with ones."""
     return constant_(tensor, 1)
 
 
 def zeros_(tensor: Any) -> Any:
+    """Fill with zeros."""
     return constant_(tensor, 0)
 
 
 def eye_(tensor: Any) -> Any:
+    """Fill a matrix with ones on its diagonal, and zeros elsewhere."""
     return _filled(write, tensor, paddle.eye(*tensor.shape))
+
+
+def dirac_(tensor: Any, groups: int = 1) -> Any:
+    """A convolution's weight that passes each channel through."""
+    values, size = np.zeros(tensor.shape), len(tensor) // groups
+    for group, channel in itertools.product(range(groups), range(min(size, tensor.shape[1]))):
+        values[(group * size + channel, channel, *(n // 2 for n in tensor.shape[2:]))] = 1
+    return _filled(write, tensor, paddle.to_tensor(values))
 
 
 def trunc_normal_(
@@ -52,6 +68,7 @@ def trunc_normal_(
 
 
 def calculate_gain(nonlinearity: Any, param: Any = None) -> Any:
+    """The factor that makes up for what an activation takes from the variance."""
     if nonlinearity == "leaky_relu":
         return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
     if nonlinearity in ("linear", "sigmoid") or nonlinearity.startswith("conv"):
@@ -60,12 +77,14 @@ def calculate_gain(nonlinearity: Any, param: Any = None) -> Any:
 
 
 def _calculate_fan_in_and_fan_out(tensor: Any) -> Any:
+    """How many inputs and outputs meet at a unit, for a weight of [out, in, ...]."""
     if tensor.ndim < 2:
         raise ValueError("Fan in and fan out can not be computed for tensor with fewer than 2 dimensions")
     return tensor.shape[1] * math.prod(tensor.shape[2:]), tensor.shape[0] * math.prod(tensor.shape[2:])
 
 
 def _calculate_correct_fan(tensor: Any, mode: Any) -> Any:
+    """The fan in or the fan out, by name."""
     return _calculate_fan_in_and_fan_out(tensor)[("fan_in", "fan_out").index(mode.lower())]
 
 

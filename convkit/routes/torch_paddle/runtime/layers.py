@@ -6,12 +6,7 @@ from typing import Any
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import new_parameter, ntuple, refuse
-from convkit.routes.torch_paddle.runtime.functional import (
-    bilinear,
-    embedding,
-    linear,
-    prelu,
-)
+from convkit.routes.torch_paddle.runtime.functional import bilinear, embedding, embedding_bag, linear, prelu
 from convkit.routes.torch_paddle.runtime.initializers import constant_, init_normal_, init_uniform_, zeros_
 from convkit.routes.torch_paddle.runtime.shapes import unflatten
 from convkit.routes.torch_paddle.runtime.spatial import (
@@ -205,10 +200,10 @@ class Embedding(paddle.nn.Layer):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        refuse(scale_grad_by_freq=scale_grad_by_freq)
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is None:
             self.weight = new_parameter(num_embeddings, embedding_dim, device=device, dtype=dtype)
             Embedding.reset_parameters(self)
@@ -226,7 +221,36 @@ class Embedding(paddle.nn.Layer):
             zeros_(self.weight.detach()[self.padding_idx])
 
     def forward(self, input: Any) -> Any:
-        return embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
+        return embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
+
+
+class EmbeddingBag(Embedding):
+    """Looks up bags of rows, and gives the sum, mean or maximum of each. Paddle has no such layer."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: Any = None,
+        norm_type: Any = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Any = None,
+        include_last_offset: bool = False,
+        padding_idx: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        _freeze: bool = False,
+    ) -> None:
+        refuse(scale_grad_by_freq=scale_grad_by_freq)
+        sizes = num_embeddings, embedding_dim
+        super().__init__(*sizes, padding_idx, max_norm, norm_type, False, sparse, _weight, _freeze, device, dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(self, input: Any, offsets: Any = None, per_sample_weights: Any = None) -> Any:
+        rest = per_sample_weights, self.include_last_offset, self.padding_idx
+        return embedding_bag(input, self.weight, offsets, self.max_norm, self.norm_type, False, self.mode, False, *rest)
 
 
 class PReLU(paddle.nn.Layer):

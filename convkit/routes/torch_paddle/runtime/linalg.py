@@ -1,11 +1,16 @@
-"""Norms from `torch.linalg`."""
+"""Norms and decompositions from `torch.linalg`."""
 
+import collections
+import math
 from typing import Any
 
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import cast, op
+from convkit.routes.torch_paddle.runtime.elementwise import masked_fill, where
+from convkit.routes.torch_paddle.runtime.products import cross
 from convkit.routes.torch_paddle.runtime.reductions import norm
+from convkit.routes.torch_paddle.runtime.shapes import transpose
 
 SERVES = ("torch.linalg",)
 PREFIX = "linalg_"
@@ -13,6 +18,7 @@ PREFIX = "linalg_"
 
 @op
 def vector_norm(input: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """The norm over all of `dim`, taken as one vector."""
     return norm(input, ord, dim, keepdim, dtype=dtype)
 
 
@@ -23,3 +29,81 @@ def linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: bool = Fa
     if ord is None or len(axes) == 1:
         return norm(input, ord, dim, keepdim, dtype=dtype)
     return paddle.linalg.matrix_norm(cast(input, dtype), ord, axes, keepdim)
+
+
+@op
+def matrix_norm(input: Any, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """A norm of each matrix, by default the root of its sum of squares."""
+    return linalg_norm(input, None if ord == "fro" else ord, dim, keepdim, dtype=dtype)
+
+
+@op
+def linalg_cross(input: Any, other: Any, *, dim: Any = -1) -> Any:
+    """The cross product, by default along the last axis."""
+    return cross(input, other, dim)
+
+
+@op
+def vecdot(x: Any, y: Any, *, dim: Any = -1) -> Any:
+    """Sums of products along one axis."""
+    return (paddle.conj(x) * y).sum(dim)
+
+
+@op
+def linalg_svd(A: Any, full_matrices: bool = True) -> Any:
+    """`U`, `S` and `Vh`. They are full unless told; in Paddle they are not. A pair of vectors may differ in sign."""
+    return collections.namedtuple("Decomposition", "U S Vh")(*paddle.linalg.svd(A, full_matrices))
+
+
+def _svd_with_v(input: Any, some: bool = True, compute_uv: bool = True) -> Any:
+    """`U`, `S` and `V`, where Paddle's gives the transpose of `V`. A pair of vectors may differ in sign."""
+    u, s, vh = paddle.linalg.svd(input, not some or not compute_uv)
+    u, vh = (u, vh) if compute_uv else (paddle.zeros_like(u), paddle.zeros_like(vh))
+    return collections.namedtuple("Decomposition", "U S V")(u, s, paddle.conj(transpose(vh, -1, -2)))
+
+
+svd_with_v = op(_svd_with_v, "svd")
+
+
+@op
+def slogdet(input: Any) -> Any:
+    """The determinant's sign and the logarithm of its size, as a pair; Paddle stacks them."""
+    both = paddle.linalg.slogdet(input)
+    return collections.namedtuple("Determinant", "sign logabsdet")(both[0].detach(), both[1])
+
+
+@op
+def logdet(input: Any) -> Any:
+    """The logarithm of the determinant: NaN if that is negative."""
+    found = slogdet(input)
+    return where(found.sign < 0, math.nan, found.logabsdet)
+
+
+@op
+def solve_triangular(A: Any, B: Any, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
+    """`X` such that `A @ X` is `B`, or `X @ A` if not `left`."""
+    A = masked_fill(A, paddle.eye(A.shape[-1]) > 0, 1) if unitriangular else A
+    solved = paddle.linalg.triangular_solve(A, B if left else transpose(B, -1, -2), upper, not left)
+    return solved if left else transpose(solved, -1, -2)
+
+
+@op
+def solve(A: Any, B: Any, *, left: bool = True) -> Any:
+    """`X` such that `A @ X` is `B`. A `B` with one vector for each matrix is read as vectors; Paddle reads a matrix."""
+    if not left:
+        return transpose(solve(transpose(A, -1, -2), transpose(B, -1, -2)), -1, -2)
+    if B.ndim == 1 or B.shape == A.shape[:-1]:
+        return paddle.linalg.solve(A, B.unsqueeze(-1)).squeeze(-1)
+    return paddle.linalg.solve(A, B)
+
+
+@op
+def svdvals(A: Any) -> Any:
+    """The singular values of each matrix, the largest first."""
+    return paddle.linalg.svd(A)[1].reshape([*A.shape[:-2], min(A.shape[-2:])])
+
+
+@op
+def eigvalsh(input: Any, UPLO: str = "L") -> Any:
+    """The eigenvalues of a symmetric matrix, ascending. For a batch, Paddle's own has a wrong gradient."""
+    return paddle.linalg.eigh(input, UPLO)[0]

@@ -5,16 +5,22 @@ from typing import Any
 import paddle
 
 from convkit.routes.torch_paddle.runtime.losses import (
+    _reduction,
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cosine_embedding_loss,
     cross_entropy,
+    ctc_loss,
+    gaussian_nll_loss,
+    hinge_embedding_loss,
     huber_loss,
     kl_div,
     l1_loss,
     margin_ranking_loss,
     mse_loss,
+    multilabel_soft_margin_loss,
     nll_loss,
+    poisson_nll_loss,
     smooth_l1_loss,
     soft_margin_loss,
     triplet_margin_loss,
@@ -218,3 +224,56 @@ class TripletMarginLoss(paddle.nn.Layer):
             self.reduce,
             self.reduction,
         )
+
+
+class HingeEmbeddingLoss(paddle.nn.Layer):
+    def __init__(
+        self, margin: float = 1.0, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+    ) -> None:
+        super().__init__()
+        self.margin, self.size_average, self.reduce, self.reduction = margin, size_average, reduce, reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return hinge_embedding_loss(input, target, self.margin, self.size_average, self.reduce, self.reduction)
+
+
+class MultiLabelSoftMarginLoss(BCELoss):
+    def forward(self, input: Any, target: Any) -> Any:
+        return multilabel_soft_margin_loss(input, target, self.weight, self.size_average, self.reduce, self.reduction)
+
+
+class PoissonNLLLoss(paddle.nn.Layer):
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        size_average: Any = None,
+        eps: float = 1e-8,
+        reduce: Any = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__()
+        self.log_input, self.full, self.eps = log_input, full, eps
+        self.reduction = _reduction(size_average, reduce, reduction)
+
+    def forward(self, log_input: Any, target: Any) -> Any:
+        return poisson_nll_loss(log_input, target, self.log_input, self.full, eps=self.eps, reduction=self.reduction)
+
+
+class GaussianNLLLoss(paddle.nn.Layer):
+    def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
+        super().__init__()
+        self.full, self.eps, self.reduction = full, eps, reduction
+
+    def forward(self, input: Any, target: Any, var: Any) -> Any:
+        return gaussian_nll_loss(input, target, var, self.full, self.eps, self.reduction)
+
+
+class CTCLoss(paddle.nn.Layer):
+    def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
+        super().__init__()
+        self.blank, self.reduction, self.zero_infinity = blank, reduction, zero_infinity
+
+    def forward(self, log_probs: Any, targets: Any, input_lengths: Any, target_lengths: Any) -> Any:
+        settings = self.blank, self.reduction, self.zero_infinity
+        return ctc_loss(log_probs, targets, input_lengths, target_lengths, *settings)

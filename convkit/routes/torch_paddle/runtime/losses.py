@@ -1,14 +1,18 @@
 """Losses, as functions."""
 
+import math
 from typing import Any
 
+import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.routes.torch_paddle.runtime.base import cast, category, promote
+from convkit.routes.torch_paddle.runtime.base import cast, category, ntuple, promote
 from convkit.routes.torch_paddle.runtime.elementwise import clamp, masked_fill, xlogy
 from convkit.routes.torch_paddle.runtime.functional import log_softmax, pairwise_distance
-from convkit.routes.torch_paddle.runtime.shapes import gather
+from convkit.routes.torch_paddle.runtime.indexing import gather
+from convkit.routes.torch_paddle.runtime.reductions import logsumexp
+from convkit.routes.torch_paddle.runtime.spatial import pad
 
 SERVES = ("torch.nn.functional",)
 
@@ -45,6 +49,7 @@ def mse_loss(
 
 
 def l1_loss(input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> Any:
+    """The size of the error. The third and fourth arguments are the old switches for `reduction`."""
     return _reduced(paddle.abs(_error(input, target)), size_average, reduce, reduction)
 
 
@@ -58,6 +63,7 @@ def smooth_l1_loss(
 
 
 def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: Any = 1.0) -> Any:
+    """Half the squared error up to `delta`, and a straight line beyond."""
     return smooth_l1_loss(input, target, reduction=reduction, beta=delta) * delta
 
 
@@ -83,6 +89,7 @@ def nll_loss(
     reduce: Any = None,
     reduction: str = "mean",
 ) -> Any:
+    """Minus the score of each target class. The mean is over the targets' weights, not over their count."""
     losses, weights, _ = _picked(input, target, weight, ignore_index)
     return _reduced(losses, size_average, reduce, reduction, weights.sum())
 
@@ -145,6 +152,7 @@ def kl_div(
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Any:
+    """`target * (log(target) - input)`, for an `input` of log probabilities. `batchmean` divides by the batch."""
     input, target = promote(input, target)
     losses = paddle.exp(target) * (target - input) if log_target else xlogy(target, target) - target * input
     by_batch = _reduction(size_average, reduce, reduction) == "batchmean" and input.ndim
@@ -160,12 +168,14 @@ def margin_ranking_loss(
     reduce: Any = None,
     reduction: str = "mean",
 ) -> Any:
+    """By how much the input that `target` favours fails to lead by `margin`."""
     return _reduced(clamp(margin - cast(target, input1.dtype) * (input1 - input2), 0), size_average, reduce, reduction)
 
 
 def soft_margin_loss(
     input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
 ) -> Any:
+    """`log(1 + exp(-target * input))`, for targets of 1 and -1."""
     return _reduced(-F.log_sigmoid(input * cast(target, input.dtype)), size_average, reduce, reduction)
 
 
@@ -178,6 +188,7 @@ def cosine_embedding_loss(
     reduce: Any = None,
     reduction: str = "mean",
 ) -> Any:
+    """One less the cosine where the target is 1, and its excess over `margin` where that is -1."""
     sizes = ((input1 * input1).sum(-1) + 1e-12) * ((input2 * input2).sum(-1) + 1e-12)
     cosine = (input1 * input2).sum(-1) / paddle.sqrt(sizes)
     return _reduced(paddle.where(target == 1, 1 - cosine, clamp(cosine - margin, 0)), size_average, reduce, reduction)
@@ -195,8 +206,92 @@ def triplet_margin_loss(
     reduce: Any = None,
     reduction: str = "mean",
 ) -> Any:
+    """By how much the negative fails to lie `margin` farther from the anchor than the positive."""
     apart = pairwise_distance(anchor, negative, p, eps)
     if swap:
         apart = paddle.minimum(apart, pairwise_distance(positive, negative, p, eps))
     losses = clamp(margin + pairwise_distance(anchor, positive, p, eps) - apart, 0)
     return _reduced(losses, size_average, reduce, reduction)
+
+
+def hinge_embedding_loss(
+    input: Any, target: Any, margin: float = 1.0, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+) -> Any:
+    """The distance itself where the target is 1, and what it lacks of `margin` where that is -1."""
+    losses = masked_fill(clamp(margin - input, 0), target == 1, 0) + masked_fill(input, target == -1, 0)
+    return _reduced(losses, size_average, reduce, reduction)
+
+
+def multilabel_soft_margin_loss(
+    input: Any, target: Any, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+) -> Any:
+    """The binary cross entropy of logits, averaged over the classes of each sample."""
+    losses = binary_cross_entropy_with_logits(input, target, weight, reduction="none")
+    return _reduced(losses.mean(-1), size_average, reduce, reduction)
+
+
+def poisson_nll_loss(
+    input: Any,
+    target: Any,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: Any = None,
+    eps: float = 1e-8,
+    reduce: Any = None,
+    reduction: str = "mean",
+) -> Any:
+    """Minus the log likelihood of counts. `full` adds Stirling's estimate of the term that is constant."""
+    input, target = promote(input, target)
+    losses = paddle.exp(input) - target * input if log_input else input - target * paddle.log(input + eps)
+    if full:
+        stirling = target * paddle.log(target) - target + 0.5 * paddle.log(2 * math.pi * target)
+        losses = losses + masked_fill(stirling, target <= 1, 0)
+    return _reduced(losses, size_average, reduce, reduction)
+
+
+def gaussian_nll_loss(
+    input: Any, target: Any, var: Any, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Any:
+    """Minus the log likelihood under a normal distribution. `eps` bounds the variance, and not its gradient."""
+    var = var if isinstance(var, paddle.Tensor) else paddle.full_like(input, var)
+    var = var.unsqueeze(-1) if var.ndim < input.ndim else var
+    var = clamp(var.detach(), eps) + (var - var.detach())
+    losses = 0.5 * (paddle.log(var) + (input - target) ** 2 / var + math.log(2 * math.pi) * full)
+    return _reduced(losses, None, None, reduction)
+
+
+def ctc_loss(
+    log_probs: Any,
+    targets: Any,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Any:
+    """Minus the log probability of all alignments. It takes log probabilities; Paddle's takes logits."""
+    single = log_probs.ndim == 2
+    log_probs = log_probs.unsqueeze(1) if single else log_probs
+    steps, sizes = ntuple(input_lengths, 1), ntuple(target_lengths, 1)
+    given = targets.numpy()
+    rows = given if given.ndim == 2 else np.split(given, np.cumsum(sizes))
+    labels = np.full((len(sizes), 2 * max(sizes) + 1), blank)
+    for row, size in enumerate(sizes):
+        labels[row, 1 : 2 * size : 2] = rows[row][:size]
+    earlier = np.pad(labels, [(0, 0), (2, 0)], constant_values=blank)[:, :-2]
+    repeats, never = paddle.to_tensor(labels == earlier), -1e30  # -inf would make the gradient NaN
+    scores = clamp(gather(log_probs, 2, paddle.to_tensor(labels).expand([len(log_probs), -1, -1])), never)
+    paths = masked_fill(paddle.zeros_like(scores[0]), paddle.arange(labels.shape[1]) > 0, never)
+    for step in range(max(steps)):
+        moved, jumped = (pad(paths, [by, 0], value=never)[:, :-by] for by in (1, 2))
+        ways = paddle.stack([paths, moved, masked_fill(jumped, repeats, never)])
+        paths = paddle.where(paddle.to_tensor(steps).unsqueeze(1) > step, logsumexp(ways, 0) + scores[step], paths)
+    ends = paddle.to_tensor([[2 * size, 2 * size + 1] for size in sizes])
+    losses = -logsumexp(gather(pad(paths, [1, 0], value=never), 1, ends), 1)
+    # torch's gradient is that of the logits, which adds the probabilities themselves.
+    live = paddle.arange(len(log_probs)).unsqueeze(1) < paddle.to_tensor(steps)
+    mass = masked_fill(paddle.exp(log_probs).sum(2), ~live, 0).sum(0)
+    losses = masked_fill(losses + (mass - mass.detach()), losses > -never / 2, 0 if zero_infinity else math.inf)
+    if reduction == "mean":
+        losses = losses / clamp(paddle.to_tensor(sizes, losses.dtype), 1)
+    return _reduced(losses.squeeze(0) if single else losses, None, None, reduction)

@@ -24,7 +24,7 @@ PREFIX = "tensor_"
 
 
 def _converter(name: Any, dtype: Any) -> Any:
-    """A cast to integers or booleans. Unlike Paddle's, it stops the gradient."""
+    """A cast. Unlike Paddle's, one to integers or booleans stops the gradient."""
     return op(lambda input, memory_format=None: cast(input, dtype), name)
 
 
@@ -34,6 +34,8 @@ tensor_short = _converter("short", "int16")
 tensor_char = _converter("char", "int8")
 tensor_byte = _converter("byte", "uint8")
 tensor_bool = _converter("bool", "bool")
+tensor_cfloat = _converter("cfloat", "complex64")
+tensor_cdouble = _converter("cdouble", "complex128")
 
 
 def to(input: Any, *args: Any, **kwargs: Any) -> Any:
@@ -61,6 +63,7 @@ def to(input: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def cuda(input: Any, device: Any = None, non_blocking: bool = False) -> Any:
+    """Move a tensor or a layer to a GPU. Paddle's layers have no such method."""
     if not isinstance(input, (paddle.Tensor, paddle.nn.Layer)):
         return input.cuda() if device is None else input.cuda(device)
     return to(input, "cuda" if device is None else device)
@@ -88,6 +91,7 @@ def tensor_type(input: Any, *args: Any, **kwargs: Any) -> Any:
 
 @op
 def type_as(input: Any, other: Any) -> Any:
+    """Cast and move to match another tensor."""
     return to(input, other)
 
 
@@ -109,11 +113,13 @@ nelement = op(numel, "nelement")
 
 @op
 def contiguous(input: Any, memory_format: Any = None) -> Any:
+    """The tensor itself, or a copy if it is a view with gaps. A memory format changes no value."""
     return input.contiguous()
 
 
 @op
 def clone(input: Any, *, memory_format: Any = None) -> Any:
+    """A copy, through which the gradient flows. A memory format changes no value."""
     return input.clone()
 
 
@@ -127,21 +133,25 @@ tensor_where = op(_where, "where")
 
 @op
 def new(input: Any, *args: Any, device: Any = None) -> Any:
+    """A tensor of this dtype and device: given sizes it allocates, and given data it converts."""
     return _tensor_type(dtype_name(input.dtype), input.device)(*args, device=device)
 
 
 @op
 def new_tensor(input: Any, data: Any, **options: Any) -> Any:
+    """A copy of `data`, with this tensor's dtype and device."""
     return tensor(data, **_like(input, options))
 
 
 @op
 def new_full(input: Any, size: Any, fill_value: Any, **options: Any) -> Any:
+    """One value throughout, with this tensor's dtype and device."""
     return full(size, fill_value, **_like(input, options))
 
 
 @op
 def new_zeros(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
+    """Zeros, with this tensor's dtype and device."""
     return zeros(*sizes, size=size, **_like(input, options))
 
 
@@ -150,6 +160,7 @@ new_empty = op(new_zeros, "new_empty")
 
 @op
 def new_ones(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
+    """Ones, with this tensor's dtype and device."""
     return full(shape_of(sizes, size), 1, **_like(input, options))
 
 
@@ -162,16 +173,19 @@ def copy_(input: Any, src: Any = None, non_blocking: bool = False, *, other: Any
 
 @op
 def fill_(input: Any, value: Any) -> Any:
+    """Set every element to one value, which may be a tensor."""
     return copy_(input, value)
 
 
 @op
 def zero_(input: Any) -> Any:
+    """Set every element to zero."""
     return copy_(input, 0)
 
 
 @op
 def fill_diagonal_(input: Any, fill_value: Any, wrap: bool = False) -> Any:
+    """Set the diagonal to one value. With `wrap`, it starts again further down a tall matrix."""
     mask = np.zeros(input.shape, "bool")
     np.fill_diagonal(mask, True, wrap)
     return write(input, where(paddle.to_tensor(mask), fill_value, input))
@@ -179,6 +193,7 @@ def fill_diagonal_(input: Any, fill_value: Any, wrap: bool = False) -> Any:
 
 @op
 def uniform_(input: Any, a: Any = 0.0, b: Any = 1.0, *, to: Any = None, generator: Any = None) -> Any:
+    """Fill with uniform numbers, by default from 0 to 1; Paddle's start at -1."""
     b = b if to is None else to
     if generator is None and input.dtype == paddle.float32:
         return write(input, paddle.uniform(input.shape, "float32", float(a), float(b)))
@@ -187,28 +202,39 @@ def uniform_(input: Any, a: Any = 0.0, b: Any = 1.0, *, to: Any = None, generato
 
 @op
 def normal_(input: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Any:
+    """Fill with normal numbers."""
     return write(input, mean + std * randn_like(input, generator=generator))
 
 
 @op
 def bernoulli(input: Any, p: Any = None, *, generator: Any = None) -> Any:
+    """1 with each element's probability, or with `p`, and else 0."""
     chance = input.detach() if p is None else p
     return cast(rand_like(input, generator=generator, dtype=getattr(chance, "dtype", "float32")) < chance, input.dtype)
 
 
 @op
 def bernoulli_(input: Any, p: Any = 0.5, *, generator: Any = None) -> Any:
+    """Fill with 1 at probability `p`, and else with 0."""
     return write(input, bernoulli(input, p, generator=generator))
 
 
 @op
 def exponential_(input: Any, lambd: Any = 1.0, *, generator: Any = None) -> Any:
+    """Fill with exponential numbers of rate `lambd`."""
     return write(input, -paddle.log1p(-rand_like(input, generator=generator)) / lambd)
 
 
 @op
-def random_(input: Any, start: Any, to: Any = None) -> Any:
-    return write(input, randint_like(input, start, to))
+def random_(input: Any, start: Any, to: Any = None, *, generator: Any = None) -> Any:
+    """Fill with random whole numbers from `start` up to `to`, or below the one bound that is given."""
+    return write(input, randint_like(input, start, to, generator=generator))
+
+
+@op
+def get_device(input: Any) -> Any:
+    """The number of the tensor's GPU, or -1."""
+    return input.place.gpu_device_id() if input.place.is_gpu_place() else -1
 
 
 @op
@@ -222,21 +248,25 @@ def resize_(input: Any, *sizes: Any, size: Any = None) -> Any:
 
 @op
 def resize_as_(input: Any, tensor: Any) -> Any:
+    """Take another tensor's shape. The leading elements stay, and new ones are zero."""
     return resize_(input, tensor.shape)
 
 
 @op
 def relu_(input: Any) -> Any:
+    """Set the negative elements to zero."""
     return write(input, paddle.nn.functional.relu(input))
 
 
 @op
 def retain_grad(input: Any) -> None:
+    """Keep the gradient of a tensor that is no leaf. Paddle calls this `retain_grads`."""
     input.retain_grads()
 
 
 @op
 def backward(input: Any, gradient: Any = None, retain_graph: Any = None, create_graph: bool = False) -> None:
+    """Add the gradient of this tensor to the `.grad` of every leaf that it depends on."""
     refuse(create_graph=create_graph)
     input.backward(gradient, bool(retain_graph))
 
@@ -248,18 +278,20 @@ def is_floating_point(input: Any) -> Any:
 
 @op
 def unsqueeze_(input: Any, dim: Any) -> Any:
+    """Add an axis of size 1 to the tensor itself."""
     return input.unsqueeze_(dim)
 
 
 @op
 def squeeze_(input: Any, dim: Any = None) -> Any:
-    return input.squeeze_(dim)
+    """Drop axes of size 1 from the tensor itself."""
+    return input if dim in ((), []) else input.squeeze_(dim)
 
 
 @op
 def transpose_(input: Any, dim0: Any, dim1: Any) -> Any:
     """Paddle's takes a permutation."""
-    return paddle.transpose_(input, _swapped(input.ndim, dim0, dim1))
+    return paddle.transpose_(input, _swapped(input.ndim, dim0, dim1)) if input.ndim else input
 
 
 def _swapped(rank: int, dim0: Any, dim1: Any) -> Any:
@@ -270,4 +302,5 @@ def _swapped(rank: int, dim0: Any, dim1: Any) -> Any:
 
 @op
 def t_(input: Any) -> Any:
+    """Transpose a matrix itself."""
     return transpose_(input, 0, -1) if input.ndim > 1 else input

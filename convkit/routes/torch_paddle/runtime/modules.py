@@ -9,8 +9,9 @@ from convkit.routes.torch_paddle.runtime.base import cast, write
 from convkit.routes.torch_paddle.runtime.creation import randn
 from convkit.routes.torch_paddle.runtime.elementwise import clamp
 from convkit.routes.torch_paddle.runtime.functional import normalize
+from convkit.routes.torch_paddle.runtime.methods import numel
 from convkit.routes.torch_paddle.runtime.reductions import norm
-from convkit.routes.torch_paddle.runtime.shapes import movedim
+from convkit.routes.torch_paddle.runtime.shapes import movedim, split
 
 SERVES = ("torch.nn.utils",)
 
@@ -104,7 +105,15 @@ def clip_grad_norm_(
 
 
 def parameters_to_vector(parameters: Any) -> Any:
+    """All the parameters in one flat tensor."""
     return paddle.concat([each.flatten() for each in parameters])
+
+
+def vector_to_parameters(vec: Any, parameters: Any) -> None:
+    """Fill the parameters, in turn, from one flat tensor."""
+    held = list(parameters)
+    for each, piece in zip(held, split(vec.detach(), [numel(each) for each in held]), strict=True):
+        write(each.detach(), piece.reshape(each.shape))
 
 
 class _Reparametrized:
@@ -165,11 +174,24 @@ def weight_norm(module: Any, name: str = "weight", dim: Any = 0) -> Any:
     return module
 
 
-def remove_weight_norm(module: Any, name: str = "weight") -> Any:
+def _made_plain(module: Any, name: str, kind: Any, parts: Any) -> Any:
     for key, hook in list(module._forward_pre_hooks.items()):
-        if isinstance(hook, _Normed) and hook.name == name:
+        if isinstance(hook, kind) and hook.name == name:
+            hook.settings["iterations"] = 0
             weight = hook.weight(module).detach()
-            del module._forward_pre_hooks[key], module._parameters[f"{name}_g"], module._parameters[f"{name}_v"]
+            del module._forward_pre_hooks[key]
+            for part in parts:
+                delattr(module, f"{name}_{part}")
             setattr(module, name, paddle.nn.Parameter(weight))
             return module
-    raise ValueError(f"weight_norm of '{name}' not found in {module}")
+    raise ValueError(f"{module} has no such norm on '{name}'")
+
+
+def remove_weight_norm(module: Any, name: str = "weight") -> Any:
+    """Join the length and the direction into an ordinary weight again."""
+    return _made_plain(module, name, _Normed, ("g", "v"))
+
+
+def remove_spectral_norm(module: Any, name: str = "weight") -> Any:
+    """Keep the divided weight as an ordinary one."""
+    return _made_plain(module, name, _Spectral, ("orig", "u", "v"))

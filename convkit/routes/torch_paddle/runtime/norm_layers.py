@@ -5,17 +5,15 @@ from typing import Any
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import new_parameter, ntuple
-from convkit.routes.torch_paddle.runtime.functional import (
+from convkit.routes.torch_paddle.runtime.initializers import constant_, ones_, zeros_
+from convkit.routes.torch_paddle.runtime.normalisation import (
     batch_norm,
     group_norm,
     instance_norm,
     layer_norm,
     rms_norm,
 )
-from convkit.routes.torch_paddle.runtime.initializers import constant_, ones_, zeros_
-from convkit.routes.torch_paddle.runtime.spatial import (
-    _batched,
-)
+from convkit.routes.torch_paddle.runtime.spatial import _batched
 
 SERVES = ("torch.nn",)
 

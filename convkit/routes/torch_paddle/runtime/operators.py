@@ -1,5 +1,6 @@
 """Python's operators on values that may be tensors. Anything else gets the operator itself."""
 
+import math
 import numbers
 import operator
 from typing import Any
@@ -8,13 +9,17 @@ import numpy as np
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import kept, promote, write
+from convkit.routes.torch_paddle.runtime.elementwise import real
 
 
-def _promoting(function: Any) -> Any:
+def _promoting(function: Any, kinds: Any = np.floating) -> Any:
     """An operator that mixes integer, boolean and float tensors as torch does. Paddle's raises."""
 
     def call(a: Any, b: Any) -> Any:
-        if isinstance(a, paddle.Tensor) and isinstance(b, paddle.Tensor) and a.dtype != b.dtype:
+        tensors = [each for each in (a, b) if isinstance(each, paddle.Tensor)]
+        if len(tensors) == 2:
+            a, b = promote(a, b) if a.dtype != b.dtype else (a, b)
+        elif tensors and isinstance(b if tensors[0] is a else a, kinds):
             a, b = promote(a, b)
         return function(a, b)
 
@@ -53,9 +58,9 @@ op_truediv = _promoting(operator.truediv)
 op_floordiv = _promoting(operator.floordiv)
 op_mod = _promoting(operator.mod)
 op_pow = _promoting(operator.pow)
-op_and = _promoting(operator.and_)
-op_or = _promoting(operator.or_)
-op_xor = _promoting(operator.xor)
+op_and = _promoting(operator.and_, numbers.Integral)
+op_or = _promoting(operator.or_, numbers.Integral)
+op_xor = _promoting(operator.xor, numbers.Integral)
 op_eq = _promoting(operator.eq)
 op_ne = _promoting(operator.ne)
 op_lt = _promoting(operator.lt)
@@ -77,10 +82,28 @@ op_ixor = _updating(operator.xor, operator.ixor)
 def real_part(value: Any) -> Any:
     """`value.real`, which in Paddle is a method."""
     if isinstance(value, paddle.Tensor):
-        return value.real() if value.is_complex() else value
+        return real(value)
     return value.real
 
 
 def imag_part(value: Any) -> Any:
     """`value.imag`, which in Paddle is a method."""
     return value.imag() if isinstance(value, paddle.Tensor) else value.imag
+
+
+def _addresses(tensor: Any) -> Any:
+    steps = np.indices(tensor.shape).reshape(tensor.ndim, math.prod(tensor.shape))
+    return tensor.data_ptr() + np.array(tensor.stride(), "int64") @ steps * tensor.element_size()
+
+
+def rejoined(base: Any, view: Any) -> Any:
+    """`view`, which has just been changed in place. In Paddle, the gradient of `base` would miss that change."""
+    tensors = isinstance(base, paddle.Tensor) and isinstance(view, paddle.Tensor) and base is not view
+    if not tensors or view.stop_gradient or not paddle.is_grad_enabled() or not view._is_shared_buffer_with(base):
+        return view
+    own, changed = _addresses(base), _addresses(view)
+    order = changed.argsort()
+    places = order[np.searchsorted(changed, own, sorter=order).clip(max=len(changed) - 1)]
+    values = view.clone().flatten()[paddle.to_tensor(places)].reshape(base.shape)
+    write(base, paddle.where(paddle.to_tensor(changed[places] == own).reshape(base.shape), values, base.clone()))
+    return view

@@ -173,6 +173,8 @@ class AdamW(Adam):
 
 
 class Adamax(Optimizer):
+    """Adam with the largest recent gradient in place of the second moment."""
+
     def __init__(
         self,
         params: Any,
@@ -193,6 +195,65 @@ class Adamax(Optimizer):
         size = paddle.abs(gradient) + group["eps"]
         state["exp_inf"] = paddle.maximum(beta2 * state.get("exp_inf", size), size)
         return _average(state, "exp_avg", gradient, beta1) / (1 - beta1 ** _count_step(state)) / state["exp_inf"]
+
+
+class RAdam(Optimizer):
+    """Adam that leaves out the second moment for the first steps, while its estimate is too noisy."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: Any = 1e-3,
+        betas: Any = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: Any = None,
+        maximize: bool = False,
+    ) -> None:
+        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
+        super().__init__(params, {**settings, "decoupled_weight_decay": decoupled_weight_decay})
+
+    def _direction(self, gradient: Any, state: Any, group: Any) -> Any:
+        step, (beta1, beta2) = _count_step(state), group["betas"]
+        first = _average(state, "exp_avg", gradient, beta1) / (1 - beta1**step)
+        second, limit = _average(state, "exp_avg_sq", gradient * gradient, beta2), 2 / (1 - beta2) - 1
+        span = limit - 2 * step * beta2**step / (1 - beta2**step)
+        if span <= 5:
+            return first
+        trust = (span - 4) * (span - 2) * limit / ((limit - 4) * (limit - 2) * span)
+        return first * math.sqrt(trust * (1 - beta2**step)) / (paddle.sqrt(second) + group["eps"])
+
+
+class NAdam(Optimizer):
+    """Adam with Nesterov's momentum, which grows with the steps."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: Any = 2e-3,
+        betas: Any = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: Any = None,
+        maximize: bool = False,
+    ) -> None:
+        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
+        decay = {"momentum_decay": momentum_decay, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, settings | decay)
+
+    def _direction(self, gradient: Any, state: Any, group: Any) -> Any:
+        step, (beta1, beta2) = _count_step(state), group["betas"]
+        now, then = (beta1 * (1 - 0.5 * 0.96 ** (n * group["momentum_decay"])) for n in (step, step + 1))
+        product = state["mu_product"] = float(state.get("mu_product", 1)) * now
+        first = _average(state, "exp_avg", gradient, beta1)
+        second = _average(state, "exp_avg_sq", gradient * gradient, beta2) / (1 - beta2**step)
+        ahead = gradient * (1 - now) / (1 - product) + first * then / (1 - product * then)
+        return ahead / (paddle.sqrt(second) + group["eps"])
 
 
 class RMSprop(Optimizer):
@@ -225,6 +286,8 @@ class RMSprop(Optimizer):
 
 
 class Adagrad(Optimizer):
+    """Each weight's steps shrink with the root of its sum of squared gradients."""
+
     def __init__(
         self,
         params: Any,
@@ -247,6 +310,8 @@ class Adagrad(Optimizer):
 
 
 class Adadelta(Optimizer):
+    """Each step is scaled by the ratio of recent steps to recent gradients."""
+
     def __init__(
         self,
         params: Any,

@@ -1,6 +1,5 @@
 """Reductions, sorting and matrix products."""
 
-import builtins
 import collections
 import math
 from typing import Any
@@ -8,22 +7,13 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import (
-    along,
-    as_float,
-    cast,
-    category,
-    in_place,
-    op,
-    promote,
-    refuse,
-    widened,
-)
-from convkit.routes.torch_paddle.runtime.elementwise import maximum, minimum
+from convkit.routes.torch_paddle.runtime.base import along, as_float, cast, category, op, widened
+from convkit.routes.torch_paddle.runtime.elementwise import maximum, minimum, where
 
 SERVES = ("torch", "torch.Tensor")
 
 _Ranked = collections.namedtuple("_Ranked", "values indices")
+_Extremes = collections.namedtuple("_Extremes", "min max")
 
 
 def _axes(input: Any, dim: Any) -> Any:
@@ -44,50 +34,71 @@ def sum(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 
 @op
 def mean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """The mean over some axes, or over all. Paddle's takes no `dtype` to compute in."""
     return paddle.mean(cast(input, dtype), _axes(input, dim), bool(keepdim))
 
 
 @op
 def prod(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
-    return paddle.prod(_summable(input, dtype), _axes(input, dim), keepdim=keepdim)
+    """Integers multiply in int64. Paddle's gradient is NaN at a zero, so zeros are set aside."""
+    input, axes = _summable(input, dtype), _axes(input, dim)
+    if input.stop_gradient or not input.ndim:
+        return paddle.prod(input, axes, keepdim=keepdim) if input.ndim else input.clone()
+    zero = input == 0
+    zeros = sum(zero, axes, keepdim)
+    lone = sum(where(zero, input, 0), axes, keepdim)
+    return paddle.prod(where(zero, 1, input), axes, keepdim=keepdim) * where(zeros == 0, 1, where(zeros == 1, lone, 0))
 
 
 @op
 def nansum(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """A sum in which NaN counts as zero."""
     return sum(paddle.where(input != input, paddle.zeros_like(input), input), dim, keepdim, dtype=dtype)
 
 
 @op
 def nanmean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """The mean of the elements that are not NaN."""
     total = nansum(input, dim, keepdim, dtype=dtype)
     return total / sum(input == input, dim, keepdim).astype(total.dtype)
 
 
 @op
 def count_nonzero(input: Any, dim: Any = None) -> Any:
+    """How many elements are not zero."""
     return sum(cast(input, "bool"), dim)
 
 
 @op
 def all(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """Whether no element is zero. Bytes give a byte, and any other dtype a boolean."""
     result = paddle.all(cast(input, "bool"), _axes(input, dim), keepdim)
     return cast(result, "uint8" if input.dtype == paddle.uint8 else None)
 
 
 @op
 def any(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """Whether some element is not zero. Bytes give a byte, and any other dtype a boolean."""
     result = paddle.any(cast(input, "bool"), _axes(input, dim), keepdim)
     return cast(result, "uint8" if input.dtype == paddle.uint8 else None)
 
 
 @op
 def amax(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The largest value, without its index. Equal ones share the gradient."""
     return widened(paddle.amax, input, _axes(input, dim), keepdim)
 
 
 @op
 def amin(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The smallest value, without its index. Equal ones share the gradient."""
     return widened(paddle.amin, input, _axes(input, dim), keepdim)
+
+
+@op
+def aminmax(input: Any, *, dim: Any = None, keepdim: bool = False) -> Any:
+    """The smallest and the largest value, as `min` and `max`."""
+    return _Extremes(amin(input, dim, keepdim), amax(input, dim, keepdim))
 
 
 def _position(function: Any, input: Any, dim: Any, keepdim: Any) -> Any:
@@ -102,11 +113,13 @@ def _position(function: Any, input: Any, dim: Any, keepdim: Any) -> Any:
 
 @op
 def argmax(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The index of the first largest value; with no axis, in the flattened tensor. A NaN wins."""
     return _position(paddle.argmax, input, dim, keepdim)
 
 
 @op
 def argmin(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The index of the first smallest value; with no axis, in the flattened tensor. A NaN wins."""
     return _position(paddle.argmin, input, dim, keepdim)
 
 
@@ -156,7 +169,9 @@ def topk(input: Any, k: Any, dim: Any = -1, largest: bool = True, sorted: bool =
 
 @op
 def kthvalue(input: Any, k: Any, dim: Any = -1, keepdim: bool = False) -> Any:
-    return _ranked(input, along(argsort(input, dim), dim, slice(k - 1, k)), dim, keepdim)
+    """The `k`th smallest value and its index. Among equal values, torch may name another."""
+    order = argsort(input, dim)
+    return _ranked(input, along(order, dim, slice(k - 1, k)) if input.ndim else order, dim, keepdim)
 
 
 @op
@@ -164,6 +179,8 @@ def median(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """Of an even count, the lower middle value; Paddle takes the mean of the two. A NaN wins."""
     if dim is None:
         return median(input.flatten(), 0).values
+    if not input.ndim:
+        return kthvalue(input, 1)
     middle = kthvalue(input, (input.shape[dim] + 1) // 2, dim, True).indices
     missing = input != input
     return _ranked(input, paddle.where(any(missing, dim, True), argmax(missing, dim, True), middle), dim, keepdim)
@@ -188,6 +205,7 @@ def std(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False
 def var_mean(
     input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None
 ) -> Any:
+    """The variance and the mean. A lone boolean is `unbiased`, not an axis."""
     spread = var(input, dim, unbiased, keepdim, correction=correction)
     return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
 
@@ -195,6 +213,7 @@ def var_mean(
 def std_mean(
     input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None
 ) -> Any:
+    """The standard deviation and the mean. A lone boolean is `unbiased`, not an axis."""
     spread, centre = var_mean(input, dim, unbiased, keepdim, correction=correction)
     return paddle.sqrt(spread), centre
 
@@ -217,15 +236,31 @@ def norm(input: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False, dty
 
 @op
 def dist(input: Any, other: Any, p: Any = 2) -> Any:
+    """The norm of a difference."""
     return norm(input - other, p)
 
 
+@op
+def renorm(input: Any, p: Any, dim: Any, maxnorm: Any) -> Any:
+    """Scale down each slice along `dim` whose norm exceeds `maxnorm`."""
+    sizes = norm(input, p, [axis for axis in range(input.ndim) if axis != dim % input.ndim], True)
+    return input * where(sizes > maxnorm, maxnorm / (sizes + 1e-7), 1.0)
+
+
+def pdist(input: Any, p: Any = 2.0) -> Any:
+    """The distance between each pair of rows, in the order of the upper triangle."""
+    first, second = map(paddle.to_tensor, np.triu_indices(len(input), 1))
+    return norm(input[first] - input[second], p, -1)
+
+
 def cdist(x1: Any, x2: Any, p: Any = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Any:
+    """The distance from each row of `x1` to each row of `x2`."""
     return norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
 
 
 @op
 def logsumexp(input: Any, dim: Any, keepdim: bool = False) -> Any:
+    """The logarithm of a sum of exponentials, without overflow."""
     input = as_float(input)
     peak = amax(input.detach(), dim, True)
     peak = paddle.where(paddle.isinf(peak), paddle.zeros_like(peak), peak)
@@ -235,120 +270,31 @@ def logsumexp(input: Any, dim: Any, keepdim: bool = False) -> Any:
 
 @op
 def cumsum(input: Any, dim: Any, *, dtype: Any = None) -> Any:
+    """A running sum. Integers and booleans add up in int64."""
     return cast(paddle.cumsum(_summable(input, dtype), dim), dtype)
 
 
 @op
+def logcumsumexp(input: Any, dim: Any) -> Any:
+    """The logarithm of a running sum of exponentials, without overflow."""
+    if not input.ndim:
+        return input.clone()
+    return cast(paddle.logcumsumexp(cast(input, "float64"), dim % input.ndim), input.dtype)
+
+
+@op
 def cumprod(input: Any, dim: Any, *, dtype: Any = None) -> Any:
+    """A running product. Integers and booleans multiply in int64."""
     return paddle.cumprod(_summable(input, dtype), dim)
 
 
 @op
 def cummax(input: Any, dim: Any) -> Any:
+    """The largest value so far and its index, as `values` and `indices`."""
     return _Ranked(*paddle.cummax(input, dim))
 
 
 @op
 def cummin(input: Any, dim: Any) -> Any:
+    """The smallest value so far and its index, as `values` and `indices`."""
     return _Ranked(*paddle.cummin(input, dim))
-
-
-@op
-def unique(
-    input: Any, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
-) -> Any:
-    """The inverse has the shape of `input`, where Paddle's is flat."""
-    values, inverse, counts = np.unique(input.numpy(), return_inverse=True, return_counts=True, axis=dim)
-    inverse = inverse.reshape(input.shape if dim is None else -1)
-    found = [paddle.to_tensor(part) for part in [values] + [inverse] * return_inverse + [counts] * return_counts]
-    return tuple(found) if len(found) > 1 else found[0]
-
-
-@op
-def bincount(input: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    return paddle.bincount(input.astype("int64"), weights, minlength)
-
-
-@op
-def quantile(input: Any, q: Any, dim: Any = None, keepdim: bool = False, *, interpolation: str = "linear") -> Any:
-    return paddle.quantile(input, q.tolist() if isinstance(q, paddle.Tensor) else q, dim, keepdim, interpolation)
-
-
-@op
-def matmul(input: Any, other: Any) -> Any:
-    return widened(lambda x: paddle.matmul(x, other.astype(x.dtype)), input)
-
-
-@op
-def mm(input: Any, mat2: Any) -> Any:
-    return matmul(input, mat2)
-
-
-bmm = op(mm, "bmm")
-
-
-@op
-def mv(input: Any, vec: Any) -> Any:
-    return matmul(input, vec)
-
-
-@op
-def dot(input: Any, tensor: Any) -> Any:
-    return matmul(input, tensor)
-
-
-@op
-def outer(input: Any, vec2: Any) -> Any:
-    input, vec2 = promote(input, vec2)
-    return input.unsqueeze(1) * vec2.unsqueeze(0)
-
-
-ger = op(outer, "ger")
-
-
-@op
-def addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    product = alpha * matmul(mat1, mat2)
-    return product + beta * input if beta else product
-
-
-addmm_ = in_place(addmm)
-
-
-@op
-def baddbmm(input: Any, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    return addmm(input, batch1, batch2, beta=beta, alpha=alpha)
-
-
-@op
-def cross(input: Any, other: Any, dim: Any = None) -> Any:
-    return paddle.cross(input, other, list(input.shape).index(3) if dim is None else dim)
-
-
-@op
-def trace(input: Any) -> Any:
-    return sum(paddle.diagonal(input))
-
-
-@op
-def multinomial(input: Any, num_samples: Any, replacement: bool = False, *, generator: Any = None) -> Any:
-    refuse(generator=generator)
-    return paddle.multinomial(input.detach(), num_samples, replacement)
-
-
-def einsum(equation: Any, *operands: Any) -> Any:
-    """Also takes the operands as one list, integer tensors, and axes named by numbers."""
-    if not isinstance(equation, str):
-        items = (equation, *operands)
-        letters = ["".join("..." if n is Ellipsis else chr(ord("a") + n) for n in item) for item in items[1::2]]
-        result = "".join("..." if n is Ellipsis else chr(ord("a") + n) for n in items[-1]) if len(items) % 2 else None
-        equation, operands = ",".join(letters) + ("" if result is None else f"->{result}"), items[:-1:2]
-    elif len(operands) == 1 and isinstance(operands[0], (tuple, list)):
-        operands = tuple(operands[0])
-    equation = equation.replace(" ", "")
-    # Paddle folds capitals into small letters, so they need letters of their own, in the same order.
-    used = sorted({letter for letter in equation if letter.isalpha()})
-    equation = equation.translate({ord(letter): ord("a") + index for index, letter in enumerate(used)})
-    if builtins.all(category(x.dtype) >= 2 for x in operands):
-        return paddle.einsum(equation, *operands)
-    return paddle.einsum(equation, *(x.astype("float64") for x in operands)).astype(promote(*operands)[0].dtype)

@@ -61,6 +61,8 @@ class _Scaled(LRScheduler):
 
 
 class StepLR(_Scaled):
+    """Multiply the rate by `gamma` every `step_size` steps."""
+
     def __init__(
         self, optimizer: Any, step_size: int, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
     ) -> None:
@@ -75,6 +77,8 @@ class StepLR(_Scaled):
 
 
 class MultiStepLR(_Scaled):
+    """Multiply the rate by `gamma` at each milestone."""
+
     def __init__(
         self, optimizer: Any, milestones: Any, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
     ) -> None:
@@ -89,6 +93,8 @@ class MultiStepLR(_Scaled):
 
 
 class ExponentialLR(StepLR):
+    """Multiply the rate by `gamma` at every step."""
+
     def __init__(self, optimizer: Any, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
         super().__init__(optimizer, 1, gamma, last_epoch)
 
@@ -100,6 +106,8 @@ class _Curve(_Scaled):
 
 
 class LinearLR(_Curve):
+    """A factor on the rate that moves in a straight line for `total_iters` steps."""
+
     def __init__(
         self,
         optimizer: Any,
@@ -117,6 +125,8 @@ class LinearLR(_Curve):
 
 
 class ConstantLR(_Curve):
+    """A factor on the rate for the first `total_iters` steps."""
+
     def __init__(
         self, optimizer: Any, factor: Any = 1 / 3, total_iters: Any = 5, last_epoch: int = -1, verbose: bool = False
     ) -> None:
@@ -128,6 +138,8 @@ class ConstantLR(_Curve):
 
 
 class PolynomialLR(_Curve):
+    """The rate falls to zero in `total_iters` steps, as a power of what is left of them."""
+
     def __init__(
         self, optimizer: Any, total_iters: Any = 5, power: Any = 1.0, last_epoch: int = -1, verbose: bool = False
     ) -> None:
@@ -139,6 +151,8 @@ class PolynomialLR(_Curve):
 
 
 class LambdaLR(LRScheduler):
+    """The initial rate times a function of the epoch, which may differ by group."""
+
     def __init__(self, optimizer: Any, lr_lambda: Any, last_epoch: int = -1, verbose: bool = False) -> None:
         self.optimizer = optimizer
         self.lr_lambdas = self._each(lr_lambda)
@@ -146,6 +160,100 @@ class LambdaLR(LRScheduler):
 
     def get_lr(self) -> Any:
         return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas, strict=True)]
+
+
+class MultiplicativeLR(LambdaLR):
+    """Each step multiplies the current rate by a function of the epoch."""
+
+    def get_lr(self) -> Any:
+        pairs = zip(self._rates(), self.lr_lambdas, strict=True)
+        return [rate * factor(self.last_epoch) if self.last_epoch else rate for rate, factor in pairs]
+
+
+class ChainedScheduler(LRScheduler):
+    """Each step is a step of every schedule."""
+
+    def __init__(self, schedulers: Any, optimizer: Any = None) -> None:
+        self._schedulers, self.optimizer = list(schedulers), optimizer or schedulers[0].optimizer
+        self._last_lr = self._rates()
+
+    def state_dict(self) -> Any:
+        return super().state_dict() | {"_schedulers": [each.state_dict() for each in self._schedulers]}
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
+        for each, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
+            each.load_state_dict(state)
+
+    def step(self, epoch: Any = None) -> None:
+        for each in self._schedulers:
+            each.step()
+        self._last_lr = self._rates()
+
+
+class SequentialLR(ChainedScheduler):
+    """One schedule after another. At each milestone the next starts, from the initial rate."""
+
+    def __init__(self, optimizer: Any, schedulers: Any, milestones: Any, last_epoch: int = -1) -> None:
+        super().__init__(schedulers, optimizer)
+        self._milestones, self.last_epoch = milestones, last_epoch + 1
+        self._set([group["initial_lr"] for group in optimizer.param_groups])
+        for each in schedulers:
+            each.last_epoch -= 1
+        schedulers[0]._step_count = 0
+        schedulers[0].step()
+        self._last_lr = self._rates()
+
+    def step(self, epoch: Any = None) -> None:
+        self.last_epoch += 1
+        current = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
+        current.step(0 if self.last_epoch in self._milestones else None)
+        self._last_lr = self._rates()
+
+
+class CyclicLR(LRScheduler):
+    """The rate rises and falls in straight lines, and the momentum moves the other way."""
+
+    def __init__(
+        self,
+        optimizer: Any,
+        base_lr: Any,
+        max_lr: Any,
+        step_size_up: int = 2000,
+        step_size_down: Any = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Any = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: Any = 0.8,
+        max_momentum: Any = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        self.optimizer = optimizer
+        self.up, self.down = step_size_up, step_size_up if step_size_down is None else step_size_down
+        self.mode, self.gamma, self.scale_mode, self.cycle_momentum = mode, gamma, scale_mode, cycle_momentum
+        self.lr_lambdas = scale_fn  # under this name it stays out of `state_dict`
+        self.peaks, self.lows, self.highs = map(self._each, (max_lr, base_momentum, max_momentum))
+        if last_epoch == -1:
+            self._set(self._each(base_lr))
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> Any:
+        cycle, step = divmod(self.last_epoch, self.up + self.down)
+        height = step / self.up if step <= self.up else 1 - (step - self.up) / self.down
+        if self.lr_lambdas:
+            height *= self.lr_lambdas(cycle + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        else:
+            height *= {"triangular": 1, "triangular2": 0.5**cycle, "exp_range": self.gamma**self.last_epoch}[self.mode]
+        momenta = zip(self.optimizer.param_groups, self.lows, self.highs, strict=True)
+        for group, low, high in momenta if self.cycle_momentum else ():
+            _set_momentum(group, high - (high - low) * height)
+        return [base + (peak - base) * height for base, peak in zip(self.base_lrs, self.peaks, strict=True)]
+
+
+def _set_momentum(group: Any, value: Any) -> None:
+    group.update({"betas": (value, group["betas"][1])} if "betas" in group else {"momentum": value})
 
 
 def _cosine(fraction: Any) -> Any:
@@ -175,6 +283,8 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
+    """Half a cosine down to `eta_min`, again and again, each `T_mult` times as long as the last."""
+
     def __init__(
         self,
         optimizer: Any,
@@ -237,8 +347,7 @@ class OneCycleLR(LRScheduler):
         if self.last_epoch > self.total_steps:
             raise ValueError(f"Tried to step {self.last_epoch} times, of {self.total_steps} in all")
         for group, points in zip(self.optimizer.param_groups, self.momenta, strict=True) if self.cycle_momentum else ():
-            value = self._along(points)
-            group.update({"betas": (value, group["betas"][1])} if "betas" in group else {"momentum": value})
+            _set_momentum(group, self._along(points))
         return [self._along(points) for points in self.rates]
 
 

@@ -7,17 +7,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import (
-    along,
-    cast,
-    category,
-    in_place,
-    ntuple,
-    op,
-    promote,
-    shape_of,
-    widened,
-)
+from convkit.routes.torch_paddle.runtime.base import along, ntuple, op, promote, shape_of, widened
+from convkit.routes.torch_paddle.runtime.elementwise import masked_fill
 
 SERVES = ("torch", "torch.Tensor")
 
@@ -41,12 +32,56 @@ def stack(tensors: Any, dim: Any = 0) -> Any:
 
 @op
 def hstack(tensors: Any) -> Any:
+    """Join along the second axis, or vectors along their only one."""
     return paddle.hstack(promote(*tensors))
 
 
 @op
 def vstack(tensors: Any) -> Any:
+    """Join along the first axis, with each vector as a row."""
     return paddle.vstack(promote(*tensors))
+
+
+row_stack = op(vstack, "row_stack")
+
+
+@op
+def dstack(tensors: Any) -> Any:
+    """Join along the third axis, which is added where it is missing."""
+    return cat([atleast_3d(x) for x in tensors], 2)
+
+
+@op
+def column_stack(tensors: Any) -> Any:
+    """Join side by side, with each vector as a column."""
+    return cat([x if x.ndim > 1 else x.reshape([math.prod(x.shape), 1]) for x in tensors], 1)
+
+
+def _at_least(shapes: Any) -> Any:
+    """Add axes of size 1 to each tensor that has too few."""
+
+    def call(*tensors: Any) -> Any:
+        if len(tensors) == 1 and isinstance(tensors[0], paddle.Tensor):
+            x = tensors[0]
+            return x if x.ndim >= len(shapes) else x.reshape(shapes[x.ndim](*x.shape))
+        return tuple(map(call, tensors[0] if len(tensors) == 1 else tensors))
+
+    return call
+
+
+atleast_1d = _at_least([lambda: [1]])
+atleast_2d = _at_least([lambda: [1, 1], lambda n: [1, n]])
+atleast_3d = _at_least([lambda: [1, 1, 1], lambda n: [1, n, 1], lambda m, n: [m, n, 1]])
+
+
+def block_diag(*tensors: Any) -> Any:
+    """One matrix with these along its diagonal."""
+    return paddle.block_diag([atleast_2d(x) for x in promote(*tensors)])
+
+
+def cartesian_prod(*tensors: Any) -> Any:
+    """Every way to pick one element of each vector, a row for each."""
+    return stack([x.flatten() for x in meshgrid(*tensors)], 1) if len(tensors) > 1 else tensors[0]
 
 
 @op
@@ -73,6 +108,7 @@ def chunk(input: Any, chunks: int, dim: Any = 0) -> Any:
 def tensor_split(
     input: Any, indices_or_sections: Any = None, dim: Any = 0, *, indices: Any = None, sections: Any = None
 ) -> Any:
+    """Cut at these indices, or into this many pieces whose sizes differ by one at most."""
     cuts = next(given for given in (indices_or_sections, indices, sections) if given is not None)
     cuts = cuts.tolist() if isinstance(cuts, paddle.Tensor) else cuts
     if isinstance(cuts, int):
@@ -81,18 +117,39 @@ def tensor_split(
 
 
 @op
+def split_with_sizes(input: Any, split_sizes: Any, dim: Any = 0) -> Any:
+    """Pieces of these sizes, as views."""
+    return split(input, list(split_sizes), dim)
+
+
+@op
+def hsplit(input: Any, indices_or_sections: Any) -> Any:
+    """Cut between columns."""
+    return tensor_split(input, indices_or_sections, int(input.ndim > 1))
+
+
+@op
+def vsplit(input: Any, indices_or_sections: Any) -> Any:
+    """Cut between rows."""
+    return tensor_split(input, indices_or_sections, 0)
+
+
+@op
 def unbind(input: Any, dim: Any = 0) -> Any:
+    """The slices along one axis, without that axis, as views."""
     return tuple(along(input, dim, index) for index in range(input.shape[dim]))
 
 
 @op
 def narrow(input: Any, dim: Any, start: Any, length: Any) -> Any:
+    """A view of `length` slices along one axis, from `start`."""
     start = int(start) + (input.shape[dim] if start < 0 else 0)
     return along(input, dim, slice(start, start + int(length)))
 
 
 @op
 def select(input: Any, dim: Any, index: Any) -> Any:
+    """A view of one slice along an axis, without that axis."""
     return along(input, dim, int(index))
 
 
@@ -104,11 +161,13 @@ def view(input: Any, *sizes: Any, size: Any = None) -> Any:
 
 @op
 def reshape_as(input: Any, other: Any) -> Any:
+    """Take another tensor's shape."""
     return input.reshape(other.shape)
 
 
 @op
 def squeeze(input: Any, dim: Any = None, *more: Any) -> Any:
+    """Drop axes of size 1: all of them, or those of the named axes that have that size."""
     dims = range(input.ndim) if dim is None else ntuple(dim, 1) + more
     gone = {axis % input.ndim for axis in dims if input.ndim and input.shape[axis] == 1}
     return input.squeeze(sorted(gone)) if gone else input.reshape(input.shape)
@@ -116,11 +175,13 @@ def squeeze(input: Any, dim: Any = None, *more: Any) -> Any:
 
 @op
 def unsqueeze(input: Any, dim: Any) -> Any:
+    """Add an axis of size 1."""
     return input.unsqueeze(int(dim))
 
 
 @op
 def unflatten(input: Any, dim: Any, sizes: Any) -> Any:
+    """Split one axis into several."""
     dim %= input.ndim
     return input.reshape([*input.shape[:dim], *sizes, *input.shape[dim + 1 :]])
 
@@ -140,6 +201,7 @@ swapdims = op(transpose, "swapdims")
 
 @op
 def movedim(input: Any, source: Any, destination: Any) -> Any:
+    """Move axes to new places; the others keep their order."""
     return paddle.moveaxis(input, list(ntuple(source, 1)), list(ntuple(destination, 1)))
 
 
@@ -148,192 +210,103 @@ moveaxis = op(movedim, "moveaxis")
 
 @op
 def flip(input: Any, *axes: Any, dims: Any = None) -> Any:
+    """Reverse some axes, which may be named one by one."""
     return widened(paddle.flip, input, shape_of(axes, None if dims is None else ntuple(dims, 1)))
 
 
 @op
 def fliplr(input: Any) -> Any:
+    """Reverse the second axis."""
     return flip(input, 1)
 
 
 @op
 def flipud(input: Any) -> Any:
+    """Reverse the first axis."""
     return flip(input, 0)
 
 
 @op
 def roll(input: Any, shifts: Any, dims: Any = None) -> Any:
+    """Shift along axes, and wrap round. With no axis, the flattened tensor is shifted."""
     return widened(paddle.roll, input, list(ntuple(shifts, 1)), None if dims is None else list(ntuple(dims, 1)))
 
 
 @op
 def rot90(input: Any, k: Any = 1, dims: Any = (0, 1)) -> Any:
+    """Turn `k` times by a right angle, from the first of `dims` toward the second."""
     return widened(paddle.rot90, input, k, list(dims))
 
 
 @op
 def tile(input: Any, *sizes: Any, dims: Any = None) -> Any:
+    """Repeat the whole tensor along each axis."""
     return widened(paddle.tile, input, shape_of(sizes, dims))
 
 
 @op
-def repeat_interleave(input: Any, repeats: Any = None, dim: Any = None, *, output_size: Any = None) -> Any:
-    input, repeats = (paddle.arange(len(input)), input) if repeats is None else (input, repeats)
-    input, dim = (input.flatten(), 0) if dim is None else (input, dim)
-    return index_select(input, dim, paddle.to_tensor(np.repeat(np.arange(input.shape[dim]), np.array(repeats))))
-
-
-@op
 def tril(input: Any, diagonal: Any = 0) -> Any:
+    """Zero all that lies above a diagonal."""
     return widened(paddle.tril, input, int(diagonal))
 
 
 @op
 def triu(input: Any, diagonal: Any = 0) -> Any:
+    """Zero all that lies below a diagonal."""
     return widened(paddle.triu, input, int(diagonal))
 
 
 @op
 def diag(input: Any, diagonal: Any = 0) -> Any:
+    """A vector's diagonal matrix, or a matrix's diagonal."""
     return widened(paddle.diag, input, diagonal)
 
 
 @op
 def diagonal(input: Any, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Any:
+    """A view of the diagonal of two axes, as a new last axis."""
     return paddle.diagonal(input, offset, dim1, dim2)
 
 
 @op
-def unfold(input: Any, dimension: Any, size: Any, step: Any) -> Any:
-    """Sliding windows along one axis, as a new last axis."""
-    dimension %= input.ndim
-    starts = np.arange(0, input.shape[dimension] - size + 1, step)
-    cells = index_select(input, dimension, paddle.to_tensor((starts[:, None] + np.arange(size)).ravel()))
-    return movedim(unflatten(cells, dimension, (len(starts), size)), dimension + 1, -1)
+def diag_embed(input: Any, offset: Any = 0, dim1: Any = -2, dim2: Any = -1) -> Any:
+    """Matrices with the last axis on a diagonal. Paddle's has no gradient."""
+    size = input.shape[-1] + abs(offset)
+    blank = paddle.zeros([*input.shape[:-1], abs(offset)], input.dtype)
+    rows = cat([input, blank] if offset > 0 else [blank, input], -1).unsqueeze(-1)
+    matrices = masked_fill(rows, paddle.to_tensor(np.eye(size, k=offset) == 0), 0)
+    return movedim(matrices, (-2, -1), (dim1, dim2)).contiguous()
+
+
+@op
+def as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+    """A view of the same memory with other sizes and steps. The offset counts elements; Paddle's counts bytes."""
+    offset = input.offset if storage_offset is None else storage_offset * input.element_size()
+    result = paddle.as_strided(input, list(size), list(stride), offset)
+    if result.stop_gradient or not input.is_contiguous():
+        return result
+    # Paddle's gradient counts an element once, however often it is viewed.
+    first = (offset - input.offset) // input.element_size()
+    return input.flatten()[paddle.to_tensor(first + np.tensordot(np.array(stride, int), np.indices(size), 1))]
 
 
 def meshgrid(*tensors: Any, indexing: str = "ij") -> Any:
+    """Each vector, repeated along the axes of the others. Paddle has no `xy` indexing."""
     tensors = tuple(x.flatten() for x in (tensors[0] if isinstance(tensors[0], (tuple, list)) else tensors))
-    if indexing == "xy" and len(tensors) > 1:
+    if len(tensors) == 1:
+        return tensors
+    if indexing == "xy":
         second, first, *rest = paddle.meshgrid(tensors[1], tensors[0], *tensors[2:])
         return (first, second, *rest)
     return tuple(paddle.meshgrid(*tensors))
 
 
 def broadcast_tensors(*tensors: Any) -> Any:
+    """Stretch tensors to one shape. They come one by one; Paddle takes a list."""
     shape = np.broadcast_shapes(*(tuple(x.shape) for x in tensors))
     return tuple(x.expand(shape) for x in tensors)
 
 
-@op
-def nonzero(input: Any, *, as_tuple: bool = False) -> Any:
-    positions = paddle.nonzero(cast(input, "bool"))
-    return unbind(positions, 1) if as_tuple else positions
-
-
-@op
-def masked_select(input: Any, mask: Any) -> Any:
-    return widened(paddle.masked_select, *broadcast_tensors(input, cast(mask, "bool")))
-
-
-@op
-def masked_scatter(input: Any, mask: Any, source: Any) -> Any:
-    input, mask = broadcast_tensors(input, cast(mask, "bool"))
-    positions = (paddle.cumsum(mask.flatten().astype("int64")) - 1).clip(0)
-    return paddle.where(mask, index_select(source.flatten(), 0, positions).reshape(input.shape), input)
-
-
-@op
-def index_select(input: Any, dim: Any, index: Any) -> Any:
-    return widened(paddle.index_select, input, index.flatten(), dim % input.ndim)
-
-
-@op
-def take(input: Any, index: Any) -> Any:
-    return input.flatten()[index]
-
-
-def _flat_positions(input: Any, dim: Any, index: Any) -> Any:
-    """Where in the flattened `input` each element of `index` points."""
-    dim, positions = dim % input.ndim, paddle.zeros(index.shape, "int64")
-    if 0 not in index.shape and not bool(((index >= 0) & (index < input.shape[dim])).all()):
-        raise IndexError(f"an index is out of bounds for axis {dim} of size {input.shape[dim]}")
-    for axis, size in enumerate(index.shape):
-        own = paddle.arange(size).reshape([size] + [1] * (index.ndim - axis - 1))
-        positions = positions * input.shape[axis] + (index.astype("int64") if axis == dim else own)
-    return positions.flatten()
-
-
-@op
-def gather(input: Any, dim: Any, index: Any, *, sparse_grad: bool = False) -> Any:
-    """Pick one element for each of `index`. Paddle's `gather` picks whole slices."""
-    return index_select(input.flatten(), 0, _flat_positions(input, dim, index)).reshape(index.shape)
-
-
-@op
-def take_along_dim(input: Any, indices: Any, dim: Any = None) -> Any:
-    if dim is None:
-        return take(input, indices.flatten())
-    return widened(paddle.take_along_axis, input, indices, dim)
-
-
-def _scattered(input: Any, dim: Any, index: Any, src: Any, reduce: Any, include_self: bool = True) -> Any:
-    if 0 in index.shape:
-        return input.clone()
-    if not isinstance(src, paddle.Tensor) or not src.ndim:
-        src = paddle.full(index.shape, float(src) if category(input.dtype) == 2 else int(src), input.dtype)
-    values = src[tuple(slice(size) for size in index.shape)].flatten()
-    positions = _flat_positions(input, dim, index)
-
-    def put(flat: Any) -> Any:
-        return paddle.put_along_axis(flat, positions, values.astype(flat.dtype), 0, reduce, include_self, False)
-
-    return widened(put, input.flatten()).reshape(input.shape)
-
-
-@op
-def scatter(input: Any, dim: Any, index: Any, src: Any = None, *, value: Any = None, reduce: Any = None) -> Any:
-    """Write one element for each of `index`. Paddle's `scatter` writes whole rows."""
-    return _scattered(input, dim, index, value if src is None else src, reduce or "assign")
-
-
-@op
-def scatter_add(input: Any, dim: Any, index: Any, src: Any) -> Any:
-    return _scattered(input, dim, index, src, "add")
-
-
-@op
-def scatter_reduce(input: Any, dim: Any, index: Any, src: Any, reduce: Any, *, include_self: bool = True) -> Any:
-    return _scattered(input, dim, index, src, {"sum": "add", "prod": "mul"}.get(reduce, reduce), include_self)
-
-
-def _slices(index: Any, dim: Any, shape: Any) -> Any:
-    """An index of whole slices as one of single elements."""
-    dim, index = dim % len(shape), index.flatten()
-    return index.reshape([-1] + [1] * (len(shape) - dim - 1)).expand([*shape[:dim], len(index), *shape[dim + 1 :]])
-
-
-@op
-def index_add(input: Any, dim: Any, index: Any, source: Any, *, alpha: Any = 1) -> Any:
-    return scatter_add(input, dim, _slices(index, dim, input.shape), source * alpha)
-
-
-@op
-def index_copy(input: Any, dim: Any, index: Any, source: Any) -> Any:
-    return scatter(input, dim, _slices(index, dim, input.shape), source)
-
-
-@op
-def index_fill(input: Any, dim: Any, index: Any, value: Any) -> Any:
-    return scatter(input, dim, _slices(index, dim, input.shape), value)
-
-
-tril_ = in_place(tril)
-triu_ = in_place(triu)
-scatter_ = in_place(scatter)
-scatter_add_ = in_place(scatter_add)
-scatter_reduce_ = in_place(scatter_reduce)
-index_add_ = in_place(index_add)
-index_copy_ = in_place(index_copy)
-index_fill_ = in_place(index_fill)
-masked_scatter_ = in_place(masked_scatter)
+def broadcast_shapes(*shapes: Any) -> Any:
+    """The shape to which these would all be stretched."""
+    return paddle.Size(np.broadcast_shapes(*(shape if isinstance(shape, int) else tuple(shape) for shape in shapes)))

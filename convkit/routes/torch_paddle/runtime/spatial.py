@@ -9,8 +9,8 @@ import paddle
 import paddle.nn.functional as F
 
 from convkit.routes.torch_paddle.runtime.base import along, cast, category, ntuple
+from convkit.routes.torch_paddle.runtime.indexing import index_select, scatter
 from convkit.routes.torch_paddle.runtime.reductions import max
-from convkit.routes.torch_paddle.runtime.shapes import index_select, scatter
 
 SERVES = ("torch.nn.functional",)
 
@@ -27,6 +27,9 @@ def pad(input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
             middle = along(input, dim, slice(-before if before < 0 else 0, size + after))
             input = paddle.concat([*left, middle, *right], dim)
         elif before or after:
+            if mode == "circular":  # it crops first, and wraps round what is left
+                input = along(input, dim, slice(-before * (before < 0), size + after))
+                before, after, size = before * (before > 0), after * (after > 0), input.shape[dim]
             cells = np.arange(-before, size + after)
             ways = {"reflect": size - 1 - np.abs(size - 1 - np.abs(cells)), "replicate": cells.clip(0, size - 1)}
             input = index_select(input, dim, paddle.to_tensor((ways | {"circular": cells % size})[mode]))
@@ -238,85 +241,27 @@ adaptive_max_pool3d = _adaptive_max(F.adaptive_max_pool3d, 3)
 max_unpool3d = _max_unpool(scatter, 3)
 
 
-def _cubic(distance: Any, a: Any) -> Any:
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a * (distance < 2))
+def _lp_pool(function: Any, rank: int) -> Any:
+    """The `norm_type`th root of each window's sum of powers."""
+
+    def call(input: Any, norm_type: Any, kernel_size: Any, stride: Any = None, ceil_mode: bool = False) -> Any:
+        means = function(input ** float(norm_type), kernel_size, stride, 0, ceil_mode)
+        return (means * math.prod(ntuple(kernel_size, rank))) ** (1 / norm_type)
+
+    return call
 
 
-def _taps(size: Any, new: Any, scale: Any, mode: Any, align_corners: Any, antialias: Any) -> Any:
-    """For each output cell on one axis, the input cells that it reads and their weights."""
-    out, cubic = np.arange(new)[:, None], mode == "bicubic"
-    if align_corners:
-        scale = (size - 1) / (new - 1) if new > 1 else 0.0
-    if mode.startswith("nearest"):  # in single precision, as torch rounds it
-        position = (out + 0.5 * (mode == "nearest-exact")).astype("float32") * np.float32(scale)
-        return np.floor(position).astype("int64").clip(0, size - 1), None
-    if antialias:
-        stretch, centre = np.maximum(scale, 1.0), scale * (out + 0.5)
-        reach = (1 + cubic) * stretch
-        cells = np.floor(centre - reach + 0.5).astype("int64") + np.arange(2 * math.ceil(reach) + 1)
-        distance = np.abs(cells + 0.5 - centre) / stretch
-        weights = (_cubic(distance, -0.5) if cubic else (1 - distance).clip(0)) * ((cells >= 0) & (cells < size))
-        return cells.clip(0, size - 1), weights / weights.sum(1, keepdims=True)
-    position = scale * out if align_corners else scale * (out + 0.5) - 0.5
-    cells = np.floor(position).astype("int64") + np.arange(-cubic, 2 + cubic)
-    distance = np.abs(cells - position)
-    return cells.clip(0, size - 1), _cubic(distance, -0.75) if cubic else 1 - distance
-
-
-def interpolate(
-    input: Any,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: Any = None,
-    recompute_scale_factor: Any = None,
-    antialias: bool = False,
-) -> Any:
-    """Resize one axis at a time with torch's sampling positions, which follow `scale_factor` rather than the sizes."""
-    rank, old = input.ndim - 2, input.shape[2:]
-    if (size is None) == (scale_factor is None):
-        raise ValueError("give either size or scale_factor")
-    if mode not in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"):
-        raise NotImplementedError(f"interpolate has no mode {mode!r}")
-    factors = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * rank
-    sizes = [math.floor(n * f) for n, f in zip(old, factors, strict=True)] if size is None else ntuple(size, rank)
-    if mode == "area":
-        return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](input, sizes)
-    for dim, (length, new, factor) in enumerate(zip(old, sizes, factors, strict=True), 2):
-        scale = length / new if factor is None or recompute_scale_factor else 1 / factor
-        if mode == "nearest" and rank == 2 and sum(sizes) <= 128 and new in (length, 2 * length):
-            scale = length / new  # torch's kernel for small images ignores the factor at these two sizes
-        if new == length and (scale == 1 or mode.endswith("linear")):
-            continue
-        cells, weights = _taps(length, new, scale, mode, align_corners, antialias)
-        taps = [index_select(input, dim, paddle.to_tensor(column.copy())) for column in cells.T]
-        if weights is not None:
-            weights = paddle.to_tensor(weights.T.copy(), input.dtype).reshape([-1, new] + [1] * (rank + 1 - dim))
-            taps = [tap * weight for tap, weight in zip(taps, weights, strict=True)]
-        input = paddle.add_n(taps) if len(taps) > 1 else taps[0]
-    return input
-
-
-def upsample(
-    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: Any = None
-) -> Any:
-    return interpolate(input, size, scale_factor, mode, align_corners)
-
-
-def upsample_nearest(input: Any, size: Any = None, scale_factor: Any = None) -> Any:
-    return interpolate(input, size, scale_factor)
-
-
-def upsample_bilinear(input: Any, size: Any = None, scale_factor: Any = None) -> Any:
-    return interpolate(input, size, scale_factor, "bilinear", True)
+lp_pool1d = _lp_pool(avg_pool1d, 1)
+lp_pool2d = _lp_pool(avg_pool2d, 2)
 
 
 def pixel_shuffle(input: Any, upscale_factor: int) -> Any:
+    """Trade channels for resolution. The batch axis may be missing."""
     return _batched(F.pixel_shuffle, 2, input, upscale_factor)
 
 
 def pixel_unshuffle(input: Any, downscale_factor: int) -> Any:
+    """Trade resolution for channels. The batch axis may be missing."""
     return _batched(F.pixel_unshuffle, 2, input, downscale_factor)
 
 
@@ -329,15 +274,3 @@ def fold(input: Any, output_size: Any, kernel_size: Any, dilation: Any = 1, padd
     """Dilation, padding and stride come in the reverse of Paddle's order."""
     settings = (output_size, kernel_size, stride, padding, dilation)
     return _batched(F.fold, 1, input, *(list(ntuple(each, 2)) for each in settings))
-
-
-def grid_sample(
-    input: Any, grid: Any, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: Any = None
-) -> Any:
-    """Corners are not aligned unless told; in Paddle they are."""
-    return F.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
-
-
-def affine_grid(theta: Any, size: Any, align_corners: Any = None) -> Any:
-    """Corners are not aligned unless told; in Paddle they are."""
-    return F.affine_grid(theta, list(size), bool(align_corners))

@@ -5,6 +5,7 @@ from typing import Any
 import paddle
 
 from convkit.routes.torch_paddle.runtime.base import ntuple
+from convkit.routes.torch_paddle.runtime.resizing import interpolate, upsample_bilinear, upsample_nearest
 from convkit.routes.torch_paddle.runtime.spatial import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -16,7 +17,8 @@ from convkit.routes.torch_paddle.runtime.spatial import (
     avg_pool2d,
     avg_pool3d,
     fold,
-    interpolate,
+    lp_pool1d,
+    lp_pool2d,
     max_pool1d,
     max_pool2d,
     max_pool3d,
@@ -27,8 +29,6 @@ from convkit.routes.torch_paddle.runtime.spatial import (
     pixel_shuffle,
     pixel_unshuffle,
     unfold_patches,
-    upsample_bilinear,
-    upsample_nearest,
 )
 
 SERVES = ("torch.nn",)
@@ -132,6 +132,8 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool):
 
 
 class _AdaptiveMaxPool(paddle.nn.Layer):
+    """Take maxima down to a size. Indices are int64; Paddle's are int32."""
+
     def __init__(self, output_size: Any, return_indices: bool = False) -> None:
         super().__init__()
         self.output_size, self.return_indices = output_size, return_indices
@@ -173,6 +175,23 @@ class MaxUnpool2d(_MaxUnpool):
 
 class MaxUnpool3d(_MaxUnpool):
     function = staticmethod(max_unpool3d)
+
+
+class LPPool1d(paddle.nn.Layer):
+    """The `norm_type`th root of each window's sum of powers."""
+
+    function = staticmethod(lp_pool1d)
+
+    def __init__(self, norm_type: Any, kernel_size: Any, stride: Any = None, ceil_mode: bool = False) -> None:
+        super().__init__()
+        self.norm_type, self.kernel_size, self.stride, self.ceil_mode = norm_type, kernel_size, stride, ceil_mode
+
+    def forward(self, input: Any) -> Any:
+        return self.function(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+
+
+class LPPool2d(LPPool1d):
+    function = staticmethod(lp_pool2d)
 
 
 class _Pad(paddle.nn.Layer):
@@ -276,6 +295,8 @@ class Upsample(paddle.nn.Layer):
 
 
 class UpsamplingNearest2d(paddle.nn.Layer):
+    """Resize an image to the nearest cell."""
+
     def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
         super().__init__()
         self.size, self.scale_factor = size, scale_factor
@@ -285,6 +306,8 @@ class UpsamplingNearest2d(paddle.nn.Layer):
 
 
 class UpsamplingBilinear2d(paddle.nn.Layer):
+    """Resize an image bilinearly, with the corners aligned."""
+
     def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
         super().__init__()
         self.size, self.scale_factor = size, scale_factor

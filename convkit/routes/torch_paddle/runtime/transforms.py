@@ -9,14 +9,17 @@ import paddle
 from PIL import Image
 
 from convkit.routes.torch_paddle.runtime.base import cast, category, dtype_name, ntuple, write
+from convkit.routes.torch_paddle.runtime.resizing import interpolate
 from convkit.routes.torch_paddle.runtime.shapes import flip
-from convkit.routes.torch_paddle.runtime.spatial import interpolate, pad
+from convkit.routes.torch_paddle.runtime.spatial import pad
 
 SERVES = ("torchvision.transforms", "torchvision.transforms.functional")
 PREFIX = "image_"
 
 
 class InterpolationMode(enum.Enum):
+    """torchvision's names for the ways to resize."""
+
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"
@@ -44,6 +47,7 @@ def _uniform(low: Any = 0.0, high: Any = 1.0) -> Any:
 
 
 def pil_to_tensor(pic: Any) -> Any:
+    """A Pillow image as a tensor with its channels first, not scaled."""
     array = np.array(pic)
     array = array.astype("int32") if array.dtype == np.uint16 else array
     return paddle.to_tensor(array.reshape(*array.shape[:2], -1).transpose(2, 0, 1).copy())
@@ -56,6 +60,7 @@ def to_tensor(pic: Any) -> Any:
 
 
 def to_pil_image(pic: Any, mode: Any = None) -> Any:
+    """A Pillow image of a tensor or an array. Floats in [0, 1] become bytes."""
     array = np.asarray(pic)
     array = array.transpose(1, 2, 0) if isinstance(pic, paddle.Tensor) and array.ndim == 3 else array
     array = (array * 255).astype("uint8") if array.dtype.kind == "f" and mode != "F" else array
@@ -65,6 +70,7 @@ def to_pil_image(pic: Any, mode: Any = None) -> Any:
 
 
 def image_normalize(tensor: Any, mean: Any, std: Any, inplace: bool = False) -> Any:
+    """`(tensor - mean) / std` for each channel. A single value serves every channel."""
     if category(tensor.dtype) != 2:
         raise TypeError(f"Input tensor should be a float tensor. Got {tensor.dtype}.")
     mean, std = (paddle.to_tensor(np.array(each), tensor.dtype).reshape([-1, 1, 1]) for each in (mean, std))
@@ -107,6 +113,7 @@ def center_crop(img: Any, output_size: Any) -> Any:
 
 
 def image_pad(img: Any, padding: Any, fill: Any = 0, padding_mode: Any = "constant") -> Any:
+    """Widen the edges. Four widths are left, top, right and bottom."""
     left, top, right, bottom = (ntuple(padding, 2) * 2)[:4]
     if padding_mode == "constant" and isinstance(img, paddle.Tensor):
         return pad(img, [left, right, top, bottom], value=fill)
@@ -126,10 +133,12 @@ def image_pad(img: Any, padding: Any, fill: Any = 0, padding_mode: Any = "consta
 
 
 def hflip(img: Any) -> Any:
+    """Mirror left to right."""
     return flip(img, -1) if isinstance(img, paddle.Tensor) else img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
 def vflip(img: Any) -> Any:
+    """Mirror top to bottom."""
     return flip(img, -2) if isinstance(img, paddle.Tensor) else img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
 
 
@@ -146,6 +155,8 @@ class Compose:
 
 
 class Lambda:
+    """A function of yours as a transform."""
+
     def __init__(self, lambd: Any) -> None:
         self.lambd = lambd
 
@@ -218,6 +229,8 @@ class Pad(paddle.nn.Layer):
 
 
 class Grayscale(paddle.nn.Layer):
+    """Grey, by the weights of ITU-R 601, in one channel or three."""
+
     def __init__(self, num_output_channels: Any = 1) -> None:
         super().__init__()
         self.num_output_channels = num_output_channels
@@ -251,6 +264,8 @@ class RandomVerticalFlip(RandomHorizontalFlip):
 
 
 class RandomCrop(paddle.nn.Layer):
+    """A part of this size from a random place, after padding if that is asked for."""
+
     def __init__(
         self, size: Any, padding: Any = None, pad_if_needed: bool = False, fill: Any = 0, padding_mode: str = "constant"
     ) -> None:

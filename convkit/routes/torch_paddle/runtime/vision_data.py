@@ -18,6 +18,7 @@ SERVES = ("torchvision.datasets",)
 
 
 def default_loader(path: Any) -> Any:
+    """Read an image file as RGB."""
     with Image.open(path) as image:
         return image.convert("RGB")
 

@@ -61,6 +61,8 @@ def _reset_convolutions(model: Any) -> None:
 
 
 class VGG(paddle.nn.Layer):
+    """VGG's classifier on the given features, with torchvision's names for the weights."""
+
     def __init__(self, features: Any, num_classes: int = 1000, init_weights: bool = True, dropout: Any = 0.5) -> None:
         super().__init__()
         self.features, self.avgpool = features, AdaptiveAvgPool2d((7, 7))
@@ -93,6 +95,8 @@ def _vgg(name: Any, depths: Any) -> Any:
 
 
 class BasicBlock(paddle.nn.Layer):
+    """Two 3×3 convolutions and a shortcut, with torchvision's names for the weights."""
+
     expansion = 1
 
     def __init__(
@@ -130,6 +134,8 @@ class BasicBlock(paddle.nn.Layer):
 
 
 class Bottleneck(BasicBlock):
+    """A 3×3 convolution between two of 1×1, and a shortcut. The stride is in the middle one."""
+
     expansion = 4
 
     def _convolutions(
@@ -142,6 +148,8 @@ class Bottleneck(BasicBlock):
 
 
 class ResNet(paddle.nn.Layer):
+    """Four stages of blocks, with torchvision's names for the weights and its initial values."""
+
     def __init__(
         self,
         block: Any,
