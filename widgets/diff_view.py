@@ -11,86 +11,14 @@ import anywidget
 import ipywidgets as w
 import traitlets as t
 
-from convkit.widgets.panel import Panel, reveal
+from convkit.widgets.panel import Panel, asset, reveal
 
-_SCRIPT = """
-function make(name, properties, ...children) {
-  const element = Object.assign(document.createElement(name), properties);
-  element.append(...children);
-  return element;
-}
-
-function render({ model, el }) {
-  const scroll = make('div', { className: 'ck-diff' });
-  el.append(scroll);
-  let linked = [];
-
-  // Code is set as text, never as HTML. Odd pieces are the ones that changed.
-  const side = (number, pieces, css) => [
-    make('span', { className: 'ck-diff-number' }, number ? String(number) : ''),
-    make('code', { className: css }, ...pieces.map((text, i) => (i % 2 ? make('mark', {}, text) : text))),
-  ];
-
-  function draw() {
-    linked = [];
-    const rows = model.get('rows').map((row) => {
-      const css = row.gap ? 'ck-diff-gap' : row.changed ? 'ck-diff-changed' : '';
-      const element = make('div', { className: `ck-diff-row ${css}` },
-        ...side(row.left, row.before, 'ck-diff-before'), ...side(row.right, row.after, 'ck-diff-after'));
-      if (row.nodes.length) {
-        const next = () => {
-          model.set('selected', row.nodes[(row.nodes.indexOf(model.get('selected')) + 1) % row.nodes.length]);
-          model.save_changes();
-        };
-        Object.assign(element, { tabIndex: 0, onclick: next, onkeydown: (event) => event.key === 'Enter' && next() });
-        linked.push([element, row.nodes]);
-      }
-      return element;
-    });
-    const titles = [...side(0, ['PyTorch'], ''), ...side(0, ['Paddle'], '')];
-    const head = make('div', { className: 'ck-diff-row ck-diff-head' }, ...titles);
-    const empty = make('div', { className: 'ck-empty' }, 'No source code is on show.');
-    scroll.replaceChildren(rows.length ? head : empty, ...rows);
-    mark();
-  }
-
-  function mark() {
-    for (const [element, nodes] of linked) {
-      if (element.classList.toggle('ck-diff-selected', nodes.includes(model.get('selected')))) {
-        const top = element.offsetTop - scroll.scrollTop;
-        if (top < 30 || top > scroll.clientHeight - 30) scroll.scrollTop = element.offsetTop - scroll.clientHeight / 2;
-      }
-    }
-  }
-
-  model.on('change:rows', draw);
-  model.on('change:selected', mark);
-  draw();
-  requestAnimationFrame(mark);
-}
-
-export default { render };
-"""
-_STYLE = """
-.ck .ck-diff { position: relative; max-height: 400px; overflow: auto; border: 1px solid var(--ck-line); }
-.ck .ck-diff-row { display: grid; grid-template-columns: 3em minmax(0, 1fr) 3em minmax(0, 1fr); font-size: 12px; }
-.ck .ck-diff-row[tabindex] { cursor: pointer; }
-.ck.ck .ck-diff-row code { padding: 0 4px; background: none; line-height: 17px; white-space: pre-wrap; }
-.ck.ck .ck-diff-row code { overflow-wrap: anywhere; font-size: 12px; }
-.ck .ck-diff-number { padding-right: 6px; line-height: 17px; text-align: right; color: var(--ck-dim); }
-.ck .ck-diff-head { position: sticky; top: 0; font-weight: 600; background: var(--jp-layout-color1, #fff); }
-.ck .ck-diff-changed { background: var(--ck-fill); }
-.ck .ck-diff-gap { background: rgb(220 50 50 / 18%); }
-.ck .ck-diff-before mark { color: inherit; background: rgb(230 140 0 / 30%); }
-.ck .ck-diff-after mark { color: inherit; background: rgb(0 140 230 / 28%); }
-.ck .ck-diff-selected { outline: 2px solid var(--jp-brand-color1, #1976d2); outline-offset: -2px; }
-"""
 _WORD = re.compile(r"\w+|\s+|.")
 _ALIGNED = 400  # pairs of lines in a changed block, up to which like lines are matched with each other
 
 
 class _Lines(anywidget.AnyWidget):
-    _esm, _css = _SCRIPT, _STYLE
+    _esm = asset("elements.js") + asset("diff_view.js")
     rows: t.List[dict[str, Any]] = t.List().tag(sync=True)
     selected = t.Unicode().tag(sync=True)
 

@@ -1,13 +1,7 @@
-// The op table. Everything from the model is set as text, never as HTML.
+// The op table. Everything from the model is set as text, never as HTML. `make` comes from elements.js.
 const BAD = ['unmapped', 'culprit'];
 const FILTERS = ['all statuses', ...BAD, 'mapped', 'decomposed', 'custom'];
 const NODES_SHOWN = 200;
-
-function make(name, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(name), properties);
-  element.append(...children);
-  return element;
-}
 
 function badge(status) {
   const bad = BAD.includes(status);

@@ -14,7 +14,7 @@ from convkit.widgets.panel import Panel, asset
 class OpTable(anywidget.AnyWidget):
     """Searches, filters and unfolds in the browser, so that it works while the kernel is busy."""
 
-    _esm = asset("op_table.js")
+    _esm = asset("elements.js") + asset("op_table.js")
     rows = t.List(t.Dict()).tag(sync=True)
     summary = t.Unicode().tag(sync=True)
     selected = t.Unicode().tag(sync=True)

@@ -14,10 +14,13 @@ from markupsafe import Markup
 import convkit as ck
 from convkit.report import markup
 from convkit.report.html import check
-from convkit.teaching import arguments, illustration, lookup
+from convkit.teaching import arguments, illustration, lookup, nodes
+from convkit.teaching.listing import original
 from convkit.teaching.trial import Trial
 from convkit.widgets.argument_controls import ArgumentControl
 from convkit.widgets.panel import Panel, asset, field, html, reveal, row
+
+_RANDOM = "This call is random. Both frameworks draw from one distribution, and get other numbers."
 
 
 class Grids(anywidget.AnyWidget):
@@ -44,7 +47,9 @@ class OpPlayground(Panel):
         self.grids, self._meaning, self._arguments = Grids(), html(), w.VBox().add_class("ck-arguments")
         self.trial: Trial | None = None
         self._positional: list[str] = []
-        self._syncing = False
+        self._rules: list[ck.Rule] = []
+        self._excerpt: Trial | None = None
+        self._syncing, self._note = False, ""
         self._opset = field("Opset", self.opset, "220px")
         choices = row(
             field("Route", self.route, "150px"), field("Op", self.op), field("Example", self.example), self._opset
@@ -60,16 +65,29 @@ class OpPlayground(Panel):
 
     def show(self, op: Any, route: str | None = None) -> None:
         """Open an op on its first example."""
-        found = lookup.find(op, route)
+        found, self._rules = lookup.find(op, route), []
         self._open(found.route, found.name, found.examples)
 
-    def show_node(self, conversion: ck.Conversion, node: str) -> None:
-        """Open a node of a conversion, with the arguments and values that it has in its model."""
-        if conversion.source.format == "python" and (mapping := conversion.mapping(node)):
-            self.show(mapping.node.op, conversion.route.name)  # a call site has no values until its program runs
+    def show_node(self, conversion: ck.Conversion, node: str, **how: Any) -> None:
+        """Open a node of a conversion, with the arguments and values that it has in its model.
+
+        `how` holds the options of `verify`. Source code needs its `entry` and `inputs`, and is then run.
+        """
+        route, op = conversion.route, nodes.op_of(conversion, node)
+        examples, self._rules = lookup.Op(route, op).examples, list(conversion.overrides)
+        try:
+            self._open(route, op, [nodes.example_of(conversion, node, **how), *examples], conversion.opset)
+            if route.source_format == "python" or (self.trial and self.trial.results):
+                return
+            reason = "it cannot be built alone"
+        except ck.ConvkitError as error:
+            reason = str(error).rstrip(".")
+        if route.source_format == "python":
+            self._open(route, op, examples, note=f"This is an example, not the node's own call: {reason}.")
             return
-        op, example = arguments.example_of(conversion, node)
-        self._open(conversion.route, op, [(op, example), *lookup.Op(conversion.route, op).examples], conversion.opset)
+        self._excerpt = nodes.Excerpt.of(conversion, node, how.get("inputs"))
+        note = f"This node is run where it stands, on its values in the model, because {reason}."
+        self._open(route, op, [(op, None), *examples], conversion.opset, note)
 
     def __repr__(self) -> str:
         return f"OpPlayground({self.op.value!r})"
@@ -93,15 +111,19 @@ class OpPlayground(Panel):
     def _change_op(self) -> None:
         self.show(self.op.value, self.route.value.name)
 
-    def _open(self, route: Any, op: str, examples: list[tuple[str, Any]], opset: int | None = None) -> None:
+    def _open(
+        self, route: Any, op: str, examples: list[tuple[str, Any]], opset: int | None = None, note: str = ""
+    ) -> None:
+        """An example of None stands for the excerpt. `note` is about the first example."""
         if not examples:
-            raise ck.ConvkitError(f"{op} is no call on tensors that can be run alone. ck.explain({op!r}) describes it.")
+            raise ck.ConvkitError(note or f"{op} has no example to run. ck.explain({op!r}) describes it.")
+        self._note = note
         self._syncing, self._examples = True, examples
         try:
             if route is not self.route.value or not self.op.options:
                 self.route.value, self.op.options = route, [each.name for each in lookup.ops_of(route)]
             self.op.value = op
-            self.example.options = [(arguments.spell_call("", e)[1:-1], i) for i, (_, e) in enumerate(examples)]
+            self.example.options = [(_label(example), index) for index, (_, example) in enumerate(examples)]
             self.example.value = 0
             if route.opsets:
                 self.opset.max, self.opset.min = route.opsets[-1], route.opsets[0]
@@ -109,7 +131,7 @@ class OpPlayground(Panel):
             reveal(self._opset, bool(route.opsets))
         finally:
             self._syncing = False
-        rules = lookup.Op(route, op).rules
+        rules = [rule for rule in self._rules if op in rule.ops][::-1] or lookup.Op(route, op).rules
         self._meaning.value = str(
             markup.tag("p", markup.ticked(rules[0].doc) if rules else "It has no rule of its own.")
         )
@@ -117,14 +139,18 @@ class OpPlayground(Panel):
 
     def _start(self, op: str, example: Any) -> None:
         """Run an example, and make a control for each argument that the op has."""
-        self.trial = trial = Trial.run(self.route.value, op, example, self.opset.value)
+        for control in self.controls.values():
+            control.close()
+        if example is None:
+            self.trial, self.controls, self._arguments.children = self._excerpt, {}, []
+            self._run()
+            return
+        self.trial = trial = Trial.run(self.route.value, op, example, self.opset.value, self._rules)
         names = [parameter.name for parameter in trial.parameters if not parameter.keyword_only]
         self._positional = [*names, *(f"x{index}" for index in range(len(names), len(example.args)))][
             : len(example.args)
         ]
         self._given = dict(zip(self._positional, example.args, strict=True)) | example.kwargs
-        for control in self.controls.values():
-            control.close()
         self.controls = {
             name: ArgumentControl(name, value, self._suggestions(name), lambda: self._on(self._run)(None))
             for name, value in (self._given | {k: v for k, v in trial.defaults.items() if k not in self._given}).items()
@@ -134,11 +160,16 @@ class OpPlayground(Panel):
 
     def _suggestions(self, name: str) -> list[str]:
         """What the op's other examples pass for this argument."""
-        calls = (dict(zip(self._positional, e.args, strict=False)) | e.kwargs for _, e in self._examples)
+        calls = (dict(zip(self._positional, e.args, strict=False)) | e.kwargs for _, e in self._examples if e)
         return list(dict.fromkeys(arguments.spell(given[name]) for given in calls if name in given))
 
     def _run(self) -> None:
         assert self.trial is not None
+        if isinstance(self.trial, nodes.Excerpt):
+            if self.trial.conversion and self.trial.conversion.opset not in (None, self.opset.value):
+                self.trial = self.trial.at(self.opset.value)
+            self._reset_choice()
+            return
         values = {name: control.value for name, control in self.controls.items()}
         moved = {
             n: v
@@ -149,7 +180,7 @@ class OpPlayground(Panel):
         example = replace(self.trial.example, args=args, kwargs=moved)
         same = arguments.spell_call("", example) == arguments.spell_call("", self.trial.example)
         self.trial = Trial.run(
-            self.trial.route, self.trial.op, example, self.opset.value, (), self.trial.source if same else None
+            self.trial.route, self.trial.op, example, self.opset.value, self._rules, self.trial.source if same else None
         )
         self._reset_choice()
 
@@ -162,32 +193,28 @@ class OpPlayground(Panel):
         trial, (output, _, position) = self.trial, self.grids.chosen.partition(":")
         assert trial is not None
         chosen = (int(output), int(position)) if position else None
-        parts: list[object] = [markup.banner("bad", trial.problem)] if trial.problem else []
+        notes = [self._note] * (not self.example.value) + [_RANDOM] * trial.is_random
+        parts: list[object] = [markup.tag("p", markup.muted(note)) for note in notes if note]
+        parts += [markup.banner("bad", trial.problem)] if trial.problem else []
         if picture := illustration.picture(trial, chosen):
             parts.append(_section("The idea", [picture]))
         parts.append(_section("Inputs", illustration.inputs(trial, chosen)))
+        can_light = trial.is_alone and trial.route.source_format != "python"
+        hint = markup.muted(" · click a cell to light up what it reads" * can_light)
         for result, drawings in zip(trial.results, illustration.outputs(trial, chosen), strict=True):
-            hint = markup.muted(" · click a cell to light up what it reads" * (trial.route.source_format != "python"))
-            parts.append(
-                _section(
-                    markup.join(
-                        [
-                            f"Result {list(np.shape(result.reference))} "
-                            if isinstance(result.reference, np.ndarray)
-                            else "Result ",
-                            check(result.check),
-                            hint,
-                        ]
-                    ),
-                    drawings,
-                )
-            )
-        if trial.conversion is not None and not trial.conversion.gaps:
-            parts += [
-                markup.tag("h4", f"Emitted {trial.conversion.target.label}"),
-                markup.tag("pre", trial.emitted or "no node"),
-            ]
+            shape = f"{list(result.reference.shape)} " if isinstance(result.reference, np.ndarray) else ""
+            verdict = markup.muted("random") if trial.is_random else check(result.check)
+            parts.append(_section(markup.join([f"Result {shape}", verdict, hint]), drawings))
+        if trial.conversion is not None and trial.emitted:
+            texts = {"PyTorch": original(trial.conversion), f"Emitted {trial.conversion.target.label}": trial.emitted}
+            columns = (markup.tag("div", markup.tag("h4", k), markup.tag("pre", v)) for k, v in texts.items() if v)
+            parts.append(markup.tag("div", *columns, css="ck-columns"))
+        reveal(self._arguments, bool(self.controls))
         self.grids.content = str(markup.join(parts))
+
+
+def _label(example: Any) -> str:
+    return "as it is in the model" if example is None else arguments.spell_call("", example)[1:-1] or "no arguments"
 
 
 def _section(title: object, drawings: list[Any]) -> Markup:

@@ -58,9 +58,20 @@ class Workbench(Panel):
         if self.tabs.children[self.tabs.selected_index] is not self.playground:
             return
         if conversion is not None and node:
-            self.state.run("Opening the node", lambda: self.playground.show_node(conversion, node))
+            name, how = self._node_of(conversion, node), self.state.verify_options
+            self.state.run("Opening the node", lambda: self.playground.show_node(conversion, name, **how))
         elif self.playground.trial is None:
             self.state.run("Opening the playground", lambda: self.playground.show("conv2d"))
+
+    def _node_of(self, conversion: ck.Conversion, selected: str) -> str:
+        """In source code, the plot's layers are modules. Each stands for the place that builds it, or its first op."""
+        layer = self.state.layer
+        if conversion.mapping(selected) or layer is None:
+            return selected
+        nodes = [mapping.node for mapping in conversion.mappings if mapping.node.origin.file == layer.origin.file]
+        nodes = [node for node in nodes if layer.origin.module.startswith(node.origin.module)]
+        later = [node for node in nodes if node.origin.line >= layer.origin.line]
+        return next((node.name for node in (*(each for each in later if each.op == layer.op), *later)), selected)
 
     @property
     def source(self) -> ck.Source | None:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from convkit.core.binding import describe
 from convkit.core.conversion import Conversion
 from convkit.core.difference import Check
-from convkit.core.graph import Node, Value
+from convkit.core.graph import Graph, Node, Value
 from convkit.core.inspection import Inspection
 from convkit.core.mapping import Gap, Mapping, group_gaps
 from convkit.core.origin import Origin
@@ -161,13 +161,24 @@ def node_lines(nodes: Sequence[Node]) -> str:
             return str(arg.const.tolist() if arg.dtype.kind != "f" or arg.const.ndim else f"{arg.const:.6g}")
         return names.get(arg, arg.type if arg.name.endswith("const") or "/const_" in arg.name else arg.name)
 
-    lines = []
-    for node in nodes[:_NODES_SHOWN]:
-        arguments = [*map(spell, node.args), *(f"{name}={spell(arg)}" for name, arg in node.kwargs.items())]
-        names.update((value, f"t{number}") for number, value in enumerate(node.outputs, len(names)))
-        results = ", ".join(names[value] for value in node.outputs)
-        lines.append(f"{results}{' = ' if results else ''}{short_ops([node.op])}({', '.join(arguments)})")
-    return "\n".join(lines + [f"… and {len(nodes) - _NODES_SHOWN} more"] * (len(nodes) > _NODES_SHOWN))
+    def statements(nodes: Sequence[Node]) -> list[str]:
+        lines = []
+        for node in nodes[:_NODES_SHOWN]:
+            bodies = {name: arg for name, arg in node.kwargs.items() if isinstance(arg, Graph)}
+            named = (f"{name}={spell(arg)}" for name, arg in node.kwargs.items() if name not in bodies)
+            arguments = ", ".join([*map(spell, node.args), *named])
+            results = fresh(node.outputs)
+            lines.append(f"{results}{' = ' if results else ''}{short_ops([node.op])}({arguments})")
+            for name, body in bodies.items():
+                lines += [f"  {name}({fresh(body.inputs)}):", *(f"    {line}" for line in statements(body.nodes))]
+                lines.append(f"    return {', '.join(map(spell, body.outputs))}")
+        return lines + [f"… and {len(nodes) - _NODES_SHOWN} more"] * (len(nodes) > _NODES_SHOWN)
+
+    def fresh(values: Sequence[Value]) -> str:
+        names.update((value, f"t{number}") for number, value in enumerate(values, len(names)))
+        return ", ".join(names[value] for value in values)
+
+    return "\n".join(statements(nodes))
 
 
 def mapping_details(mapping: Mapping, layer: Layer | None) -> Markup:

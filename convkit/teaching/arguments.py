@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.conversion import Conversion
 from convkit.core.errors import ConvkitError
 from convkit.core.examples import Example, Sample
-from convkit.core.graph import Value, is_float, map_leaves
 
 MAX_ELEMENTS = 20_000_000
 
@@ -71,30 +69,3 @@ def _resized(sample: Sample, shape: tuple[int, ...], dtype: str) -> Sample:
         return replace(sample, shape=shape, dtype=dtype, data=None)
     with np.errstate(invalid="ignore"):
         return Sample(shape, dtype, data=np.resize(np.asarray(sample.data), shape).astype(dtype))
-
-
-def example_of(conversion: Conversion, name: str) -> tuple[str, Example]:
-    """A node of a conversion as an op and an example, with the values that it gets in the model."""
-    mapping, source = conversion.mapping(name), conversion.source
-    if mapping is None:
-        raise ConvkitError("Select a node first.")
-    node = mapping.node
-    if node.subgraphs:
-        raise ConvkitError(f"{node.op} runs other graphs, so it cannot be opened alone.")
-    op = next((op for op in (node.op, *node.aliases) if op in conversion.route.rules()), node.op)
-    feeds = source.cases()[0].feeds
-    values = feeds | source.trace(feeds, {value.name for value in node.inputs if value.const is None} - feeds.keys())
-
-    def sample(value: Value) -> Any:
-        data = value.const if value.const is not None else values.get(value.name)
-        if not isinstance(data, np.ndarray):
-            raise ConvkitError(f"{node.op} reads {value!r}, which the playground cannot give it.")
-        if value.const is not None and source.format == "onnx":
-            return data  # there, what a rule emits depends on which inputs are constant
-        finite = data[np.isfinite(data)] if is_float(data.dtype) else data
-        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 1)
-        return data.item() if value.kind == "number" else Sample(data.shape, data.dtype.name, low, high, data)
-
-    return op, Example(
-        map_leaves(node.args, sample), {key: map_leaves(arg, sample) for key, arg in node.kwargs.items()}
-    )

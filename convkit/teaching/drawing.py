@@ -73,9 +73,10 @@ def number(value: Any) -> str:
     if isinstance(value, (str, bool, np.bool_)):
         return value if isinstance(value, str) else "T" if value else "F"
     if not np.isfinite(value):
-        return str(float(abs(value) if np.iscomplexobj(value) else value))
+        return str(float(value))
+    value = float(value)
     if value == 0 or 0.01 <= abs(value) < 1e4:
-        return f"{value + 0:.0f}" if abs(value) >= 100 else f"{round(float(np.real(value)), 2) + 0.0:.3g}"
+        return f"{value:.0f}" if abs(value) >= 100 else f"{round(value, 2) + 0.0:.3g}"
     return f"{value:.0e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from convkit.core.errors import ConvkitError, first_line
 from convkit.core.rules import Rule, RuleSet
-from convkit.report.html import node_lines
 from convkit.report.markup import code, details, join, muted, styled, table, tag, ticked
 from convkit.teaching.arguments import spell_call
+from convkit.teaching.listing import listing, original
 from convkit.teaching.lookup import Op, find
 
 _SPECS_SHOWN = 12
@@ -68,8 +68,11 @@ class Explanation:
         if self.elsewhere:
             rows = ((code(op), _prose(doc)) for op, doc in self.elsewhere.items())
             parts.append(table(["in other frameworks", "what differs there"], rows))
-        parts.append(tag("p", muted("For "), code(self.example)) if self.example else "")
-        columns = (tag("div", tag("h4", each.opsets), tag("pre", each.nodes)) for each in self.translations)
+        columns = [tag("div", tag("h4", each.opsets), tag("pre", each.nodes)) for each in self.translations]
+        if self.route == "torch_paddle":
+            columns.insert(0, tag("div", tag("h4", "PyTorch"), tag("pre", self.example)))
+        elif self.example:
+            parts.append(tag("p", muted("For "), code(self.example)))
         parts.append(tag("div", *columns, css="ck-columns"))
         for rule in self.rules:
             since = f", from opset {rule.since}" if rule.since else ""
@@ -93,7 +96,8 @@ def explain(op: Any, route: str | None = None) -> Explanation:
     if found.examples:
         example = spell_call(*found.examples[0])
         try:
-            translations, onnx_ops = _translate(found)
+            translations, onnx_ops, code_before = _translate(found)
+            example = code_before or example
         except ConvkitError as error:  # as when the framework that builds the example is not installed
             translations = [Translation(None, None, f"Cannot be shown: {first_line(error)}")]
     specs = [_spec(name, opset) for name, opset in onnx_ops.items() if name.startswith("onnx.")]
@@ -102,7 +106,8 @@ def explain(op: Any, route: str | None = None) -> Explanation:
     return Explanation(found.name, found.route.name, found.rules, example, translations, shown, elsewhere)
 
 
-def _translate(op: Op) -> tuple[list[Translation], dict[str, Any]]:
+def _translate(op: Op) -> tuple[list[Translation], dict[str, Any], str]:
+    """What the first example becomes, the ops that occur with an opset for each, and its lines if it is code."""
     route, source = op.route, op.route.example_source(*op.examples[0])
     translations: list[Translation] = []
     seen: dict[str, int | None] = {op.name: None}
@@ -110,13 +115,13 @@ def _translate(op: Op) -> tuple[list[Translation], dict[str, Any]]:
     for opset in opsets:
         conversion = route.map(source, opset, RuleSet())
         nodes = [node for mapping in conversion.mappings for node in mapping.nodes]
-        text = f"refused: {conversion.gaps[0].reason}" if conversion.gaps else node_lines(nodes) or "no node"
+        text = f"refused: {conversion.gaps[0].reason}" if conversion.gaps else listing(conversion)
         if translations and translations[-1].nodes == text:
             translations[-1] = Translation(translations[-1].first, opset, text)
         else:
             translations.append(Translation(opset, opset, text))
         seen |= {node.op: opset for node in nodes if node.op not in seen or opset == route.default_opset}
-    return translations, seen
+    return translations, seen, original(conversion)
 
 
 def _spec(op: str, opset: int | None) -> Spec | None:

@@ -47,6 +47,9 @@ def outputs(trial: Trial, chosen: Choice | None = None) -> Iterator[list[Drawing
         if isinstance(result.reference, list) or np.shape(result.reference) != np.shape(result.converted):
             yield [_tensor(data, title) for title, data in sides.items()]
             continue
+        if np.iscomplexobj(result.reference):
+            yield [_tensor(data, title, room=_ROOM) for title, data in sides.items()]
+            continue
         reference, converted = (np.asarray(data) for data in sides.values())
         lit = np.arange(reference.size).reshape(reference.shape) == (
             chosen[1] if chosen and chosen[0] == number else -1
@@ -54,9 +57,10 @@ def outputs(trial: Trial, chosen: Choice | None = None) -> Iterator[list[Drawing
         row = [grid(data, title, lit=lit, tone=BLUE, key=str(number), room=_ROOM) for title, data in sides.items()]
         rtol, atol = result.check.tolerance.resolve(result.check.difference)
         with np.errstate(invalid="ignore"):
-            ours, theirs = np.real(converted).astype(float), np.real(reference).astype(float)
+            ours, theirs = converted.astype(float), reference.astype(float)
             difference, wrong = np.where(ours == theirs, 0, ours - theirs), ~np.isclose(ours, theirs, rtol, atol, True)
-        yield [*row, grid(difference, "difference", lit=wrong, faint=difference == 0, tone=VERMILION, room=_ROOM)]
+        shown = grid(difference, "difference", lit=wrong, faint=difference == 0, tone=VERMILION, room=_ROOM)
+        yield row if trial.is_random else [*row, shown]
 
 
 def _tensor(data: Any, title: str, **marks: Any) -> Drawing:
@@ -64,15 +68,19 @@ def _tensor(data: Any, title: str, **marks: Any) -> Drawing:
         return above(
             text(f"{title}: a sequence of {len(data)}", bold=True), beside(*map(grid, data[:6]), gap=12), gap=4
         )
+    if np.iscomplexobj(data):
+        parts = {"real": data.real, "imaginary": data.imag}
+        return above(*(grid(part, f"{title}, {name} part", **marks) for name, part in parts.items()), gap=4)
     return grid(data, f"{title}: {data.dtype.name}{list(data.shape)}", **marks)
 
 
 def picture(trial: Trial, chosen: Choice | None = None) -> Drawing | None:
     """The purpose-made picture for this op, if it has one and these arguments fit it."""
-    if not trial.results or trial.conversion is None:
+    if not trial.results or trial.conversion is None or not trial.is_alone:
         return None
     with suppress(ConvkitError, ValueError, IndexError):
-        if any(value.kind == "sequence" for node in trial.conversion.source.graph.nodes for value in node.outputs):
+        made = (value for node in trial.conversion.source.graph.nodes for value in node.outputs)
+        if trial.route.source_format == "onnx" and any(value.kind == "sequence" for value in made):
             return sequence_steps(trial.conversion, trial.feeds)
         result = trial.results[0].reference
         if isinstance(result, np.ndarray) and 0 < result.size <= 4096:

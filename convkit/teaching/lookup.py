@@ -10,7 +10,7 @@ from typing import Any
 
 from convkit import routes
 from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example, Sample
+from convkit.core.examples import Example
 from convkit.core.route import Route
 from convkit.core.rules import Rule
 
@@ -35,13 +35,6 @@ class Op:
     def examples(self) -> list[tuple[str, Example]]:
         """Each example with the op that it calls: this op's own first, then those of the rule's other ops."""
         found = {repr(e): (e.op or rule.ops[0], e) for rule in self.rules for e in rule.examples}
-        if not found and self.route.source_format == "python" and not self.name.rpartition(".")[2][0].isupper():
-            # Given tensors alone, a torch function is called just as the ATen op behind it is.
-            twins = (op for op in self.relatives if op.name.startswith("aten."))
-            calls = (example for op in twins for name, example in op.examples if name == op.name and not example.kwargs)
-            return [
-                (self.name, e.of(self.name)) for e in calls if e.args and all(isinstance(a, Sample) for a in e.args)
-            ]
         return sorted(found.values(), key=lambda pair: pair[0] != self.name)
 
     @property

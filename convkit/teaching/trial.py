@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,9 +19,10 @@ from convkit.core.graph import REQUIRED, Array, Node, Parameter, is_float, leave
 from convkit.core.route import Route
 from convkit.core.rules import Rule, RuleSet
 from convkit.core.source import Source
-from convkit.report.html import node_lines
+from convkit.teaching.listing import listing
 
 FRAMEWORKS = {"torch": "torch", "python": "torch", "paddle": "Paddle", "onnx": "onnxruntime"}
+_PLACE = re.compile(r", at example\.py:.*")
 _INFLUENCE_LIMIT = 400  # input elements; each costs a run of the source
 
 
@@ -44,6 +46,10 @@ class Trial:
     conversion: Conversion | None = None
     results: list[Result] = field(default_factory=list)
     problem: str = ""
+    is_random: bool = False
+    """The source gives other numbers each time, so only shapes and dtypes can agree."""
+    is_alone = True
+    """Whether the op is a model of its own, which can be run on other inputs."""
 
     @classmethod
     def run(
@@ -73,12 +79,18 @@ class Trial:
             trial.problem = f"This call has no {conversion.target.label} mapping: {gap.reason}{advice}"
             return trial
         try:
-            for output in route.verify(conversion, None, Tolerance(), False).outputs:
+            parity = route.verify(conversion, None, Tolerance(), False)
+            trial.is_random = getattr(parity, "is_random", False)
+            for output in parity.outputs:
                 if output.error.status == "error":
                     raise ConvkitError(output.error.difference.detail)
                 trial.results.append(Result(*output.tensors(), output.error))
         except ConvkitError as error:
-            trial.problem = f"This call cannot be run: {error}"
+            cause = _PLACE.sub("", str(error))
+            refusal = cause.removeprefix("The torch code fails: ")
+            trial.problem = (
+                f"This call cannot be run: {cause}" if refusal == cause else f"torch rejects these arguments. {refusal}"
+            )
         return trial
 
     @property
@@ -119,15 +131,14 @@ class Trial:
         titles = []
         for name, argument in arguments.items():
             samples = [leaf for leaf in leaves(argument) if isinstance(leaf, Sample)]
-            titles += [name] if isinstance(argument, Sample) else [f"{name}[{index}]" for index in range(len(samples))]
+            titles += [name] if len(samples) == 1 else [f"{name}[{index}]" for index in range(len(samples))]
         feeds = self.feeds if self.source else {}
         return dict(zip(titles, feeds.values(), strict=True)) if len(titles) == len(feeds) else feeds
 
     @property
     def emitted(self) -> str:
-        """The target nodes, as statements."""
-        mappings = self.conversion.mappings if self.conversion else []
-        return node_lines([node for mapping in mappings for node in mapping.nodes])
+        """What the call became, or nothing if it has a gap."""
+        return listing(self.conversion) if self.conversion and not self.conversion.gaps else ""
 
     def influence(self, output: int, position: int) -> list[Array | None]:
         """For each float input, which elements the source reads for one output element.

@@ -52,5 +52,15 @@ def test_a_spread_of_each_routes_ops_is_explained_with_its_translation(route):
     for op in ops[:: len(ops) // 6]:
         explanation = ck.explain(op.name, route.name)
         assert explanation.meaning and op.name in explanation._repr_html_()
-        assert bool(explanation.translations) == bool(op.examples)
+        assert explanation.translations
         assert "Cannot be shown" not in repr(explanation), op.name
+
+
+def test_every_op_of_every_route_has_an_example():
+    assert [op.name for op in every_op() if not op.examples] == []
+
+
+def test_source_code_is_explained_with_its_lines_before_and_after():
+    explanation = ck.explain("torch.optim.lr_scheduler.StepLR")
+    assert "torch.optim.lr_scheduler.StepLR(optimizer, 3)" in explanation.example
+    assert "compat.StepLR(optimizer, 3)" in explanation.translations[0].nodes

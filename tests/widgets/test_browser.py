@@ -85,3 +85,16 @@ def test_moving_a_playground_control_changes_the_numbers(lab):
     first.click()
     expect(page.locator('.ck-grids rect[fill="#e69f00"]').first).to_be_visible()
     assert lab.errors == []
+
+
+def test_clicking_a_line_of_the_diff_selects_its_op_and_back(lab):
+    page = lab.page
+    (lab.folder / "net.py").write_text("import torch\n\na = torch.tanh(x)  # <b>bold</b>\nb = torch.made_up(a)\n")
+    lab.run(START.format('"net.py"'))
+    selected = page.locator(".ck-diff-selected")
+    expect(selected).to_contain_text("torch.made_up(a)")
+    page.locator(".ck-diff-row", has_text="paddle.tanh(x)  # <b>bold</b>").click()
+    expect(page.locator(".ck-node[aria-selected=true]")).to_have_attribute("data-name", "net.py:3")
+    page.locator(".ck-op", has_text="torch.made_up").click()
+    expect(selected).to_contain_text("torch.made_up(a)")
+    assert lab.errors == []

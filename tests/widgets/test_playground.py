@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 
+import convkit as ck
 from convkit.teaching import illustration
 from convkit.widgets import OpPlayground, Workbench
 
@@ -90,3 +92,78 @@ def test_a_node_of_the_workbench_opens_with_its_own_arguments(demo, node):
     np.testing.assert_allclose(
         bench.playground.trial.results[0].reference, demo.trace(case.feeds, [node])[node], atol=1e-6
     )
+
+
+def opened(bench, node):
+    bench.wait()
+    bench.state.selected, bench.tabs.selected_index = node, bench.tabs.titles.index("Playground")
+    bench.wait()
+    assert bench.state.outcome[0] != "bad", bench.state.outcome
+    return bench.playground
+
+
+def test_a_branch_opens_where_it_stands_and_its_opset_moves():
+    class Branching(torch.nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, torch.nn.functional.gelu, torch.cos, (x * 2,))
+
+    x = torch.tensor([0.5, 1.0])
+    playground = opened(Workbench(ck.map(ck.load(Branching().eval(), x))), "cond")
+    np.testing.assert_allclose(playground.trial.results[0].converted, torch.nn.functional.gelu(x * 2), atol=1e-6)
+    assert "then_branch" in playground.trial.emitted and "Erf(" in playground.trial.emitted
+    playground.opset.value = 20
+    assert (
+        playground.trial.ok and "Gelu(" in playground.trial.emitted and "runs other graphs" in playground.grids.content
+    )
+    playground.example.value = 1
+    assert playground.trial.ok and playground.controls
+
+
+def test_a_node_opens_with_the_rule_that_the_user_gave(demo):
+    wrong = ck.rule("aten.gelu.default")(lambda g, x, approximate: g.Relu(x))
+    playground = opened(Workbench(ck.map(demo, rules=[wrong])), "gelu")
+    assert "Relu(" in playground.trial.emitted and not playground.trial.ok
+    playground.show("gelu")
+    assert playground.trial.ok
+
+
+CODE = """\
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.conv = nn.Conv1d(1, width, 2, stride=width - 1)
+
+    def forward(self, x, mask):
+        x = self.conv(x)
+        x *= mask
+        if x.ndim > 3:
+            x = torch.tanh(x)
+        return x.split(x.shape[1] - 1, dim=1)[0]
+"""
+
+
+def test_a_place_in_source_code_opens_with_the_arguments_that_it_gets(tmp_path):
+    (tmp_path / "net.py").write_text(CODE)
+    conversion = ck.map(ck.load(tmp_path / "net.py"))
+    x, mask = np.arange(6, dtype="float32").reshape(1, 1, 6), np.array([1, 0, 1])
+    bench = Workbench(ck.verify(conversion, (x, mask), entry="Net(3)"))
+    for layer in ("net.py:7", "conv"):
+        playground = opened(bench, layer)
+        assert "compat.Conv1d(1, 3, 2, stride=2)" in playground.trial.emitted and playground.trial.ok
+        np.testing.assert_array_equal(playground.trial.inputs["inputs"], x)
+    playground.controls["padding"].controls[0].value = 1
+    assert playground.trial.results[0].converted.shape == (1, 3, 4)
+    assert not opened(bench, "net.py:11").trial.results[0].converted[..., 1].any()
+    assert "compat.split(x0, 2, dim=1)" in opened(bench, "net.py:14").trial.emitted
+    assert "does not reach it" in opened(bench, "net.py:13").grids.content
+    assert "name a model" in opened(Workbench(conversion), "net.py:7").grids.content
+
+
+def test_a_random_op_says_so_and_one_that_needs_a_gpu_is_still_translated(playground):
+    playground.show("torch.randn")
+    assert "This call is random" in playground.grids.content and "mismatch" not in playground.grids.content
+    playground.show("torch.Tensor.cuda")
+    assert "needs a GPU" in playground.grids.content and "compat.cuda(x0)" in playground.grids.content

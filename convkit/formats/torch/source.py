@@ -23,7 +23,6 @@ from convkit.core.cases import as_feeds, resized, sizes_of, variations
 from convkit.core.errors import Cancelled, CaptureError, ConvkitError, RunError, first_line
 from convkit.core.graph import Graph, Value, is_float
 from convkit.core.passes import prune
-from convkit.core.progress import stage
 from convkit.core.source import Case, Source, Tensors
 from convkit.formats.torch import failures, interpreter
 from convkit.formats.torch.axes import Axis, Place, Symbols, declared_axes, widened
@@ -135,13 +134,12 @@ class ModuleSource(TorchSource):
         # torch fixes an axis whose example is 1, so capture on an example that has none.
         example = min(calls, key=lambda call: sum(call.tensors()[owner].shape[index] < 2 for owner, index in axes))
         tensors = widened(example.tensors(), axes)
-        with stage("Capturing"):
-            try:
-                captured = capture(self.module, example.with_tensors(list(tensors.values())), axes)
-            except (Cancelled, ConvkitError):
-                raise
-            except Exception as error:
-                raise failures.explain(error, self.module, example) from error
+        try:
+            captured = capture(self.module, example.with_tensors(list(tensors.values())), axes)
+        except (Cancelled, ConvkitError):
+            raise
+        except Exception as error:
+            raise failures.explain(error, self.module, example) from error
         for place, origin in captured.fixed_by.items():
             size = tensors[place[0]].shape[place[1]]
             if axes[place].required or size != example.tensors()[place[0]].shape[place[1]]:

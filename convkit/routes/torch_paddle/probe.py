@@ -185,7 +185,7 @@ class _Side:
         def correct(tree: Any, prefix: str, expected: Values) -> None:
             for name, value in _leaves(tree, prefix):
                 if hasattr(value, "detach") and name in expected and list(value.shape) == list(expected[name].shape):
-                    if expected[name].size and not _same(_array(value), expected[name]):
+                    if expected[name].size and not _same(array_of(value), expected[name]):
                         overwrite(value, expected[name])
 
         def before(path: str, args: Any) -> None:
@@ -229,7 +229,7 @@ class _Side:
         if not self.job.gradients and not self.job.steps:
             return
         self.loss().backward()
-        found = {name: _array(p.grad) for name, p in self.model.named_parameters() if p.grad is not None}
+        found = {name: array_of(p.grad) for name, p in self.model.named_parameters() if p.grad is not None}
         record.gradients = found if self.job.gradients else {}
         size = float(np.sqrt(sum(np.square(gradient, dtype=float).sum() for gradient in found.values())))
         record.rate = record.rate or 0.02 / max(1.0, size)  # small enough that the steps do not diverge
@@ -254,15 +254,16 @@ def _leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, tree
 
 
-def _array(value: Any) -> Array:
+def array_of(value: Any) -> Array:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
+        value = value.resolve_conj().resolve_neg() if hasattr(value, "resolve_conj") else value
         value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
     return np.array(value)
 
 
 def _values(tree: Any, name: str) -> Values:
-    return {key: _array(value) for key, value in _leaves(tree, name) if hasattr(value, "shape") or name == "output"}
+    return {key: array_of(value) for key, value in _leaves(tree, name) if hasattr(value, "shape") or name == "output"}
 
 
 def _same(a: Array, b: Array | None) -> bool:

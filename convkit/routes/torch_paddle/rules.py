@@ -14,7 +14,7 @@ from convkit.core.rules import Rule, RuleSet
 from convkit.formats.python import tree
 from convkit.routes.torch_paddle.builder import Builder, Code
 from convkit.routes.torch_paddle.catalogue import Entry, Plain, entries
-from convkit.routes.torch_paddle.examples import EXAMPLES
+from convkit.routes.torch_paddle.examples import examples_of
 from convkit.routes.torch_paddle.library import Helper
 
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
@@ -60,7 +60,7 @@ class CatalogueRule(Rule):
 @cache
 def built_in() -> RuleSet:
     return RuleSet.of(
-        CatalogueRule(partial(translate, entry), (op,), None, EXAMPLES.get(op, ())) for op, entry in entries().items()
+        CatalogueRule(partial(translate, entry), (op,), None, examples_of(op)) for op, entry in entries().items()
     )
 
 

@@ -28,6 +28,8 @@ class PythonSource(Source):
     """A node is a place where the code uses torch. Nothing of the user's is run to find them."""
 
     format = "python"
+    obstacle = ""
+    """Why this code is not to be run, if that is so."""
 
     def __init__(self, project: Project, inputs: Any = None, entry: str | None = None) -> None:
         self.project, self.inputs, self.entry = project, inputs, entry

@@ -61,6 +61,9 @@ class Translation:
         taken |= self.scopes.defined | {name for name in self.scopes.top.bindings if name != "paddle"}
         self.uses = Uses(_free("paddle", taken), _free("compat", taken))
         self.mappings: list[Mapping] = []
+        self.sites: dict[str, cst.CSTNode] = {}
+        """Each node's place in the original tree. For a method, that is the whole call."""
+        self._calls: dict[cst.CSTNode, cst.Call] = {}
         self._comments: list[str] = []
         self._is_one_line = False
         """Whether the statement at hand has no room for a comment inside."""
@@ -138,6 +141,7 @@ class Translation:
         line, end = self.document.positions.of(at)
         self._counts[line] += 1
         name = f"{self.document.name}:{line}" + (f"#{self._counts[line]}" if self._counts[line] > 1 else "")
+        self.sites[name] = self._calls.get(at, at)
         return Node(name, op, origin=self.document.origin(line), native=Site(self.document.name, line, end))
 
     def _op(self, node: Any) -> str:
@@ -259,6 +263,7 @@ class Translation:
 
     def _method(self, node: cst.Call, new: cst.Call, owner: Any, name: str) -> Any:
         kind, at = self.kinds.of(owner), getattr(node.func, "attr", node)
+        self._calls[at] = node
         owners = ["torch.Tensor", "torch.nn.Module"]
         if tree.dotted(owner) == "self":
             owners = [] if name in self.scopes.defined or self.kinds.of(node.func) is not Kind.UNKNOWN else owners[1:]

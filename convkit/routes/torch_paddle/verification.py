@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import importlib.util
 import math
+import os
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 CASE = "given inputs"
 DEFAULT_STEPS = 5
 Pairs = dict[str, tuple[Any, Any]]
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +43,10 @@ class CodeParity(Parity):
     """A parity that also holds the loss at each optimizer step, by framework, if steps were taken."""
 
     losses: dict[str, list[float]] = field(default_factory=dict)
+    is_random: bool = False
+    """The torch model gave other numbers on its second call."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The arguments with which `verify` would run the same check again."""
 
     def plot_losses(self) -> Figure:
         """Both loss curves."""
@@ -76,17 +82,20 @@ def verify(
     if unknown:
         known = "entry, gradients, steps, weights and timeout"
         raise ConvkitError(f"Verifying source code takes no option {', '.join(unknown)}; it takes {known}.")
-    conversion.require_complete()
+    if source.obstacle:
+        raise ConvkitError(f"{source.obstacle}.")
     if not isinstance(steps, int) or steps < 0:
         raise ConvkitError(f"steps must be a whole number of 0 or more, not {steps!r}.")
+    if len(source.project.documents) == 1 or not (entry or source.entry):
+        conversion.require_complete()
     document, expression = _entry(source, entry or source.entry)
+    gaps_elsewhere = _gaps_out_of_reach(conversion, source, document)
     if importlib.util.find_spec("paddle") is None:
         raise ConvkitError(install_advice("paddle", "paddle"))
-    if weights is not None:
-        check_model_file(weights := as_path(weights).resolve())
-    args, kwargs = _arguments(source, source.inputs if inputs is None else inputs)
     count = DEFAULT_STEPS if steps is True else steps
-    job = Job([], "", expression, args, kwargs, layers, bool(gradients), count, str(weights) if weights else None)
+    job = replace(_job(source, expression, inputs, weights), layers=layers, gradients=bool(gradients), steps=count)
+    options = {"inputs": inputs, "entry": entry or source.entry, "weights": weights, "timeout": timeout}
+    options |= {"gradients": gradients, "steps": steps}
 
     def run() -> tuple[Record, Record]:
         return _run_both(conversion, document, job, timeout)
@@ -101,12 +110,51 @@ def verify(
         isolated[ours.failed_in] = {"output": Difference("error", ours.error, math.inf)}
     by_name = {_runnable_name(each): each for each in source.project.documents}
     subjects = [Subject(name, call.op, _origin(by_name, name, *call.place)) for name, call in theirs.calls.items()]
-    notes = [*source.notes, *conversion.notes]
+    notes = [*source.notes, *conversion.notes, *gaps_elsewhere]
     if theirs.is_random:
         notes.append("The torch model gives other numbers on each call, so no translation of it can match.")
     runs = [Run(CASE, _measured(_output_pairs(theirs, ours)), accumulated, isolated)]
     losses = {"torch": theirs.losses, "Paddle": ours.losses} if count else {}
-    return CodeParity(conversion.title, runs, subjects, tolerance, _Replay(run), conversion, "Paddle", notes, losses)
+    replay = _Replay(run, _paired(theirs.outputs, ours.outputs) if not ours.error else {})
+    return CodeParity(
+        conversion.title,
+        runs,
+        subjects,
+        tolerance,
+        replay,
+        conversion,
+        "Paddle",
+        notes,
+        losses,
+        theirs.is_random,
+        options,
+    )
+
+
+def _job(source: PythonSource, expression: str, inputs: Any, weights: PathLike | None) -> Job:
+    if weights is not None:
+        check_model_file(weights := as_path(weights).resolve())
+    args, kwargs = _arguments(source, source.inputs if inputs is None else inputs)
+    return Job([], "", expression, args, kwargs, False, False, 0, str(weights) if weights else None)
+
+
+def run_in_torch(source: PythonSource, changed: dict[str, str], function: Callable[[Job], _T], **how: Any) -> _T:
+    """What `function` gives in the child, for the entry in `how`, with some files' text changed."""
+    document, expression = _entry(source, how.get("entry") or source.entry)
+    job = _job(source, expression, how.get("inputs"), how.get("weights"))
+    texts = {each.name: each.text for each in source.project.documents} | changed
+    with tempfile.TemporaryDirectory(prefix="convkit-") as scratch:
+        job = _laid_out(Path(scratch), source, texts, document, job)
+        return worker("torch code").call(function, job, timeout=how.get("timeout"))
+
+
+def _gaps_out_of_reach(conversion: Conversion, source: PythonSource, entry: Document) -> list[str]:
+    """A note on the gaps in files that the entry does not import. Any other gap raises."""
+    reached = {str(document.path) for document in source.project.imported_by(entry)}
+    if any(gap.origin.file in reached for gap in conversion.gaps):
+        conversion.require_complete()
+    files = sorted({os.path.relpath(gap.origin.file, source.project.root) for gap in conversion.gaps})
+    return [f"Gaps remain in {', '.join(files)}, which {entry.name} does not import."] if files else []
 
 
 def _entry(source: PythonSource, entry: Any) -> tuple[Document, str]:
@@ -200,8 +248,9 @@ def _with_entry(conversion: Conversion, source: PythonSource, document: Document
     text = f"{document.runnable(document.text)}\n{probe.ENTRY} = lambda: ({expression})\n"
     extended = Document(document.path, document.name, text.encode(getattr(document, "encoding", "utf-8")))
     documents = [extended if each is document else each for each in source.project.documents]
-    again = conversion.route.map(PythonSource(replace(source.project, documents=documents)), None, conversion.overrides)
-    again.require_complete()
+    extended_source = PythonSource(replace(source.project, documents=documents))
+    again = conversion.route.map(extended_source, None, conversion.overrides)
+    _gaps_out_of_reach(again, extended_source, extended)
     assert isinstance(again.target, PaddleCode)
     return again.target
 
@@ -265,10 +314,14 @@ def _measured(pairs: Pairs) -> dict[str, Difference]:
 
 
 class _Replay(Replay):
-    def __init__(self, run: Callable[[], tuple[Record, Record]]) -> None:
-        self.run = run
+    """The model's outputs are kept. Gradients and layers are too large for that, and are computed again."""
+
+    def __init__(self, run: Callable[[], tuple[Record, Record]], outputs: Pairs) -> None:
+        self.run, self.outputs = run, {name: pair for name, pair in outputs.items() if pair[1] is not None}
 
     def output(self, name: str, case: str) -> tuple[Any, Any]:
+        if name in self.outputs:
+            return self.outputs[name]
         return _values(_output_pairs(*self.run()).get(name))
 
     def layer(self, name: str, value: str, case: str, isolated: bool) -> tuple[Any, Any]:

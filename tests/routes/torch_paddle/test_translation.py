@@ -187,3 +187,23 @@ def test_files_that_star_import_each_other_are_resolved_at_once(project):
     stars = "".join(f"from .part{index} import *\n" for index in range(12))
     conversion = project(**files, nets__INIT=stars + "from torch import nn\n")
     assert not conversion.gaps and "paddle.nn.ReLU()" in conversion.target.files["nets/part7.py"].after
+
+
+def test_a_method_that_is_chosen_as_the_code_runs_is_a_gap(project):
+    conversion = project(model="import torch\nx = torch.ones(2)\ngetattr(x, name)(0)\ngetattr(other, name)(0)\n")
+    assert [gap.origin.line for gap in conversion.gaps] == [3]
+
+
+def test_only_a_view_whose_base_is_read_again_is_rejoined(translate):
+    after = translate(
+        """\
+        import torch
+        def forward(x: torch.Tensor, y):
+            row = x[0]
+            row += y  # kept
+            flat = x.view(-1)
+            flat += y
+            return flat
+        """
+    )
+    assert "row = compat.rejoined(x, compat.op_iadd(row, y))  # kept" in after and after.count("rejoined") == 1

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import convkit as ck
-from convkit.routes.torch_paddle import ROUTE
-from convkit.routes.torch_paddle.examples import EXAMPLES
 
 MODEL = """\
 import torch
@@ -70,10 +68,15 @@ def test_bad_requests_are_explained(project, inputs, options, message):
         ck.verify(project(model=MODEL), inputs, **options)
 
 
-@pytest.mark.parametrize("op", EXAMPLES)
-def test_every_example_matches(op):
-    rule = ROUTE.rules().find(op, None)
-    assert rule.doc and rule.source and rule.examples
-    for example in rule.examples:
-        parity = ck.verify(ck.map(ROUTE.example_source(op, example)))
-        assert parity.ok, parity
+def test_gaps_in_files_that_the_entry_does_not_import_are_a_note(project):
+    model = "from torch import nn\nfrom .parts import wide\nclass Net(nn.Linear):\n    pass\n"
+    files = {"nets__INIT": "", "nets__model": model, "export": "import torch\ntorch.onnx.export(1, 2)\n"}
+    x, entry = np.ones((1, 2), "float32"), "nets.model:Net(2, wide)"
+    parity = ck.verify(project(**files, nets__parts="wide = 3"), x, entry=entry)
+    assert parity.ok and "Gaps remain in export.py" in parity.notes[-1]
+    for changed in (
+        {"nets__parts": "import export\nwide = 3"},
+        {"nets__parts": "wide = 3", "nets__INIT": "import timm"},
+    ):
+        with pytest.raises(ck.UnmappedError):
+            ck.verify(project(**files | changed), x, entry=entry)

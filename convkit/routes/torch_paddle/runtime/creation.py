@@ -161,14 +161,16 @@ def _ends(start: Any, end: Any, options: Any) -> Any:
 @op
 def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
     """`steps` evenly spaced points, with both ends."""
-    values = np.linspace(*_ends(start, end, options), int(steps))
+    start, end = _ends(start, end, options)
+    values = np.linspace(start, end, int(steps))
     return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
 
 
 @op
 def logspace(start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any) -> Any:
     """`base` to the power of evenly spaced points."""
-    values = np.logspace(*_ends(start, end, options), int(steps), base=base)
+    start, end = _ends(start, end, options)
+    values = np.logspace(start, end, int(steps), base=base)
     return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
 
 

@@ -15,6 +15,10 @@ from convkit.routes.torch_paddle.runtime.shapes import transpose
 SERVES = ("torch.linalg",)
 PREFIX = "linalg_"
 
+_WithV = collections.namedtuple("_WithV", "U S V")
+_WithVh = collections.namedtuple("_WithVh", "U S Vh")
+_Determinant = collections.namedtuple("_Determinant", "sign logabsdet")
+
 
 @op
 def vector_norm(input: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
@@ -52,14 +56,14 @@ def vecdot(x: Any, y: Any, *, dim: Any = -1) -> Any:
 @op
 def linalg_svd(A: Any, full_matrices: bool = True) -> Any:
     """`U`, `S` and `Vh`. They are full unless told; in Paddle they are not. A pair of vectors may differ in sign."""
-    return collections.namedtuple("Decomposition", "U S Vh")(*paddle.linalg.svd(A, full_matrices))
+    return _WithVh(*paddle.linalg.svd(A, full_matrices))
 
 
 def _svd_with_v(input: Any, some: bool = True, compute_uv: bool = True) -> Any:
     """`U`, `S` and `V`, where Paddle's gives the transpose of `V`. A pair of vectors may differ in sign."""
     u, s, vh = paddle.linalg.svd(input, not some or not compute_uv)
     u, vh = (u, vh) if compute_uv else (paddle.zeros_like(u), paddle.zeros_like(vh))
-    return collections.namedtuple("Decomposition", "U S V")(u, s, paddle.conj(transpose(vh, -1, -2)))
+    return _WithV(u, s, paddle.conj(transpose(vh, -1, -2)))
 
 
 svd_with_v = op(_svd_with_v, "svd")
@@ -69,7 +73,7 @@ svd_with_v = op(_svd_with_v, "svd")
 def slogdet(input: Any) -> Any:
     """The determinant's sign and the logarithm of its size, as a pair; Paddle stacks them."""
     both = paddle.linalg.slogdet(input)
-    return collections.namedtuple("Determinant", "sign logabsdet")(both[0].detach(), both[1])
+    return _Determinant(both[0].detach(), both[1])
 
 
 @op

@@ -108,7 +108,8 @@ def searchsorted(
 
 def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
     """Whether each element is among `test_elements`. Either may be a number."""
-    return paddle.to_tensor(np.isin(*(x.numpy() for x in promote(elements, test_elements)), invert=invert))
+    elements, test_elements = promote(elements, test_elements)
+    return paddle.to_tensor(np.isin(elements.numpy(), test_elements.numpy(), invert=invert))
 
 
 @op

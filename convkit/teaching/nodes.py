@@ -1,0 +1,138 @@
+"""A node of a conversion as a trial, with the arguments and values that it has in its model."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from convkit.core.conversion import Conversion
+from convkit.core.difference import Check, Tolerance, measure
+from convkit.core.errors import ConvkitError
+from convkit.core.examples import Example, Sample
+from convkit.core.graph import Array, Node, Value, is_float, map_leaves
+from convkit.core.mapping import Mapping
+from convkit.core.source import Tensors
+from convkit.report.html import node_lines
+from convkit.teaching.trial import FRAMEWORKS, Result, Trial
+
+
+def mapping_of(conversion: Conversion, name: str) -> Mapping:
+    """The node of this name."""
+    if (mapping := conversion.mapping(name)) is None:
+        raise ConvkitError("Select a node first.")
+    return mapping
+
+
+def op_of(conversion: Conversion, name: str) -> str:
+    """The node's op, by the name under which the route has a rule for it."""
+    node = mapping_of(conversion, name).node
+    return next((op for op in (node.op, *node.aliases) if op in conversion.route.rules()), node.op)
+
+
+def example_of(conversion: Conversion, name: str, **how: Any) -> tuple[str, Example]:
+    """A node as an op and an example. `how` holds the options of `verify`. Raises if it cannot stand alone."""
+    node, source, op = mapping_of(conversion, name).node, conversion.source, op_of(conversion, name)
+    if source.format == "python":
+        from convkit.routes.torch_paddle.call_sites import example_at
+
+        return op, example_at(conversion, name, **how)
+    if source.format != conversion.route.source_format:
+        raise ConvkitError("its conversion takes two steps")
+    if node.subgraphs:
+        raise ConvkitError("it runs other graphs")
+    values = _values(conversion, node.inputs, how.get("inputs"))
+
+    def sample(value: Value) -> Any:
+        data = value.const if value.const is not None else values.get(value.name)
+        if isinstance(data, list) and data and source.format == "onnx":
+            return [_sample(item) for item in data]
+        if not isinstance(data, np.ndarray):
+            raise ConvkitError(f"it reads {value!r}, which no control can hold")
+        if value.const is not None and source.format == "onnx":
+            return data  # there, what a rule emits depends on which inputs are constant
+        return data.item() if value.kind == "number" else _sample(data)
+
+    kwargs = {key: map_leaves(arg, sample) for key, arg in node.kwargs.items()}
+    if source.format == "onnx" and len(node.outputs) > 1:
+        kwargs["outputs"] = len(node.outputs)
+    return op, Example(map_leaves(node.args, sample), kwargs)
+
+
+def _sample(data: Array) -> Sample:
+    finite = data[np.isfinite(data)] if is_float(data.dtype) else np.real(data)
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 1)
+    return Sample(data.shape, data.dtype.name, low, high, data)
+
+
+def _values(conversion: Conversion, wanted: list[Value], inputs: Any) -> Tensors:
+    source = conversion.source
+    feeds = source.cases(inputs)[0].feeds
+    return feeds | source.trace(feeds, {value.name for value in wanted if value.const is None} - feeds.keys())
+
+
+@dataclass
+class Excerpt(Trial):
+    """A node that is run where it stands, as a branch or a loop must be. Only the opset can be moved."""
+
+    name: str = ""
+    values: Tensors = field(default_factory=dict)
+    is_alone = False
+
+    @classmethod
+    def of(cls, conversion: Conversion, name: str, inputs: Any = None) -> Excerpt:
+        node = mapping_of(conversion, name).node
+        return cls._measured(conversion, name, _values(conversion, [*node.inputs, *node.outputs], inputs))
+
+    def at(self, opset: int) -> Excerpt:
+        """The same node, after mapping its model at another opset."""
+        assert self.conversion is not None
+        again = self.route.map(self.conversion.source, opset, self.conversion.overrides)
+        return self._measured(again, self.name, self.values)
+
+    @classmethod
+    def _measured(cls, conversion: Conversion, name: str, values: Tensors) -> Excerpt:
+        mapping = mapping_of(conversion, name)
+        trial = cls(conversion.route, op_of(conversion, name), Example(()), conversion.source, conversion)
+        trial.name, trial.values = name, values
+        if mapping.gaps:
+            trial.problem = f"This node has no {conversion.target.label} mapping: {mapping.gaps[0].reason}"
+            return trial
+        try:
+            with closing(conversion.target.runner()) as runner:
+                converted = runner.isolate([mapping], values)
+                if not converted and not conversion.gaps:  # the source does not show all that the node reads
+                    feeds = {value.name: values[value.name] for value in conversion.source.graph.inputs}
+                    converted = runner.trace(feeds, [v for v in mapping.node.outputs if v.name in values])
+        except ConvkitError as error:
+            converted = dict.fromkeys((value.name for value in mapping.node.outputs), error)
+        for output in (value.name for value in mapping.node.outputs if value.name in values.keys() & converted.keys()):
+            if isinstance(converted[output], Exception):
+                trial.problem = f"This node cannot be run: {converted[output]}"
+                break
+            check = Check(measure(values[output], converted[output]), Tolerance())
+            trial.results.append(Result(values[output], converted[output], check))
+        if not trial.results and not trial.problem:
+            trial.problem = f"{FRAMEWORKS[conversion.source.format]} does not show this node's results."
+        return trial
+
+    @property
+    def node(self) -> Node:
+        assert self.conversion is not None
+        return mapping_of(self.conversion, self.name).node
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        found = {value.name: self.values.get(value.name, value.const) for value in self.node.inputs}
+        return {name: data for name, data in found.items() if data is not None}
+
+    @property
+    def emitted(self) -> str:
+        assert self.conversion is not None
+        mapping = mapping_of(self.conversion, self.name)
+        return "" if mapping.gaps else node_lines(mapping.nodes) or "no node"
+
+    def influence(self, output: int, position: int) -> list[Array | None]:
+        return [None] * len(self.inputs)
