@@ -207,8 +207,7 @@ class OpPlayground(Panel):
             parts.append(_section(markup.join([f"Result {shape}", verdict, hint]), drawings))
         if trial.conversion is not None and trial.emitted:
             texts = {"PyTorch": original(trial.conversion), f"Emitted {trial.conversion.target.label}": trial.emitted}
-            columns = (markup.tag("div", markup.tag("h4", k), markup.tag("pre", v)) for k, v in texts.items() if v)
-            parts.append(markup.tag("div", *columns, css="ck-columns"))
+            parts += [markup.tag("h4", title) + markup.tag("pre", text) for title, text in texts.items() if text]
         reveal(self._arguments, bool(self.controls))
         self.grids.content = str(markup.join(parts))
 

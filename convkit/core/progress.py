@@ -28,6 +28,13 @@ def watch(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
+def without_bars() -> Iterator[None]:
+    """For work that is slow only the first time. A listener still hears of it."""
+    with watch(_listener.get() or (lambda label, done, total: None)):
+        yield
+
+
+@contextmanager
 def stage(label: str, total: int = 0) -> Iterator[Callable[[], None]]:
     """A piece of work; call the yielded function after each of its `total` parts."""
     listener = _listener.get()

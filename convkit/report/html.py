@@ -197,7 +197,9 @@ def mapping_details(mapping: Mapping, layer: Layer | None) -> Markup:
         reason = banner("bad", f"{gap.op}: {gap.reason}" if gap.op != node.op else gap.reason)
         columns.append(tag("div", tag("h4", "Why it is unmapped"), reason, _next_step(gap)))
     if not mapping.gaps:
-        columns.append(tag("div", tag("h4", "Became"), tag("pre", node_lines(mapping.nodes) or "no node")))
+        is_code = not any(made.args or made.outputs for made in mapping.nodes)  # there, a node is only a name
+        became = "\n".join(made.op for made in mapping.nodes) if is_code else node_lines(mapping.nodes)
+        columns.append(tag("div", tag("h4", "Became"), tag("pre", became or "no node")))
     return join([tag("p", join(heading, " ")), tag("div", *columns, css="ck-columns")])
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convkit.core.errors import ConvkitError, first_line
+from convkit.core.progress import without_bars
 from convkit.core.rules import Rule, RuleSet
 from convkit.report.markup import code, details, join, muted, styled, table, tag, ticked
 from convkit.teaching.arguments import spell_call
@@ -73,7 +74,7 @@ class Explanation:
             columns.insert(0, tag("div", tag("h4", "PyTorch"), tag("pre", self.example)))
         elif self.example:
             parts.append(tag("p", muted("For "), code(self.example)))
-        parts.append(tag("div", *columns, css="ck-columns"))
+        parts.append(tag("div", *columns, css="ck-columns ck-even"))
         for rule in self.rules:
             since = f", from opset {rule.since}" if rule.since else ""
             parts.append(details(f"The rule {rule.name}{since}", tag("pre", textwrap.dedent(rule.source) or rule.doc)))
@@ -106,6 +107,7 @@ def explain(op: Any, route: str | None = None) -> Explanation:
     return Explanation(found.name, found.route.name, found.rules, example, translations, shown, elsewhere)
 
 
+@without_bars()
 def _translate(op: Op) -> tuple[list[Translation], dict[str, Any], str]:
     """What the first example becomes, the ops that occur with an opset for each, and its lines if it is code."""
     route, source = op.route, op.route.example_source(*op.examples[0])

@@ -16,6 +16,7 @@ from convkit.core.difference import Check, Tolerance
 from convkit.core.errors import ConvkitError, first_line
 from convkit.core.examples import Example, Sample
 from convkit.core.graph import REQUIRED, Array, Node, Parameter, is_float, leaves
+from convkit.core.progress import without_bars
 from convkit.core.route import Route
 from convkit.core.rules import Rule, RuleSet
 from convkit.core.source import Source
@@ -52,6 +53,7 @@ class Trial:
     """Whether the op is a model of its own, which can be run on other inputs."""
 
     @classmethod
+    @without_bars()
     def run(
         cls,
         route: Route,

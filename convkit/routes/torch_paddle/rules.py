@@ -41,7 +41,7 @@ class CatalogueRule(Rule):
     def doc(self) -> str:
         entry, lines = self._entry, []
         if entry.helper:
-            lines.append(entry.helper.doc or f"`{entry.helper.name}` takes torch's arguments and defaults.")
+            lines.append(" ".join(entry.helper.doc.split()) or f"`compat.{entry.helper.name}` takes its place.")
         elif entry.renamed:
             lines.append(f"`{entry.renamed}` takes its place.")
         if entry.plain:

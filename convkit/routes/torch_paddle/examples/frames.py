@@ -150,7 +150,8 @@ _MODULES = {
         "torch.nn.Linear(4, 3, bias=False)", "self.layer.load_state_dict(dict(weight=x0))\nreturn self.layer.weight"
     ),
     "torch.nn.Module.train torch.nn.Module.eval": "class Frozen(torch.nn.Module):\n    def train(self, mode=True):\n"
-    "        return super().train(False)\nmodel = torch.nn.Sequential(Frozen())\nmodel.{name}()\nreturn model[0].training",
+    "        return super().train(False)\nmodel = torch.nn.Sequential(Frozen())\n"
+    "model.{name}()\nreturn model[0].training",
     "torch.nn._BatchNorm torch.nn._NormBase": "layer = torch.nn.BatchNorm2d(2)\n"
     "return isinstance(layer, torch.nn.modules.batchnorm.{name})",
     "torch.nn._InstanceNorm": "layer = torch.nn.InstanceNorm2d(2)\n"

@@ -36,7 +36,10 @@ SERVES = ("torch.nn",)
 
 
 class ReLU(paddle.nn.Layer):
-    """With `inplace`, the input is overwritten, and code that reads it later sees that."""
+    """Zero below zero, and `x` above.
+
+    With `inplace`, the input is overwritten, and code that reads it later sees that.
+    """
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
@@ -101,7 +104,10 @@ class Hardsigmoid(paddle.nn.Layer):
 
 
 class LeakyReLU(paddle.nn.Layer):
-    """With `inplace`, the input is overwritten, and code that reads it later sees that."""
+    """A small slope below zero, and `x` above.
+
+    With `inplace`, the input is overwritten, and code that reads it later sees that.
+    """
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__()
@@ -166,7 +172,7 @@ class GLU(paddle.nn.Layer):
 
 
 class Softmax(paddle.nn.Layer):
-    """With no axis, torch picks 0 or 1 by rank, and Paddle the last."""
+    """Exponentials that sum to 1 along an axis. With no axis, torch picks 0 or 1 by rank, and Paddle the last."""
 
     def __init__(self, dim: Any = None) -> None:
         super().__init__()
@@ -177,7 +183,7 @@ class Softmax(paddle.nn.Layer):
 
 
 class LogSoftmax(paddle.nn.Layer):
-    """With no axis, torch picks 0 or 1 by rank, and Paddle the last."""
+    """The logarithm of the softmax. With no axis, torch picks 0 or 1 by rank, and Paddle the last."""
 
     def __init__(self, dim: Any = None) -> None:
         super().__init__()
@@ -188,7 +194,7 @@ class LogSoftmax(paddle.nn.Layer):
 
 
 class Softmin(paddle.nn.Layer):
-    """With no axis, torch picks 0 or 1 by rank, and Paddle the last."""
+    """The softmax of minus the input. With no axis, torch picks 0 or 1 by rank, and Paddle the last."""
 
     def __init__(self, dim: Any = None) -> None:
         super().__init__()
@@ -206,7 +212,10 @@ class Softmax2d(paddle.nn.Layer):
 
 
 class Dropout(paddle.nn.Layer):
-    """The second argument is `inplace`; in Paddle it is an axis."""
+    """In training, zero a share `p` of the elements, and scale up the rest.
+
+    The second argument is `inplace`; in Paddle it is an axis.
+    """
 
     def __init__(self, p: Any = 0.5, inplace: bool = False) -> None:
         super().__init__()

@@ -29,7 +29,10 @@ def _additive(mask: Any, dtype: Any) -> Any:
 
 
 class MultiheadAttention(paddle.nn.Layer):
-    """Position comes first unless `batch_first`, true in a mask hides, and one matrix holds all three projections."""
+    """Attention with several heads.
+
+    Position comes first unless `batch_first`, true in a mask hides, and one matrix holds all three projections.
+    """
 
     def __init__(
         self,
@@ -112,7 +115,10 @@ class MultiheadAttention(paddle.nn.Layer):
 
 
 class _TransformerLayer(paddle.nn.Layer):
-    """Position comes first unless `batch_first`, true in a mask hides, and the weights have torch's names."""
+    """Attention and a feed-forward block, each with a shortcut and a norm.
+
+    Position comes first unless `batch_first`, true in a mask hides, and the weights have torch's names.
+    """
 
     attentions: tuple[str, ...] = ("self_attn",)
 
@@ -232,7 +238,10 @@ class TransformerDecoder(paddle.nn.Layer):
 
 
 class Transformer(paddle.nn.Layer):
-    """Position comes first unless `batch_first`, and both stacks end in a norm, which Paddle's do not."""
+    """An encoder and a decoder.
+
+    Position comes first unless `batch_first`, and both stacks end in a norm, which Paddle's do not.
+    """
 
     def __init__(
         self,

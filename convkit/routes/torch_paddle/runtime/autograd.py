@@ -94,7 +94,7 @@ class Function:
 
 
 def no_grad(function: Any = None) -> Any:
-    """Also works as a decorator without parentheses, which Paddle's does not."""
+    """Record no gradients. Also works as a decorator without parentheses, which Paddle's does not."""
     return paddle.no_grad() if function is None else paddle.no_grad()(function)
 
 
@@ -142,7 +142,7 @@ def synchronize(device: Any = None) -> None:
 
 
 def empty_cache() -> None:
-    """Paddle's raises where there is no GPU."""
+    """Give unused GPU memory back. Paddle's raises where there is no GPU."""
     if paddle.cuda.is_available():
         paddle.cuda.empty_cache()
 
@@ -158,7 +158,7 @@ def current_accelerator(check_available: bool = False) -> Any:
 
 
 def get_default_dtype() -> Any:
-    """A dtype; Paddle's is a string."""
+    """The dtype of new float tensors. A dtype; Paddle's is a string."""
     return getattr(paddle, paddle.get_default_dtype())
 
 

@@ -77,7 +77,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
 
 @op
 def full(size: Any, fill_value: Any, **options: Any) -> Any:
-    """The dtype follows `fill_value`; Paddle's is float32 unless told."""
+    """One value throughout. The dtype follows `fill_value`; Paddle's is float32 unless told."""
     dtype = _dtype(options, common_dtype(fill_value))
     return finish(paddle.full(shape_of((), size), _number(fill_value), dtype), **options)
 
@@ -138,7 +138,10 @@ def triu_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:
 
 @op
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Any:
-    """Integers only if all three bounds are; computed in double precision, as torch does."""
+    """Numbers from `start` up to `end`, in steps.
+
+    Integers only if all three bounds are; computed in double precision, as torch does.
+    """
     start, end = (0, start) if end is None else (start, end)
     start, end, step = _number(start), _number(end), _number(step)
     dtype = _dtype(options, common_dtype(start, end, step))

@@ -17,7 +17,7 @@ SERVES = ("torch.utils.data",)
 
 
 class Dataset(paddle.io.Dataset):
-    """Two datasets can be joined with `+`."""
+    """Samples by index. Two datasets can be joined with `+`."""
 
     def __class_getitem__(cls, item: Any) -> Any:
         return cls
@@ -34,7 +34,7 @@ class IterableDataset(paddle.io.IterableDataset):
 
 
 class TensorDataset(Dataset):
-    """Takes the tensors one by one; Paddle's takes a list."""
+    """Samples that are rows of tensors. Takes the tensors one by one; Paddle's takes a list."""
 
     def __init__(self, *tensors: Any) -> None:
         if len({len(each) for each in tensors}) > 1:
@@ -81,7 +81,7 @@ class ConcatDataset(paddle.io.Dataset):
 
 
 def random_split(dataset: Any, lengths: Any, generator: Any = None) -> Any:
-    """The lengths may be fractions, and a generator makes the split repeat."""
+    """Deal a dataset out into parts. The lengths may be fractions, and a generator makes the split repeat."""
     if math.isclose(sum(lengths), 1) and sum(lengths) <= 1:
         lengths = [math.floor(len(dataset) * fraction) for fraction in lengths]
         for extra in range(len(dataset) - sum(lengths)):
@@ -237,7 +237,10 @@ def get_worker_info() -> None:
 
 
 class DataLoader:
-    """Takes a `sampler` and collates as torch does, unlike Paddle's. For workers, one thread reads ahead."""
+    """Batches of a dataset.
+
+    Takes a `sampler` and collates as torch does, unlike Paddle's. For workers, one thread reads ahead.
+    """
 
     def __init__(
         self,

@@ -94,7 +94,7 @@ def broadcast(tensor: Any, src: Any, group: Any = None, async_op: bool = False) 
 
 
 def all_gather(tensor_list: Any, tensor: Any, group: Any = None, async_op: bool = False) -> None:
-    """Fills the tensors in the list; Paddle's appends to it."""
+    """Collect every process's tensor. Fills the tensors in the list; Paddle's appends to it."""
     refuse(group=group, async_op=async_op)
     for rank, slot in enumerate(tensor_list):
         broadcast(write(slot, tensor.detach()), rank)

@@ -15,7 +15,7 @@ SERVES = ("torch.distributions",)
 
 
 class Normal:
-    """`sample` has no gradient and `rsample` has one."""
+    """The normal distribution. `sample` has no gradient and `rsample` has one."""
 
     def __init__(self, loc: Any, scale: Any, validate_args: Any = None) -> None:
         self.loc, self.scale = self.mean, self.stddev = broadcast_tensors(*map(as_float, promote(loc, scale)))
@@ -35,7 +35,7 @@ class Normal:
 
 
 class Categorical:
-    """Probabilities come first; in Paddle, logits do."""
+    """A choice among classes. Probabilities come first; in Paddle, logits do."""
 
     def __init__(self, probs: Any = None, logits: Any = None, validate_args: Any = None) -> None:
         if logits is None:

@@ -203,7 +203,7 @@ true_divide = op(div, "true_divide")
 
 @op
 def pow(input: Any, exponent: Any) -> Any:
-    """Either the base or the exponent may be a number."""
+    """Raise to a power. Either the base or the exponent may be a number."""
     if not isinstance(exponent, paddle.Tensor) and category(input.dtype) == 2:
         return input ** float(exponent)
     return paddle.pow(*promote(input, exponent))
@@ -256,13 +256,16 @@ def real(input: Any) -> Any:
 
 @op
 def round(input: Any, *, decimals: Any = 0) -> Any:
-    """Halves go to the even neighbour."""
+    """Round to the nearest. Halves go to the even neighbour."""
     return paddle.round(input, decimals) if category(input.dtype) >= 2 else input.clone()
 
 
 @op
 def clamp(input: Any, min: Any = None, max: Any = None) -> Any:
-    """Bounds may be tensors, a float bound makes an integer tensor float, and if they cross `max` wins."""
+    """Keep each element within bounds.
+
+    Bounds may be tensors, a float bound makes an integer tensor float, and if they cross `max` wins.
+    """
     bounds = [bound for bound in (min, max) if bound is not None]
     input = promote(input, *bounds)[0]
     if min is not None:
@@ -295,7 +298,7 @@ def where(condition: Any, input: Any = None, other: Any = None) -> Any:
 
 @op
 def masked_fill(input: Any, mask: Any, value: Any) -> Any:
-    """`value` takes the dtype of `input`, and `mask` may be broadcast."""
+    """`value` wherever `mask` holds. `value` takes the dtype of `input`, and `mask` may be broadcast."""
     value = value if isinstance(value, paddle.Tensor) else paddle.full([], value, input.dtype)
     return where(mask, cast(value, input.dtype), input)
 
@@ -365,7 +368,7 @@ def isclose(input: Any, other: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_
 
 @op
 def allclose(input: Any, other: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
-    """A Python bool; Paddle's is a tensor, and does not broadcast."""
+    """Whether every pair is close. A Python bool; Paddle's is a tensor, and does not broadcast."""
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 

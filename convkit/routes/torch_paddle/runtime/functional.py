@@ -24,7 +24,10 @@ def _activated(function: Any, input: Any, inplace: Any) -> Any:
 
 @op
 def relu(input: Any, inplace: bool = False) -> Any:
-    """With `inplace`, the input is overwritten, and code that reads it later sees that. Paddle has no such argument."""
+    """Zero below zero, and `x` above.
+
+    With `inplace`, the input is overwritten, and code that reads it later sees that. Paddle has no such argument.
+    """
     result = F.relu(input) if input.is_floating_point() else clamp(input, 0)
     return write(input, result) if inplace else result
 
@@ -35,7 +38,10 @@ def relu6(input: Any, inplace: bool = False) -> Any:
 
 
 def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Any:
-    """With `inplace`, the input is overwritten, and code that reads it later sees that."""
+    """A small slope below zero, and `x` above.
+
+    With `inplace`, the input is overwritten, and code that reads it later sees that.
+    """
     return _activated(lambda x: F.leaky_relu(x, float(negative_slope)), input, inplace)
 
 
@@ -124,7 +130,10 @@ def _is_dtype(value: Any) -> Any:
 
 @op
 def softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None) -> Any:
-    """With no axis, torch picks 0 or 1 by rank, and Paddle the last. A masked entry gives exactly zero."""
+    """Exponentials that sum to 1 along an axis.
+
+    With no axis, torch picks 0 or 1 by rank, and Paddle the last. A masked entry gives exactly zero.
+    """
     input = cast(input, _stacklevel if _is_dtype(_stacklevel) else dtype)
     dim = _class_axis(input, dim)
     if 0 in input.shape:
@@ -142,7 +151,10 @@ def softmin(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None
 
 @op
 def log_softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None) -> Any:
-    """With no axis, torch picks 0 or 1 by rank. Paddle's CPU kernel gives nothing below -64, so it is not used."""
+    """The logarithm of the softmax.
+
+    With no axis, torch picks 0 or 1 by rank. Paddle's CPU kernel gives nothing below -64, so it is not used.
+    """
     input = cast(input, _stacklevel if _is_dtype(_stacklevel) else dtype)
     dim = _class_axis(input, dim)
     if 0 in input.shape:
@@ -166,7 +178,10 @@ def _dropped(input: Any, p: Any, training: Any, inplace: Any, shape: Any) -> Any
 
 
 def dropout(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    """The third argument switches it off; in Paddle it is an axis."""
+    """In training, zero a share `p` of the elements, and scale up the rest.
+
+    The third argument switches it off; in Paddle it is an axis.
+    """
     return _dropped(input, p, training, inplace, input.shape)
 
 
@@ -191,7 +206,7 @@ def alpha_dropout(input: Any, p: Any = 0.5, training: bool = False, inplace: boo
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
-    """The weight is [out, in]; Paddle's own `linear` takes [in, out]."""
+    """`input @ weight.T + bias`. The weight is [out, in]; Paddle's own `linear` takes [in, out]."""
     result = paddle.matmul(input, weight, transpose_y=True)
     return result if bias is None else result + bias
 
@@ -214,7 +229,10 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Any:
-    """At `padding_idx` it gives the stored row, with no gradient; Paddle gives zeros. Gradients are always dense."""
+    """Look rows up in a table.
+
+    At `padding_idx` it gives the stored row, with no gradient; Paddle gives zeros. Gradients are always dense.
+    """
     if max_norm is not None:
         with paddle.no_grad():
             sizes = norm(weight, norm_type, 1, True)
@@ -261,7 +279,7 @@ def embedding_bag(
 
 
 def one_hot(input: Any, num_classes: int = -1) -> Any:
-    """Integers; Paddle's are floats."""
+    """A row for each class number, with 1 at that place. Integers; Paddle's are floats."""
     return F.one_hot(input, int(input.max()) + 1 if num_classes < 0 else num_classes).astype("int64")
 
 
@@ -293,7 +311,10 @@ def scaled_dot_product_attention(
     scale: Any = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """The axes are batch, head, position, feature; in Paddle, position comes before head."""
+    """`softmax(query @ key.T * scale + mask) @ value`.
+
+    The axes are batch, head, position, feature; in Paddle, position comes before head.
+    """
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], x.ndim - 3) for x in (key, value))
     scores = matmul(query, transpose(key, -1, -2)) * (query.shape[-1] ** -0.5 if scale is None else scale)

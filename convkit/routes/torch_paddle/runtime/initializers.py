@@ -61,7 +61,7 @@ def dirac_(tensor: Any, groups: int = 1) -> Any:
 def trunc_normal_(
     tensor: Any, mean: Any = 0.0, std: Any = 1.0, a: Any = -2.0, b: Any = 2.0, generator: Any = None
 ) -> Any:
-    """`a` and `b` are values, not numbers of standard deviations."""
+    """Fill with normal numbers between two bounds. `a` and `b` are values, not numbers of standard deviations."""
     low, high = (math.erf((bound - mean) / std / math.sqrt(2)) for bound in (a, b))
     draws = low + (high - low) * rand_like(tensor, generator=generator, dtype="float64")
     return _filled(write, tensor, (paddle.erfinv(draws) * (std * math.sqrt(2)) + mean).clip(a, b))

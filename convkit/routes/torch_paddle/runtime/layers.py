@@ -32,7 +32,10 @@ def _reset_uniform(layer: Any, fan_in: Any) -> None:
 
 
 class Linear(paddle.nn.Layer):
-    """The weight is [out, in], so it can be tied to an embedding. That of `paddle.nn.Linear` is [in, out]."""
+    """`input @ weight.T + bias`.
+
+    The weight is [out, in], so it can be tied to an embedding. That of `paddle.nn.Linear` is [in, out].
+    """
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
@@ -73,7 +76,10 @@ class Bilinear(paddle.nn.Layer):
 
 
 class _ConvNd(paddle.nn.Layer):
-    """The weight starts uniform and the bias random; in Paddle they start normal and zero."""
+    """Slide learned filters over the input.
+
+    The weight starts uniform and the bias random; in Paddle they start normal and zero.
+    """
 
     rank, transposed = 2, False
 
@@ -121,7 +127,10 @@ class _ConvNd(paddle.nn.Layer):
 
 
 class _ConvTransposeNd(_ConvNd):
-    """`bias` comes before `dilation`, and the initial values are torch's."""
+    """Spread each input cell over the output through learned filters.
+
+    `bias` comes before `dilation`, and the initial values are torch's.
+    """
 
     transposed = True
 
@@ -183,7 +192,10 @@ class ConvTranspose3d(_ConvTransposeNd):
 
 
 class Embedding(paddle.nn.Layer):
-    """At `padding_idx` it gives the stored row, with no gradient; Paddle gives zeros. Rows start standard normal."""
+    """Look rows up in a table.
+
+    At `padding_idx` it gives the stored row, with no gradient; Paddle gives zeros. Rows start standard normal.
+    """
 
     def __init__(
         self,
@@ -254,7 +266,7 @@ class EmbeddingBag(Embedding):
 
 
 class PReLU(paddle.nn.Layer):
-    """The slope is called `weight`; Paddle's is `_weight`."""
+    """A leaky ReLU with a learned slope. The slope is called `weight`; Paddle's is `_weight`."""
 
     def __init__(self, num_parameters: int = 1, init: Any = 0.25, device: Any = None, dtype: Any = None) -> None:
         super().__init__()
@@ -266,7 +278,7 @@ class PReLU(paddle.nn.Layer):
 
 
 class Identity(paddle.nn.Identity):
-    """It takes any arguments, so that it can stand in for another layer."""
+    """Gives its input. It takes any arguments, so that it can stand in for another layer."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -282,7 +294,7 @@ class Unflatten(paddle.nn.Layer):
 
 
 class ParameterList(paddle.nn.ParameterList):
-    """Unlike Paddle's, it takes negative indices and slices, and can be extended."""
+    """Parameters by position. Unlike Paddle's, it takes negative indices and slices, and can be extended."""
 
     def __init__(self, values: Any = None) -> None:
         super().__init__()
@@ -298,7 +310,7 @@ class ParameterList(paddle.nn.ParameterList):
 
 
 class ParameterDict(paddle.nn.ParameterDict):
-    """Paddle's has no `keys`, `values`, `items`, `get` or `pop`."""
+    """Parameters by name. Paddle's has no `keys`, `values`, `items`, `get` or `pop`."""
 
     def __contains__(self, key: Any) -> bool:
         return key in self._parameters

@@ -28,7 +28,7 @@ def vector_norm(input: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False
 
 @op
 def linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
-    """Over two axes, `ord` names a matrix norm."""
+    """A vector norm or a matrix norm. Over two axes, `ord` names a matrix norm."""
     axes = list(range(input.ndim)) if dim is None else list(dim) if isinstance(dim, (tuple, list)) else [dim]
     if ord is None or len(axes) == 1:
         return norm(input, ord, dim, keepdim, dtype=dtype)

@@ -48,7 +48,10 @@ class L1Loss(paddle.nn.Layer):
 
 
 class SmoothL1Loss(paddle.nn.Layer):
-    """Paddle's layer of this name is the Huber loss, which is `beta` times as large."""
+    """A squared error up to `beta`, and the size of the error beyond.
+
+    Paddle's layer of this name is the Huber loss, which is `beta` times as large.
+    """
 
     def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", beta: Any = 1.0) -> None:
         super().__init__()
@@ -87,7 +90,7 @@ class NLLLoss(paddle.nn.Layer):
 
 
 class CrossEntropyLoss(paddle.nn.Layer):
-    """Classes are on axis 1; in Paddle they are on the last."""
+    """Minus the log softmax at the target class. Classes are on axis 1; in Paddle they are on the last."""
 
     def __init__(
         self,

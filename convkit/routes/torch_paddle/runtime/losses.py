@@ -41,7 +41,7 @@ def _error(input: Any, target: Any) -> Any:
 def mse_loss(
     input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: str = "mean", weight: Any = None
 ) -> Any:
-    """The third and fourth arguments are the old switches for `reduction`."""
+    """The squared error. The third and fourth arguments are the old switches for `reduction`."""
     losses = paddle.square(_error(input, target))
     if weight is None:
         return _reduced(losses, size_average, reduce, reduction)
@@ -56,7 +56,10 @@ def l1_loss(input: Any, target: Any, size_average: Any = None, reduce: Any = Non
 def smooth_l1_loss(
     input: Any, target: Any, size_average: Any = None, reduce: Any = None, reduction: str = "mean", beta: Any = 1.0
 ) -> Any:
-    """Paddle's function of this name is the Huber loss, which is `beta` times as large."""
+    """A squared error up to `beta`, and the size of the error beyond.
+
+    Paddle's function of this name is the Huber loss, which is `beta` times as large.
+    """
     error = paddle.abs(_error(input, target))
     losses = paddle.where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta) if beta else error
     return _reduced(losses, size_average, reduce, reduction)
@@ -104,7 +107,10 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Any:
-    """Classes are on axis 1; in Paddle they are on the last. A float target holds probabilities."""
+    """Minus the log softmax at the target class.
+
+    Classes are on axis 1; in Paddle they are on the last. A float target holds probabilities.
+    """
     axis = int(input.ndim > 1)
     scores, classes = log_softmax(input, axis), input.shape[axis]
     weighted = scores if weight is None else scores * weight.reshape([-1] + [1] * (input.ndim - axis - 1))
@@ -120,7 +126,10 @@ def cross_entropy(
 def binary_cross_entropy(
     input: Any, target: Any, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
 ) -> Any:
-    """The logarithms stop at -100, so that a certain and wrong answer has a finite loss."""
+    """Minus the log likelihood of targets, given probabilities.
+
+    The logarithms stop at -100, so that a certain and wrong answer has a finite loss.
+    """
     losses = F.binary_cross_entropy(input, cast(target, input.dtype).detach(), reduction="none")
     if not target.stop_gradient:  # Paddle's has no gradient for the target
         slope = (clamp(paddle.log1p(-input), -100) - clamp(paddle.log(input), -100)).detach()
@@ -137,7 +146,10 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Any = None,
 ) -> Any:
-    """The fourth and fifth arguments are the old switches for `reduction`."""
+    """Minus the log likelihood of targets, given logits.
+
+    The fourth and fifth arguments are the old switches for `reduction`.
+    """
     input, target = promote(input, target)
     emphasis = 1 if pos_weight is None else 1 + (cast(pos_weight, input.dtype) - 1) * target
     losses = (1 - target) * input - emphasis * F.log_sigmoid(input)

@@ -104,7 +104,7 @@ def numpy(input: Any, *, force: bool = False) -> Any:
 
 @op
 def numel(input: Any) -> Any:
-    """A Python number; Paddle's is a tensor."""
+    """How many elements there are. A Python number; Paddle's is a tensor."""
     return math.prod(input.shape)
 
 
@@ -124,7 +124,10 @@ def clone(input: Any, *, memory_format: Any = None) -> Any:
 
 
 def _where(input: Any, condition: Any, other: Any) -> Any:
-    """As a method, the tensor comes before the condition."""
+    """This tensor where `condition` holds, and `other` elsewhere.
+
+    As a method, the tensor comes before the condition.
+    """
     return where(condition, input, other)
 
 
@@ -166,7 +169,7 @@ def new_ones(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
 
 @op
 def copy_(input: Any, src: Any = None, non_blocking: bool = False, *, other: Any = None) -> Any:
-    """Broadcasts and casts `src`; Paddle's takes over its shape and dtype."""
+    """Overwrite with another tensor's values. Broadcasts and casts `src`; Paddle's takes over its shape and dtype."""
     src = other if src is None else src
     return write(input, src if isinstance(src, paddle.Tensor) else paddle.full([], src, input.dtype))
 
@@ -239,7 +242,7 @@ def get_device(input: Any) -> Any:
 
 @op
 def resize_(input: Any, *sizes: Any, size: Any = None) -> Any:
-    """Keeps the leading elements; new ones are zero."""
+    """Take a new shape, of any size. Keeps the leading elements; new ones are zero."""
     shape = shape_of(sizes, size)
     flat = paddle.concat([input.detach().flatten(), paddle.zeros([math.prod(shape)], input.dtype)])
     input.data = flat[: math.prod(shape)].reshape(shape).clone()
@@ -272,7 +275,7 @@ def backward(input: Any, gradient: Any = None, retain_graph: Any = None, create_
 
 
 def is_floating_point(input: Any) -> Any:
-    """Of a tensor or of a dtype."""
+    """Whether the elements are floats. Of a tensor or of a dtype."""
     return category(getattr(input, "dtype", input)) == 2
 
 
@@ -290,7 +293,7 @@ def squeeze_(input: Any, dim: Any = None) -> Any:
 
 @op
 def transpose_(input: Any, dim0: Any, dim1: Any) -> Any:
-    """Paddle's takes a permutation."""
+    """Swap two axes of the tensor itself. Paddle's takes a permutation."""
     return paddle.transpose_(input, _swapped(input.ndim, dim0, dim1)) if input.ndim else input
 
 

@@ -30,7 +30,7 @@ def state_dict(layer: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def load_state_dict(layer: Any, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
-    """A weight of the wrong shape raises; Paddle skips it with a warning."""
+    """Set a layer's weights by name. A weight of the wrong shape raises; Paddle skips it with a warning."""
     if not isinstance(layer, paddle.nn.Layer):
         return layer.load_state_dict(state_dict, *([] if strict else [strict]))
     if type(layer).load_state_dict is not paddle.nn.Layer.load_state_dict:
@@ -54,13 +54,16 @@ def load_state_dict(layer: Any, state_dict: Any, strict: bool = True, assign: bo
 
 
 def parameters(layer: Any, *args: Any, **kwargs: Any) -> Any:
-    """An iterator, for `next`; Paddle's is a list."""
+    """A layer's parameters. An iterator, for `next`; Paddle's is a list."""
     found = layer.parameters(*args, **kwargs)
     return iter(found) if isinstance(layer, paddle.nn.Layer) else found
 
 
 def layer_train(layer: Any, *args: Any, **kwargs: Any) -> Any:
-    """Paddle sets every flag at once, so a child's own `train` would never run."""
+    """Switch between training and inference.
+
+    Paddle sets every flag at once, so a child's own `train` would never run.
+    """
     result = layer.train(*args, **kwargs)
     if isinstance(layer, paddle.nn.Layer):
         for child in layer.sublayers():

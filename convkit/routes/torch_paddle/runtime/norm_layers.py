@@ -33,7 +33,10 @@ class _Affine(paddle.nn.Layer):
 
 
 class LayerNorm(_Affine):
-    """The weight and bias have the normalised shape; Paddle's are flat."""
+    """Normalise over the last axes, then scale and shift.
+
+    The weight and bias have the normalised shape; Paddle's are flat.
+    """
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ class RMSNorm(_Affine):
 
 
 class GroupNorm(_Affine):
-    """The fourth argument switches the scale and shift off."""
+    """Normalise each group of channels of each sample. The fourth argument switches the scale and shift off."""
 
     def __init__(
         self,
@@ -124,7 +127,9 @@ class _NormBase(_Affine):
 
 
 class _BatchNorm(_NormBase):
-    """`momentum` weighs the new statistics, and the running variance is unbiased.
+    """Normalise each channel over the batch.
+
+    `momentum` weighs the new statistics, and the running variance is unbiased.
 
     In Paddle, `momentum` weighs the old statistics and comes second, the variance is biased, and
     the statistics are parameters called `_mean` and `_variance`.
@@ -154,7 +159,10 @@ class BatchNorm3d(_BatchNorm):
 
 
 class _InstanceNorm(_NormBase):
-    """No parameters unless told, and it can track statistics. Paddle's always has `scale` and `bias`."""
+    """Normalise each channel of each sample.
+
+    No parameters unless told, and it can track statistics. Paddle's always has `scale` and `bias`.
+    """
 
     rank = 2
 

@@ -43,7 +43,10 @@ def batch_norm(
     momentum: Any = 0.1,
     eps: float = 1e-5,
 ) -> Any:
-    """`momentum` weighs the new statistics, and the running variance is unbiased. In Paddle, neither holds."""
+    """Normalise each channel over the batch.
+
+    `momentum` weighs the new statistics, and the running variance is unbiased. In Paddle, neither holds.
+    """
     if not training:
         scale = paddle.rsqrt(running_var + eps)
         return _affine(input - _per_channel(running_mean, input), scale if weight is None else scale * weight, bias)
@@ -82,7 +85,10 @@ def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None
 
 
 def layer_norm(input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
-    """The weight and bias have the normalised shape; Paddle's are flat."""
+    """Normalise over the last axes, then scale and shift.
+
+    The weight and bias have the normalised shape; Paddle's are flat.
+    """
     weight, bias = (None if held is None else held.flatten() for held in (weight, bias))
     shape = ntuple(normalized_shape, 1)
     if tuple(input.shape[-len(shape) :]) != shape:

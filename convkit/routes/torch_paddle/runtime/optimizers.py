@@ -16,7 +16,10 @@ SERVES = ("torch.optim",)
 
 
 class Optimizer:
-    """`param_groups` is read at every step, so a scheduler or a line of yours can change it at any time."""
+    """The base of the optimizers.
+
+    `param_groups` is read at every step, so a scheduler or a line of yours can change it at any time.
+    """
 
     param_groups: list[dict[str, Any]]
     state: dict[Any, dict[str, Any]]
@@ -89,7 +92,7 @@ def _count_step(state: Any) -> Any:
 
 
 class SGD(Optimizer):
-    """With momentum, dampening and Nesterov's variant; Paddle's `SGD` has none of them."""
+    """Step against the gradient. With momentum, dampening and Nesterov's variant; Paddle's `SGD` has none of them."""
 
     def __init__(
         self,
@@ -119,7 +122,10 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Each group may have its own rate and betas, and `weight_decay` is added to the gradient."""
+    """Step by the mean of recent gradients over the root of their mean square.
+
+    Each group may have its own rate and betas, and `weight_decay` is added to the gradient.
+    """
 
     def __init__(
         self,
@@ -257,7 +263,10 @@ class NAdam(Optimizer):
 
 
 class RMSprop(Optimizer):
-    """`eps` is added outside the root and `alpha` is 0.99; in Paddle it is inside, and 0.95."""
+    """Step by the gradient over the root of its recent mean square.
+
+    `eps` is added outside the root and `alpha` is 0.99; in Paddle it is inside, and 0.95.
+    """
 
     def __init__(
         self,

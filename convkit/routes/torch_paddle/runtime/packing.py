@@ -35,7 +35,7 @@ def pad_sequence(
 
 
 def pack_padded_sequence(input: Any, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> Any:
-    """Paddle has no packed sequences; the recurrent layers here take them."""
+    """Drop the padding of a batch of sequences. Paddle has no packed sequences; the recurrent layers here take them."""
     lengths, input = np.array([int(n) for n in lengths]), transpose(input, 0, 1) if batch_first else input
     order = np.argsort(-lengths, kind="stable")
     if lengths.min() < 1 or (enforce_sorted and (np.diff(lengths) > 0).any()):

@@ -107,7 +107,10 @@ def trace(input: Any) -> Any:
 
 
 def einsum(equation: Any, *operands: Any) -> Any:
-    """Also takes the operands as one list, integer tensors, and axes named by numbers."""
+    """Sums of products, with the axes named by letters.
+
+    Also takes the operands as one list, integer tensors, and axes named by numbers.
+    """
     if not isinstance(equation, str):
         items = (equation, *operands)
         letters = ["".join("..." if n is Ellipsis else chr(ord("a") + n) for n in item) for item in items[1::2]]

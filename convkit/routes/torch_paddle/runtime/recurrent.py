@@ -48,7 +48,10 @@ class _Recurrent(paddle.nn.Layer):
 
 
 class _RNNBase(_Recurrent):
-    """Time comes first unless `batch_first`; in Paddle the batch does. The weights have torch's names."""
+    """Carry a state along a sequence.
+
+    Time comes first unless `batch_first`; in Paddle the batch does. The weights have torch's names.
+    """
 
     mode = "RNN_TANH"
 
@@ -160,7 +163,7 @@ class RNN(_RNNBase):
 
 
 class RNNCellBase(_Recurrent):
-    """Returns the new state alone; Paddle's cells return the output and the state."""
+    """One step of a recurrent layer. Returns the new state alone; Paddle's cells return the output and the state."""
 
     mode = "RNN_TANH"
 

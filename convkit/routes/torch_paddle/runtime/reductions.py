@@ -28,7 +28,7 @@ def _summable(input: Any, dtype: Any) -> Any:
 
 @op
 def sum(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
-    """Integers and booleans add up in int64; in Paddle a sum of bytes overflows."""
+    """Add up over some axes, or over all. Integers and booleans add up in int64; in Paddle a sum of bytes overflows."""
     return cast(paddle.sum(_summable(cast(input, dtype), None), _axes(input, dim), keepdim=bool(keepdim)), dtype)
 
 
@@ -133,7 +133,10 @@ def _ranked(input: Any, indices: Any, dim: Any, keepdim: bool = True) -> Any:
 
 @op
 def max(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
-    """With an axis, values and indices, where Paddle gives values alone. With a tensor, the larger of each pair."""
+    """The largest value.
+
+    With an axis, values and indices, where Paddle gives values alone. With a tensor, the larger of each pair.
+    """
     if other is not None or isinstance(dim, paddle.Tensor):
         return maximum(input, dim if other is None else other)
     return amax(input) if dim is None else _ranked(input, argmax(input, dim, True), dim, keepdim)
@@ -141,7 +144,10 @@ def max(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None
 
 @op
 def min(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
-    """With an axis, values and indices, where Paddle gives values alone. With a tensor, the smaller of each pair."""
+    """The smallest value.
+
+    With an axis, values and indices, where Paddle gives values alone. With a tensor, the smaller of each pair.
+    """
     if other is not None or isinstance(dim, paddle.Tensor):
         return minimum(input, dim if other is None else other)
     return amin(input) if dim is None else _ranked(input, argmin(input, dim, True), dim, keepdim)
@@ -149,20 +155,20 @@ def min(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None
 
 @op
 def argsort(input: Any, dim: Any = -1, descending: bool = False, *, stable: bool = False) -> Any:
-    """Always stable, as torch's is on the CPU."""
+    """The indices that sort an axis. Always stable, as torch's is on the CPU."""
     values = input.detach() if category(input.dtype) >= 2 else input.astype("int64")
     return paddle.argsort(values, dim, bool(descending), stable=True)
 
 
 @op
 def sort(input: Any, dim: Any = -1, descending: bool = False, *, stable: bool = False) -> Any:
-    """Values and indices, where Paddle gives values alone."""
+    """Sort along an axis. Values and indices, where Paddle gives values alone."""
     return _ranked(input, argsort(input, dim, descending), dim)
 
 
 @op
 def topk(input: Any, k: Any, dim: Any = -1, largest: bool = True, sorted: bool = True) -> Any:
-    """The result is sorted even if it need not be."""
+    """The `k` largest or smallest values, and their indices. The result is sorted even if it need not be."""
     values = input.detach() if category(input.dtype) >= 2 else input.astype("int64")
     return _ranked(input, paddle.topk(values, int(k), dim, bool(largest))[1], dim)
 
@@ -176,7 +182,7 @@ def kthvalue(input: Any, k: Any, dim: Any = -1, keepdim: bool = False) -> Any:
 
 @op
 def median(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """Of an even count, the lower middle value; Paddle takes the mean of the two. A NaN wins."""
+    """The middle value. Of an even count, the lower middle value; Paddle takes the mean of the two. A NaN wins."""
     if dim is None:
         return median(input.flatten(), 0).values
     if not input.ndim:
@@ -188,7 +194,7 @@ def median(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
 
 @op
 def var(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None) -> Any:
-    """A lone boolean is `unbiased`, not an axis."""
+    """The variance. A lone boolean is `unbiased`, not an axis."""
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
     count = math.prod(input.shape[axis] for axis in _axes(input, dim) or range(input.ndim))
     freedom = count - (int(unbiased) if correction is None else correction)
@@ -198,7 +204,7 @@ def var(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False
 
 @op
 def std(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None) -> Any:
-    """A lone boolean is `unbiased`, not an axis."""
+    """The standard deviation. A lone boolean is `unbiased`, not an axis."""
     return paddle.sqrt(var(input, dim, unbiased, keepdim, correction=correction))
 
 

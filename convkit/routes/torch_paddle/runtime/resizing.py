@@ -95,7 +95,10 @@ def upsample_bilinear(input: Any, size: Any = None, scale_factor: Any = None) ->
 def grid_sample(
     input: Any, grid: Any, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: Any = None
 ) -> Any:
-    """Corners are not aligned unless told; in Paddle they are. Paddle has no bicubic mode."""
+    """Read an image at given points.
+
+    Corners are not aligned unless told; in Paddle they are. Paddle has no bicubic mode.
+    """
     aligned = bool(align_corners)
     if mode != "bicubic":
         return F.grid_sample(input, grid, mode, padding_mode, aligned)
@@ -113,5 +116,8 @@ def grid_sample(
 
 
 def affine_grid(theta: Any, size: Any, align_corners: Any = None) -> Any:
-    """Corners are not aligned unless told; in Paddle they are."""
+    """The points that `grid_sample` reads for an affine map.
+
+    Corners are not aligned unless told; in Paddle they are.
+    """
     return F.affine_grid(theta, list(size), bool(align_corners))

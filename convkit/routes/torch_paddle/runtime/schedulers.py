@@ -305,7 +305,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
 
 class OneCycleLR(LRScheduler):
-    """Also moves the momentum, the other way."""
+    """The rate rises to `max_lr`, and then falls to almost nothing. Also moves the momentum, the other way."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ SERVES = ("torch", "torch.Tensor")
 
 @op
 def cat(tensors: Any, dim: Any = 0) -> Any:
-    """Tensors may differ in dtype, and an empty one of one axis joins anything."""
+    """Join along an axis. Tensors may differ in dtype, and an empty one of one axis joins anything."""
     tensors = promote(*tensors)
     return paddle.concat([x for x in tensors if x.shape != [0]] or tensors[:1], int(dim))
 
@@ -26,7 +26,7 @@ concatenate = op(cat, "concatenate")
 
 @op
 def stack(tensors: Any, dim: Any = 0) -> Any:
-    """Tensors may differ in dtype."""
+    """Join along a new axis. Tensors may differ in dtype."""
     return paddle.concat([x.unsqueeze(dim) for x in promote(*tensors)], dim)
 
 
@@ -86,7 +86,7 @@ def cartesian_prod(*tensors: Any) -> Any:
 
 @op
 def split(tensor: Any, split_size_or_sections: Any = None, dim: Any = 0, *, split_size: Any = None) -> Any:
-    """A number is the size of each piece; in Paddle it is how many pieces. The pieces are views."""
+    """Cut along an axis. A number is the size of each piece; in Paddle it is how many pieces. The pieces are views."""
     sizes = split_size if split_size_or_sections is None else split_size_or_sections
     length = tensor.shape[dim]
     if isinstance(sizes, (tuple, list)):
@@ -100,7 +100,7 @@ def split(tensor: Any, split_size_or_sections: Any = None, dim: Any = 0, *, spli
 
 @op
 def chunk(input: Any, chunks: int, dim: Any = 0) -> Any:
-    """The last piece may be smaller; Paddle's must all be equal."""
+    """Cut into at most this many pieces. The last piece may be smaller; Paddle's must all be equal."""
     return split(input, math.ceil(input.shape[dim] / chunks) or 1, dim)
 
 
@@ -155,7 +155,10 @@ def select(input: Any, dim: Any, index: Any) -> Any:
 
 @op
 def view(input: Any, *sizes: Any, size: Any = None) -> Any:
-    """Paddle's `view` refuses a tensor with no axes; its `reshape` shares memory just as well."""
+    """The same memory in another shape.
+
+    Paddle's `view` refuses a tensor with no axes; its `reshape` shares memory just as well.
+    """
     return input.reshape(shape_of(sizes, size))
 
 

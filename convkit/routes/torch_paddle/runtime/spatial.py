@@ -16,7 +16,10 @@ SERVES = ("torch.nn.functional",)
 
 
 def pad(input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
-    """Pairs run from the last axis back, even if there is one for every axis. A negative width crops."""
+    """Widen the edges.
+
+    Pairs run from the last axis back, even if there is one for every axis. A negative width crops.
+    """
     widths = [int(width) for width in pad]
     for pair in range(len(widths) // 2):
         dim, (before, after) = input.ndim - 1 - pair, widths[2 * pair : 2 * pair + 2]
@@ -125,7 +128,10 @@ def _windows(input: Any, kernel: Any, stride: Any, dilation: Any, counts: Any) -
 
 
 def _max_pool(function: Any, rank: int) -> Any:
-    """The fifth argument is dilation, which Paddle lacks, and with `ceil_mode` no window starts in the padding."""
+    """The largest value of each window.
+
+    The fifth argument is dilation, which Paddle lacks, and with `ceil_mode` no window starts in the padding.
+    """
 
     def call(
         input: Any,
@@ -154,7 +160,7 @@ def _max_pool(function: Any, rank: int) -> Any:
 
 
 def _avg_pool(function: Any, rank: int) -> Any:
-    """The padding counts toward the mean unless told otherwise; in Paddle it does not."""
+    """The mean of each window. The padding counts toward the mean unless told otherwise; in Paddle it does not."""
 
     def call(
         input: Any,
@@ -266,11 +272,14 @@ def pixel_unshuffle(input: Any, downscale_factor: int) -> Any:
 
 
 def unfold_patches(input: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Any:
-    """Dilation, padding and stride come in the reverse of Paddle's order."""
+    """Cut an image into patches, a column for each.
+
+    Dilation, padding and stride come in the reverse of Paddle's order.
+    """
     return _batched(F.unfold, 2, input, *(list(ntuple(each, 2)) for each in (kernel_size, stride, padding, dilation)))
 
 
 def fold(input: Any, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Any:
-    """Dilation, padding and stride come in the reverse of Paddle's order."""
+    """Add patches up into an image. Dilation, padding and stride come in the reverse of Paddle's order."""
     settings = (output_size, kernel_size, stride, padding, dilation)
     return _batched(F.fold, 1, input, *(list(ntuple(each, 2)) for each in settings))

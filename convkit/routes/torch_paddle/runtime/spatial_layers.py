@@ -35,7 +35,10 @@ SERVES = ("torch.nn",)
 
 
 class _MaxPool(paddle.nn.Layer):
-    """The fourth argument is dilation, not `return_mask`. With `ceil_mode`, no window starts in the padding."""
+    """The largest value of each window.
+
+    The fourth argument is dilation, not `return_mask`. With `ceil_mode`, no window starts in the padding.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class MaxPool3d(_MaxPool):
 
 
 class _AvgPool(paddle.nn.Layer):
-    """The padding counts toward the mean unless told otherwise; in Paddle it does not."""
+    """The mean of each window. The padding counts toward the mean unless told otherwise; in Paddle it does not."""
 
     def __init__(
         self,
@@ -195,7 +198,7 @@ class LPPool2d(LPPool1d):
 
 
 class _Pad(paddle.nn.Layer):
-    """Widths run from the last axis back. A negative one crops, and the batch axis may be missing."""
+    """Widen the edges. Widths run from the last axis back. A negative one crops, and the batch axis may be missing."""
 
     mode, rank, value = "constant", 2, None
 

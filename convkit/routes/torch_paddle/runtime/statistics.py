@@ -21,7 +21,7 @@ SERVES = ("torch", "torch.Tensor")
 def unique(
     input: Any, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
 ) -> Any:
-    """The inverse has the shape of `input`, where Paddle's is flat."""
+    """The values that occur, sorted. The inverse has the shape of `input`, where Paddle's is flat."""
     values, inverse, counts = np.unique(input.numpy(), return_inverse=True, return_counts=True, axis=dim)
     inverse = inverse.reshape(input.shape if dim is None else -1)
     found = [paddle.to_tensor(part) for part in [values] + [inverse] * return_inverse + [counts] * return_counts]

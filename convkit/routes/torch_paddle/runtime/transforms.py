@@ -54,7 +54,7 @@ def pil_to_tensor(pic: Any) -> Any:
 
 
 def to_tensor(pic: Any) -> Any:
-    """Channels first. Bytes are scaled to [0, 1], and other types are left as they are."""
+    """A tensor of an image. Channels first. Bytes are scaled to [0, 1], and other types are left as they are."""
     result = pil_to_tensor(pic.convert("L") if getattr(pic, "mode", "") == "1" else pic)
     return result.astype(paddle.get_default_dtype()) / 255 if result.dtype == paddle.uint8 else result
 
@@ -81,7 +81,7 @@ def image_normalize(tensor: Any, mean: Any, std: Any, inplace: bool = False) -> 
 def image_resize(
     img: Any, size: Any, interpolation: Any = InterpolationMode.BILINEAR, max_size: Any = None, antialias: bool = True
 ) -> Any:
-    """One number is the shorter side. Tensors are antialiased, as Pillow's images are."""
+    """Resize an image. One number is the shorter side. Tensors are antialiased, as Pillow's images are."""
     (height, width), size, mode = _height_width(img), ntuple(size, 1), _resampling(interpolation)
     if len(size) == 1:
         short, long = size[0], int(size[0] * max(height, width) / min(height, width))
@@ -99,14 +99,14 @@ def image_resize(
 
 
 def image_crop(img: Any, top: Any, left: Any, height: Any, width: Any) -> Any:
-    """What lies outside the image is black."""
+    """Cut a part out of an image. What lies outside the image is black."""
     if not isinstance(img, paddle.Tensor):
         return img.crop((left, top, left + width, top + height))
     return pad(img, [-left, left + width - img.shape[-1], -top, top + height - img.shape[-2]])
 
 
 def center_crop(img: Any, output_size: Any) -> Any:
-    """An image that is too small is padded; Paddle's is not."""
+    """Cut out the middle. An image that is too small is padded; Paddle's is not."""
     sizes = ntuple(output_size, 2)
     spare = (have - want for have, want in zip(_height_width(img), sizes, strict=True))
     return image_crop(img, *(round(n / 2) if n >= 0 else -(-n // 2) for n in spare), *sizes)
@@ -165,7 +165,7 @@ class Lambda:
 
 
 class ToTensor:
-    """Channels first. Bytes are scaled to [0, 1], and other types are left as they are."""
+    """A tensor of an image. Channels first. Bytes are scaled to [0, 1], and other types are left as they are."""
 
     def __call__(self, pic: Any) -> Any:
         return to_tensor(pic)
@@ -185,7 +185,10 @@ class ToPILImage:
 
 
 class Normalize(paddle.nn.Layer):
-    """A single mean or deviation serves every channel; Paddle's assumes three."""
+    """`(image - mean) / std` for each channel.
+
+    A single mean or deviation serves every channel; Paddle's assumes three.
+    """
 
     def __init__(self, mean: Any, std: Any, inplace: bool = False) -> None:
         super().__init__()
@@ -196,7 +199,7 @@ class Normalize(paddle.nn.Layer):
 
 
 class Resize(paddle.nn.Layer):
-    """One number is the shorter side. Tensors are antialiased, which Paddle's are not."""
+    """Resize an image. One number is the shorter side. Tensors are antialiased, which Paddle's are not."""
 
     def __init__(
         self, size: Any, interpolation: Any = InterpolationMode.BILINEAR, max_size: Any = None, antialias: bool = True
@@ -209,7 +212,7 @@ class Resize(paddle.nn.Layer):
 
 
 class CenterCrop(paddle.nn.Layer):
-    """An image that is too small is padded; Paddle's is not."""
+    """Cut out the middle. An image that is too small is padded; Paddle's is not."""
 
     def __init__(self, size: Any) -> None:
         super().__init__()
