@@ -33,18 +33,20 @@ def draw(spec, random):
 
 def outcome(folder, model, gradients):
     conversion = ck.map(ck.load(folder / model["source"]))
-    if conversion.gaps:
-        return "gap", ", ".join(sorted({gap.op for gap in conversion.gaps}))
     random = np.random.default_rng(0)
     inputs = tuple(draw(spec, random) for spec in model["inputs"])
     try:
         parity = ck.verify(
             conversion, inputs, entry=model["entry"], rtol=TOLERANCE, atol=TOLERANCE, layers=False, gradients=gradients
         )
+    except ck.UnmappedError:
+        return "gap", ", ".join(sorted({gap.op for gap in conversion.gaps}))
     except RunError as error:
         return "not counted", str(error)
-    if any("other numbers on each call" in note for note in parity.notes):
+    if parity.is_random:
         return "not counted", "random"
+    if parity.ok and conversion.gaps:
+        return "match, with gaps elsewhere", parity.notes[-1]
     return "match" if parity.ok else "mismatch", parity.verdict if parity.ok else " ".join(repr(parity).split())
 
 
@@ -62,7 +64,8 @@ def main():
             counts[status] += 1
             print(f"{status:11} {name}: {detail[:400]}", flush=True)
     total = sum(counts.values()) - counts["not counted"]
-    print(f"{counts['match']} of {total} match ({counts['match'] / max(total, 1):.1%}): {dict(counts)}")
+    matched = sum(count for status, count in counts.items() if status.startswith("match"))
+    print(f"{matched} of {total} match ({matched / max(total, 1):.1%}): {dict(counts)}")
 
 
 if __name__ == "__main__":

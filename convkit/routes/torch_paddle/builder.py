@@ -51,6 +51,11 @@ class Uses:
     needs_compat: bool = False
     helpers: set[str] = field(default_factory=set)
     namespaces: set[str] = field(default_factory=set)
+    swaps: dict[str, str] = field(default_factory=dict)
+
+    def chosen(self, name: str) -> str:
+        """`name`, or the helper that stands in for it throughout the project."""
+        return self.swaps.get(name, name)
 
     def refer(self, name: str) -> Any:
         """The expression for a name in Paddle, a helper's name, or a constant."""
@@ -132,6 +137,7 @@ class Builder:
         return cst.parse_expression(value)
 
     def _refer(self, name: str) -> Any:
+        name = self.uses.chosen(name)
         self.becomes.append(f"compat.{name}" if name in helpers() else name)
         return self.uses.refer(name)
 

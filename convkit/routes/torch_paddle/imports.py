@@ -81,7 +81,7 @@ class Imports:
                 self._foreign(node, imported)
                 staying.append(alias)
             elif op in entries() and entries()[op].value:
-                replacements.append((local, entries()[op].value))
+                replacements.append((local, self.translation.uses.chosen(entries()[op].value)))
             elif op not in namespaces() and self._is_needed(local, op):
                 self.translation.no_rule(node, op)
                 staying.append(alias)

@@ -76,6 +76,11 @@ class Kinds:
             bindings = self.scopes.scope[target].bindings.get(target.value, [])
         return self._join([b for b in bindings if b.how != "update"]) in (*NO_TENSORS, Kind.SETTING)
 
+    def is_numpy_on_tensor(self, call: cst.Call) -> bool:
+        """Whether this is one of NumPy's elementwise functions, given a tensor."""
+        is_ufunc = tables.UFUNCS.fullmatch(self.names.of(call.func))
+        return bool(is_ufunc) and any(self.of(argument.value) in TENSORS for argument in call.args)
+
     def _bindings(self, node: Any) -> list[Binding]:
         if isinstance(node, cst.Name):
             return self.scopes.reaching(node)
@@ -198,6 +203,8 @@ class Kinds:
                 return Kind.UNKNOWN
             first = self.of(call.args[0].value) if call.args else Kind.UNKNOWN
             return _made_by(name, first, call, space == "torch.nn.functional")
+        if self.is_numpy_on_tensor(call):
+            return Kind.LIKELY
         if self.of(function) is Kind.PLAIN:
             return Kind.PLAIN
         made = [binding.value for binding in self._bindings(function)]

@@ -78,7 +78,9 @@ class Operators:
         return self.translation.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
 
     def builtin(self, node: cst.Call, new: cst.Call) -> Any:
-        """Paddle's `float(x)` and `int(x)` take only a tensor with no axes; torch's take any with one element."""
+        """Calls of other libraries on a tensor. Paddle's `float(x)` takes only one with no axes, and NumPy's none."""
+        if self.kinds.is_numpy_on_tensor(node):
+            return new.with_changes(func=self._call(node, "__array_wrap__", "through_numpy", new.func))
         if len(node.args) != 1 or not self.translation.names.is_builtin(node.func, "float", "int"):
             return new
         if node.args[0].star or self.kinds.of(node.args[0].value) not in (*TENSORS, Kind.LIKELY):

@@ -14,9 +14,9 @@ from convkit.core.progress import track
 from convkit.core.rules import RuleSet
 from convkit.core.source import Case, Source, Tensors
 from convkit.formats.python.project import Project
-from convkit.formats.python.tree import code
+from convkit.formats.python.tree import children, code
 from convkit.routes.torch_paddle.catalogue import entries, namespaces
-from convkit.routes.torch_paddle.kinds import Kinds
+from convkit.routes.torch_paddle.kinds import Kind, Kinds
 from convkit.routes.torch_paddle.names import Names, is_torch
 from convkit.routes.torch_paddle.tables import SETTINGS
 from convkit.routes.torch_paddle.translation import Shared, Translation
@@ -67,6 +67,8 @@ class PythonSource(Source):
                     self._analysed[document.name] = names, Kinds(names)
                 shared.defined |= _layer_methods(self._analysed[document.name][0])
                 shared.passed_around |= _passed_around(self._analysed[document.name][0])
+            if any(_reshapes_chain(kinds) for _, kinds in self._analysed.values()):
+                shared.swaps = {"paddle.nn.Sequential": "Sequential"}
             if any(_imports_torch(names) for names, _ in self._analysed.values()):
                 for document in track(documents, "Translating"):
                     current = document.path
@@ -95,6 +97,29 @@ def _imports_torch(names: Names) -> bool:
     return "torch" in names.document.text and any(
         isinstance(node, (cst.Import, cst.ImportFrom)) and "torch" in code(node) for node in names.scopes.order
     )
+
+
+def _reshapes_chain(kinds: Kinds) -> bool:
+    """Whether a file slices, assigns into, extends or pops from anything that may be a `Sequential`."""
+    for node in kinds.scopes.order:
+        if isinstance(node, cst.Subscript) and len(node.slice) == 1:
+            index = node.slice[0].slice
+            is_named = isinstance(getattr(index, "value", None), cst.BaseString)
+            suspect = (
+                node.value if isinstance(index, cst.Slice) or (node in kinds.scopes.targets and not is_named) else None
+            )
+        elif isinstance(node, cst.Attribute):
+            suspect = node.value if node.attr.value == "pop" else None
+        else:
+            suspect = None
+        if suspect is not None and kinds.of(suspect) in (Kind.UNKNOWN, Kind.SETTING):
+            return True
+        if isinstance(node, (cst.BinaryOperation, cst.AugAssign)) and isinstance(
+            node.operator, (cst.Add, cst.AddAssign)
+        ):
+            if any(kinds.names.torch(getattr(part, "func", None)) == "torch.nn.Sequential" for part in children(node)):
+                return True
+    return False
 
 
 def _layer_methods(names: Names) -> set[str]:

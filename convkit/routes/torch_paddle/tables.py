@@ -55,7 +55,7 @@ SPELLINGS = {
     r"torchvision\.transforms\.Scale": "torchvision.transforms.Resize",
     r"torchvision\.transforms\.transforms": "torchvision.transforms",
     r"torchvision\.datasets\.(?:folder|mnist|cifar)": "torchvision.datasets",
-    r"torchvision\.models\.(?:vgg|resnet)\.(?!model_urls)(\w+)": r"torchvision.models.\1",
+    r"torchvision\.models\.(?:vgg|\w+net(?:v2)?)\.(?!model_urls)(\w+)": r"torchvision.models.\1",
 }
 """Other paths to the same names."""
 
@@ -172,6 +172,14 @@ KEPT_METHODS = {
 }
 """Paddle's tensors have these methods too, with the same meaning for these arguments."""
 
+BACKBONES = (
+    "AlexNet",
+    "SqueezeNet1_0",
+    "SqueezeNet1_1",
+    "MobileNet_V2",
+    *(f"DenseNet{n}" for n in (121, 161, 169, 201)),
+)
+
 HELPERS = {
     **_helpers("torch", "relu relu_ softmax log_softmax prelu conv1d conv2d conv3d conv_transpose1d conv_transpose2d"),
     **_helpers("torch", "numel clone bernoulli is_floating_point is_tensor no_grad inference_mode autocast"),
@@ -187,8 +195,8 @@ HELPERS = {
     "torch.nn.RNNBase": "_RNNBase",
     "torch.accelerator.set_device_index": "set_device",
     "torch.use_deterministic_algorithms": "nothing",
-    **_helpers(_F, "sigmoid tanh relu_ pdist"),
-    **_helpers("torch.nn", "DataParallel SyncBatchNorm _BatchNorm _InstanceNorm _NormBase _ConvNd"),
+    **_helpers(_F, "sigmoid tanh relu_ pdist multi_head_attention_forward"),
+    **_helpers("torch.nn", "DataParallel SyncBatchNorm _BatchNorm _InstanceNorm _NormBase _ConvNd _Loss _WeightedLoss"),
     **_helpers("torch.nn.Module", "to cuda state_dict load_state_dict parameters"),
     **_helpers("torch.nn.init", "_calculate_fan_in_and_fan_out _calculate_correct_fan"),
     **_helpers("torch.nn.parallel", "DataParallel DistributedDataParallel data_parallel"),
@@ -221,6 +229,9 @@ HELPERS = {
     **_all(
         " ".join(f"torchvision.models.VGG{n}{bn}_Weights" for n in (11, 13, 16, 19) for bn in ("", "_BN")), "Weights"
     ),
+    **{f"torchvision.models.{name}_Weights": "Weights" for name in BACKBONES},
+    **{f"torch.nn.Module.{name}": f"layer_{name}" for name in ("float", "double", "half", "bfloat16")},
+    "torch.Tensor.__array_wrap__": "through_numpy",
     **dict.fromkeys(SETTINGS, "settings"),
     "torch.device": "named_device",
     **_all("torch.jit.script_method torch.fx.wrap", "as_it_is"),
@@ -241,7 +252,7 @@ NOT_IN_TORCH = re.compile(
     | torch\.(?!(a?(sin|cos|tan)h?|abs|ceil|clamp\w*|clip|erfc?|exp|exp2|expm1|floor|frac|index_put|log(2|10|1p|it)?
         |nan_to_num|neg|negative|reciprocal|round|r?sqrt|sigmoid|square|trunc|xlogy|addmv)_$)[a-z0-9_]+_
     | torch\.distributed\.(spawn|data_parallel|\w*DataParallel|SyncBatchNorm)
-    | torch\.nn\.utils\.(\w*state_dict|parameters|layer_\w+)
+    | torch\.nn\.utils\.(\w*state_dict|parameters|layer_\w+) | torch\.nn\.multi_head\w+
     | torch\.nn\.functional\.unfold_patches | torch\.linalg\.(svd_with_v|logdet)
     | torchvision\.transforms\.[a-z]\w+ | torchvision\.transforms\.functional\.(?!InterpolationMode)[A-Z]\w+
     | torchvision\.datasets\.(make_grid|save_image) | torchvision\.models\.Weights""",
@@ -297,3 +308,13 @@ VIEWS = set(
 """The methods whose result may share the memory of their tensor."""
 KEEP_VALUES = {"squeeze_", "unsqueeze_", "transpose_", "t_", "resize_", "resize_as_"}
 """The methods that change a tensor's shape in place, and none of its values."""
+UFUNCS = re.compile(
+    r"numpy\.(a?bs|absolute|(arc)?(sin|cos|tan)h?|exp|log(2|10|1p)?|sqrt|square|power|sign|floor|ceil|m(ax|in)imum)"
+)
+"""NumPy's elementwise functions, which give a tensor for one of torch's."""
+MODEL_NAMES = re.compile(
+    r"(?i)\w*(model|module|net|network|encoder|decoder|generator|discriminator|backbone)_?[a-z]?\d*"
+)
+"""What people call a layer, where a method's meaning depends on whether its object is one."""
+PADDLES_OWN = {"sublayers", "named_sublayers", "full_name", "astype", "backward", "add_parameter", "clear_gradients"}
+"""Methods of Paddle's layers that torch's lack. They would hide a sublayer or a parameter of the same name."""

@@ -49,6 +49,8 @@ class Shared:
     """The project's root is itself a package, so the helper module may need a relative import."""
     passed_around: set[str] = field(default_factory=set)
     defined: set[str] = field(default_factory=set)
+    swaps: dict[str, str] = field(default_factory=dict)
+    """Helpers that stand in for Paddle's own classes, because the project does with one what Paddle's gets wrong."""
 
 
 class Translation:
@@ -59,7 +61,7 @@ class Translation:
         self.names, self.kinds, self.shared, self.scopes = names, kinds, shared, names.scopes
         taken = {name.value for name in self.scopes.reads if not names.of(name).startswith("paddle")}
         taken |= self.scopes.defined | {name for name in self.scopes.top.bindings if name != "paddle"}
-        self.uses = Uses(_free("paddle", taken), _free("compat", taken))
+        self.uses = Uses(_free("paddle", taken), _free("compat", taken), swaps=shared.swaps)
         self.mappings: list[Mapping] = []
         self.sites: dict[str, cst.CSTNode] = {}
         """Each node's place in the original tree. For a method, that is the whole call."""
@@ -166,7 +168,7 @@ class Translation:
             return node
         if op in namespaces():
             return self.replace(node, self._namespace(node, op))
-        value = entries()[op].value if op in entries() else ""
+        value = self.uses.chosen(entries()[op].value) if op in entries() else ""
         if op in self.shared.overrides:
             self.gap(node, op, "your rule translates calls, and here it is not called", "wrap it in a lambda")
         elif not value:
@@ -180,7 +182,10 @@ class Translation:
         value = self.rewrite(node.value)
         new = node if value is node.value else node.with_changes(value=value)
         name = node.attr.value
-        if name in tables.MISSING_ATTRIBUTES and self.kinds.of(node.value) in TENSORS:
+        if name in tables.PADDLES_OWN and node in self.scopes.targets and self._is_layer_member(node):
+            reason = f"Paddle's layers have a method called {name}, which would hide this attribute"
+            self.gap(node, "torch.nn.Module.__setattr__", reason, "give the attribute another name")
+        elif name in tables.MISSING_ATTRIBUTES and self.kinds.of(node.value) in TENSORS:
             self.no_rule(node, f"torch.Tensor.{name}")
         elif name in ("real", "imag") and self.kinds.of(node.value) not in NO_TENSORS and self._is_read(node):
             self.record(node, f"torch.Tensor.{name}", [f"compat.{name}_part"], built_in().find(f"torch.{name}", None))
@@ -189,6 +194,12 @@ class Translation:
             self.record(node, "torch.dtype.is_floating_point", ["compat.is_floating_point"])
             return self.replace(node, cst.Call(self.uses.refer("is_floating_point"), [cst.Arg(value)]))
         return new
+
+    def _is_layer_member(self, node: cst.Attribute) -> bool:
+        owner = self.scopes.scope[node].enclosing(cst.ClassDef)
+        statement = self.scopes.parent[self.scopes.parent[node]]
+        is_made = isinstance(getattr(statement, "value", None), cst.Call)
+        return is_made and tree.dotted(node.value) == "self" and owner is not None and bool(owner.node.bases)
 
     def _is_read(self, node: cst.Attribute) -> bool:
         """Whether an attribute of some other object is read, rather than assigned or called."""
@@ -241,7 +252,7 @@ class Translation:
                     self.record(node, f"{space}.{name}", ["True"])
                     return self.replace(node, cst.Name("True"))
         new = self.inside(node)
-        if isinstance(function, cst.Attribute):
+        if isinstance(function, cst.Attribute) and not self.kinds.is_numpy_on_tensor(node):
             return self._method(node, new, function.value, function.attr.value)
         if isinstance(function, cst.Call) and self.names.is_builtin(function.func, "getattr"):
             return self._looked_up(node, new, function)
@@ -269,6 +280,8 @@ class Translation:
             owners = [] if name in self.scopes.defined or self.kinds.of(node.func) is not Kind.UNKNOWN else owners[1:]
         elif kind in NO_TENSORS or (self.names.of(owner) and self._is_module(owner)):
             return new
+        if kind not in TENSORS and self._is_model(node, owner):
+            owners.sort(key=lambda each: each == "torch.Tensor" and name in ("float", "double", "half", "bfloat16"))
         if name in ("train", "eval") and "train" not in self.shared.defined:
             return new  # Paddle's differ only in not calling a child's own `train`
         if name == "parameters" and not self._is_iterated(node):
@@ -289,6 +302,15 @@ class Translation:
         result = self._apply(op, node, new, method=True, sure=kind in TENSORS and len(owners) > 1)
         writes = name.endswith("_") and result is not new and name not in tables.KEEP_VALUES
         return self.views.rejoined(owner, result) if writes else result
+
+    def _is_model(self, call: cst.Call, owner: Any) -> bool:
+        """Whether a method's object looks like a layer: by its name, by its making, or as the result is not used."""
+        while isinstance(owner, cst.Call) and isinstance(owner.func, cst.Attribute) and owner.func.attr.value.islower():
+            owner = owner.func.value
+        name = tree.dotted(getattr(owner, "func", owner)).rpartition(".")[2]
+        is_built = isinstance(owner, cst.Call) and name[:1].isupper()
+        is_named = not isinstance(owner, cst.Call) and bool(tables.MODEL_NAMES.fullmatch(name))
+        return is_built or is_named or isinstance(self.scopes.parent[call], cst.Expr)
 
     def _is_module(self, node: Any) -> bool:
         """Whether an imported name is a library's, and so no tensor of the project's."""

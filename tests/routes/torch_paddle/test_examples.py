@@ -14,7 +14,17 @@ BY_LETTER = {
     letter: list(ops)
     for letter, ops in itertools.groupby(ops_of(ROUTE), lambda op: op.name.rpartition(".")[2].lstrip("_")[0].lower())
 }
-PRIVATE = {"_BatchNorm", "_InstanceNorm", "_NormBase", "_ConvNd", "_single", "_pair", "_triple"}
+PRIVATE = {
+    "_BatchNorm",
+    "_InstanceNorm",
+    "_NormBase",
+    "_ConvNd",
+    "_Loss",
+    "_WeightedLoss",
+    "_single",
+    "_pair",
+    "_triple",
+}
 
 
 def exists(name):

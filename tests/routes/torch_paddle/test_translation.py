@@ -207,3 +207,23 @@ def test_only_a_view_whose_base_is_read_again_is_rejoined(translate):
         """
     )
     assert "row = compat.rejoined(x, compat.op_iadd(row, y))  # kept" in after and after.count("rejoined") == 1
+
+
+@pytest.mark.parametrize(
+    ("use", "kind"),
+    [
+        ("x = torch.tanh(net[0](x))[1:]", "paddle.nn.Sequential"),
+        ("net[-1] = other", "compat.Sequential"),
+        ("net[1:]", "compat.Sequential"),
+    ],
+)
+def test_sequential_stays_paddles_own_unless_the_project_reshapes_one(project, use, kind):
+    use = f"import torch\nfrom model import net\n{use}\n"
+    conversion = project(model="from torch import nn\nnet = nn.Sequential(nn.Tanh())\n", train=use)
+    assert f"net = {kind}(" in conversion.target.files["model.py"].after
+
+
+def test_a_sublayer_that_one_of_paddles_methods_would_hide_is_a_gap(project):
+    text = "from torch import nn\nclass Net(nn.Module):\n  def __init__(self):\n    self.sublayers = nn.ModuleList()\n"
+    (gap,) = project(model=text).gaps
+    assert gap.origin.line == 4 and "sublayers" in gap.reason

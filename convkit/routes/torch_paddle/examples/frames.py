@@ -7,6 +7,8 @@ Lines above `---` build the model, and the rest are its `forward`.
 
 import re
 
+from convkit.routes.torch_paddle import tables
+
 _SCHEDULES, _DATA = "torch.optim.lr_scheduler", "torch.utils.data"
 _BINARY = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _BINARY |= {"and": "&", "or": "|", "xor": "^"}
@@ -71,6 +73,8 @@ _TRAINING = {
     f"{_SCHEDULES}.ChainedScheduler": _scheduled(f"{{op}}({_TWO})"),
     _in(_SCHEDULES, "LRScheduler _LRScheduler"): "class Halving({op}):\n    def get_lr(self):\n"
     "        return [rate / 2**self.last_epoch for rate in self.base_lrs]\n" + _scheduled("Halving(optimizer)"),
+    "torch.optim.LBFGS": _WEIGHT + "optimizer = {op}([weight]{more})\ndef loss():\n    optimizer.zero_grad()\n"
+    "    total = (weight**4).sum()\n    total.backward()\n    return total\noptimizer.step(loss)\nreturn weight",
     "torch.optim.Optimizer": _WEIGHT + 'return {op}([weight], dict(lr=0.5)).param_groups[0]["lr"]',
     _in("torch.nn.utils", "clip_grad_norm_ clip_grad_norm clip_grad_value_"): _WEIGHT
     + _learning("(weight**2).sum().backward()")
@@ -157,6 +161,9 @@ _MODULES = {
     "torch.nn._InstanceNorm": "layer = torch.nn.InstanceNorm2d(2)\n"
     "return isinstance(layer, torch.nn.modules.instancenorm.{name})",
     "torch.nn._ConvNd": "return isinstance(torch.nn.Conv1d(1, 1, 1), torch.nn.modules.conv.{name})",
+    _in("torch.nn", "_Loss _WeightedLoss"): 'return torch.nn.modules.loss.{name}(reduce=False).reduction == "none"',
+    _in("torch.nn.Module", "float double half bfloat16"): "model = torch.nn.BatchNorm1d(4)\nmodel.{name}()\n"
+    "return model.weight, model.num_batches_tracked",
     "torch.nn.RNNBase": "return isinstance(torch.nn.GRU(1, 1), {op})",
     "torch.nn.RNNCellBase": "return isinstance(torch.nn.GRUCell(1, 1), {op})",
     _in("torch.nn.utils", "_single _pair _triple"): "return torch.nn.modules.utils.{name}({arguments})",
@@ -168,6 +175,7 @@ _RESULTS = {
     _in("torch", "empty empty_like"): "return {op}({arguments}).shape",
     "torch.Tensor.new_empty": "return x0.new_empty((2, 3)).shape",
     "torch.Tensor.data_ptr": "return x0[1].data_ptr() - x0.data_ptr()",
+    "torch.Tensor.__array_wrap__": "import numpy as np\nreturn np.sin(x0)",
     "torch.from_numpy": "array = x0.numpy().copy()\nshared = {op}(array)\narray[0] = 9\nreturn shared",
     # The vectors of a decomposition may differ in sign.
     "torch.svd torch.linalg.svd torch.linalg.eigh torch.linalg.qr": "return [part.abs() for part in {op}({arguments})]",
@@ -248,6 +256,7 @@ _VISION = {
         "torchvision.transforms", "InterpolationMode functional.InterpolationMode"
     ): "return torchvision.transforms.Resize(2, {op}.NEAREST)(x0[None])",
     _in("torchvision.datasets", "ImageFolder MNIST FashionMNIST CIFAR10 CIFAR100"): 'return {op}("data")[0]',
+    "torchvision.datasets.FakeData": "return {op}(4, (3, 2, 5))[0][0].size",
     "torchvision.datasets.default_loader": 'return torchvision.datasets.folder.{name}("cat.png").size',
     "torchvision.utils.save_image": '{op}(x0, "grid.png")',
     "torchvision.models.VGG": _built("{op}(torch.nn.Conv2d(1, 512, 1), 3)", "return self.layer(x0[None, None])"),
@@ -262,6 +271,7 @@ _VISION = {
         )
         for name in [f"ResNet{depth}" for depth in (18, 34, 50, 101, 152)]
         + [f"VGG{depth}{norm}" for depth in (11, 13, 16, 19) for norm in ("", "_BN")]
+        + list(tables.BACKBONES)
     },
 }
 
@@ -277,7 +287,7 @@ _OBSTACLES = {
     r"|.*set_device_index": "it needs a GPU",
     r"torch\.distributed\.(?!is_).*|.*\.(spawn|DistributedDataParallel)": "it needs several processes",
     r".*(_url|_urls|_Weights)": "it is about downloaded weights",
-    r"torchvision\.datasets\..*|.*\.(save_image|SummaryWriter)": "it reads or writes files",
+    r"torchvision\.datasets\.(?!Fake).*|.*\.(save_image|SummaryWriter)": "it reads or writes files",
     r"torch\.(compile|jit\.(?!is_)\w+|fx\.wrap)": "it is for torch's compilers",
 }
 

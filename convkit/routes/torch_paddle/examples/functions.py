@@ -217,6 +217,9 @@ _NETWORKS = {
     "layer_norm rms_norm": call(ROWS, [4]),
     "cosine_similarity pairwise_distance": call(ROWS, ROWS),
     "scaled_dot_product_attention": call(IMAGES, IMAGES, IMAGES, is_causal=True),
+    "multi_head_attention_forward": call(
+        *[STEPS] * 3, 4, 2, tensor(12, 4), None, None, None, False, 0.0, tensor(4, 4), VECTOR
+    ),
     "pad": (call(ROWS, (1, 0, 0, 2)), call(IMAGES, (2, 1, 0, 1), mode="reflect")),
     "interpolate upsample": call(IMAGES, scale_factor=1.5, mode="bilinear"),
     "upsample_nearest upsample_bilinear": call(IMAGES, scale_factor=1.5),

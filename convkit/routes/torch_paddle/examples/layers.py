@@ -102,7 +102,8 @@ _IMAGE_FUNCTIONS = {
 }
 
 _MODELS = """vgg11 vgg11_bn vgg13 vgg13_bn vgg16 vgg16_bn vgg19 vgg19_bn resnet18 resnet34 resnet50 resnet101 resnet152
-resnext50_32x4d resnext101_32x8d wide_resnet50_2 wide_resnet101_2"""
+resnext50_32x4d resnext101_32x8d wide_resnet50_2 wide_resnet101_2 squeezenet1_0 squeezenet1_1 mobilenet_v2 MobileNetV2
+densenet121 densenet161 densenet169 densenet201 DenseNet"""
 
 ROWS_BY_NAME: dict[str, Any] = _LAYERS | _of_rank(1) | _of_rank(2) | _of_rank(3)
 ROWS_BY_NAME |= _within("transforms", _TRANSFORMS) | _within("functional", _IMAGE_FUNCTIONS)
@@ -110,6 +111,7 @@ ROWS_BY_NAME |= _within(
     "models",
     {
         _MODELS: call(num_classes=3, inputs=[tensor(1, 3, 32, 32)]),
+        "alexnet AlexNet": call(num_classes=3, inputs=[tensor(1, 3, 64, 64)]),
         "BasicBlock": call(2, 2, inputs=[IMAGES]),
         "Bottleneck": call(4, 1, inputs=[tensor(1, 4, 3, 3)]),
     },

@@ -11,6 +11,7 @@ ROWS_BY_NAME: dict[str, Any] = {
     "optim.SGD": call(lr=0.1, momentum=0.9, inputs=[VECTOR]),
     """optim.Adam optim.AdamW optim.Adamax optim.RAdam optim.NAdam optim.RMSprop optim.Adagrad
     optim.Adadelta""": call(lr=0.1, inputs=[VECTOR]),
+    "optim.LBFGS": call(max_iter=4, inputs=[VECTOR]),
     "lr_scheduler.StepLR lr_scheduler.CosineAnnealingLR lr_scheduler.CosineAnnealingWarmRestarts": call(3),
     "lr_scheduler.MultiStepLR": call([2, 5]),
     "lr_scheduler.ExponentialLR lr_scheduler.LinearLR lr_scheduler.ConstantLR": call(0.5),

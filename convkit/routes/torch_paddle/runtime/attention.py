@@ -2,12 +2,13 @@
 
 import copy
 import math
+import types
 from typing import Any
 
 import paddle
 
 from convkit.routes.torch_paddle.runtime.activation_layers import Dropout
-from convkit.routes.torch_paddle.runtime.base import cast, finish, new_parameter
+from convkit.routes.torch_paddle.runtime.base import cast, finish, new_parameter, refuse
 from convkit.routes.torch_paddle.runtime.elementwise import masked_fill
 from convkit.routes.torch_paddle.runtime.functional import dropout, gelu, linear, relu, softmax
 from convkit.routes.torch_paddle.runtime.initializers import xavier_normal_, xavier_uniform_, zeros_
@@ -92,7 +93,7 @@ class MultiheadAttention(paddle.nn.Layer):
             raise RuntimeError("is_causal is a hint about attn_mask, which must be given too")
         single, inputs = query.ndim == 2, [query, key, value]
         inputs = [x.unsqueeze(0) if single else x if self.batch_first else transpose(x, 0, 1) for x in inputs]
-        query, key, value = self._heads(inputs)
+        query, key, value = MultiheadAttention._heads(self, inputs)
         scores = paddle.matmul(query * self.head_dim**-0.5, key, transpose_y=True)
         if attn_mask is not None and attn_mask.ndim == 3:
             attn_mask = attn_mask.reshape([len(query), self.num_heads, *attn_mask.shape[1:]])
@@ -112,6 +113,45 @@ class MultiheadAttention(paddle.nn.Layer):
         weights = weights.mean(1) if average_attn_weights else weights
         weights = weights.squeeze(0) if single else weights
         return linear(mixed, self.out_proj.weight, self.out_proj.bias), weights if need_weights else None
+
+
+def multi_head_attention_forward(
+    query: Any,
+    key: Any,
+    value: Any,
+    embed_dim_to_check: int,
+    num_heads: int,
+    in_proj_weight: Any,
+    in_proj_bias: Any,
+    bias_k: Any,
+    bias_v: Any,
+    add_zero_attn: bool,
+    dropout_p: float,
+    out_proj_weight: Any,
+    out_proj_bias: Any,
+    training: bool = True,
+    key_padding_mask: Any = None,
+    need_weights: bool = True,
+    attn_mask: Any = None,
+    use_separate_proj_weight: bool = False,
+    q_proj_weight: Any = None,
+    k_proj_weight: Any = None,
+    v_proj_weight: Any = None,
+    static_k: Any = None,
+    static_v: Any = None,
+    average_attn_weights: bool = True,
+    is_causal: bool = False,
+) -> Any:
+    """What `MultiheadAttention` computes, on weights that you hold yourself. Position comes first."""
+    refuse(static_k=static_k is not None, static_v=static_v is not None)
+    layer: Any = types.SimpleNamespace(embed_dim=embed_dim_to_check, num_heads=num_heads, batch_first=False)
+    layer.head_dim, layer.dropout, layer.training = embed_dim_to_check // num_heads, dropout_p, training
+    layer.q_proj_weight, layer.k_proj_weight, layer.v_proj_weight = q_proj_weight, k_proj_weight, v_proj_weight
+    layer.in_proj_weight, layer.in_proj_bias = None if use_separate_proj_weight else in_proj_weight, in_proj_bias
+    layer.bias_k, layer.bias_v, layer.add_zero_attn = bias_k, bias_v, add_zero_attn
+    layer.out_proj = types.SimpleNamespace(weight=out_proj_weight, bias=out_proj_bias)
+    options = key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
+    return MultiheadAttention.forward(layer, query, key, value, *options)
 
 
 class _TransformerLayer(paddle.nn.Layer):

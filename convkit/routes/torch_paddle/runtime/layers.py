@@ -103,7 +103,7 @@ class _ConvNd(paddle.nn.Layer):
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride, self.dilation = (ntuple(v, self.rank) for v in (kernel_size, stride, dilation))
         self.padding = padding if isinstance(padding, str) else ntuple(padding, self.rank)
-        self.padding_mode = padding_mode
+        self.padding_mode, self.output_padding = padding_mode, ntuple(0, self.rank)
         first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
         self.weight = new_parameter(first, second // groups, *self.kernel_size, device=device, dtype=dtype)
         self.add_parameter("bias", new_parameter(out_channels, device=device, dtype=dtype) if bias else None)
@@ -157,7 +157,7 @@ class _ConvTransposeNd(_ConvNd):
         self.output_padding = ntuple(output_padding, self.rank)
 
     def forward(self, input: Any, output_size: Any = None) -> Any:
-        extra = self.output_padding
+        extra: Any = self.output_padding
         if output_size is not None:
             sizes = list(output_size)[-self.rank :], input.shape[-self.rank :]
             spans = zip(*sizes, self.stride, self.padding, self.dilation, self.kernel_size, strict=True)
@@ -291,41 +291,3 @@ class Unflatten(paddle.nn.Layer):
 
     def forward(self, input: Any) -> Any:
         return unflatten(input, self.dim, self.unflattened_size)
-
-
-class ParameterList(paddle.nn.ParameterList):
-    """Parameters by position. Unlike Paddle's, it takes negative indices and slices, and can be extended."""
-
-    def __init__(self, values: Any = None) -> None:
-        super().__init__()
-        self.extend(values or ())
-
-    def __getitem__(self, index: Any) -> Any:
-        return list(self._parameters.values())[index]
-
-    def extend(self, values: Any) -> Any:
-        for value in values:
-            self.append(value if isinstance(value, paddle.nn.Parameter) else paddle.nn.Parameter(value))
-        return self
-
-
-class ParameterDict(paddle.nn.ParameterDict):
-    """Parameters by name. Paddle's has no `keys`, `values`, `items`, `get` or `pop`."""
-
-    def __contains__(self, key: Any) -> bool:
-        return key in self._parameters
-
-    def keys(self) -> Any:
-        return self._parameters.keys()
-
-    def values(self) -> Any:
-        return self._parameters.values()
-
-    def items(self) -> Any:
-        return self._parameters.items()
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self._parameters.get(key, default)
-
-    def pop(self, key: Any) -> Any:
-        return self._parameters.pop(key)

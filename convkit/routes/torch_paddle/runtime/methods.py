@@ -69,6 +69,22 @@ def cuda(input: Any, device: Any = None, non_blocking: bool = False) -> Any:
     return to(input, "cuda" if device is None else device)
 
 
+def _floats_to(name: Any, dtype: Any) -> Any:
+    """Cast a layer's floats. Paddle's own method also casts its integer and boolean buffers."""
+
+    def call(layer: Any) -> Any:
+        is_plain = isinstance(layer, paddle.nn.Layer) and getattr(type(layer), name) is getattr(paddle.nn.Layer, name)
+        return to(layer, dtype=dtype) if is_plain else getattr(layer, name)()
+
+    return call
+
+
+layer_float = _floats_to("float", paddle.float32)
+layer_double = _floats_to("double", paddle.float64)
+layer_half = _floats_to("half", paddle.float16)
+layer_bfloat16 = _floats_to("bfloat16", paddle.bfloat16)
+
+
 def tensor_type(input: Any, *args: Any, **kwargs: Any) -> Any:
     """Cast to a dtype or a tensor type; with no argument, the type's name. In Paddle, `type` is no method."""
     if not isinstance(input, (paddle.Tensor, paddle.nn.Layer)):

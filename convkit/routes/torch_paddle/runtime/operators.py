@@ -107,3 +107,13 @@ def rejoined(base: Any, view: Any) -> Any:
     values = view.clone().flatten()[paddle.to_tensor(places)].reshape(base.shape)
     write(base, paddle.where(paddle.to_tensor(changed[places] == own).reshape(base.shape), values, base.clone()))
     return view
+
+
+def through_numpy(function: Any) -> Any:
+    """One of NumPy's elementwise functions. As with torch, it gives a tensor if it is given one."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = function(*(arg.numpy() if isinstance(arg, paddle.Tensor) else arg for arg in args), **kwargs)
+        return paddle.to_tensor(np.asarray(result)) if any(isinstance(arg, paddle.Tensor) for arg in args) else result
+
+    return call

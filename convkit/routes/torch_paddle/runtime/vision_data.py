@@ -13,6 +13,7 @@ from PIL import Image
 
 from convkit.routes.torch_paddle.runtime.checkpoints import load
 from convkit.routes.torch_paddle.runtime.data import Dataset
+from convkit.routes.torch_paddle.runtime.transforms import to_pil_image
 
 SERVES = ("torchvision.datasets",)
 
@@ -132,6 +133,30 @@ class CIFAR10(_Labelled):
 class CIFAR100(CIFAR10):
     folder, archive, labels = "cifar-100-python", "cifar-100-python.tar.gz", "fine_labels"
     training, testing = ("train",), "test"
+
+
+class FakeData(_Labelled):
+    """Random images with random labels. An index always gives the same sample, which is not torchvision's."""
+
+    def __init__(
+        self,
+        size: int = 1000,
+        image_size: Any = (3, 224, 224),
+        num_classes: int = 10,
+        transform: Any = None,
+        target_transform: Any = None,
+        random_offset: int = 0,
+    ) -> None:
+        self.size, self.image_size, self.num_classes, self.random_offset = size, image_size, num_classes, random_offset
+        self.transform, self.target_transform = transform, target_transform
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        stream = np.random.default_rng(range(self.size)[index] + self.random_offset)
+        image = to_pil_image(paddle.to_tensor(stream.integers(0, 256, self.image_size, "uint8")))
+        return self._transformed(image, int(stream.integers(self.num_classes)))
 
 
 def make_grid(

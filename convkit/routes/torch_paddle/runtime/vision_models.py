@@ -1,5 +1,6 @@
 """torchvision's VGG and ResNet, with its names for the weights, so that its checkpoints fit."""
 
+import re
 import types
 from typing import Any
 
@@ -11,6 +12,7 @@ from convkit.routes.torch_paddle.runtime.initializers import init_normal_, kaimi
 from convkit.routes.torch_paddle.runtime.layers import Conv2d, Linear
 from convkit.routes.torch_paddle.runtime.modules import load_state_dict
 from convkit.routes.torch_paddle.runtime.norm_layers import BatchNorm2d
+from convkit.routes.torch_paddle.runtime.sequential import Sequential
 from convkit.routes.torch_paddle.runtime.spatial_layers import AdaptiveAvgPool2d, MaxPool2d
 
 SERVES = ("torchvision.models",)
@@ -33,6 +35,14 @@ _CHECKPOINTS = {
     "resnext101_32x8d": ["8ba56ff5", "110c445d"],
     "wide_resnet50_2": ["95faca4d", "9ba9bcbe"],
     "wide_resnet101_2": ["32ee1156", "d733dc28"],
+    "alexnet": ["owt-7be5be79"],
+    "squeezenet1_0": ["b66bff10"],
+    "squeezenet1_1": ["b8a52dc0"],
+    "mobilenet_v2": ["b0353104", "7ebf99e0"],
+    "densenet121": ["a639ec97"],
+    "densenet161": ["8d451a50"],
+    "densenet169": ["b2777c0a"],
+    "densenet201": ["c1103571"],
 }
 
 
@@ -41,14 +51,16 @@ def _checkpoint_url(name: Any, version: Any = 0) -> Any:
 
 
 _vgg_urls = {name: _checkpoint_url(name) for name in _CHECKPOINTS if "vgg" in name}
-_resnet_urls = {name: _checkpoint_url(name) for name in _CHECKPOINTS if "vgg" not in name}
+_resnet_urls = {name: _checkpoint_url(name) for name in _CHECKPOINTS if "resne" in name}
 Weights = types.SimpleNamespace(DEFAULT="DEFAULT", IMAGENET1K_V1="IMAGENET1K_V1", IMAGENET1K_V2="IMAGENET1K_V2")
 
 
 def _pretrained(model: Any, name: Any, pretrained: Any, weights: Any) -> Any:
     if weights or pretrained:
         version = {"DEFAULT": -1, "IMAGENET1K_V1": 0, "IMAGENET1K_V2": 1, True: 0}[weights or pretrained]
-        load_state_dict(model, load_state_dict_from_url(_checkpoint_url(name, version)))
+        stored = load_state_dict_from_url(_checkpoint_url(name, version))
+        # DenseNet's checkpoints are from a time when a layer's name could hold a dot.
+        load_state_dict(model, {re.sub(r"(denselayer\d+\.\w+)\.(\d)", r"\1\2", k): v for k, v in stored.items()})
     return model
 
 
@@ -67,7 +79,7 @@ class VGG(paddle.nn.Layer):
         super().__init__()
         self.features, self.avgpool = features, AdaptiveAvgPool2d((7, 7))
         hidden = [layer for size in (512 * 7 * 7, 4096) for layer in (Linear(size, 4096), ReLU(True), Dropout(dropout))]
-        self.classifier = paddle.nn.Sequential(*hidden, Linear(4096, num_classes))
+        self.classifier = Sequential(*hidden, Linear(4096, num_classes))
         if init_weights:
             _reset_convolutions(self)
             for layer in self.classifier[::3]:
@@ -89,7 +101,7 @@ def _vgg(name: Any, depths: Any) -> Any:
                 layers += [Conv2d(channels, width, 3, padding=1), *norm, ReLU(True)]
                 channels = width
             layers.append(MaxPool2d(2, 2))
-        return _pretrained(VGG(paddle.nn.Sequential(*layers), **kwargs), name, pretrained, weights)
+        return _pretrained(VGG(Sequential(*layers), **kwargs), name, pretrained, weights)
 
     return build
 
@@ -180,13 +192,13 @@ class ResNet(paddle.nn.Layer):
         if dilate:
             self.dilation, stride = self.dilation * stride, 1
         if stride != 1 or self.inplanes != width:
-            shortcut = paddle.nn.Sequential(Conv2d(self.inplanes, width, 1, stride, bias=False), norm(width))
+            shortcut = Sequential(Conv2d(self.inplanes, width, 1, stride, bias=False), norm(width))
         first = block(self.inplanes, planes, stride, shortcut, self.groups, self.base_width, before, norm)
         self.inplanes = width
         rest = (
             block(width, planes, 1, None, self.groups, self.base_width, self.dilation, norm) for _ in range(1, blocks)
         )
-        return paddle.nn.Sequential(first, *rest)
+        return Sequential(first, *rest)
 
     def forward(self, x: Any) -> Any:
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
