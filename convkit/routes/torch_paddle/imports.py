@@ -69,6 +69,9 @@ class Imports:
         module = imported_from(node) if isinstance(node, cst.ImportFrom) else ""
         if module == "einops.layers.torch":
             return node.with_changes(module=tree.path("einops.layers.paddle"))
+        if root := self._optional(node, module):
+            self.translation.record(node, root, ["ModuleNotFoundError"])
+            return self.translation.replace(node, _small(f'raise ModuleNotFoundError("{root} is built on torch")'))
         if isinstance(node.names, cst.ImportStar):
             self._foreign(node, module)
             return self._header(node, []) if is_torch(module) else node
@@ -99,11 +102,30 @@ class Imports:
         reads = [name for name in self.scopes.reads if name.value == local and name not in self.scopes.targets]
         return any(not self.names.torch(name) and self.keeps(name) for name in reads)
 
-    def _foreign(self, node: Any, imported: str) -> None:
+    def _needs_torch(self, imported: str) -> bool:
         root = imported.partition(".")[0]
-        if not root or self.names.project.find(root, self.translation.document):
-            return
-        if re.fullmatch(tables.NEEDS_TORCH, root):
+        return bool(re.fullmatch(tables.NEEDS_TORCH, root)) and not self.names.project.find(
+            root, self.translation.document
+        )
+
+    def _optional(self, node: Any, module: str) -> str:
+        """The library, if this imports one that is built on torch and the code has its own way to do without it."""
+        names = [module] if module else [tree.dotted(alias.name) for alias in node.names]
+        block = self.scopes.parent[self.scopes.parent[node]]
+        attempt = self.scopes.parent[block]
+        if not isinstance(attempt, cst.Try) or attempt.body is not block or not all(map(self._needs_torch, names)):
+            return ""
+        for handler in attempt.handlers:
+            if handler.type is None or re.search(
+                r"\b(ImportError|ModuleNotFoundError|Exception)\b", tree.code(handler.type)
+            ):
+                gives_up = any(isinstance(part, cst.Raise) for part in tree.descendants(handler.body))
+                return "" if gives_up else names[0].partition(".")[0]
+        return ""
+
+    def _foreign(self, node: Any, imported: str) -> None:
+        if self._needs_torch(imported):
+            root = imported.partition(".")[0]
             reason = f"{root} is built on torch"
             self.translation.gap(node, imported, reason, "copy the code that you need from it into the project")
 

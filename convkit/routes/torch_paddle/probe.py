@@ -83,6 +83,8 @@ def reference(job: Job) -> Record:
             if job.checkpoint:
                 model.load_state_dict(torch.load(job.checkpoint, "cpu", weights_only=True))
             side = _Side(model, job, torch, lambda array: torch.from_numpy(array.copy()))
+            if not job.checkpoint:
+                _settle_spectral_norms(model, torch)
             _calibrate(side, torch)
             record.weights = _values(model.state_dict(), "")
             record.outputs = side.trace(record.calls)
@@ -99,6 +101,17 @@ def reference(job: Job) -> Record:
         except (Exception, SystemExit) as error:
             raise RunError(f"The torch code fails: {_describe(error, job)}") from error
     return record
+
+
+def _settle_spectral_norms(model: Any, torch: Any) -> None:
+    """Fresh ones divide by a random number near zero, which turns rounding into a mismatch. Training would settle them."""
+    from torch.nn.utils.spectral_norm import SpectralNorm
+
+    for module in model.modules():
+        for hook in module._forward_pre_hooks.values():
+            for _ in range(10 if isinstance(hook, SpectralNorm) else 0):
+                with torch.no_grad():
+                    hook.compute_weight(module, do_power_iteration=True)
 
 
 def _calibrate(side: _Side, torch: Any) -> None:

@@ -30,6 +30,7 @@ SPELLINGS = {
     r"torch\.nn\.(?:distance|module|padding|pixelshuffle|pooling|rnn|sparse|transformer|upsampling)": "torch.nn",
     r"torch\.nn\.parameter": "torch.nn",
     r"torch\.nn\.functional\.torch": "torch",
+    r"torch\.distributed\.reduce_op": "torch.distributed.ReduceOp",
     r"torch\.functional\.F": _F,
     r"torch\.functional": "torch",
     r"torch\.nn\.parallel\.distributed": "torch.nn.parallel",
@@ -269,6 +270,7 @@ MISSING_METHODS = {
 
 MISSING_ATTRIBUTES = {"H", "mH", "is_cpu", "is_meta", "is_mps", "nbytes", "volatile", "retains_grad"}
 NEEDS_TORCH = r"timm|apex|kornia|lightning|pytorch_\w+|\w+_pytorch|torch(audio|text|metrics|info|summary|_\w+)|xformers"
+NEEDS_TORCH += r"|flash_attn|deepspeed|fairscale"
 QUOTED_TYPES = {"torch.nn.Module": "paddle.nn.Layer", "torch.Tensor": "paddle.Tensor"}
 TEXT_METHODS = {"to", "type", "norm", "cuda"}
 """The tensor methods that take a string; any other that is given one belongs to some other object."""

@@ -227,3 +227,10 @@ def test_a_sublayer_that_one_of_paddles_methods_would_hide_is_a_gap(project):
     text = "from torch import nn\nclass Net(nn.Module):\n  def __init__(self):\n    self.sublayers = nn.ModuleList()\n"
     (gap,) = project(model=text).gaps
     assert gap.origin.line == 4 and "sublayers" in gap.reason
+
+
+def test_an_optional_library_that_needs_torch_gives_way_to_the_codes_own_fallback(project, run_without_torch, tmp_path):
+    text = "try:\n    from apex.normalization import FusedLayerNorm as Norm\nexcept ImportError:\n    {}\n"
+    assert project(model="import torch\n" + text.format("raise")).gaps
+    project(model=text.format("from torch.nn import LayerNorm as Norm")).save(tmp_path / "out")
+    assert run_without_torch("import model; print(model.Norm(3).weight.shape[0])", tmp_path / "out") == "3\n"

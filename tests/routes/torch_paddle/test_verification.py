@@ -80,3 +80,10 @@ def test_gaps_in_files_that_the_entry_does_not_import_are_a_note(project):
     ):
         with pytest.raises(ck.UnmappedError):
             ck.verify(project(**files | changed), x, entry=entry)
+
+
+def test_fresh_spectral_norms_do_not_turn_rounding_into_a_mismatch(project):
+    layers = "*[nn.utils.spectral_norm(nn.Linear(64, 64)) for _ in range(6)]"
+    conversion = project(model=f"from torch import nn\ndef Net():\n    return nn.Sequential({layers})\n")
+    parity = ck.verify(conversion, np.ones((2, 64), "float32"), entry="Net()")
+    assert parity.ok and np.abs(parity.outputs[0].tensors()[0]).max() < 10
