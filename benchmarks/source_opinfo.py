@@ -34,11 +34,13 @@ def leaves(value):
     return [] if value is None else [value]
 
 
-def outcome_of(function, arrays, tensor):
-    """The result's arrays, then the gradients of the float inputs, on either framework."""
+def outcome_of(function, arrays, tensor, number):
+    """The result's arrays, then the gradients: by turns of all the float inputs, of the first, and of the last."""
     inputs = [tensor(array) for array in arrays]
     found = [np.array(leaf.detach().numpy() if hasattr(leaf, "detach") else leaf) for leaf in leaves(function(*inputs))]
-    inputs = [tensor(array).requires_grad_(array.dtype.kind == "f") for array in arrays]
+    floats = [index for index, array in enumerate(arrays) if array.dtype.kind == "f"]
+    learned = (floats, floats[:1], floats[-1:])[number % 3]
+    inputs = [tensor(array).requires_grad_(index in learned) for index, array in enumerate(arrays)]
     try:
         results = leaves(function(*inputs))
         results = [each for each in results if getattr(each, "requires_grad", False) and not each.is_complex()]
@@ -64,7 +66,7 @@ def run_in_paddle(file, number, arrays, weights):
         exec(compile(Path(file).read_text(encoding="utf-8"), file, "exec"), names := {})
         sys.path.pop(0)
         run_in_paddle.__dict__[file] = names
-    return outcome_of(built(names, number, weights, ck.copy_weights), arrays, paddle.to_tensor)
+    return outcome_of(built(names, number, weights, ck.copy_weights), arrays, paddle.to_tensor, number)
 
 
 def built(names, number, weights, load):
@@ -151,15 +153,17 @@ def written(op, number, construction, call):
 
 
 def expected(text, number, arrays):
-    """What torch gives and the layer's weights; it raises if two runs differ."""
+    """What torch gives and the layer's weights; it raises if the result is random."""
     import torch
 
     exec(text, names := {"torch": torch})
     build = names.get(f"build_{number}")
     weights = build and copy.deepcopy(build(*map(torch.tensor, arrays)).state_dict())
     function = built(names, number, weights, lambda state, layer: layer.load_state_dict(state))
-    first, second = (outcome_of(function, arrays, torch.tensor) for _ in range(2))
-    if difference(first[0], second[0]):
+    before = torch.get_rng_state()
+    first = outcome_of(function, arrays, torch.tensor, number)
+    draws = not build and not torch.equal(before, torch.get_rng_state())  # building a layer always draws
+    if draws or difference(first[0], outcome_of(function, arrays, torch.tensor, number)[0]):
         raise ValueError("random")
     return first, weights and {name: value.numpy() for name, value in weights.items()}
 

@@ -104,7 +104,7 @@ def reference(job: Job) -> Record:
 
 
 def _settle_spectral_norms(model: Any, torch: Any) -> None:
-    """Fresh ones divide by a random number near zero, which turns rounding into a mismatch. Training would settle them."""
+    """Until training settles them, they divide by a number near zero, which turns rounding into a mismatch."""
     from torch.nn.utils.spectral_norm import SpectralNorm
 
     for module in model.modules():

@@ -89,12 +89,13 @@ _TRANSFORMS = {
     "Grayscale": call(inputs=[PICTURE]),
     "RandomHorizontalFlip RandomVerticalFlip RandomGrayscale": call(1.0, inputs=[PICTURE]),
     "ColorJitter": call(0.4, 0.4, inputs=[PICTURE]),
+    "GaussianBlur": call(3, 0.8, inputs=[PICTURE]),
     "RandomRotation": call((30, 30), inputs=[PICTURE]),
 }
 
 _IMAGE_FUNCTIONS = {
     "normalize": call(PICTURE, [0.5], [0.25]),
-    "resize center_crop pad": call(PICTURE, [3]),
+    "resize center_crop pad gaussian_blur": call(PICTURE, [3]),
     "crop": call(PICTURE, 1, 2, 2, 4),
     "hflip vflip": call(PICTURE),
     "adjust_brightness adjust_contrast adjust_saturation adjust_hue": call(PICTURE, 0.25),

@@ -7,9 +7,18 @@ import numpy as np
 import paddle
 from PIL import Image, ImageEnhance
 
-from convkit.routes.torch_paddle.runtime.base import as_float, cast, category
+from convkit.routes.torch_paddle.runtime.base import as_float, cast, category, ntuple
 from convkit.routes.torch_paddle.runtime.resizing import grid_sample
-from convkit.routes.torch_paddle.runtime.transforms import Compose, Grayscale, InterpolationMode, _resampling, _uniform
+from convkit.routes.torch_paddle.runtime.spatial import conv2d, pad
+from convkit.routes.torch_paddle.runtime.transforms import (
+    Compose,
+    Grayscale,
+    InterpolationMode,
+    _resampling,
+    _uniform,
+    pil_to_tensor,
+    to_pil_image,
+)
 
 SERVES = ("torchvision.transforms", "torchvision.transforms.functional")
 
@@ -96,6 +105,19 @@ def rotate(
     return result if category(img.dtype) == 2 else cast(result.round(), img.dtype)
 
 
+def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Any:
+    """Blur with mirrored edges. Sizes and deviations are given as width, then height."""
+    if not isinstance(img, paddle.Tensor):
+        return to_pil_image(gaussian_blur(pil_to_tensor(img), kernel_size, sigma), img.mode)
+    sizes = ntuple(kernel_size, 2)
+    sigmas = [size * 0.15 + 0.35 for size in sizes] if sigma is None else np.broadcast_to(sigma, 2)
+    across, down = (np.exp(-0.5 * ((np.arange(n) - n // 2) / s) ** 2) for n, s in zip(sizes, sigmas, strict=True))
+    planes = pad(as_float(img).reshape([-1, 1, *img.shape[-2:]]), [n // 2 for n in sizes for _ in range(2)], "reflect")
+    kernel = paddle.to_tensor(np.outer(down, across)[None, None] / (down.sum() * across.sum()), planes.dtype)
+    result = conv2d(planes, kernel).reshape(img.shape)
+    return result if category(img.dtype) == 2 else cast(result.round(), img.dtype)
+
+
 def _around(value: Any, middle: Any, lowest: Any = -math.inf) -> Any:
     return tuple(value) if isinstance(value, (tuple, list)) else (max(middle - value, lowest), middle + value)
 
@@ -161,3 +183,14 @@ class RandomGrayscale(paddle.nn.Layer):
     def forward(self, img: Any) -> Any:
         channels = img.shape[-3] if isinstance(img, paddle.Tensor) else len(img.getbands())
         return Grayscale(channels)(img) if _uniform() < self.p else img
+
+
+class GaussianBlur(paddle.nn.Layer):
+    """Blur with a deviation that is drawn from a range."""
+
+    def __init__(self, kernel_size: Any, sigma: Any = (0.1, 2.0)) -> None:
+        super().__init__()
+        self.kernel_size, self.sigma = kernel_size, np.broadcast_to(sigma, 2).tolist()
+
+    def forward(self, img: Any) -> Any:
+        return gaussian_blur(img, self.kernel_size, _uniform(*self.sigma))

@@ -193,7 +193,7 @@ class plainly(autocast):
     """The block picks a kernel or labels a profile, which changes no value, so it simply runs."""
 
 
-SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
+SDPBackend = enum.Enum("SDPBackend", "ERROR OVERRIDEABLE MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
 
 
 settings = types.SimpleNamespace(

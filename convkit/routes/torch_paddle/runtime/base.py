@@ -65,9 +65,17 @@ def op(function: Any, name: Any = None) -> Any:
     return call
 
 
-def kept(input: Any) -> Any:
-    """`input`, or a copy if the backward pass may need it after it is overwritten."""
-    return input.clone() if not input.stop_gradient and paddle.is_grad_enabled() else input
+def kept(input: Any, *others: Any) -> Any:
+    """`input`, or a copy if the backward pass, to it or to `others`, may need it after it is overwritten."""
+    learns = any(isinstance(each, paddle.Tensor) and not each.stop_gradient for each in (input, *others))
+    return input.clone() if learns and paddle.is_grad_enabled() else input
+
+
+def all_learning(*tensors: Any) -> Any:
+    """Some of Paddle's kernels crash unless all their operands want a gradient, or none does."""
+    if all(each.stop_gradient for each in tensors):
+        return tensors
+    return [each.detach().requires_grad_() if each.stop_gradient else each for each in tensors]
 
 
 def in_place(function: Any) -> Any:
@@ -75,7 +83,7 @@ def in_place(function: Any) -> Any:
 
     @functools.wraps(function)
     def call(input: Any, *args: Any, **kwargs: Any) -> Any:
-        old = kept(input)
+        old = kept(input, *args, *kwargs.values())
         return write(input, function(old, *(old if arg is input else arg for arg in args), **kwargs))
 
     return op(call, f"{function.__name__}_")
@@ -150,6 +158,12 @@ def promote(*values: Any) -> Any:
         cast(value if isinstance(value, paddle.Tensor) else paddle.to_tensor(np.array(value), place=place), dtype)
         for value in values
     ]
+
+
+def broadcast_tensors(*tensors: Any) -> Any:
+    """Stretch tensors to one shape. They come one by one; Paddle takes a list."""
+    shape = np.broadcast_shapes(*(tuple(x.shape) for x in tensors))
+    return tuple(x.expand(shape) for x in tensors)
 
 
 def ntuple(value: Any, count: Any) -> Any:

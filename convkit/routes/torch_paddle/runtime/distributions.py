@@ -5,11 +5,10 @@ from typing import Any
 
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import as_float, promote
+from convkit.routes.torch_paddle.runtime.base import as_float, broadcast_tensors, promote
 from convkit.routes.torch_paddle.runtime.creation import rand, randn
 from convkit.routes.torch_paddle.runtime.functional import log_softmax
 from convkit.routes.torch_paddle.runtime.losses import binary_cross_entropy_with_logits
-from convkit.routes.torch_paddle.runtime.shapes import broadcast_tensors
 
 SERVES = ("torch.distributions",)
 

@@ -8,7 +8,16 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.routes.torch_paddle.runtime.base import as_float, cast, category, op, promote, widened
+from convkit.routes.torch_paddle.runtime.base import (
+    all_learning,
+    as_float,
+    broadcast_tensors,
+    cast,
+    category,
+    op,
+    promote,
+    widened,
+)
 
 SERVES = ("torch", "torch.Tensor")
 
@@ -212,7 +221,7 @@ def pow(input: Any, exponent: Any) -> Any:
 @op
 def atan2(input: Any, other: Any) -> Any:
     """The angle of the point (`other`, `input`). Integers become floats, and shapes are broadcast."""
-    return paddle.atan2(*paddle.broadcast_tensors([as_float(x) for x in promote(input, other)]))
+    return paddle.atan2(*all_learning(*broadcast_tensors(*map(as_float, promote(input, other)))))
 
 
 arctan2 = op(atan2, "arctan2")

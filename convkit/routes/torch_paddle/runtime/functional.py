@@ -7,7 +7,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.routes.torch_paddle.runtime.base import cast, in_place, kept, op, refuse, write
+from convkit.routes.torch_paddle.runtime.base import broadcast_tensors, cast, in_place, kept, op, refuse, write
 from convkit.routes.torch_paddle.runtime.elementwise import clamp, masked_fill, where
 from convkit.routes.torch_paddle.runtime.indexing import scatter_add, scatter_reduce
 from convkit.routes.torch_paddle.runtime.products import matmul
@@ -291,7 +291,7 @@ def normalize(input: Any, p: Any = 2.0, dim: Any = 1, eps: float = 1e-12) -> Any
 
 def cosine_similarity(x1: Any, x2: Any, dim: Any = 1, eps: float = 1e-8) -> Any:
     """The cosine of the angle between vectors. `eps` bounds each norm; in Paddle it bounds their product."""
-    x1, x2 = paddle.broadcast_tensors([x1, x2])
+    x1, x2 = broadcast_tensors(x1, x2)
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import cast, category, op, widened
+from convkit.routes.torch_paddle.runtime.base import broadcast_tensors, cast, category, op, widened
 from convkit.routes.torch_paddle.runtime.elementwise import masked_fill, where
-from convkit.routes.torch_paddle.runtime.shapes import broadcast_tensors, movedim, unbind, unflatten
+from convkit.routes.torch_paddle.runtime.shapes import movedim, unbind, unflatten
 
 SERVES = ("torch", "torch.Tensor")
 

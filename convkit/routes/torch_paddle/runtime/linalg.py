@@ -1,14 +1,15 @@
 """Norms and decompositions from `torch.linalg`."""
 
 import collections
+import functools
 import math
 from typing import Any
 
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import cast, op
-from convkit.routes.torch_paddle.runtime.elementwise import masked_fill, where
-from convkit.routes.torch_paddle.runtime.products import cross
+from convkit.routes.torch_paddle.runtime.base import all_learning, cast, op
+from convkit.routes.torch_paddle.runtime.elementwise import div, masked_fill, real, where
+from convkit.routes.torch_paddle.runtime.products import cross, matmul
 from convkit.routes.torch_paddle.runtime.reductions import norm
 from convkit.routes.torch_paddle.runtime.shapes import transpose
 
@@ -17,6 +18,7 @@ PREFIX = "linalg_"
 
 _WithV = collections.namedtuple("_WithV", "U S V")
 _WithVh = collections.namedtuple("_WithVh", "U S Vh")
+_Eigen = collections.namedtuple("_Eigen", "eigenvalues eigenvectors")
 _Determinant = collections.namedtuple("_Determinant", "sign logabsdet")
 
 
@@ -73,13 +75,15 @@ svd_with_v = op(_svd_with_v, "svd")
 def slogdet(input: Any) -> Any:
     """The determinant's sign and the logarithm of its size, as a pair; Paddle stacks them."""
     both = paddle.linalg.slogdet(input)
-    return _Determinant(both[0].detach(), both[1])
+    return _Determinant(both[0].detach(), real(both[1]))
 
 
 @op
 def logdet(input: Any) -> Any:
     """The logarithm of the determinant: NaN if that is negative."""
     found = slogdet(input)
+    if input.is_complex():
+        return paddle.complex(found.logabsdet, paddle.angle(found.sign))
     return where(found.sign < 0, math.nan, found.logabsdet)
 
 
@@ -87,6 +91,7 @@ def logdet(input: Any) -> Any:
 def solve_triangular(A: Any, B: Any, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
     """`X` such that `A @ X` is `B`, or `X @ A` if not `left`."""
     A = masked_fill(A, paddle.eye(A.shape[-1]) > 0, 1) if unitriangular else A
+    A, B = all_learning(A, B)
     solved = paddle.linalg.triangular_solve(A, B if left else transpose(B, -1, -2), upper, not left)
     return solved if left else transpose(solved, -1, -2)
 
@@ -96,6 +101,7 @@ def solve(A: Any, B: Any, *, left: bool = True) -> Any:
     """`X` such that `A @ X` is `B`. A `B` with one vector for each matrix is read as vectors; Paddle reads a matrix."""
     if not left:
         return transpose(solve(transpose(A, -1, -2), transpose(B, -1, -2)), -1, -2)
+    A, B = all_learning(A, B)
     if B.ndim == 1 or B.shape == A.shape[:-1]:
         return paddle.linalg.solve(A, B.unsqueeze(-1)).squeeze(-1)
     return paddle.linalg.solve(A, B)
@@ -108,6 +114,26 @@ def svdvals(A: Any) -> Any:
 
 
 @op
+def eigh(input: Any, UPLO: str = "L") -> Any:
+    """The eigenvalues of a symmetric matrix, ascending, and its eigenvectors, whose signs are free."""
+    # Paddle's gradient is wrong for some batches, so the results are moved to first order instead.
+    values, vectors = paddle.linalg.eigh(input.detach(), UPLO)
+    if not input.stop_gradient:
+        change = paddle.conj(transpose(vectors, -1, -2)) @ (input - input.detach()) @ vectors
+        gaps = masked_fill(
+            values.unsqueeze(-2) - values.unsqueeze(-1), values.unsqueeze(-2) == values.unsqueeze(-1), math.inf
+        )
+        values, vectors = values + real(paddle.diagonal(change, 0, -2, -1)), vectors + vectors @ div(change, gaps)
+    return _Eigen(values, vectors)
+
+
+@op
 def eigvalsh(input: Any, UPLO: str = "L") -> Any:
-    """The eigenvalues of a symmetric matrix, ascending. For a batch, Paddle's own has a wrong gradient."""
-    return paddle.linalg.eigh(input, UPLO)[0]
+    """The eigenvalues of a symmetric matrix, ascending."""
+    return eigh(input, UPLO).eigenvalues
+
+
+@op
+def multi_dot(tensors: Any) -> Any:
+    """The product of several matrices, from left to right."""
+    return functools.reduce(matmul, tensors)

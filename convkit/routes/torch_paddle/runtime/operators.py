@@ -32,7 +32,7 @@ def _updating(function: Any, fallback: Any) -> Any:
     def call(a: Any, b: Any) -> Any:
         if not isinstance(a, paddle.Tensor):
             return fallback(a, b)
-        old = a if function in (operator.add, operator.sub) else kept(a)
+        old = a if function in (operator.add, operator.sub) else kept(a, b)
         operands = promote(old, old if b is a else b) if isinstance(b, (paddle.Tensor, numbers.Number)) else (old, b)
         return write(a, function(*operands))
 

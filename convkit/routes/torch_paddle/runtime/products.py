@@ -4,9 +4,8 @@ from typing import Any
 
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import category, op, promote, widened
+from convkit.routes.torch_paddle.runtime.base import all_learning, broadcast_tensors, category, op, promote, widened
 from convkit.routes.torch_paddle.runtime.reductions import sum
-from convkit.routes.torch_paddle.runtime.shapes import broadcast_tensors
 
 SERVES = ("torch", "torch.Tensor")
 
@@ -97,7 +96,9 @@ def baddbmm(input: Any, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any =
 @op
 def cross(input: Any, other: Any, dim: Any = None) -> Any:
     """The cross product, by default along the first axis of size 3. The other axes are broadcast."""
-    return paddle.cross(*broadcast_tensors(input, other), list(input.shape).index(3) if dim is None else dim)
+    return paddle.cross(
+        *all_learning(*broadcast_tensors(input, other)), list(input.shape).index(3) if dim is None else dim
+    )
 
 
 @op

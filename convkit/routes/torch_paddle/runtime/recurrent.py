@@ -6,7 +6,7 @@ from typing import Any
 import paddle
 import paddle.nn.functional as F
 
-from convkit.routes.torch_paddle.runtime.base import new_parameter
+from convkit.routes.torch_paddle.runtime.base import new_parameter, refuse
 from convkit.routes.torch_paddle.runtime.functional import dropout, linear
 from convkit.routes.torch_paddle.runtime.initializers import init_uniform_
 from convkit.routes.torch_paddle.runtime.packing import PackedSequence
@@ -47,7 +47,15 @@ class _Recurrent(paddle.nn.Layer):
             init_uniform_(weight, -1 / math.sqrt(self.hidden_size), 1 / math.sqrt(self.hidden_size))
 
 
-class _RNNBase(_Recurrent):
+class RNNBase(_Recurrent):
+    """What `LSTM`, `GRU` and `RNN` are instances of. It is not built directly."""
+
+    def __init__(self, mode: Any = None, *args: Any, **kwargs: Any) -> None:
+        refuse(mode=mode)
+        super().__init__()
+
+
+class _RNNBase(RNNBase):
     """Carry a state along a sequence.
 
     Time comes first unless `batch_first`; in Paddle the batch does. The weights have torch's names.

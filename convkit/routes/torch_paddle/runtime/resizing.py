@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.routes.torch_paddle.runtime.base import ntuple
+from convkit.routes.torch_paddle.runtime.base import all_learning, ntuple
 from convkit.routes.torch_paddle.runtime.indexing import index_select
 from convkit.routes.torch_paddle.runtime.spatial import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 
@@ -100,6 +100,7 @@ def grid_sample(
     Corners are not aligned unless told; in Paddle they are. Paddle has no bicubic mode.
     """
     aligned = bool(align_corners)
+    input, grid = all_learning(input, grid)
     if mode != "bicubic":
         return F.grid_sample(input, grid, mode, padding_mode, aligned)
     sizes = paddle.to_tensor(list(input.shape[:1:-1]), grid.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import along, ntuple, op, promote, shape_of, widened
+from convkit.routes.torch_paddle.runtime.base import along, broadcast_tensors, ntuple, op, promote, shape_of, widened
 from convkit.routes.torch_paddle.runtime.elementwise import masked_fill
 
 SERVES = ("torch", "torch.Tensor")
@@ -295,19 +295,12 @@ def as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -
 
 def meshgrid(*tensors: Any, indexing: str = "ij") -> Any:
     """Each vector, repeated along the axes of the others. Paddle has no `xy` indexing."""
-    tensors = tuple(x.flatten() for x in (tensors[0] if isinstance(tensors[0], (tuple, list)) else tensors))
-    if len(tensors) == 1:
-        return tensors
-    if indexing == "xy":
-        second, first, *rest = paddle.meshgrid(tensors[1], tensors[0], *tensors[2:])
-        return (first, second, *rest)
-    return tuple(paddle.meshgrid(*tensors))
-
-
-def broadcast_tensors(*tensors: Any) -> Any:
-    """Stretch tensors to one shape. They come one by one; Paddle takes a list."""
-    shape = np.broadcast_shapes(*(tuple(x.shape) for x in tensors))
-    return tuple(x.expand(shape) for x in tensors)
+    tensors = tensors[0] if isinstance(tensors[0], (tuple, list)) else tensors
+    axes = [1, 0, *range(2, len(tensors))] if indexing == "xy" and len(tensors) > 1 else range(len(tensors))
+    shapes = (
+        [1] * axis + [math.prod(x.shape)] + [1] * (len(axes) - axis - 1) for x, axis in zip(tensors, axes, strict=True)
+    )
+    return broadcast_tensors(*(x.reshape(shape) for x, shape in zip(tensors, shapes, strict=True)))
 
 
 def broadcast_shapes(*shapes: Any) -> Any:

@@ -261,14 +261,20 @@ lp_pool1d = _lp_pool(avg_pool1d, 1)
 lp_pool2d = _lp_pool(avg_pool2d, 2)
 
 
+def _as_images(function: Any, input: Any, factor: int) -> Any:
+    """torch takes any number of batch axes, and Paddle exactly one."""
+    result = function(input.reshape([math.prod(input.shape[:-3]), *input.shape[-3:]]), factor)
+    return result.reshape([*input.shape[:-3], *result.shape[1:]])
+
+
 def pixel_shuffle(input: Any, upscale_factor: int) -> Any:
-    """Trade channels for resolution. The batch axis may be missing."""
-    return _batched(F.pixel_shuffle, 2, input, upscale_factor)
+    """Trade channels for resolution, with any number of batch axes."""
+    return _as_images(F.pixel_shuffle, input, upscale_factor)
 
 
 def pixel_unshuffle(input: Any, downscale_factor: int) -> Any:
-    """Trade resolution for channels. The batch axis may be missing."""
-    return _batched(F.pixel_unshuffle, 2, input, downscale_factor)
+    """Trade resolution for channels, with any number of batch axes."""
+    return _as_images(F.pixel_unshuffle, input, downscale_factor)
 
 
 def unfold_patches(input: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Any:
