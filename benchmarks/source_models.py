@@ -8,7 +8,8 @@ The list, in FOLDER, says how to build and feed each model:
       "inputs": [[2, 3, 32, 32], {"ids": [2, 8], "below": 50}]}]
 
 `source` is a file or a project under FOLDER. An input is a shape to fill with normal numbers, or
-`ids` for integers. A model whose torch code fails, or gives other numbers on each call, is not counted.
+`ids` for integers. Gaps that the model does not run are reported, and do not count against it.
+A model whose torch code fails, or gives other numbers on each call, is not counted.
 """
 
 import argparse

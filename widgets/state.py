@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import traitlets as t
@@ -95,11 +96,12 @@ class State(t.HasTraits):
 
     def _verify(self) -> str | None:
         conversion = self.conversion
-        if conversion is None or conversion.gaps:
+        if conversion is None or (conversion.gaps and "entry" not in self.verify_options):
             return None
         if conversion.source.format == "python" and "entry" not in self.verify_options:
             return "Translated. To verify it too, name a model and its inputs under File, and convert again."
-        self.show(conversion, ck.verify(conversion, **self.verify_options))
+        with suppress(ck.UnmappedError):  # source code may run one of its gaps, which the op table already shows
+            self.show(conversion, ck.verify(conversion, **self.verify_options))
         return None
 
     def run(self, label: str, work: Callable[[], str | None]) -> None:

@@ -44,18 +44,6 @@ class Project:
         candidates += [parts[1:]] if parts[0] == self.root.name else []
         return next((self._modules[key] for key in candidates if key in self._modules), None)
 
-    def imported_by(self, start: Document) -> list[Document]:
-        """`start`, and the project's files that its import statements reach, their packages included."""
-        reached = [start]
-        for document in reached:
-            folders = PurePosixPath(document.name).parent.parts
-            found = [self._modules.get(folders[:depth]) for depth in range(len(folders) + 1)]
-            for name in document.scopes.imported:
-                dots, parts = name[: len(name) - len(name.lstrip("."))], name.lstrip(".").split(".")
-                found += [self.find(dots + ".".join(parts[: end + 1]), document) for end in range(len(parts))]
-            reached += [each for each in dict.fromkeys(found) if each is not None and each not in reached]
-        return reached
-
 
 def files_under(folder: Path) -> list[str]:
     """The files and links of a project, without version control, caches and virtual environments."""

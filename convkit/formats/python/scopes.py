@@ -65,8 +65,6 @@ class Scopes:
         """Names, attributes and subscripts that are assigned or deleted."""
         self.defined: set[str] = set()
         """The names of all functions and methods."""
-        self.imported: list[str] = []
-        """The dotted name of all that is imported, with its leading dots."""
         self._ends: dict[cst.CSTNode, int] = {}
         self._visit(module, None, self.top, module)
 
@@ -201,12 +199,10 @@ class Scopes:
     def _import(self, node: Any, scope: Scope, block: cst.CSTNode) -> None:
         if isinstance(node.names, cst.ImportStar):
             scope.stars.append(Binding("*", "import", node, len(self.order), block, imported=imported_from(node)))
-            self.imported.append(imported_from(node))
             return
         for alias in node.names:
             name, imported = bound_by(node, alias)
             self._bind(scope, name, "import", node, block).imported = imported
-            self.imported.append(dotted(alias.name) if isinstance(node, cst.Import) else imported)
 
 
 def imported_from(node: cst.ImportFrom) -> str:

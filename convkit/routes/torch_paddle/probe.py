@@ -38,6 +38,8 @@ class Job:
     gradients: bool
     steps: int
     checkpoint: str | None = None
+    gaps: dict[str, set[int]] = field(default_factory=dict)
+    """By file, the lines that have no translation."""
 
 
 @dataclass
@@ -65,6 +67,7 @@ class Record:
     is_random: bool = False
     error: str = ""
     failed_in: str = ""
+    met_gap: bool = False
 
 
 def reference(job: Job) -> Record:
@@ -76,7 +79,7 @@ def reference(job: Job) -> Record:
     torch.set_grad_enabled(True)
     torch.backends.mha.set_fastpath_enabled(False)  # it skips the modules inside, which are to be compared
     record = Record()
-    with _project(job):
+    with _project(job), _watching_gaps(job, record):
         try:
             with _places(torch.nn.Module, job) as places:
                 model = _build(job, torch.nn.Module)
@@ -99,8 +102,29 @@ def reference(job: Job) -> Record:
             model.load_state_dict(start, strict=False)
             side.learn(record, torch.optim.SGD)
         except (Exception, SystemExit) as error:
-            raise RunError(f"The torch code fails: {_describe(error, job)}") from error
+            if not record.met_gap:
+                raise RunError(f"The torch code fails: {_describe(error, job)}") from error
     return record
+
+
+@contextmanager
+def _watching_gaps(job: Job, record: Record) -> Iterator[None]:
+    """End the run at the first line that has a gap."""
+    watched = {os.path.join(job.folders[0], *name.split("/")): lines for name, lines in job.gaps.items()}
+
+    def trace(frame: Any, event: str, _: Any) -> Any:
+        lines = watched.get(frame.f_code.co_filename)
+        if lines and event == "line" and frame.f_lineno in lines:
+            record.met_gap = True
+            raise SystemExit
+        return trace if lines else None
+
+    before = sys.gettrace()
+    sys.settrace(trace if watched else before)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
 
 
 def _settle_spectral_norms(model: Any, torch: Any) -> None:

@@ -116,6 +116,8 @@ PLAIN = {
     **_same("torch.fft", "paddle.fft", "fft ifft rfft irfft", "(input=x, n, dim=axis, norm)"),
     **_same("torch.fft", "paddle.fft", "fftn ifftn rfftn fft2 ifft2 rfft2", "(input=x)"),
     **_all("torch.matrix_power torch.linalg.matrix_power", "paddle.linalg.matrix_power(input=x, n)"),
+    "torch.cholesky": "paddle.linalg.cholesky(input=x, upper)",
+    "torch.pinverse": "paddle.linalg.pinv(input=x)",
     "torch.det": "paddle.linalg.det(input=x)",
     "torch.sigmoid": f"{_PADDLE_F}.sigmoid(input=x)",
     "torch.relu": f"{_PADDLE_F}.relu(input=x)",
@@ -168,6 +170,7 @@ KEPT_METHODS = {
         unsqueeze(dim) squeeze(dim) mean(dim, keepdim) stride(dim) element_size() data_ptr()
         requires_grad_(requires_grad) register_hook(hook) is_floating_point() is_complex() backward() conj() angle()
         sqrt() rsqrt() exp() log() sin() cos() tanh() sigmoid() erf() abs() isnan() isinf() isfinite() inverse()
+        kron(other) matrix_power(n)
         matmul(other) mm(mat2) bmm(mat2) broadcast_to(size) pin_memory()
     """,
 }

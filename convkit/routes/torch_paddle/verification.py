@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import importlib.util
 import math
-import os
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -86,10 +85,9 @@ def verify(
         raise ConvkitError(f"{source.obstacle}.")
     if not isinstance(steps, int) or steps < 0:
         raise ConvkitError(f"steps must be a whole number of 0 or more, not {steps!r}.")
-    if len(source.project.documents) == 1 or not (entry or source.entry):
+    if not (entry or source.entry):
         conversion.require_complete()
     document, expression = _entry(source, entry or source.entry)
-    gaps_elsewhere = _gaps_out_of_reach(conversion, source, document)
     if importlib.util.find_spec("paddle") is None:
         raise ConvkitError(install_advice("paddle", "paddle"))
     count = DEFAULT_STEPS if steps is True else steps
@@ -110,7 +108,10 @@ def verify(
         isolated[ours.failed_in] = {"output": Difference("error", ours.error, math.inf)}
     by_name = {_runnable_name(each): each for each in source.project.documents}
     subjects = [Subject(name, call.op, _origin(by_name, name, *call.place)) for name, call in theirs.calls.items()]
-    notes = [*source.notes, *conversion.notes, *gaps_elsewhere]
+    notes = [*source.notes, *conversion.notes]
+    if conversion.gaps:
+        files = ", ".join(dict.fromkeys(m.node.native.file for m in conversion.mappings if m.gaps))
+        notes.append(f"The model ran none of the gaps that remain in {files}. They still keep it from being saved.")
     if theirs.is_random:
         notes.append("The torch model gives other numbers on each call, so no translation of it can match.")
     runs = [Run(CASE, _measured(_output_pairs(theirs, ours)), accumulated, isolated)]
@@ -148,13 +149,12 @@ def run_in_torch(source: PythonSource, changed: dict[str, str], function: Callab
         return worker("torch code").call(function, job, timeout=how.get("timeout"))
 
 
-def _gaps_out_of_reach(conversion: Conversion, source: PythonSource, entry: Document) -> list[str]:
-    """A note on the gaps in files that the entry does not import. Any other gap raises."""
-    reached = {str(document.path) for document in source.project.imported_by(entry)}
-    if any(gap.origin.file in reached for gap in conversion.gaps):
-        conversion.require_complete()
-    files = sorted({os.path.relpath(gap.origin.file, source.project.root) for gap in conversion.gaps})
-    return [f"Gaps remain in {', '.join(files)}, which {entry.name} does not import."] if files else []
+def _gap_lines(conversion: Conversion, source: PythonSource) -> dict[str, set[int]]:
+    names = {document.name: _runnable_name(document) for document in source.project.documents}
+    found: dict[str, set[int]] = {}
+    for site in (mapping.node.native for mapping in conversion.mappings if mapping.gaps):
+        found.setdefault(names[site.file], set()).update(range(site.line, site.end_line + 1))
+    return found
 
 
 def _entry(source: PythonSource, entry: Any) -> tuple[Document, str]:
@@ -226,7 +226,10 @@ def _run_both(conversion: Conversion, document: Document, job: Job, timeout: flo
     originals = {each.name: each.text for each in source.project.documents}
     with tempfile.TemporaryDirectory(prefix="convkit-") as scratch, stage("Verifying", 2) as advance:
         first = _laid_out(Path(scratch, "before"), source, originals, document, job)
+        first = replace(first, gaps=_gap_lines(conversion, source))
         theirs = worker("torch code").call(probe.reference, first, timeout=timeout)
+        if theirs.met_gap:
+            conversion.require_complete()
         advance()
         second = _laid_out(Path(scratch, "after"), source, target.texts, document, job)
         Path(second.folders[0], target.helper_name).write_text(target.helper, encoding="utf-8")
@@ -248,9 +251,9 @@ def _with_entry(conversion: Conversion, source: PythonSource, document: Document
     text = f"{document.runnable(document.text)}\n{probe.ENTRY} = lambda: ({expression})\n"
     extended = Document(document.path, document.name, text.encode(getattr(document, "encoding", "utf-8")))
     documents = [extended if each is document else each for each in source.project.documents]
-    extended_source = PythonSource(replace(source.project, documents=documents))
-    again = conversion.route.map(extended_source, None, conversion.overrides)
-    _gaps_out_of_reach(again, extended_source, extended)
+    again = conversion.route.map(PythonSource(replace(source.project, documents=documents)), None, conversion.overrides)
+    if len(again.gaps) > len(conversion.gaps):
+        again.require_complete()
     assert isinstance(again.target, PaddleCode)
     return again.target
 

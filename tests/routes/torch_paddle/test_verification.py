@@ -68,18 +68,43 @@ def test_bad_requests_are_explained(project, inputs, options, message):
         ck.verify(project(model=MODEL), inputs, **options)
 
 
-def test_gaps_in_files_that_the_entry_does_not_import_are_a_note(project):
-    model = "from torch import nn\nfrom .parts import wide\nclass Net(nn.Linear):\n    pass\n"
-    files = {"nets__INIT": "", "nets__model": model, "export": "import torch\ntorch.onnx.export(1, 2)\n"}
-    x, entry = np.ones((1, 2), "float32"), "nets.model:Net(2, wide)"
-    parity = ck.verify(project(**files, nets__parts="wide = 3"), x, entry=entry)
-    assert parity.ok and "Gaps remain in export.py" in parity.notes[-1]
-    for changed in (
-        {"nets__parts": "import export\nwide = 3"},
-        {"nets__parts": "wide = 3", "nets__INIT": "import timm"},
-    ):
-        with pytest.raises(ck.UnmappedError):
-            ck.verify(project(**files | changed), x, entry=entry)
+GAPPED = """\
+import torch
+
+def export(model):
+    torch.onnx.export(model, ())
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        if x.ndim > 2:
+            x = torch.tanh(
+                torch.special.i1(x)
+            )
+        return super().forward(x)
+"""
+
+
+def test_gaps_that_the_model_does_not_run_are_a_note(project, tmp_path):
+    conversion = project(model=GAPPED, train="import timm\n")
+    parity = ck.verify(conversion, np.ones((1, 2), "float32"), entry="model:Net(2, 3)")
+    assert parity.ok and "gaps that remain in model.py, train.py" in parity.notes[-1]
+    with pytest.raises(ck.UnmappedError):
+        conversion.save(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("before", "shape", "entry"),
+    [
+        ("", (1, 1, 2), "Net(2, 3)"),
+        ("import timm\n", (1, 2), "Net(2, 3)"),
+        ("import torch\ntry:\n    torch.special.i1(torch.ones(1))\nexcept:\n    pass\n", (1, 2), "Net(2, 3)"),
+        ("", (1, 2), "torch.nn.LazyLinear(3)"),
+        ("", (1, 2), None),
+    ],
+)
+def test_a_gap_that_the_model_runs_raises(project, before, shape, entry):
+    with pytest.raises(ck.UnmappedError):
+        ck.verify(project(model=before + GAPPED), np.ones(shape, "float32"), entry=entry)
 
 
 def test_fresh_spectral_norms_do_not_turn_rounding_into_a_mismatch(project):

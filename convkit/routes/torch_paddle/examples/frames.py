@@ -174,6 +174,7 @@ _MODULES = {
 _RESULTS = {
     _in("torch", "empty empty_like"): "return {op}({arguments}).shape",
     "torch.Tensor.new_empty": "return x0.new_empty((2, 3)).shape",
+    "torch.Tensor.apply_": "return x0.apply_(lambda value: max(value, 0))",
     "torch.Tensor.data_ptr": "return x0[1].data_ptr() - x0.data_ptr()",
     "torch.Tensor.__array_wrap__": "import numpy as np\nreturn np.sin(x0)",
     "torch.from_numpy": "array = x0.numpy().copy()\nshared = {op}(array)\narray[0] = 9\nreturn shared",

@@ -219,6 +219,24 @@ def pow(input: Any, exponent: Any) -> Any:
 
 
 @op
+def float_power(input: Any, exponent: Any) -> Any:
+    """Raise to a power, in double precision."""
+    return pow(*(cast(x, "float64") if isinstance(x, paddle.Tensor) else x for x in (input, exponent)))
+
+
+@op
+def ldexp(input: Any, other: Any) -> Any:
+    """`input * 2 ** other`."""
+    return mul(input, pow(2.0, other))
+
+
+@op
+def logaddexp2(input: Any, other: Any) -> Any:
+    """`log2(2 ** input + 2 ** other)`, without overflow."""
+    return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
+
+
+@op
 def atan2(input: Any, other: Any) -> Any:
     """The angle of the point (`other`, `input`). Integers become floats, and shapes are broadcast."""
     return paddle.atan2(*all_learning(*broadcast_tensors(*map(as_float, promote(input, other)))))

@@ -211,6 +211,25 @@ def fill_diagonal_(input: Any, fill_value: Any, wrap: bool = False) -> Any:
 
 
 @op
+def apply_(input: Any, callable: Any) -> Any:
+    """Replace each element by a Python function of it. Paddle's method calls the function once, on the tensor."""
+    values = [callable(value) for value in input.numpy().ravel().tolist()]
+    return write(input, paddle.to_tensor(np.array(values).reshape(input.shape)))
+
+
+@op
+def log_normal_(input: Any, mean: Any = 1.0, std: Any = 2.0, *, generator: Any = None) -> Any:
+    """Fill with numbers whose logarithm is normal."""
+    return write(input, paddle.exp(mean + std * randn_like(input, generator=generator)))
+
+
+@op
+def resize_as(input: Any, tensor: Any) -> Any:
+    """The old name of `reshape_as`."""
+    return input.reshape(tensor.shape)
+
+
+@op
 def uniform_(input: Any, a: Any = 0.0, b: Any = 1.0, *, to: Any = None, generator: Any = None) -> Any:
     """Fill with uniform numbers, by default from 0 to 1; Paddle's start at -1."""
     b = b if to is None else to

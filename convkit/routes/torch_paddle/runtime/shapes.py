@@ -148,6 +148,12 @@ def narrow(input: Any, dim: Any, start: Any, length: Any) -> Any:
 
 
 @op
+def narrow_copy(input: Any, dim: Any, start: Any, length: Any) -> Any:
+    """A copy of `length` slices along one axis, from `start`."""
+    return narrow(input, dim, start, length).clone()
+
+
+@op
 def select(input: Any, dim: Any, index: Any) -> Any:
     """A view of one slice along an axis, without that axis."""
     return along(input, dim, int(index))
@@ -200,6 +206,12 @@ def transpose(input: Any, dim0: Any, dim1: Any) -> Any:
 
 swapaxes = op(transpose, "swapaxes")
 swapdims = op(transpose, "swapdims")
+
+
+@op
+def adjoint(input: Any) -> Any:
+    """The conjugate, with the last two axes swapped."""
+    return transpose(paddle.conj(input) if input.is_complex() else input, -1, -2)
 
 
 @op
