@@ -22,6 +22,7 @@ import numpy as np
 import convkit as ck
 from convkit.core.errors import RunError
 from convkit.core.worker import worker
+from convkit.routes.torch_paddle.probe import array_of
 
 VERDICTS = ("right", "gap", "raises", "wrong")
 UNDEFINED = re.compile(r"(new_)?empty|resize_|linalg\.(eigh|svd|qr)$|svd$|multinomial|bernoulli|.*dropout")
@@ -37,7 +38,7 @@ def leaves(value):
 def outcome_of(function, arrays, tensor, number):
     """The result's arrays, then the gradients: by turns of all the float inputs, of the first, and of the last."""
     inputs = [tensor(array) for array in arrays]
-    found = [np.array(leaf.detach().numpy() if hasattr(leaf, "detach") else leaf) for leaf in leaves(function(*inputs))]
+    found = [array_of(leaf) for leaf in leaves(function(*inputs))]
     floats = [index for index, array in enumerate(arrays) if array.dtype.kind == "f"]
     learned = (floats, floats[:1], floats[-1:])[number % 3]
     inputs = [tensor(array).requires_grad_(index in learned) for index, array in enumerate(arrays)]
@@ -92,7 +93,7 @@ class Writer:
         import torch
 
         if isinstance(value, torch.Tensor):
-            self.arrays.append(value.detach().numpy().copy())
+            self.arrays.append(array_of(value))
             return f"x{len(self.arrays) - 1}"
         if isinstance(value, (list, tuple)):
             items = "".join(f"{self.text(item)}, " for item in value)

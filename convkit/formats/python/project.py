@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -32,6 +33,13 @@ class Project:
                 parts = PurePosixPath(document.name).with_suffix("").parts
                 modules[parts[:-1] if parts[-1] == "__init__" else parts] = document
         return modules
+
+    @cached_property
+    def is_package(self) -> bool:
+        """Whether the folder is itself imported: it has an `__init__.py`, or its files import each other relatively."""
+        top = [document for document in self.documents if "/" not in document.name]
+        relative = (re.search(r"^\s*from +\.", document.text, re.MULTILINE) for document in top)
+        return self.path.is_dir() and (any(document.name == "__init__.py" for document in top) or any(relative))
 
     def find(self, module: str, importer: Document) -> Document | None:
         """The file that `import module` in `importer` means, if it is one of the project's."""

@@ -56,8 +56,7 @@ class PythonSource(Source):
 
     def _translate(self, overrides: RuleSet) -> list[Translation]:
         documents = self.project.documents
-        shared = Shared(overrides, self.helper_module, any(document.name == "__init__.py" for document in documents))
-        shared.packaged &= self.project.path.is_dir()
+        shared = Shared(overrides, self.helper_module, self.project.is_package)
         current, translations = self.project.path, []
         try:
             for document in documents:

@@ -107,7 +107,7 @@ PLAIN = {
     **_same("torch", "paddle", "view_as_real view_as_complex is_complex", "(input)"),
     **_same("torch", "paddle", "zeros ones rand randn", "([*])"),
     **_same(_F, _PADDLE_F, "relu6 selu silu mish hardswish gelu softsign tanhshrink", "(input=x)"),
-    **_same("torch.linalg", "paddle.linalg", "inv det pinv", "(A=x)"),
+    **_same("torch.linalg", "paddle.linalg", "inv det", "(A=x)"),
     "torch.linalg.cholesky": "paddle.linalg.cholesky(A=x, upper)",
     "torch.linalg.qr": "paddle.linalg.qr(A=x, mode)",
     "torch.diagflat": "paddle.diagflat(input=x, offset)",
@@ -117,7 +117,6 @@ PLAIN = {
     **_same("torch.fft", "paddle.fft", "fftn ifftn rfftn fft2 ifft2 rfft2", "(input=x)"),
     **_all("torch.matrix_power torch.linalg.matrix_power", "paddle.linalg.matrix_power(input=x, n)"),
     "torch.cholesky": "paddle.linalg.cholesky(input=x, upper)",
-    "torch.pinverse": "paddle.linalg.pinv(input=x)",
     "torch.det": "paddle.linalg.det(input=x)",
     "torch.sigmoid": f"{_PADDLE_F}.sigmoid(input=x)",
     "torch.relu": f"{_PADDLE_F}.relu(input=x)",
@@ -189,7 +188,7 @@ HELPERS = {
     **_helpers("torch", "numel clone bernoulli is_floating_point is_tensor no_grad inference_mode autocast"),
     **_helpers("torch", "cosine_similarity pairwise_distance pixel_shuffle get_default_dtype max_pool2d"),
     **_helpers("torch", "pixel_unshuffle avg_pool1d adaptive_avg_pool1d conv_transpose3d bilinear slogdet logdet"),
-    **_helpers("torch", "broadcast_tensors"),
+    **_helpers("torch", "broadcast_tensors pinverse"),
     **_helpers("torch.Tensor", "relu softmax log_softmax slogdet logdet"),
     **_all("torch.svd torch.Tensor.svd", "svd_with_v"),
     **_all("torch.nn.attention.sdpa_kernel torch.backends.cuda.sdp_kernel", "plainly"),
@@ -257,7 +256,7 @@ NOT_IN_TORCH = re.compile(
         |nan_to_num|neg|negative|reciprocal|round|r?sqrt|sigmoid|square|trunc|xlogy|addmv)_$)[a-z0-9_]+_
     | torch\.distributed\.(spawn|data_parallel|\w*DataParallel|SyncBatchNorm)
     | torch\.nn\.utils\.(\w*state_dict|parameters|layer_\w+) | torch\.nn\.multi_head\w+
-    | torch\.nn\.functional\.unfold_patches | torch\.linalg\.(svd_with_v|logdet)
+    | torch\.nn\.functional\.unfold_patches | torch\.linalg\.(svd_with_v|logdet|pinverse)
     | torchvision\.transforms\.[a-z]\w+ | torchvision\.transforms\.functional\.(?!InterpolationMode)[A-Z]\w+
     | torchvision\.datasets\.(make_grid|save_image) | torchvision\.models\.Weights""",
     re.VERBOSE,

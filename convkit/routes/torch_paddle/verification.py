@@ -261,7 +261,7 @@ def _with_entry(conversion: Conversion, source: PythonSource, document: Document
 def _laid_out(folder: Path, source: PythonSource, texts: dict[str, str], entry: Document, job: Job) -> Job:
     """Write one side's code as it was read or translated, with links to the project's other files."""
     project = source.project
-    packaged = project.path.is_dir() and "__init__.py" in texts
+    packaged = project.is_package
     root = folder.resolve() / (project.root.name.replace(".", "_") or "project")
     for name in (*texts, *project.others):
         (root / name).parent.mkdir(parents=True, exist_ok=True)

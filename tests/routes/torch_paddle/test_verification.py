@@ -112,3 +112,8 @@ def test_fresh_spectral_norms_do_not_turn_rounding_into_a_mismatch(project):
     conversion = project(model=f"from torch import nn\ndef Net():\n    return nn.Sequential({layers})\n")
     parity = ck.verify(conversion, np.ones((2, 64), "float32"), entry="Net()")
     assert parity.ok and np.abs(parity.outputs[0].tensors()[0]).max() < 10
+
+
+def test_a_folder_with_relative_imports_and_no_init_is_a_package(project):
+    conversion = project(parts="from torch.nn import Linear\n", model="from .parts import Linear as Net\n")
+    assert ck.verify(conversion, np.ones((1, 2), "float32"), entry="model:Net(2, 3)").ok

@@ -54,7 +54,7 @@ class MultiheadAttention(paddle.nn.Layer):
         self.embed_dim, self.kdim, self.vdim = embed_dim, kdim or embed_dim, vdim or embed_dim
         self.num_heads, self.head_dim, self.dropout = num_heads, embed_dim // num_heads, dropout
         self.batch_first, self.add_zero_attn = batch_first, add_zero_attn
-        joint = self.kdim == self.vdim == embed_dim
+        joint = self._qkv_same_embed_dim = self.kdim == self.vdim == embed_dim
         for name, width in (("q", embed_dim), ("k", self.kdim), ("v", self.vdim)):
             self.add_parameter(f"{name}_proj_weight", None if joint else new_parameter(embed_dim, width, **where))
         self.add_parameter("in_proj_weight", new_parameter(3 * embed_dim, embed_dim, **where) if joint else None)
@@ -189,19 +189,23 @@ class _TransformerLayer(paddle.nn.Layer):
         self.norm_first = norm_first
         self.activation = {"relu": relu, "gelu": gelu}[activation] if isinstance(activation, str) else activation
 
-    def _residual(self, block: Any, x: Any, function: Any) -> Any:
-        norm, drop = getattr(self, f"norm{block}"), getattr(self, f"dropout{block}")
-        return x + drop(function(norm(x))) if self.norm_first else norm(x + drop(function(x)))
+    def _residual(self, norm: Any, x: Any, block: Any, *args: Any) -> Any:
+        return x + block(norm(x), *args) if self.norm_first else norm(x + block(x, *args))
 
-    def _feed_forward(self, x: Any) -> Any:
-        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+    # The blocks have torch's names, because subclasses call and override them.
+    def _sa_block(self, x: Any, attn_mask: Any, key_padding_mask: Any, is_causal: bool = False) -> Any:
+        masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
+        return self.dropout1(self.self_attn(x, x, x, need_weights=False, **masks)[0])
+
+    def _ff_block(self, x: Any) -> Any:
+        last = getattr(self, f"dropout{len(self.attentions) + 1}")
+        return last(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
 
 class TransformerEncoderLayer(_TransformerLayer):
     def forward(self, src: Any, src_mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False) -> Any:
-        masks = {"key_padding_mask": src_key_padding_mask, "attn_mask": src_mask, "is_causal": is_causal}
-        x = self._residual(1, src, lambda x: self.self_attn(x, x, x, need_weights=False, **masks)[0])
-        return self._residual(2, x, self._feed_forward)
+        x = self._residual(self.norm1, src, self._sa_block, src_mask, src_key_padding_mask, is_causal)
+        return self._residual(self.norm2, x, self._ff_block)
 
 
 class TransformerDecoderLayer(_TransformerLayer):
@@ -218,11 +222,15 @@ class TransformerDecoderLayer(_TransformerLayer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Any:
-        own = {"key_padding_mask": tgt_key_padding_mask, "attn_mask": tgt_mask, "is_causal": tgt_is_causal}
-        cross = {"key_padding_mask": memory_key_padding_mask, "attn_mask": memory_mask, "is_causal": memory_is_causal}
-        x = self._residual(1, tgt, lambda x: self.self_attn(x, x, x, need_weights=False, **own)[0])
-        x = self._residual(2, x, lambda x: self.multihead_attn(x, memory, memory, need_weights=False, **cross)[0])
-        return self._residual(3, x, self._feed_forward)
+        x = self._residual(self.norm1, tgt, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+        x = self._residual(
+            self.norm2, x, self._mha_block, memory, memory_mask, memory_key_padding_mask, memory_is_causal
+        )
+        return self._residual(self.norm3, x, self._ff_block)
+
+    def _mha_block(self, x: Any, mem: Any, attn_mask: Any, key_padding_mask: Any, is_causal: bool = False) -> Any:
+        masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
+        return self.dropout2(self.multihead_attn(x, mem, mem, need_weights=False, **masks)[0])
 
 
 class TransformerEncoder(paddle.nn.Layer):

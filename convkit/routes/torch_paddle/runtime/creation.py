@@ -145,9 +145,11 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> An
     start, end = (0, start) if end is None else (start, end)
     start, end, step = _number(start), _number(end), _number(step)
     dtype = _dtype(options, common_dtype(start, end, step))
-    if dtype == "int64" and int(step):
+    count = math.ceil((end - start) / step)
+    if category(dtype) == 1 and int(step):  # torch truncates the bounds, and for int64 it counts anew
         start, end, step = int(start), int(end), int(step)
-    values = start + step * np.arange(math.ceil((end - start) / step))
+        count = math.ceil((end - start) / step) if dtype == "int64" else count
+    values = start + step * np.arange(count)
     return finish(cast(paddle.to_tensor(values), dtype), **options)
 
 

@@ -14,6 +14,7 @@ from convkit.routes.torch_paddle.runtime.base import (
     broadcast_tensors,
     cast,
     category,
+    common_dtype,
     op,
     promote,
     widened,
@@ -127,7 +128,6 @@ neg = _unary(operator.neg, "neg")
 negative = op(neg, "negative")
 sign = _unary(paddle.sign, "sign")
 sgn = _unary(paddle.sgn, "sgn")
-square = _unary(lambda x: x * x, "square")
 mul = _binary(operator.mul, "mul")
 multiply = op(mul, "multiply")
 floor_divide = _binary(operator.floordiv, "floor_divide")
@@ -219,9 +219,17 @@ def pow(input: Any, exponent: Any) -> Any:
 
 
 @op
+def square(input: Any) -> Any:
+    """Each element times itself. Booleans become integers."""
+    input = cast(input, None if category(input.dtype) else "int64")
+    return mul(input, input)
+
+
+@op
 def float_power(input: Any, exponent: Any) -> Any:
     """Raise to a power, in double precision."""
-    return pow(*(cast(x, "float64") if isinstance(x, paddle.Tensor) else x for x in (input, exponent)))
+    dtype = "complex128" if category(common_dtype(input, exponent)) == 3 else "float64"
+    return pow(*(cast(x, dtype) if isinstance(x, paddle.Tensor) else x for x in (input, exponent)))
 
 
 @op

@@ -67,6 +67,7 @@ class Bilinear(paddle.nn.Layer):
         dtype: Any = None,
     ) -> None:
         super().__init__()
+        self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
         self.weight = new_parameter(out_features, in1_features, in2_features, device=device, dtype=dtype)
         self.add_parameter("bias", new_parameter(out_features, device=device, dtype=dtype) if bias else None)
         _reset_uniform(self, in1_features)
@@ -112,11 +113,14 @@ class _ConvNd(paddle.nn.Layer):
     def reset_parameters(self) -> None:
         _reset_uniform(self, math.prod(self.weight.shape[1:]))
 
+    @property
+    def _reversed_padding_repeated_twice(self) -> Any:
+        return _last_first(_margins(self.padding, self.kernel_size, self.dilation))
+
     def _conv_forward(self, input: Any, weight: Any, bias: Any) -> Any:
         padding = self.padding
         if self.padding_mode != "zeros":
-            widths = _last_first(_margins(padding, self.kernel_size, self.dilation))
-            input, padding = pad(input, widths, self.padding_mode), 0
+            input, padding = pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
         return self.function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Any) -> Any:
@@ -156,12 +160,16 @@ class _ConvTransposeNd(_ConvNd):
         )
         self.output_padding = ntuple(output_padding, self.rank)
 
+    def _output_padding(self, input: Any, output_size: Any, *settings: Any) -> Any:
+        """What makes the result this large. Subclasses pass settings that the layer holds anyway."""
+        if output_size is None:
+            return self.output_padding
+        sizes = list(output_size)[-self.rank :], input.shape[-self.rank :]
+        spans = zip(*sizes, self.stride, self.padding, self.dilation, self.kernel_size, strict=True)
+        return [wanted - ((n - 1) * s - 2 * p + d * (k - 1) + 1) for wanted, n, s, p, d, k in spans]
+
     def forward(self, input: Any, output_size: Any = None) -> Any:
-        extra: Any = self.output_padding
-        if output_size is not None:
-            sizes = list(output_size)[-self.rank :], input.shape[-self.rank :]
-            spans = zip(*sizes, self.stride, self.padding, self.dilation, self.kernel_size, strict=True)
-            extra = [wanted - ((n - 1) * s - 2 * p + d * (k - 1) + 1) for wanted, n, s, p, d, k in spans]
+        extra = self._output_padding(input, output_size)
         return self.function(
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )

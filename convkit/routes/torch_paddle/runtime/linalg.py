@@ -7,11 +7,12 @@ from typing import Any
 
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import all_learning, cast, op
-from convkit.routes.torch_paddle.runtime.elementwise import div, masked_fill, real, where
+from convkit.routes.torch_paddle.runtime.base import all_learning, cast, op, refuse
+from convkit.routes.torch_paddle.runtime.creation import as_tensor
+from convkit.routes.torch_paddle.runtime.elementwise import div, masked_fill, mul, real, where
 from convkit.routes.torch_paddle.runtime.products import cross, matmul
 from convkit.routes.torch_paddle.runtime.reductions import norm
-from convkit.routes.torch_paddle.runtime.shapes import transpose
+from convkit.routes.torch_paddle.runtime.shapes import adjoint, transpose
 
 SERVES = ("torch.linalg",)
 PREFIX = "linalg_"
@@ -34,7 +35,7 @@ def linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: bool = Fa
     axes = list(range(input.ndim)) if dim is None else list(dim) if isinstance(dim, (tuple, list)) else [dim]
     if ord is None or len(axes) == 1:
         return norm(input, ord, dim, keepdim, dtype=dtype)
-    return paddle.linalg.matrix_norm(cast(input, dtype), ord, axes, keepdim)
+    return real(paddle.linalg.matrix_norm(cast(input, dtype), ord, axes, keepdim))
 
 
 @op
@@ -114,10 +115,32 @@ def svdvals(A: Any) -> Any:
 
 
 @op
+def pinv(input: Any, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Any:
+    """The pseudo-inverse. Singular values up to the larger tolerance count as zero; Paddle's default is smaller."""
+    refuse(hermitian=hermitian)
+    if 0 in input.shape:
+        return adjoint(input)
+    u, values, vh = paddle.linalg.svd(input)
+    values, rtol = real(values), rcond if rtol is None else rtol
+    default = 0.0 if atol else paddle.finfo(values.dtype).eps * max(input.shape[-2:])
+    low, share = (
+        as_tensor(each, values.dtype).unsqueeze(-1) for each in (atol or 0.0, default if rtol is None else rtol)
+    )
+    dropped = values <= paddle.maximum(low, share * values[..., :1])
+    return mul(adjoint(vh), masked_fill(1 / masked_fill(values, dropped, 1), dropped, 0).unsqueeze(-2)) @ adjoint(u)
+
+
+def pinverse(input: Any, rcond: Any = 1e-15) -> Any:
+    """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
+    return pinv(input, rcond)
+
+
+@op
 def eigh(input: Any, UPLO: str = "L") -> Any:
     """The eigenvalues of a symmetric matrix, ascending, and its eigenvectors, whose signs are free."""
     # Paddle's gradient is wrong for some batches, so the results are moved to first order instead.
     values, vectors = paddle.linalg.eigh(input.detach(), UPLO)
+    values = real(values)
     if not input.stop_gradient:
         change = paddle.conj(transpose(vectors, -1, -2)) @ (input - input.detach()) @ vectors
         gaps = masked_fill(

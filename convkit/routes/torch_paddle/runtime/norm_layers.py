@@ -65,6 +65,7 @@ class RMSNorm(_Affine):
     ) -> None:
         super().__init__(ntuple(normalized_shape, 1), elementwise_affine, False, device, dtype)
         self.normalized_shape, self.eps = ntuple(normalized_shape, 1), eps
+        self.elementwise_affine = elementwise_affine
 
     def forward(self, input: Any) -> Any:
         return rms_norm(input, self.normalized_shape, self.weight, self.eps)
@@ -111,6 +112,9 @@ class _NormBase(_Affine):
             start = new_parameter(num_features, device=device, dtype=dtype, fill=fill).detach()
             self.register_buffer(name, start if track_running_stats else None)
         self.register_buffer("num_batches_tracked", paddle.zeros([], "int64") if track_running_stats else None)
+
+    def _check_input_dim(self, input: Any) -> None:
+        """Subclasses call this. A wrong rank shows as soon as the channels do not fit."""
 
     def reset_running_stats(self) -> None:
         if self.track_running_stats:

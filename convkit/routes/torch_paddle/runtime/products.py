@@ -4,7 +4,15 @@ from typing import Any
 
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import all_learning, broadcast_tensors, category, op, promote, widened
+from convkit.routes.torch_paddle.runtime.base import (
+    all_learning,
+    broadcast_tensors,
+    cast,
+    category,
+    op,
+    promote,
+    widened,
+)
 from convkit.routes.torch_paddle.runtime.reductions import sum
 
 SERVES = ("torch", "torch.Tensor")
@@ -51,7 +59,7 @@ ger = op(outer, "ger")
 
 def _blended(input: Any, product: Any, beta: Any, alpha: Any) -> Any:
     beta, alpha = (beta, alpha) if category(product.dtype) >= 2 else (int(beta), int(alpha))
-    return alpha * product + beta * input if beta else alpha * product
+    return cast(alpha * product + beta * input if beta else alpha * product, product.dtype)
 
 
 @op
@@ -75,7 +83,7 @@ def addr(input: Any, vec1: Any, vec2: Any, *, beta: Any = 1, alpha: Any = 1) -> 
 @op
 def addbmm(input: Any, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
     """`beta * input`, plus `alpha` times the sum of a batch of matrix products."""
-    return _blended(input, matmul(batch1, batch2).sum(0), beta, alpha)
+    return _blended(input, sum(matmul(batch1, batch2), 0, dtype=batch1.dtype), beta, alpha)
 
 
 @op

@@ -87,9 +87,22 @@ class _RNNBase(RNNBase):
         _Recurrent.reset_parameters(self)
 
     @property
-    def all_weights(self) -> Any:
+    def _all_weights(self) -> Any:
+        """The weights' names, for each layer and direction."""
         suffixes = [f"_l{layer}{direction}" for layer in range(self.num_layers) for direction in self._directions]
-        return [[weight for weight in self._held(suffix) if weight is not None] for suffix in suffixes]
+        return [[name for name in self._parameters if name.endswith(suffix)] for suffix in suffixes]
+
+    @property
+    def _flat_weights_names(self) -> Any:
+        return [name for names in self._all_weights for name in names]
+
+    @property
+    def _flat_weights(self) -> Any:
+        return [getattr(self, name) for name in self._flat_weights_names]
+
+    @property
+    def all_weights(self) -> Any:
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
 
     def flatten_parameters(self) -> None:
         """There is nothing to flatten."""

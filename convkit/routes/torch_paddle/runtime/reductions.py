@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import along, as_float, cast, category, op, widened
-from convkit.routes.torch_paddle.runtime.elementwise import maximum, minimum, where
+from convkit.routes.torch_paddle.runtime.base import along, as_float, cast, category, op, refuse, widened
+from convkit.routes.torch_paddle.runtime.elementwise import maximum, minimum, real, where
 
 SERVES = ("torch", "torch.Tensor")
 
@@ -204,7 +204,8 @@ def var(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
     count = math.prod(input.shape[axis] for axis in _axes(input, dim) or range(input.ndim))
     freedom = count - (int(unbiased) if correction is None else correction)
-    squares = sum(paddle.square(input - mean(input, dim, True)), dim, keepdim)
+    centred = input - mean(input, dim, True)
+    squares = sum(real(centred * centred.conj()) if input.is_complex() else centred * centred, dim, keepdim)
     return squares / freedom if freedom > 0 else squares * math.inf
 
 
@@ -236,7 +237,7 @@ def norm(input: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False, dty
     input = cast(input, dtype)
     if p == "nuc":
         return paddle.linalg.matrix_norm(input, "nuc", _axes(input, dim) or [0, 1], keepdim)
-    p, size = 2 if p in ("fro", None) else p, paddle.abs(input)
+    p, size = 2 if p in ("fro", None) else p, real(paddle.abs(input))
     if math.isinf(p):
         return (amax if p > 0 else amin)(size, dim, keepdim)
     if p in (0, 1):
@@ -289,6 +290,7 @@ def cumsum(input: Any, dim: Any, *, dtype: Any = None) -> Any:
 @op
 def logcumsumexp(input: Any, dim: Any) -> Any:
     """The logarithm of a running sum of exponentials, without overflow."""
+    refuse(complex_input=input.is_complex())
     if not input.ndim:
         return input.clone()
     return cast(paddle.logcumsumexp(cast(input, "float64"), dim % input.ndim), input.dtype)

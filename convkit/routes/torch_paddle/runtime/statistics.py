@@ -8,11 +8,11 @@ import paddle
 
 from convkit.routes.torch_paddle.runtime.base import along, as_float, cast, op, promote, refuse
 from convkit.routes.torch_paddle.runtime.creation import as_tensor
-from convkit.routes.torch_paddle.runtime.elementwise import clamp, mul, sub, where
+from convkit.routes.torch_paddle.runtime.elementwise import add, clamp, div, mul, real, sub, where
 from convkit.routes.torch_paddle.runtime.indexing import gather, index_select
 from convkit.routes.torch_paddle.runtime.products import matmul
-from convkit.routes.torch_paddle.runtime.reductions import _ranked, sort
-from convkit.routes.torch_paddle.runtime.shapes import cat, movedim, squeeze
+from convkit.routes.torch_paddle.runtime.reductions import _ranked, sort, sum
+from convkit.routes.torch_paddle.runtime.shapes import adjoint, cat, movedim, squeeze
 
 SERVES = ("torch", "torch.Tensor")
 
@@ -56,7 +56,7 @@ def unique_consecutive(input: Any, return_inverse: bool = False, return_counts: 
 
 @op
 def mode(input: Any, dim: Any = -1, keepdim: bool = False) -> Any:
-    """The commonest value, the smallest of them if several are, and a place where it is."""
+    """The commonest value, the smallest of them if several are, and its last place; torch may name another."""
 
     def last_of_longest_run(row: Any) -> Any:
         values, counts = np.unique(row, return_counts=True)
@@ -124,11 +124,10 @@ def diff(input: Any, n: int = 1, dim: Any = -1, prepend: Any = None, append: Any
 
 def trapezoid(y: Any, x: Any = None, *, dx: Any = 1.0, dim: Any = -1) -> Any:
     """The area under straight lines between the points."""
-    y = as_float(y)
     if x is not None:
         x = x.reshape([-1] + [1] * (y.ndim - 1 - dim % y.ndim)) if x.ndim == 1 else x
         dx = diff(x.reshape([1] * (y.ndim - x.ndim) + list(x.shape)), dim=dim)
-    return mul(along(y, dim, slice(1, None)) + along(y, dim, slice(-1)), dx).sum(dim) / 2
+    return div(sum(mul(add(along(y, dim, slice(1, None)), along(y, dim, slice(-1))), dx), dim), 2)
 
 
 trapz = trapezoid
@@ -138,11 +137,13 @@ trapz = trapezoid
 def cov(input: Any, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Any:
     """The covariance of each pair of rows."""
     rows = as_float(input).reshape([len(input) if input.ndim == 2 else 1, -1])
-    counts, trust = (paddle.ones_like(rows[0]) if w is None else cast(w, rows.dtype) for w in (fweights, aweights))
+    counts, trust = (
+        real(paddle.ones_like(rows[0])) if w is None else cast(w, real(rows).dtype) for w in (fweights, aweights)
+    )
     weights = counts * trust
     centred = rows - (rows * weights).sum(1, keepdim=True) / weights.sum()
     freedom = weights.sum() - correction * (weights * trust).sum() / weights.sum()
-    return squeeze(matmul(centred * weights, centred.t()) / clamp(freedom, 0))
+    return squeeze(matmul(centred * weights, adjoint(centred)) / clamp(freedom, 0))
 
 
 @op
@@ -151,5 +152,6 @@ def corrcoef(input: Any) -> Any:
     joint = cov(input)
     if not joint.ndim:
         return joint / joint
-    spread = paddle.sqrt(paddle.diagonal(joint))
-    return clamp(joint / spread.unsqueeze(1) / spread, -1, 1)
+    spread = paddle.sqrt(real(paddle.diagonal(joint)))
+    result = joint / spread.unsqueeze(1) / spread
+    return result if result.is_complex() else clamp(result, -1, 1)
