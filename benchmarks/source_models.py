@@ -37,9 +37,8 @@ def outcome(folder, model, gradients):
     random = np.random.default_rng(0)
     inputs = tuple(draw(spec, random) for spec in model["inputs"])
     try:
-        parity = ck.verify(
-            conversion, inputs, entry=model["entry"], rtol=TOLERANCE, atol=TOLERANCE, layers=False, gradients=gradients
-        )
+        options = {"entry": model["entry"], "gradients": gradients, "partial": True}
+        parity = ck.verify(conversion, inputs, rtol=TOLERANCE, atol=TOLERANCE, layers=False, **options)
     except ck.UnmappedError:
         return "gap", ", ".join(sorted({gap.op for gap in conversion.gaps}))
     except RunError as error:

@@ -100,8 +100,9 @@ class State(t.HasTraits):
             return None
         if conversion.source.format == "python" and "entry" not in self.verify_options:
             return "Translated. To verify it too, name a model and its inputs under File, and convert again."
+        options = self.verify_options | ({"partial": True} if conversion.gaps else {})
         with suppress(ck.UnmappedError):  # source code may run one of its gaps, which the op table already shows
-            self.show(conversion, ck.verify(conversion, **self.verify_options))
+            self.show(conversion, ck.verify(conversion, **options))
         return None
 
     def run(self, label: str, work: Callable[[], str | None]) -> None:

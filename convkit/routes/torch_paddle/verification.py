@@ -73,19 +73,20 @@ def verify(
     steps: int = 0,
     weights: PathLike | None = None,
     timeout: float | None = None,
+    partial: bool = False,
     **unknown: Any,
 ) -> CodeParity:
     """Naming an `entry` runs the user's code: its file is imported, and the expression is evaluated there."""
     source = conversion.source
     assert isinstance(source, PythonSource)
     if unknown:
-        known = "entry, gradients, steps, weights and timeout"
+        known = "entry, gradients, steps, weights, timeout and partial"
         raise ConvkitError(f"Verifying source code takes no option {', '.join(unknown)}; it takes {known}.")
     if source.obstacle:
         raise ConvkitError(f"{source.obstacle}.")
     if not isinstance(steps, int) or steps < 0:
         raise ConvkitError(f"steps must be a whole number of 0 or more, not {steps!r}.")
-    if not (entry or source.entry):
+    if not partial or not (entry or source.entry):
         conversion.require_complete()
     document, expression = _entry(source, entry or source.entry)
     if importlib.util.find_spec("paddle") is None:
@@ -93,7 +94,7 @@ def verify(
     count = DEFAULT_STEPS if steps is True else steps
     job = replace(_job(source, expression, inputs, weights), layers=layers, gradients=bool(gradients), steps=count)
     options = {"inputs": inputs, "entry": entry or source.entry, "weights": weights, "timeout": timeout}
-    options |= {"gradients": gradients, "steps": steps}
+    options |= {"gradients": gradients, "steps": steps, "partial": partial}
 
     def run() -> tuple[Record, Record]:
         return _run_both(conversion, document, job, timeout)

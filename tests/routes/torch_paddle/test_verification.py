@@ -86,7 +86,9 @@ class Net(torch.nn.Linear):
 
 def test_gaps_that_the_model_does_not_run_are_a_note(project, tmp_path):
     conversion = project(model=GAPPED, train="import timm\n")
-    parity = ck.verify(conversion, np.ones((1, 2), "float32"), entry="model:Net(2, 3)")
+    with pytest.raises(ck.UnmappedError):
+        ck.verify(conversion, np.ones((1, 2), "float32"), entry="model:Net(2, 3)")
+    parity = ck.verify(conversion, np.ones((1, 2), "float32"), entry="model:Net(2, 3)", partial=True)
     assert parity.ok and "gaps that remain in model.py, train.py" in parity.notes[-1]
     with pytest.raises(ck.UnmappedError):
         conversion.save(tmp_path / "out")
@@ -104,7 +106,7 @@ def test_gaps_that_the_model_does_not_run_are_a_note(project, tmp_path):
 )
 def test_a_gap_that_the_model_runs_raises(project, before, shape, entry):
     with pytest.raises(ck.UnmappedError):
-        ck.verify(project(model=before + GAPPED), np.ones(shape, "float32"), entry=entry)
+        ck.verify(project(model=before + GAPPED), np.ones(shape, "float32"), entry=entry, partial=True)
 
 
 def test_fresh_spectral_norms_do_not_turn_rounding_into_a_mismatch(project):

@@ -307,7 +307,7 @@ def as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -
 
 def meshgrid(*tensors: Any, indexing: str = "ij") -> Any:
     """Each vector, repeated along the axes of the others. Paddle has no `xy` indexing."""
-    tensors = tensors[0] if isinstance(tensors[0], (tuple, list)) else tensors
+    tensors = tuple(tensors[0]) if isinstance(tensors[0], (tuple, list)) else tensors
     axes = [1, 0, *range(2, len(tensors))] if indexing == "xy" and len(tensors) > 1 else range(len(tensors))
     shapes = (
         [1] * axis + [math.prod(x.shape)] + [1] * (len(axes) - axis - 1) for x, axis in zip(tensors, axes, strict=True)
