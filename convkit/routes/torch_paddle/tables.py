@@ -194,6 +194,8 @@ HELPERS = {
     **_all("torch.nn.attention.sdpa_kernel torch.backends.cuda.sdp_kernel", "plainly"),
     **_all("torch.profiler.record_function torch.autograd.profiler.record_function", "plainly"),
     "torch.nn.attention.SDPBackend": "SDPBackend",
+    "torch.hub._get_torch_home": "_torch_home",
+    "torch.hub.get_dir": "hub_dir",
     "torch.range": "inclusive_range",
     "torch.autograd.backward": "backward_all",
     "torch.accelerator.set_device_index": "set_device",
@@ -251,7 +253,7 @@ HELPERS = {
 """Helpers that also serve under another name."""
 
 NOT_IN_TORCH = re.compile(
-    r"""torch\.(Cuda\w+|load_state_dict_from_url|view|reshape_as|unfold|inclusive_range)
+    r"""torch\.(Cuda\w+|load_state_dict_from_url|view|reshape_as|unfold|inclusive_range|hub_dir)
     | torch\.(?!(a?(sin|cos|tan)h?|abs|ceil|clamp\w*|clip|erfc?|exp|exp2|expm1|floor|frac|index_put|log(2|10|1p|it)?
         |nan_to_num|neg|negative|reciprocal|round|r?sqrt|sigmoid|square|trunc|xlogy|addmv)_$)[a-z0-9_]+_
     | torch\.distributed\.(spawn|data_parallel|\w*DataParallel|SyncBatchNorm)

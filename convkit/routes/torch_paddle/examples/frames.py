@@ -105,6 +105,7 @@ _TRAINING = {
     "torch.save torch.load": "import io\nfile = io.BytesIO()\ntorch.save(x0, file)\n"
     "file.seek(0)\nreturn torch.load(file)",
     "torch.hub.load_state_dict_from_url torch.utils.model_zoo.load_url": 'return {op}("https://example.org/net.pth")',
+    "torch.hub._get_torch_home torch.hub.get_dir": "return len({op}())",
     "torch.utils.tensorboard.SummaryWriter": '{op}("runs").add_scalar("loss", 0.5, 1)',
 }
 

@@ -136,6 +136,17 @@ def load(
     return _Loader(file, trusted, device).load()
 
 
+def _torch_home() -> Any:
+    """The folder in which torch keeps what it downloads."""
+    cache = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "torch")
+    return os.path.expanduser(os.environ.get("TORCH_HOME", cache))
+
+
+def hub_dir() -> Any:
+    """The folder of torch's hub, within its cache."""
+    return os.path.join(_torch_home(), "hub")
+
+
 def load_state_dict_from_url(
     url: Any,
     model_dir: Any = None,
@@ -146,8 +157,7 @@ def load_state_dict_from_url(
     weights_only: Any = False,
 ) -> Any:
     """Download a torch checkpoint into torch's own cache, unless it is there, and load its tensors."""
-    cache = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "torch")
-    folder = model_dir or os.path.join(os.path.expanduser(os.environ.get("TORCH_HOME", cache)), "hub", "checkpoints")
+    folder = model_dir or os.path.join(hub_dir(), "checkpoints")
     path = os.path.join(folder, file_name or os.path.basename(urllib.parse.urlparse(url).path))
     if not os.path.exists(path):
         os.makedirs(folder, exist_ok=True)
