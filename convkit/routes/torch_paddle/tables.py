@@ -103,8 +103,8 @@ RENAMED = {
 
 PLAIN = {
     **_same("torch", "paddle", "sqrt rsqrt exp log sin cos tanh erf isnan isinf isfinite", "(input=x)"),
-    **_same("torch", "paddle", "zeros_like ones_like randn_like clone imag conj angle t inverse", "(input=x)"),
-    **_same("torch", "paddle", "view_as_real view_as_complex is_complex", "(input)"),
+    **_same("torch", "paddle", "zeros_like ones_like randn_like clone imag conj angle inverse", "(input=x)"),
+    **_same("torch", "paddle", "t view_as_real view_as_complex is_complex", "(input)"),
     **_same("torch", "paddle", "zeros ones rand randn", "([*])"),
     **_same(_F, _PADDLE_F, "relu6 selu silu mish hardswish gelu softsign tanhshrink", "(input=x)"),
     **_same("torch.linalg", "paddle.linalg", "inv det", "(A=x)"),
@@ -169,7 +169,7 @@ KEPT_METHODS = {
         unsqueeze(dim) squeeze(dim) mean(dim, keepdim) stride(dim) element_size() data_ptr()
         requires_grad_(requires_grad) register_hook(hook) is_floating_point() is_complex() backward() conj() angle()
         sqrt() rsqrt() exp() log() sin() cos() tanh() sigmoid() erf() abs() isnan() isinf() isfinite() inverse()
-        kron(other) matrix_power(n)
+        kron(y) matrix_power(n)
         matmul(other) mm(mat2) bmm(mat2) broadcast_to(size) pin_memory()
     """,
 }
