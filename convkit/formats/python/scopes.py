@@ -87,13 +87,17 @@ class Scopes:
         """The bindings that code which runs later, such as a function's body, may see."""
         return scope.bindings.get(name, [])[: -_FARTHEST - 1 : -1]
 
+    def surely_precedes(self, binding: Binding, node: cst.CSTNode) -> bool:
+        """Whether an earlier binding has always run when `node` does, rather than in one branch only."""
+        return self.order[binding.block] <= self.order[node] <= self._ends[binding.block]
+
     def _before(self, name: cst.Name, bindings: list[Binding]) -> list[Binding]:
         at = self.order[name]
         split = bisect_left(bindings, at, key=lambda binding: binding.order)
         found, since = [], -1
         for binding in reversed(bindings[max(0, split - _FARTHEST) : split]):
             found.append(binding)
-            if self.order[binding.block] <= at <= self._ends[binding.block]:
+            if self.surely_precedes(binding, name):
                 since = binding.order
                 break
         node, end = self.parent[name], -1

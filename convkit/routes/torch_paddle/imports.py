@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from convkit.routes.torch_paddle.translation import Translation
 
 _BLOCKS = (cst.Module, cst.IndentedBlock)
+_CATCHES_IMPORTS = re.compile(r"\b(ImportError|ModuleNotFoundError|Exception)\b")
 
 
 class Imports:
@@ -104,9 +105,8 @@ class Imports:
 
     def _needs_torch(self, imported: str) -> bool:
         root = imported.partition(".")[0]
-        return bool(re.fullmatch(tables.NEEDS_TORCH, root)) and not self.names.project.find(
-            root, self.translation.document
-        )
+        is_listed = re.fullmatch(tables.NEEDS_TORCH, root)
+        return bool(is_listed) and not self.names.project.find(root, self.translation.document)
 
     def _optional(self, node: Any, module: str) -> str:
         """The library, if this imports one that is built on torch and the code has its own way to do without it."""
@@ -116,9 +116,7 @@ class Imports:
         if not isinstance(attempt, cst.Try) or attempt.body is not block or not all(map(self._needs_torch, names)):
             return ""
         for handler in attempt.handlers:
-            if handler.type is None or re.search(
-                r"\b(ImportError|ModuleNotFoundError|Exception)\b", tree.code(handler.type)
-            ):
+            if handler.type is None or _CATCHES_IMPORTS.search(tree.code(handler.type)):
                 gives_up = any(isinstance(part, cst.Raise) for part in tree.descendants(handler.body))
                 return "" if gives_up else names[0].partition(".")[0]
         return ""

@@ -66,7 +66,7 @@ class PythonSource(Source):
                     self._analysed[document.name] = names, Kinds(names)
                 shared.defined |= _layer_methods(self._analysed[document.name][0])
                 shared.passed_around |= _passed_around(self._analysed[document.name][0])
-            if any(_reshapes_chain(kinds) for _, kinds in self._analysed.values()):
+            if any(_reshapes_chain(kinds, node) for _, kinds in self._analysed.values() for node in kinds.scopes.order):
                 shared.swaps = {"paddle.nn.Sequential": "Sequential"}
             if any(_imports_torch(names) for names, _ in self._analysed.values()):
                 for document in track(documents, "Translating"):
@@ -98,27 +98,25 @@ def _imports_torch(names: Names) -> bool:
     )
 
 
-def _reshapes_chain(kinds: Kinds) -> bool:
-    """Whether a file slices, assigns into, extends or pops from anything that may be a `Sequential`."""
-    for node in kinds.scopes.order:
-        if isinstance(node, cst.Subscript) and len(node.slice) == 1:
-            index = node.slice[0].slice
-            is_named = isinstance(getattr(index, "value", None), cst.BaseString)
-            suspect = (
-                node.value if isinstance(index, cst.Slice) or (node in kinds.scopes.targets and not is_named) else None
-            )
-        elif isinstance(node, cst.Attribute):
-            suspect = node.value if node.attr.value == "pop" else None
-        else:
-            suspect = None
-        if suspect is not None and kinds.of(suspect) in (Kind.UNKNOWN, Kind.SETTING):
-            return True
-        if isinstance(node, (cst.BinaryOperation, cst.AugAssign)) and isinstance(
-            node.operator, (cst.Add, cst.AddAssign)
-        ):
-            if any(kinds.names.torch(getattr(part, "func", None)) == "torch.nn.Sequential" for part in children(node)):
-                return True
-    return False
+def _reshapes_chain(kinds: Kinds, node: cst.CSTNode) -> bool:
+    """Whether a node slices, assigns into, extends or pops from anything that may be a `Sequential`."""
+
+    def may_be_one(owner: Any) -> bool:
+        return kinds.of(owner) in (Kind.UNKNOWN, Kind.SETTING)
+
+    def builds(part: Any, prefix: str) -> bool:
+        return kinds.names.torch(getattr(part, "func", None)).startswith(prefix)
+
+    if isinstance(node, cst.Subscript):
+        index = node.slice[0].slice
+        is_assigned = node in kinds.scopes.targets and not isinstance(getattr(index, "value", None), cst.BaseString)
+        return len(node.slice) == 1 and (is_assigned or isinstance(index, cst.Slice)) and may_be_one(node.value)
+    if isinstance(node, cst.Attribute):
+        return node.attr.value == "pop" and may_be_one(node.value)
+    if isinstance(node, cst.Assign):
+        return isinstance(node.targets[0].target, cst.Subscript) and builds(node.value, "torch.nn.")
+    is_sum = isinstance(node, (cst.BinaryOperation, cst.AugAssign)) and "Add" in type(node.operator).__name__
+    return is_sum and any(builds(part, "torch.nn.Sequential") for part in children(node))
 
 
 def _layer_methods(names: Names) -> set[str]:

@@ -196,10 +196,14 @@ class Translation:
         return new
 
     def _is_layer_member(self, node: cst.Attribute) -> bool:
+        """Whether this stores what may be a layer or a parameter on a layer."""
         owner = self.scopes.scope[node].enclosing(cst.ClassDef)
-        statement = self.scopes.parent[self.scopes.parent[node]]
-        is_made = isinstance(getattr(statement, "value", None), cst.Call)
-        return is_made and tree.dotted(node.value) == "self" and owner is not None and bool(owner.node.bases)
+        value = getattr(self.scopes.parent[self.scopes.parent[node]], "value", None)
+        if owner is None or tree.dotted(node.value) != "self" or not isinstance(value, cst.Call):
+            return False
+        bases = (self.names.torch(base.value) for base in owner.node.bases)
+        is_layer = "forward" in owner.bindings or any(base.startswith("torch.nn.") for base in bases)
+        return is_layer and self.kinds.of(value) not in NO_TENSORS
 
     def _is_read(self, node: cst.Attribute) -> bool:
         """Whether an attribute of some other object is read, rather than assigned or called."""

@@ -31,7 +31,7 @@ class Views:
     def after_assignment(self, old: Any, new: Any, targets: list[Any]) -> Any:
         """`new`, followed by a statement for each view whose elements it assigns."""
         names = [t.value for t in targets if isinstance(t, cst.Subscript) and isinstance(t.value, cst.Name)]
-        calls = [call for name in names if (call := self.rejoined(name, cst.Name(name.value))) and self._base(name)]
+        calls = [self.rejoined(name, cst.Name(name.value)) for name in names if self._base(name)]
         statements = [new.with_changes(semicolon=cst.MaybeSentinel.DEFAULT), *map(cst.Expr, calls)]
         return self.translation.imports.replaced(old, statements) if calls else new
 
@@ -41,7 +41,7 @@ class Views:
         if isinstance(target, cst.Name):
             bindings = self.scopes.scope[target].bindings.get(target.value, [])
             earlier = [b for b in bindings if b.how != "update" and b.order < self.scopes.order[target]]
-            if not earlier or earlier[-1].how != "assign":
+            if not earlier or earlier[-1].how != "assign" or not self.scopes.surely_precedes(earlier[-1], target):
                 return None
             made = earlier[-1].value
         base = made

@@ -203,7 +203,11 @@ def test_only_a_view_whose_base_is_read_again_is_rejoined(translate):
             row += y  # kept
             flat = x.view(-1)
             flat += y
-            return flat
+            if y is None:
+                late = flat * 2
+                row = late[0]
+            row += 1
+            return flat, y is None and late
         """
     )
     assert "row = compat.rejoined(x, compat.op_iadd(row, y))  # kept" in after and after.count("rejoined") == 1
@@ -227,6 +231,7 @@ def test_a_sublayer_that_one_of_paddles_methods_would_hide_is_a_gap(project):
     text = "from torch import nn\nclass Net(nn.Module):\n  def __init__(self):\n    self.sublayers = nn.ModuleList()\n"
     (gap,) = project(model=text).gaps
     assert gap.origin.line == 4 and "sublayers" in gap.reason
+    assert not project(model=text.replace("nn.ModuleList()", "list()")).gaps
 
 
 def test_an_optional_library_that_needs_torch_gives_way_to_the_codes_own_fallback(project, run_without_torch, tmp_path):
