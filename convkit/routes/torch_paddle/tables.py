@@ -29,6 +29,7 @@ SPELLINGS = {
     r"torch\.nn\.(?:activation|\w*norm|normalization|container|conv|dropout|flatten|fold|linear|loss)": "torch.nn",
     r"torch\.nn\.(?:distance|module|padding|pixelshuffle|pooling|rnn|sparse|transformer|upsampling)": "torch.nn",
     r"torch\.nn\.parameter": "torch.nn",
+    r"torch\.nn\.PackedSequence": "torch.nn.utils.rnn.PackedSequence",
     r"torch\.nn\.functional\.torch": "torch",
     r"torch\.distributed\.reduce_op": "torch.distributed.ReduceOp",
     r"torch\.functional\.F": _F,
