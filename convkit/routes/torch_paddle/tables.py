@@ -195,7 +195,7 @@ HELPERS = {
     **_all("torch.nn.attention.sdpa_kernel torch.backends.cuda.sdp_kernel", "plainly"),
     **_all("torch.profiler.record_function torch.autograd.profiler.record_function", "plainly"),
     "torch.nn.attention.SDPBackend": "SDPBackend",
-    "torch.hub._get_torch_home": "_torch_home",
+    "torch.hub._get_torch_home": "_download_cache",
     "torch.hub.get_dir": "hub_dir",
     "torch.range": "inclusive_range",
     "torch.autograd.backward": "backward_all",

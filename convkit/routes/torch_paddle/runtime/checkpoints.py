@@ -136,7 +136,7 @@ def load(
     return _Loader(file, trusted, device).load()
 
 
-def _torch_home() -> Any:
+def _download_cache() -> Any:
     """The folder in which torch keeps what it downloads."""
     cache = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "torch")
     return os.path.expanduser(os.environ.get("TORCH_HOME", cache))
@@ -144,7 +144,7 @@ def _torch_home() -> Any:
 
 def hub_dir() -> Any:
     """The folder of torch's hub, within its cache."""
-    return os.path.join(_torch_home(), "hub")
+    return os.path.join(_download_cache(), "hub")
 
 
 def load_state_dict_from_url(
