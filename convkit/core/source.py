@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from convkit.core.display import Displayed
-from convkit.core.errors import ConvkitWarning
+from convkit.core.errors import ConvkitWarning, RunError
 from convkit.core.graph import Graph
 
 Tensors: TypeAlias = dict[str, Any]
@@ -75,6 +75,13 @@ class Source(Displayed, ABC):
     def element_counts(self, feeds: Tensors) -> dict[str, int]:
         """The sizes of values in a run, by name, from a source whose graph leaves many of them unknown."""
         return {}
+
+    def _accepts(self, feeds: Tensors) -> bool:
+        try:
+            self.run(feeds)
+        except RunError:
+            return False
+        return True
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(repr, self.graph.inputs))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -150,10 +150,15 @@ class _Comparison:
             }
 
 
+def source_values(source: Source, values: Iterable[Value], feeds: Tensors) -> Tensors:
+    """The feeds, and those of `values` that the source computes from them."""
+    return feeds | source.trace(feeds, {value.name for value in values if value.const is None} - feeds.keys())
+
+
 def _reference(source: Source, layers: Sequence[Mapping], feeds: Tensors) -> Tensors:
     """The source's values that `layers` read and make."""
     values = (value for mapping in layers for value in (*mapping.node.inputs, *mapping.node.outputs))
-    return feeds | source.trace(feeds, {value.name for value in values if value.const is None} - feeds.keys())
+    return source_values(source, values, feeds)
 
 
 class _Replay(Replay):

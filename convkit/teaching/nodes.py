@@ -15,6 +15,7 @@ from convkit.core.examples import Example, Sample
 from convkit.core.graph import Array, Node, Value, is_float, map_leaves
 from convkit.core.mapping import Mapping
 from convkit.core.source import Tensors
+from convkit.core.verification import source_values
 from convkit.report.html import node_lines
 from convkit.teaching.trial import FRAMEWORKS, Result, Trial
 
@@ -68,9 +69,7 @@ def _sample(data: Array) -> Sample:
 
 
 def _values(conversion: Conversion, wanted: list[Value], inputs: Any) -> Tensors:
-    source = conversion.source
-    feeds = source.cases(inputs)[0].feeds
-    return feeds | source.trace(feeds, {value.name for value in wanted if value.const is None} - feeds.keys())
+    return source_values(conversion.source, wanted, conversion.source.cases(inputs)[0].feeds)
 
 
 @dataclass

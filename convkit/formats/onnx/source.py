@@ -100,13 +100,6 @@ class OnnxSource(Source):
             given = {name: plain(given[name]) for name in given.keys()}  # noqa: SIM118 - not always a dict
         return as_feeds(self.graph.inputs, tuple(map(plain, given)) if isinstance(given, tuple) else plain(given))
 
-    def _accepts(self, feeds: Tensors) -> bool:
-        try:
-            self.run(feeds)
-        except RunError:
-            return False
-        return True
-
     @cached_property
     def _made_up(self) -> Tensors:
         """Random inputs that the model accepts."""

@@ -98,13 +98,6 @@ class TorchSource(Source):
             cases.append(Case(name, resized(self.graph.inputs, first, dict(sizes)), generated=True, probe=True))
         return cases
 
-    def _accepts(self, feeds: Tensors) -> bool:
-        try:
-            self.run(feeds)
-        except RunError:
-            return False
-        return True
-
     def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
         return interpreter.trace(self.graph, feeds, names)
 

@@ -176,6 +176,9 @@ KEPT_METHODS = {
 }
 """Paddle's tensors have these methods too, with the same meaning for these arguments."""
 
+FLOAT_CASTS = ("float", "double", "half", "bfloat16")
+"""Methods that both tensors and layers have."""
+
 BACKBONES = (
     "AlexNet",
     "SqueezeNet1_0",
@@ -236,7 +239,7 @@ HELPERS = {
         " ".join(f"torchvision.models.VGG{n}{bn}_Weights" for n in (11, 13, 16, 19) for bn in ("", "_BN")), "Weights"
     ),
     **{f"torchvision.models.{name}_Weights": "Weights" for name in BACKBONES},
-    **{f"torch.nn.Module.{name}": f"layer_{name}" for name in ("float", "double", "half", "bfloat16")},
+    **{f"torch.nn.Module.{name}": f"layer_{name}" for name in FLOAT_CASTS},
     "torch.Tensor.__array_wrap__": "through_numpy",
     **dict.fromkeys(SETTINGS, "settings"),
     "torch.device": "named_device",

@@ -284,8 +284,8 @@ class Translation:
             owners = [] if name in self.scopes.defined or self.kinds.of(node.func) is not Kind.UNKNOWN else owners[1:]
         elif kind in NO_TENSORS or (self.names.of(owner) and self._is_module(owner)):
             return new
-        if kind not in TENSORS and self._is_model(node, owner):
-            owners.sort(key=lambda each: each == "torch.Tensor" and name in ("float", "double", "half", "bfloat16"))
+        if name in tables.FLOAT_CASTS and kind not in TENSORS and self._is_model(node, owner):
+            owners.reverse()  # the layer's method comes first
         if name in ("train", "eval") and "train" not in self.shared.defined:
             return new  # Paddle's differ only in not calling a child's own `train`
         if name == "parameters" and not self._is_iterated(node):

@@ -24,16 +24,19 @@ class Views:
     def rejoined(self, target: Any, changed: Any) -> Any:
         """`changed`, the code that writes into `target` and gives it, wrapped if that may be a view."""
         base = self._base(target)
-        if base is None:
-            return changed
-        return cst.Call(self.translation.uses.refer("rejoined"), [cst.Arg(base.deep_clone()), cst.Arg(changed)])
+        return changed if base is None else self._call(base, changed)
 
     def after_assignment(self, old: Any, new: Any, targets: list[Any]) -> Any:
         """`new`, followed by a statement for each view whose elements it assigns."""
         names = [t.value for t in targets if isinstance(t, cst.Subscript) and isinstance(t.value, cst.Name)]
-        calls = [self.rejoined(name, cst.Name(name.value)) for name in names if self._base(name)]
+        calls = [self._call(base, cst.Name(name.value)) for name in names if (base := self._base(name))]
+        if not calls:
+            return new
         statements = [new.with_changes(semicolon=cst.MaybeSentinel.DEFAULT), *map(cst.Expr, calls)]
-        return self.translation.imports.replaced(old, statements) if calls else new
+        return self.translation.imports.replaced(old, statements)
+
+    def _call(self, base: Any, view: Any) -> cst.Call:
+        return cst.Call(self.translation.uses.refer("rejoined"), [cst.Arg(base.deep_clone()), cst.Arg(view)])
 
     def _base(self, target: Any) -> Any:
         """The name or attribute of which `target` is a view, if anything reads that afterwards."""

@@ -26,6 +26,11 @@ def _dtype(options: Any, default: Any = None) -> Any:
     return dtype_name(options.get("dtype") or default or paddle.get_default_dtype())
 
 
+def _computed(values: Any, options: Any, default: Any = None) -> Any:
+    """A new tensor of values that NumPy worked out."""
+    return finish(cast(paddle.to_tensor(values), _dtype(options, default)), **options)
+
+
 def _like(input: Any, options: Any) -> Any:
     return {**options, "dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
 
@@ -54,7 +59,7 @@ def tensor(data: Any, **options: Any) -> Any:
     dtypes: set[str] = set()
     array = np.array(_plain_data(data, dtypes))
     found = common_dtype(*(paddle.empty([1], name) for name in dtypes)) if dtypes else None
-    return finish(cast(paddle.to_tensor(array), _dtype(options, found)), **options)
+    return _computed(array, options, found)
 
 
 def from_numpy(ndarray: Any) -> Any:
@@ -150,13 +155,13 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> An
         start, end, step = int(start), int(end), int(step)
         count = math.ceil((end - start) / step) if dtype == "int64" else count
     values = start + step * np.arange(count)
-    return finish(cast(paddle.to_tensor(values), dtype), **options)
+    return _computed(values, options, dtype)
 
 
 def inclusive_range(start: Any, end: Any, step: Any = 1, **options: Any) -> Any:
     """torch's old `range`: floats, and the end is included."""
     values = start + step * np.arange(math.floor((end - start) / step) + 1)
-    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
+    return _computed(values, options)
 
 
 def _ends(start: Any, end: Any, options: Any) -> Any:
@@ -168,7 +173,7 @@ def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
     """`steps` evenly spaced points, with both ends."""
     start, end = _ends(start, end, options)
     values = np.linspace(start, end, int(steps))
-    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
+    return _computed(values, options)
 
 
 @op
@@ -176,7 +181,7 @@ def logspace(start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any)
     """`base` to the power of evenly spaced points."""
     start, end = _ends(start, end, options)
     values = np.logspace(start, end, int(steps), base=base)
-    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
+    return _computed(values, options)
 
 
 class Generator:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import as_float, cast, finish, ntuple, op
-from convkit.routes.torch_paddle.runtime.creation import _dtype
+from convkit.routes.torch_paddle.runtime.base import as_float, ntuple, op
+from convkit.routes.torch_paddle.runtime.creation import _computed
 from convkit.routes.torch_paddle.runtime.shapes import roll
 
 SERVES = ("torch.fft",)
@@ -53,9 +53,9 @@ def ifftshift(input: Any, dim: Any = None) -> Any:
 
 def fftfreq(n: int, d: Any = 1.0, **options: Any) -> Any:
     """The frequency of each element of a transform."""
-    return finish(cast(paddle.to_tensor(np.fft.fftfreq(n, d)), _dtype(options)), **options)
+    return _computed(np.fft.fftfreq(n, d), options)
 
 
 def rfftfreq(n: int, d: Any = 1.0, **options: Any) -> Any:
     """The frequency of each element of a transform of real numbers."""
-    return finish(cast(paddle.to_tensor(np.fft.rfftfreq(n, d)), _dtype(options)), **options)
+    return _computed(np.fft.rfftfreq(n, d), options)

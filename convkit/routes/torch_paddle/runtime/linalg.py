@@ -66,7 +66,7 @@ def _svd_with_v(input: Any, some: bool = True, compute_uv: bool = True) -> Any:
     """`U`, `S` and `V`, where Paddle's gives the transpose of `V`. A pair of vectors may differ in sign."""
     u, s, vh = paddle.linalg.svd(input, not some or not compute_uv)
     u, vh = (u, vh) if compute_uv else (paddle.zeros_like(u), paddle.zeros_like(vh))
-    return _WithV(u, s, paddle.conj(transpose(vh, -1, -2)))
+    return _WithV(u, s, adjoint(vh))
 
 
 svd_with_v = op(_svd_with_v, "svd")
@@ -142,7 +142,7 @@ def eigh(input: Any, UPLO: str = "L") -> Any:
     values, vectors = paddle.linalg.eigh(input.detach(), UPLO)
     values = real(values)
     if not input.stop_gradient:
-        change = paddle.conj(transpose(vectors, -1, -2)) @ (input - input.detach()) @ vectors
+        change = adjoint(vectors) @ (input - input.detach()) @ vectors
         gaps = masked_fill(
             values.unsqueeze(-2) - values.unsqueeze(-1), values.unsqueeze(-2) == values.unsqueeze(-1), math.inf
         )

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.routes.torch_paddle.runtime.base import cast, finish, op
-from convkit.routes.torch_paddle.runtime.creation import _dtype
+from convkit.routes.torch_paddle.runtime.base import op
+from convkit.routes.torch_paddle.runtime.creation import _computed
 from convkit.routes.torch_paddle.runtime.elementwise import div, mul
 from convkit.routes.torch_paddle.runtime.indexing import unfold
 from convkit.routes.torch_paddle.runtime.shapes import transpose
@@ -18,7 +18,7 @@ SERVES = ("torch", "torch.Tensor")
 def _cosine_window(length: Any, periodic: Any, terms: Any, options: Any) -> Any:
     angles = 2 * np.pi * np.arange(length) / max(length + bool(periodic) - 1, 1)
     values = sum(term * np.cos(k * angles) for k, term in enumerate(terms)) if length > 1 else np.ones(length)
-    return finish(cast(paddle.to_tensor(values), _dtype(options)), **options)
+    return _computed(values, options)
 
 
 def hann_window(window_length: Any, periodic: bool = True, **options: Any) -> Any:

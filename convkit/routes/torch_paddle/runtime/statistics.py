@@ -17,6 +17,11 @@ from convkit.routes.torch_paddle.runtime.shapes import adjoint, cat, movedim, sq
 SERVES = ("torch", "torch.Tensor")
 
 
+def _one_or_more(arrays: Any) -> Any:
+    found = tuple(map(paddle.to_tensor, arrays))
+    return found if len(found) > 1 else found[0]
+
+
 @op
 def unique(
     input: Any, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
@@ -24,8 +29,7 @@ def unique(
     """The values that occur, sorted. The inverse has the shape of `input`, where Paddle's is flat."""
     values, inverse, counts = np.unique(input.numpy(), return_inverse=True, return_counts=True, axis=dim)
     inverse = inverse.reshape(input.shape if dim is None else -1)
-    found = [paddle.to_tensor(part) for part in [values] + [inverse] * return_inverse + [counts] * return_counts]
-    return tuple(found) if len(found) > 1 else found[0]
+    return _one_or_more([values] + [inverse] * return_inverse + [counts] * return_counts)
 
 
 @op
@@ -50,8 +54,7 @@ def unique_consecutive(input: Any, return_inverse: bool = False, return_counts: 
     inverse = (starts.cumsum() - 1).reshape(input.shape if dim is None else -1)
     counts = np.diff([*np.flatnonzero(starts), len(rows)])
     values = np.moveaxis(rows[starts], 0, dim or 0).copy()
-    found = [paddle.to_tensor(part) for part in [values] + [inverse] * return_inverse + [counts] * return_counts]
-    return tuple(found) if len(found) > 1 else found[0]
+    return _one_or_more([values] + [inverse] * return_inverse + [counts] * return_counts)
 
 
 @op
