@@ -29,7 +29,8 @@ def kernel():
     with tempfile.TemporaryDirectory() as home:
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         manager = KernelManager()
-        manager.start_kernel(cwd=home, env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": home, "PATH": path})
+        settings = {"HF_HUB_OFFLINE": "1", "HF_HOME": home, "PATH": path, "TQDM_DISABLE": "1"}
+        manager.start_kernel(cwd=home, env=os.environ | settings)
         try:
             yield manager
         finally:
@@ -50,7 +51,7 @@ def run(notebook, manager, folder):
 
 
 def make_static(notebook):
-    """Drop what means nothing without a kernel, or differs from run to run: widgets, progress bars, counters."""
+    """Drop what means nothing without a kernel, or differs from run to run: widgets, warnings, counters."""
     notebook.metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
     for count, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), 1):
         cell.execution_count = count

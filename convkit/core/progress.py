@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 Listener = Callable[[str, int, int], None]
 _T = TypeVar("_T")
@@ -38,14 +38,14 @@ def without_bars() -> Iterator[None]:
 def stage(label: str, total: int = 0) -> Iterator[Callable[[], None]]:
     """A piece of work; call the yielded function after each of its `total` parts."""
     listener = _listener.get()
-    if listener is None and not _is_watched():
-        yield lambda: None
-        return
     if listener is None:
+        if (stream := _bar_stream()) is None:
+            yield lambda: None
+            return
         from tqdm import tqdm
 
         # A text bar: a widget would leave a dead placeholder in the saved notebook.
-        with tqdm(desc=label, total=total or None, delay=_QUIET_SECONDS, leave=False) as bar:
+        with tqdm(desc=label, total=total or None, delay=_QUIET_SECONDS, leave=False, file=stream) as bar:
             yield lambda: bar.update() and None
         return
     done = 0
@@ -59,9 +59,11 @@ def stage(label: str, total: int = 0) -> Iterator[Callable[[], None]]:
     yield advance
 
 
-def _is_watched() -> bool:
-    """Whether a bar would show in a notebook or on a terminal, rather than end up in a log."""
-    return type(sys.stderr).__module__.startswith("ipykernel") or bool(getattr(sys.stderr, "isatty", bool)())
+def _bar_stream() -> TextIO | None:
+    """Where a bar shows in a notebook or on a terminal; None if it would end up in a log."""
+    if type(sys.stdout).__module__.startswith("ipykernel"):
+        return sys.stdout  # on stderr, a finished bar leaves a red strip that looks like an error
+    return sys.stderr if getattr(sys.stderr, "isatty", bool)() else None
 
 
 def track(items: Sequence[_T], label: str) -> Iterator[_T]:

@@ -7,6 +7,15 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.browser
 START = "from convkit.widgets import Workbench\nWorkbench({})"
 
+WAITING = """import os, time
+from convkit.core.progress import stage
+with stage("Waiting") as advance:
+    while not os.path.exists("seen"):
+        time.sleep(0.2)
+        advance()
+"finished"
+"""
+
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
@@ -98,3 +107,13 @@ def test_clicking_a_line_of_the_diff_selects_its_op_and_back(lab):
     page.locator(".ck-op", has_text="torch.made_up").click()
     expect(selected).to_contain_text("torch.made_up(a)")
     assert lab.errors == []
+
+
+def test_a_progress_bar_leaves_nothing_that_looks_like_an_error(lab):
+    lab.run(WAITING)
+    output = lab.page.locator(".jp-OutputArea")
+    expect(output).to_contain_text("Waiting")
+    (lab.folder / "seen").touch()
+    expect(output).to_contain_text("finished")
+    expect(output).not_to_contain_text("Waiting")
+    expect(output.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
