@@ -29,10 +29,10 @@ import transformers
 from onnx import numpy_helper
 
 import convkit as ck
-from convkit.core.binding import bind
-from convkit.core.graph import Graph, Value
-from convkit.core.passes import prune
 from convkit.formats.onnx.write import outline
+from convkit.ir.graph import Graph, Value
+from convkit.ir.passes import prune
+from convkit.mapping.binding import bind
 
 KINDS = ("op", "axis", "constant", "epsilon", "operands")
 WRONG_OPS = {"Add": "Sub", "Mul": "Add", "Relu": "Sigmoid", "Erf": "Tanh", "Tanh": "Sigmoid", "Sigmoid": "Tanh"}

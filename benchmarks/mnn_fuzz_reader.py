@@ -13,9 +13,9 @@ from pathlib import Path
 import onnx
 from onnx import parser
 
-from convkit.core.errors import ConvkitError, RunError
-from convkit.core.worker import worker
 from convkit.formats.onnx.read import open_model, read_graph
+from convkit.system.errors import ConvkitError, RunError
+from convkit.system.worker import worker
 
 ROOT = Path(__file__).parents[1]
 NETWORK = """

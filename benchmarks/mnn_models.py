@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import convkit as ck
-from convkit.core.worker import worker
+from convkit.system.worker import worker
 
 TIMED = ("resnet50", "minilm")
 ROUNDS, RUNS = 5, 30
@@ -75,7 +75,7 @@ def convert_theirs(path, out):
 
 
 def latencies(paths, feeds, outputs):
-    from convkit.formats.mnn import engine
+    from convkit.runtimes import mnn_engine as engine
 
     arrays = [data.astype(np.int32) if data.dtype == np.int64 else data for data in feeds.values()]
     modules, times = [engine.load(str(path), list(feeds), outputs) for path in paths], [[] for _ in paths]

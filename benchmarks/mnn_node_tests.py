@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 import convkit as ck
-from convkit.formats.onnx.runtime import Session
+from convkit.runtimes.onnxruntime import Session
 
 RTOL, ATOL = 1e-3, 1e-4
 

@@ -24,9 +24,9 @@ from pathlib import Path
 import numpy as np
 
 import convkit as ck
-from convkit.core.errors import RunError
-from convkit.core.worker import worker
-from convkit.routes.torch_paddle import ROUTE
+from convkit.system.errors import RunError
+from convkit.system.worker import worker
+from convkit.translate import ROUTE
 
 LISTED = Path(__file__).parents[1] / "tests" / "data" / "torch-apis.json"
 NEEDS_NETWORK = re.compile(r"https?://|download=True|pretrained=True|weights=(?!None)|_Weights|init_process_group")

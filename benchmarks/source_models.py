@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import convkit as ck
-from convkit.core.errors import RunError
+from convkit.system.errors import RunError
 
 TOLERANCE = 1e-4
 

@@ -20,9 +20,9 @@ from pathlib import Path
 import numpy as np
 
 import convkit as ck
-from convkit.core.errors import RunError
-from convkit.core.worker import worker
-from convkit.routes.torch_paddle.probe import array_of
+from convkit.system.errors import RunError
+from convkit.system.worker import worker
+from convkit.translate.probe import array_of
 
 VERDICTS = ("right", "gap", "raises", "wrong")
 UNDEFINED = re.compile(r"(new_)?empty|resize_|linalg\.(eigh|svd|qr)$|svd$|multinomial|bernoulli|.*dropout")
@@ -120,7 +120,7 @@ def entries(dtype):
     """Each name that has a rule, with a function that gives its samples as constructor and call arguments."""
     from torch.testing._internal import common_methods_invocations, common_modules
 
-    from convkit.routes.torch_paddle import ROUTE
+    from convkit.translate import ROUTE
 
     rules = ROUTE.rules()
     for entry in common_methods_invocations.op_db:

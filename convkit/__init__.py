@@ -10,8 +10,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from convkit.api import convert, inspect, load, map, verify
     from convkit.auditing import audit
-    from convkit.core.conversion import Conversion
-    from convkit.core.errors import (
+    from convkit.comparison.parity import Layer, Parity
+    from convkit.ir.origin import Origin
+    from convkit.mapping.conversion import Conversion
+    from convkit.mapping.draft import Gap
+    from convkit.mapping.inspection import Inspection
+    from convkit.mapping.rules import Rule, rule
+    from convkit.mapping.source import Source
+    from convkit.system.errors import (
         Cancelled,
         CaptureError,
         ConvkitError,
@@ -20,15 +26,9 @@ if TYPE_CHECKING:
         UnmappedError,
         Unsupported,
     )
-    from convkit.core.inspection import Inspection
-    from convkit.core.mapping import Gap
-    from convkit.core.origin import Origin
-    from convkit.core.parity import Layer, Parity
-    from convkit.core.progress import watch
-    from convkit.core.rules import Rule, rule
-    from convkit.core.source import Source
-    from convkit.routes.torch_paddle.weights import copy_weights
+    from convkit.system.progress import watch
     from convkit.teaching.explanation import explain
+    from convkit.translate.weights import copy_weights
     from convkit.tuning.benchmark import benchmark
     from convkit.tuning.optimize import optimize
     from convkit.tuning.quantize import quantize
@@ -40,16 +40,16 @@ __version__ = "0.1.0"
 _MODULES = {
     "api": "convert inspect load map verify",
     "auditing": "audit",
-    "core.conversion": "Conversion",
-    "core.errors": "Cancelled CaptureError ConvkitError ConvkitWarning MismatchError UnmappedError Unsupported",
-    "core.inspection": "Inspection",
-    "core.mapping": "Gap",
-    "core.origin": "Origin",
-    "core.parity": "Layer Parity",
-    "core.progress": "watch",
-    "core.rules": "Rule rule",
-    "core.source": "Source",
-    "routes.torch_paddle.weights": "copy_weights",
+    "mapping.conversion": "Conversion",
+    "system.errors": "Cancelled CaptureError ConvkitError ConvkitWarning MismatchError UnmappedError Unsupported",
+    "mapping.inspection": "Inspection",
+    "mapping.draft": "Gap",
+    "ir.origin": "Origin",
+    "comparison.parity": "Layer Parity",
+    "system.progress": "watch",
+    "mapping.rules": "Rule rule",
+    "mapping.source": "Source",
+    "translate.weights": "copy_weights",
     "teaching.explanation": "explain",
     "tuning.benchmark": "benchmark",
     "tuning.optimize": "optimize",

@@ -8,17 +8,17 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
-from convkit import routes
-from convkit.core.collector import collector_paused
-from convkit.core.conversion import Conversion
-from convkit.core.difference import Tolerance
-from convkit.core.errors import ConvkitError, MismatchError
-from convkit.core.files import PathLike, as_path
-from convkit.core.inspection import Inspection
-from convkit.core.parity import Parity
-from convkit.core.route import Route
-from convkit.core.rules import Rule, RuleSet
-from convkit.core.source import Request, Source
+from convkit import plugins
+from convkit.comparison.difference import Tolerance
+from convkit.comparison.parity import Parity
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.inspection import Inspection
+from convkit.mapping.route import Route
+from convkit.mapping.rules import Rule, RuleSet
+from convkit.mapping.source import Request, Source
+from convkit.system.collector import collector_paused
+from convkit.system.errors import ConvkitError, MismatchError
+from convkit.system.files import PathLike, as_path
 
 
 def load(
@@ -45,7 +45,7 @@ def load(
         raise ConvkitError('Name a model: a path, a Hugging Face id, or "demo".')
     others = (other_inputs,) if hasattr(other_inputs, "shape") or hasattr(other_inputs, "keys") else tuple(other_inputs)
     request = Request(what, inputs, others, dynamic_shapes, task, trust, path)
-    return routes.loader(request).load(request)
+    return plugins.loader(request).load(request)
 
 
 def map(
@@ -62,7 +62,7 @@ def map(
     """
     _expect(source, Source, "map", "ck.load(model)")
     overrides = RuleSet.of(rules)
-    *before, route = routes.path(source.format, to)
+    *before, route = plugins.path(source.format, to)
     for step in before:
         first = step.map(source, _opset(step, source, opset), overrides)
         if first.gaps:
@@ -120,7 +120,7 @@ def convert(
 
     `options` go to `verify`, such as `entry` for source code.
     """
-    to = to or routes.target_for(as_path(out))
+    to = to or plugins.target_for(as_path(out))
     source = load(what, inputs, other_inputs=other_inputs, dynamic_shapes=dynamic_shapes, task=task, trust=trust)
     conversion = map(source, to, opset=opset, rules=rules)
     parity = verify(conversion, rtol=rtol, atol=atol, layers=layers, **options)

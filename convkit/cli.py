@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import convkit as ck
-from convkit.core.errors import first_line
-from convkit.core.files import as_path
+from convkit.system.errors import first_line
+from convkit.system.files import as_path
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> tuple[int, str]:
-    from convkit import menu, routes  # here, with NumPy, so that --help does not wait for them
+    from convkit import menu, plugins  # here, with NumPy, so that --help does not wait for them
 
     out = as_path(options.out) if options.command == "convert" else None
     for path in (out, options.report and as_path(options.report)):
@@ -63,7 +63,7 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
     # Source code is loaded as text; its inputs belong to the model that `--entry` builds.
     is_code = menu.is_code(options.source)
     source = ck.load(options.source, None if is_code else inputs, task=options.task, trust=options.trust)
-    target = options.to or (routes.target_for(out) if out else None)
+    target = options.to or (plugins.target_for(out) if out else None)
     conversion = ck.map(source, target, opset=options.opset, rules=rules)
     result: ck.Inspection | ck.Parity = ck.inspect(conversion)
     ok = not conversion.gaps

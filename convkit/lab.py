@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from convkit.core.errors import ConvkitError
-from convkit.core.files import PathLike, as_path
+from convkit.system.errors import ConvkitError
+from convkit.system.files import PathLike, as_path
 
 FIRST = "01_quickstart.ipynb"
 # JupyterLab would otherwise ask outside hosts for news, updates and extensions.

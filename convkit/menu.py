@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from convkit import routes
-from convkit.core.files import as_path
-from convkit.core.source import Request, Source
+from convkit import plugins
 from convkit.hub import DEMOS, catalogue
+from convkit.mapping.source import Request, Source
+from convkit.system.files import as_path
 
 _TARGETS = {"onnx": "ONNX", "mnn": "MNN", "paddle": "Paddle source"}
 
@@ -29,18 +29,18 @@ def families() -> dict[str, list[str]]:
 
 def targets() -> dict[str, str]:
     """Each target format with its name."""
-    formats = {route.target_format for route in routes.available()}
+    formats = {route.target_format for route in plugins.routes()}
     return {name: _TARGETS.get(name, name) for name in dict.fromkeys([*_TARGETS, *formats]) if name in formats}
 
 
 def opsets() -> list[int]:
     """Every opset that some route writes."""
-    return sorted({opset for route in routes.available() for opset in route.opsets})
+    return sorted({opset for route in plugins.routes() for opset in route.opsets})
 
 
 def is_model_file(path: Path) -> bool:
     """Whether a file browser should offer this file."""
-    suffixes = {suffix for route in routes.available() for suffix in route.source_suffixes}
+    suffixes = {suffix for route in plugins.routes() for suffix in route.source_suffixes}
     return path.suffix.lower() in suffixes or path.name in suffixes
 
 
@@ -48,10 +48,10 @@ def is_model(value: Any) -> bool:
     """Whether a notebook's variable can be loaded."""
     if isinstance(value, (str, Path, dict, type, type(sys))):
         return False
-    return isinstance(value, Source) or any(route.claims(Request(value)) for route in routes.available())
+    return isinstance(value, Source) or any(route.claims(Request(value)) for route in plugins.routes())
 
 
 def is_code(path: str) -> bool:
     """Whether a path is Python source, which is verified on a model that the user names."""
     request = Request(path, path=as_path(path))
-    return bool(path) and next((r.source_format for r in routes.available() if r.claims(request)), "") == "python"
+    return bool(path) and next((r.source_format for r in plugins.routes() if r.claims(request)), "") == "python"

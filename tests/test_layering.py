@@ -8,7 +8,17 @@ from pathlib import Path
 import convkit
 
 ROOT = Path(__file__).parents[1]
-LEVELS = {"core": 0, "formats": 1, "report": 1, "hub": 2, "routes": 3, "auditing": 4}
+LEVELS = {
+    "system": 0,
+    "ir": 0,
+    "mapping": 0,
+    "comparison": 0,
+    "runtimes": 1,
+    "formats": 1,
+    "report": 1,
+    "hub": 2,
+    "routes": 3,
+}
 FRAMEWORKS = {"torch", "transformers", "onnx", "onnxruntime", "paddle", "MNN", "matplotlib", "libcst", "ipywidgets"}
 
 
@@ -46,6 +56,6 @@ def test_widgets_use_the_public_api_alone():
 
 
 def test_starting_up_imports_no_framework():
-    code = "import sys, convkit.cli, convkit.routes; convkit.routes.available(); print(*sys.modules)"
+    code = "import sys, convkit.cli, convkit.plugins; convkit.plugins.routes(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert FRAMEWORKS.isdisjoint(loaded)

@@ -14,10 +14,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from convkit.auditing.foreign import Foreign, Known, Wiring
-from convkit.core.errors import RunError
-from convkit.core.graph import Array, Graph, Value, is_float
-from convkit.core.progress import track
-from convkit.core.source import Tensors
+from convkit.ir.graph import Array, Graph, Value, is_float
+from convkit.mapping.source import Tensors
+from convkit.system.errors import RunError
+from convkit.system.progress import track
 
 _NOISE = {2: 4e-3, 4: 1e-5, 8: 1e-10}
 """By float width: the relative error up to which two tensors are the same but for rounding."""

@@ -11,16 +11,16 @@ import numpy as np
 
 from convkit.auditing.alignment import Alignment
 from convkit.auditing.foreign import Foreign, Known
-from convkit.core.difference import Check, Difference, Tolerance, measure, precision_of
-from convkit.core.errors import ConvkitError, RunError
-from convkit.core.files import PathLike, as_path
-from convkit.core.graph import Graph, Node, Value, is_float
-from convkit.core.mapping import Draft, Mapping
-from convkit.core.parity import Parity, Replay, Run, Subject
-from convkit.core.progress import track
-from convkit.core.source import Source, Tensors
-from convkit.core.verification import describe_shapes, upstream_precision
+from convkit.comparison.difference import Check, Difference, Tolerance, measure, precision_of
+from convkit.comparison.parity import Parity, Replay, Run, Subject
+from convkit.comparison.verification import describe_shapes, upstream_precision
 from convkit.formats.onnx.target import OnnxTarget
+from convkit.ir.graph import Graph, Node, Value, is_float
+from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.source import Source, Tensors
+from convkit.system.errors import ConvkitError, RunError
+from convkit.system.files import PathLike, as_path
+from convkit.system.progress import track
 
 
 def audit(

@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Array, Graph, Node, Value
-from convkit.core.passes import substitute
-from convkit.core.source import Tensors
 from convkit.formats.onnx.read import open_model, opset_of, read_graph
-from convkit.formats.onnx.runtime import Session, execute
+from convkit.ir.graph import Array, Graph, Node, Value
+from convkit.ir.passes import substitute
+from convkit.mapping.source import Tensors
+from convkit.runtimes.onnxruntime import Session, execute
+from convkit.system.errors import ConvkitError
 
 Known = dict[Value, Any]
 

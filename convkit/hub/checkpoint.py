@@ -13,13 +13,13 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.files import check_model_file
-from convkit.core.progress import stage
 from convkit.formats.torch.snapshot import snapshot
 from convkit.hub.models import transfo_xl
 from convkit.hub.repository import Repository, quiet
 from convkit.hub.tasks import Task
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.files import check_model_file
+from convkit.system.progress import stage
 
 _MAX_LAYERS = 2000
 _MAX_FRESH_WEIGHTS = 1 << 29

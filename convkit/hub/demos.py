@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from convkit.core.source import Request
-from convkit.formats.torch.source import ModuleSource
+from convkit.formats.torch.module import ModuleSource
 from convkit.hub.models.demos import Clipped, ResidualNet, Transformer
+from convkit.mapping.source import Request
 
 
 def load_demo(request: Request) -> ModuleSource:

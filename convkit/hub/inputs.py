@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from convkit.core.errors import ConvkitError
 from convkit.formats.torch.axes import Axis
+from convkit.system.errors import ConvkitError
 
 _PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "langs", "global_attention_mask")
 _LAYOUTS: dict[str, tuple[str, ...]] = {

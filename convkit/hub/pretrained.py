@@ -14,18 +14,19 @@ import numpy as np
 import torch
 from transformers import Cache
 
-from convkit.core.cases import SECOND_SIZE, resized
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.source import Case, Request, Tensors
+from convkit.comparison.cases import SECOND_SIZE, resized
 from convkit.formats.torch.axes import Axis
 from convkit.formats.torch.calling import Arguments
-from convkit.formats.torch.source import ModuleSource, TorchSource
+from convkit.formats.torch.module import ModuleSource
+from convkit.formats.torch.source import TorchSource
 from convkit.hub import catalogue, checkpoint
 from convkit.hub.inputs import Interface
 from convkit.hub.models.with_past import PAST, WithPast
 from convkit.hub.processing import Processors
 from convkit.hub.repository import Repository, quiet
 from convkit.hub.tasks import Task
+from convkit.mapping.source import Case, Request, Tensors
+from convkit.system.errors import ConvkitError, first_line
 
 _HEAD_PARTS = ("pooler", "mask_token", "crossattention")
 """Parts of a base model that only some heads use, so that a sound checkpoint may lack them."""

@@ -14,11 +14,11 @@ import torch
 import transformers
 from PIL import Image
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.files import as_path
-from convkit.core.graph import Array
 from convkit.hub.inputs import Interface
 from convkit.hub.repository import Repository, quiet
+from convkit.ir.graph import Array
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.files import as_path
 
 _KINDS = {"input_ids": "text", "pixel_values": "images", "input_values": "audio", "input_features": "audio"}
 _KEYS = {"text": "text", "question": "text", "image": "images", "images": "images", "audio": "audio"}

@@ -17,9 +17,9 @@ import huggingface_hub as hf
 import transformers
 from huggingface_hub import errors
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.files import check_model_file
 from convkit.hub import catalogue
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.files import check_model_file
 
 _COMPANIONS = (
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab*.txt", "*vocab*.json"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import transformers
 
-from convkit.core.errors import ConvkitError
+from convkit.system.errors import ConvkitError
 
 _WITH_PAST = "-with-past"
 _PIPELINES = {

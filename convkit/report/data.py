@@ -6,10 +6,10 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from convkit.core.conversion import Conversion
-from convkit.core.difference import Check
-from convkit.core.inspection import Inspection
-from convkit.core.parity import Parity
+from convkit.comparison.difference import Check
+from convkit.comparison.parity import Parity
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.inspection import Inspection
 
 VERSION = 1
 

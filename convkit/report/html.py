@@ -7,15 +7,15 @@ from functools import singledispatch
 
 from markupsafe import Markup
 
-from convkit.core.binding import describe
-from convkit.core.conversion import Conversion
-from convkit.core.difference import Check
-from convkit.core.graph import Graph, Node, Value
-from convkit.core.inspection import Inspection
-from convkit.core.mapping import Gap, Mapping, group_gaps
-from convkit.core.origin import Origin
-from convkit.core.parity import Layer, Output, Parity
-from convkit.core.source import Source
+from convkit.comparison.difference import Check
+from convkit.comparison.parity import Layer, Output, Parity
+from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.origin import Origin
+from convkit.mapping.binding import describe
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.draft import Gap, Mapping, group_gaps
+from convkit.mapping.inspection import Inspection
+from convkit.mapping.source import Source
 from convkit.report.markup import badge, banner, code, details, join, muted, styled, table, tag, ticked
 
 _FINDINGS_SHOWN = 6

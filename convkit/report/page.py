@@ -7,13 +7,13 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from convkit.core.conversion import Conversion
-from convkit.core.errors import ConvkitError
-from convkit.core.files import PathLike, as_path, write_text
-from convkit.core.inspection import Inspection
-from convkit.core.parity import Parity
+from convkit.comparison.parity import Parity
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.inspection import Inspection
 from convkit.report import data, html
 from convkit.report.markup import details, join, stylesheet, tag
+from convkit.system.errors import ConvkitError
+from convkit.system.files import PathLike, as_path, write_text
 
 _CULPRITS_IN_FULL = 10
 _PAGE = Markup("""<!doctype html>

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from convkit.core.difference import Check, flatten
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Array
-from convkit.core.parity import Layer, Output, Parity
+from convkit.comparison.difference import Check, flatten
+from convkit.comparison.parity import Layer, Output, Parity
+from convkit.ir.graph import Array
 from convkit.report.figures import BLUE, DIVERGING, GREY, INK, ORANGE, VERMILION, label, new_figure, say
+from convkit.system.errors import ConvkitError
 
 _FLOOR = 1e-6  # of the tolerance; a log scale has no place for an exact match
 _POINTS = 3000

@@ -7,10 +7,10 @@ from typing import Any
 
 import onnx
 
-from convkit.core.binding import describe, signature
-from convkit.core.dispatch import GAP
-from convkit.core.graph import Graph, Node, Value, leaves
 from convkit.formats.onnx.write import outline
+from convkit.ir.graph import Graph, Node, Value, leaves
+from convkit.mapping.binding import describe, signature
+from convkit.mapping.dispatch import GAP
 
 _SHOWN_ELEMENTS = 16  # enough for a shape or a scale, too few for a weight
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example, Sample
+from convkit.mapping.examples import Example, Sample
+from convkit.system.errors import ConvkitError
 
 MAX_ELEMENTS = 20_000_000
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example, call, indices, literal, tensor
-from convkit.core.rules import Rule
+from convkit.mapping.examples import Example, call, indices, literal, tensor
+from convkit.mapping.rules import Rule
 from convkit.report.markup import banner, code, styled, tag
+from convkit.system.errors import ConvkitError
 from convkit.teaching import illustration, solutions
 from convkit.teaching.arguments import spell_call
 from convkit.teaching.drawing import above, beside

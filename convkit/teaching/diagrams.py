@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Array
+from convkit.ir.graph import Array
 from convkit.teaching.drawing import BLUE, CELL, ORANGE, Drawing, above, beside, grid, number, one_hot, text
 
 

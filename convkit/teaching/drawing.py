@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from markupsafe import escape
 
-from convkit.core.graph import Array
+from convkit.ir.graph import Array
 
 BLUE, ORANGE, VERMILION = "#2b87c8", "#e69f00", "#d55e00"
 CELL = 36, 26

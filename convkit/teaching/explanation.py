@@ -6,10 +6,10 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.progress import without_bars
-from convkit.core.rules import Rule, RuleSet
+from convkit.mapping.rules import Rule, RuleSet
 from convkit.report.markup import code, details, join, muted, styled, table, tag, ticked
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.progress import without_bars
 from convkit.teaching.arguments import spell_call
 from convkit.teaching.listing import listing, original
 from convkit.teaching.lookup import Op, find

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.conversion import Conversion
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Array, Node, is_float
-from convkit.core.source import Tensors
+from convkit.ir.graph import Array, Node, is_float
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.source import Tensors
+from convkit.system.errors import ConvkitError
 from convkit.teaching import diagrams
 from convkit.teaching.drawing import BLUE, VERMILION, Drawing, above, beside, grid, text
 from convkit.teaching.lookup import stem

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 
-from convkit.core.conversion import Conversion
+from convkit.mapping.conversion import Conversion
 from convkit.report.html import node_lines
 
 _SCAFFOLD = re.compile(r"import |class Example\(|    def |        super\(\)\.__init__\(\)$|$")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from convkit import routes
-from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example
-from convkit.core.route import Route
-from convkit.core.rules import Rule
+from convkit import plugins
+from convkit.mapping.examples import Example
+from convkit.mapping.route import Route
+from convkit.mapping.rules import Rule
+from convkit.system.errors import ConvkitError
 
 _PREFERRED = ("torch_onnx", "paddle_onnx", "onnx_mnn", "torch_paddle")
 _NAMESPACES = {"aten": "torch_onnx", "torch": "torch_onnx", "paddle": "paddle_onnx", "onnx": "onnx_mnn"}
@@ -50,7 +50,7 @@ def _rules(route: Route) -> Any:
 
 
 def every_route() -> list[Route]:
-    return sorted(routes.available(), key=lambda route: (*_PREFERRED, route.name).index(route.name))
+    return sorted(plugins.routes(), key=lambda route: (*_PREFERRED, route.name).index(route.name))
 
 
 def ops_of(route: Route) -> list[Op]:

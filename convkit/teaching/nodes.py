@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.conversion import Conversion
-from convkit.core.difference import Check, Tolerance, measure
-from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example, Sample
-from convkit.core.graph import Array, Node, Value, is_float, map_leaves
-from convkit.core.mapping import Mapping
-from convkit.core.source import Tensors
-from convkit.core.verification import source_values
+from convkit.comparison.difference import Check, Tolerance, measure
+from convkit.comparison.verification import source_values
+from convkit.ir.graph import Array, Node, Value, is_float, map_leaves
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.draft import Mapping
+from convkit.mapping.examples import Example, Sample
+from convkit.mapping.source import Tensors
 from convkit.report.html import node_lines
+from convkit.system.errors import ConvkitError
 from convkit.teaching.trial import FRAMEWORKS, Result, Trial
 
 
@@ -37,7 +37,7 @@ def example_of(conversion: Conversion, name: str, **how: Any) -> tuple[str, Exam
     """A node as an op and an example. `how` holds the options of `verify`. Raises if it cannot stand alone."""
     node, source, op = mapping_of(conversion, name).node, conversion.source, op_of(conversion, name)
     if source.format == "python":
-        from convkit.routes.torch_paddle.call_sites import example_at
+        from convkit.translate.call_sites import example_at
 
         return op, example_at(conversion, name, **how)
     if source.format != conversion.route.source_format:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from convkit.core.errors import ConvkitError, first_line
+from convkit.system.errors import ConvkitError, first_line
 from convkit.teaching import diagrams
 from convkit.teaching.drawing import BLUE, Drawing, above, beside, grid
 

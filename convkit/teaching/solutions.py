@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from convkit.core.graph import Graph, Value
-from convkit.core.rules import rule
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Graph, Value
+from convkit.mapping.rules import rule
 
 
 @rule("aten.silu.default")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from convkit.core.route import Route
+from convkit.mapping.route import Route
 from convkit.teaching.lookup import every_route
 
 

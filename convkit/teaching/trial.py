@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.binding import signature
-from convkit.core.conversion import Conversion
-from convkit.core.difference import Check, Tolerance
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.examples import Example, Sample
-from convkit.core.graph import REQUIRED, Array, Node, Parameter, is_float, leaves
-from convkit.core.progress import without_bars
-from convkit.core.route import Route
-from convkit.core.rules import Rule, RuleSet
-from convkit.core.source import Source
+from convkit.comparison.difference import Check, Tolerance
+from convkit.ir.graph import REQUIRED, Array, Node, Parameter, is_float, leaves
+from convkit.mapping.binding import signature
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.examples import Example, Sample
+from convkit.mapping.route import Route
+from convkit.mapping.rules import Rule, RuleSet
+from convkit.mapping.source import Source
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.progress import without_bars
 from convkit.teaching.listing import listing
 
 FRAMEWORKS = {"torch": "torch", "python": "torch", "paddle": "Paddle", "onnx": "onnxruntime"}

@@ -14,14 +14,14 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from convkit.core.cases import resized, sizes_of
-from convkit.core.conversion import Conversion
-from convkit.core.errors import ConvkitError, RunError
-from convkit.core.graph import Names
-from convkit.core.progress import track
-from convkit.core.source import Source, Tensors
-from convkit.formats.onnx.runtime import Session
+from convkit.comparison.cases import resized, sizes_of
+from convkit.ir.graph import Names
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.source import Source, Tensors
 from convkit.report import html, markup
+from convkit.runtimes.onnxruntime import Session
+from convkit.system.errors import ConvkitError, RunError
+from convkit.system.progress import track
 from convkit.tuning.text import aligned, short
 from convkit.tuning.tuned import onnx_target, weight_bytes
 

@@ -16,11 +16,11 @@ from typing import Any, Literal
 import cloudpickle
 
 from convkit import api
-from convkit.core.errors import ConvkitError, RunError, first_line
-from convkit.core.files import as_path
-from convkit.core.source import Source
-from convkit.core.worker import Worker
 from convkit.hub import DEMOS
+from convkit.mapping.source import Source
+from convkit.system.errors import ConvkitError, RunError, first_line
+from convkit.system.files import as_path
+from convkit.system.worker import Worker
 
 Status = Literal["pass", "gaps", "mismatch", "error", "crash"]
 _LOAD_OPTIONS = {"what", "inputs", "other_inputs", "dynamic_shapes", "task", "trust"}

@@ -7,13 +7,13 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from convkit.core.conversion import Conversion
-from convkit.core.diagnosis import Finding, diagnose
-from convkit.core.difference import Difference, Tolerance, coarsest
-from convkit.core.parity import Layer, Parity, Run
-from convkit.core.route import Route
-from convkit.core.rules import RuleSet
-from convkit.core.source import Request, Source
+from convkit.comparison.difference import Difference, Tolerance, coarsest
+from convkit.comparison.findings import Finding, diagnose
+from convkit.comparison.parity import Layer, Parity, Run
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.route import Route
+from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import Request, Source
 from convkit.report import html, markup
 
 _WORST_SHOWN = 5

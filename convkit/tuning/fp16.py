@@ -13,10 +13,10 @@ import numpy as np
 from onnx import TensorProto
 from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_np_to_float16
 
-from convkit.core.graph import Array, Graph, Node, Value
-from convkit.core.mapping import Mapping
-from convkit.core.passes import prune, substitute
 from convkit.formats.onnx import spec
+from convkit.ir.graph import Array, Graph, Node, Value
+from convkit.ir.passes import prune, substitute
+from convkit.mapping.draft import Mapping
 from convkit.tuning.kernels import DOMAIN
 from convkit.tuning.tuned import memory_of
 

@@ -16,13 +16,13 @@ import numpy as np
 import onnx
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.graph import Graph, Node, Value
-from convkit.core.mapping import Mapping
-from convkit.core.passes import substitute
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.onnx.read import read_graph
 from convkit.formats.onnx.write import outline
+from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.passes import substitute
+from convkit.mapping.draft import Mapping
+from convkit.system.errors import ConvkitError, first_line
 from convkit.tuning.tuned import memory_of
 
 _WEIGHT_AT = {

@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from convkit.core.graph import Array, Value
-from convkit.core.rules import rule
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Array, Value
+from convkit.mapping.rules import rule
 from convkit.tuning.patterns import FUSED
 
 DOMAIN = "com.microsoft"

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from convkit.core.conversion import Conversion
-from convkit.core.dispatch import Toolkit, dispatch
-from convkit.core.errors import ConvkitError
-from convkit.core.rules import RuleSet
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.torch.source import TorchSource
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.dispatch import Toolkit, dispatch
+from convkit.mapping.rules import RuleSet
 from convkit.report import html, markup
+from convkit.system.errors import ConvkitError
 from convkit.tuning import kernels, patterns
 from convkit.tuning.tuned import Tuned, onnx_target
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Graph, Node, Value
-from convkit.core.passes import prune
+from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.passes import prune
 
 FUSED = "fused"
 """The namespace of the nodes that stand for a group."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from convkit.core.conversion import Conversion
-from convkit.core.errors import ConvkitError
-from convkit.core.mapping import Draft
-from convkit.core.progress import track
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.draft import Draft
 from convkit.report import html, markup
+from convkit.system.errors import ConvkitError
+from convkit.system.progress import track
 from convkit.tuning.damage import RankingRoute
 from convkit.tuning.fp16 import Fp16
 from convkit.tuning.int8 import Int8

@@ -14,12 +14,12 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.files import PathLike, as_path, write_text
-from convkit.core.graph import Names
-from convkit.core.progress import stage
-from convkit.core.worker import Worker
+from convkit.ir.graph import Names
 from convkit.report import markup
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.files import PathLike, as_path, write_text
+from convkit.system.progress import stage
+from convkit.system.worker import Worker
 from convkit.tuning.cells import Cell, Job, measure, measure_row, new_worker
 from convkit.tuning.text import aligned
 

@@ -6,11 +6,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from convkit.core.conversion import Conversion
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Array, Graph
-from convkit.core.mapping import Mapping
 from convkit.formats.onnx.target import OnnxTarget
+from convkit.ir.graph import Array, Graph
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.draft import Mapping
+from convkit.system.errors import ConvkitError
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

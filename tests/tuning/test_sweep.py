@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import convkit as ck
-from convkit.core.worker import Worker
+from convkit.system.worker import Worker
 
 X = torch.ones(2, 3)
 

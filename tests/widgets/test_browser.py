@@ -8,7 +8,7 @@ pytestmark = pytest.mark.browser
 START = "from convkit.widgets import Workbench\nWorkbench({})"
 
 WAITING = """import os, time
-from convkit.core.progress import stage
+from convkit.system.progress import stage
 with stage("Waiting") as advance:
     while not os.path.exists("seen"):
         time.sleep(0.2)

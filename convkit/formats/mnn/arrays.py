@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from convkit.core.errors import Unsupported
-from convkit.core.graph import DType, Graph, Node, Value
 from convkit.formats.mnn.builder import MnnBuilder
 from convkit.formats.mnn.dtypes import INT, INT64, held_as, tag
 from convkit.formats.mnn.emitter import Dims
 from convkit.formats.mnn.movement import known
 from convkit.formats.mnn.rewriting import Rewriter
+from convkit.ir.graph import DType, Graph, Node, Value
+from convkit.system.errors import Unsupported
 
 _MAX_PIECES = 256
 

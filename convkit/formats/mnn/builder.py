@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.graph import Graph, Value
 from convkit.formats.mnn.dtypes import BOOL, FLOAT, INT, INT64, INT_MAX, held_as, misfit
 from convkit.formats.mnn.emitter import broadcast_dims, common_dims, fixed, is_real, is_single
 from convkit.formats.mnn.movement import Movement, axis_of, known
+from convkit.ir.graph import Graph, Value
+from convkit.system.errors import Unsupported
 
 
 def _divide(a: Any, b: Any) -> Any:

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from convkit.core.graph import Array, DType
+from convkit.ir.graph import Array, DType
 
 FLOAT, INT = np.dtype(np.float32), np.dtype(np.int32)
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from convkit.core.builder import Builder
-from convkit.core.errors import Unsupported, first_line
-from convkit.core.graph import Dim, DType, Value
 from convkit.formats.mnn import schema
 from convkit.formats.mnn.dtypes import BOOL, FLOAT, INT64, held_as, misfit
+from convkit.ir.graph import Dim, DType, Value
+from convkit.mapping.builder import Builder
+from convkit.system.errors import Unsupported, first_line
 
 Dims: TypeAlias = tuple[Dim, ...] | None
 _FOLD_LIMIT = 4096  # elements; a larger result is stored only if its inputs were as large

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from convkit.core.graph import Graph, Node, Value
-from convkit.core.passes import merge_duplicates, prune
 from convkit.formats.mnn.arrays import resolve_arrays
 from convkit.formats.mnn.dtypes import exchanged_as, held_as, tag
 from convkit.formats.mnn.fusion import fuse
 from convkit.formats.mnn.layout import place_conversions
+from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.passes import merge_duplicates, prune
 
 
 def finish(graph: Graph, *, optimize: bool = True) -> Graph:

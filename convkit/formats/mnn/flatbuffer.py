@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 import flatbuffers
 import numpy as np
 
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Array
 from convkit.formats.mnn.schema import ENUMS, Field, fields
+from convkit.ir.graph import Array
+from convkit.system.errors import ConvkitError
 
 _SCALARS = {
     "int": ("<i4", flatbuffers.Builder.PrependInt32),

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Graph, Node, Value
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.rewriting import Rewriter, constant_operand, is_number, is_op, number_in
 from convkit.formats.mnn.write import WEIGHT_ELEMENTS
+from convkit.ir.graph import Graph, Node, Value
 
 
 def fuse(graph: Graph) -> Graph:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Array, Graph, Node, Value
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.rewriting import Rewriter, constant_operand, is_number, is_op, number_in
 from convkit.formats.mnn.schema import PREFIX
+from convkit.ir.graph import Array, Graph, Node, Value
 
 # Packing pads the channels with zeros. These ops keep the padding finite; a NaN there would spread.
 _UNARY = ("SIGMOID", "TANH", "SILU", "HARDSWISH", "GELU_STANDARD", "ERF", "NEG", "ABS", "SQUARE")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.graph import Dim, Value, leaves
 from convkit.formats.mnn.dtypes import INT64, INT_MAX, held_as
 from convkit.formats.mnn.emitter import Dims, Emitter, broadcast_dims, fixed
+from convkit.ir.graph import Dim, Value, leaves
+from convkit.system.errors import Unsupported
 
 
 def known(item: Any) -> Any:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from convkit.core.graph import Graph, Node, Value
-from convkit.core.passes import prune
 from convkit.formats.mnn.builder import MnnBuilder
 from convkit.formats.mnn.emitter import is_single
 from convkit.formats.mnn.schema import PREFIX
+from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.passes import prune
 
 
 class Rewriter(MnnBuilder):

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError, RunError, install_advice
-from convkit.core.graph import Array, Graph, Node, Value
-from convkit.core.source import Tensors
-from convkit.core.worker import worker
 from convkit.formats.mnn import arrays
 from convkit.formats.mnn.builder import MnnBuilder
 from convkit.formats.mnn.dtypes import exchanged_as, misfit
 from convkit.formats.mnn.finish import finish
 from convkit.formats.mnn.write import Signature, write
+from convkit.ir.graph import Array, Graph, Node, Value
+from convkit.mapping.source import Tensors
+from convkit.system.errors import ConvkitError, RunError, install_advice
+from convkit.system.worker import worker
 
 TIMEOUT = 600.0
 """Seconds for one run. A wrong rule can make a loop endless."""
-_ENGINE = "convkit.formats.mnn.engine"
+_ENGINE = "convkit.runtimes.mnn_engine"
 
 
 def require_mnn() -> None:

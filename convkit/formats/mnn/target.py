@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError
-from convkit.core.files import staged
-from convkit.core.graph import Graph
-from convkit.core.mapping import Draft, Mapping
-from convkit.core.source import Tensors
-from convkit.core.target import DraftRunner, Target, cut
 from convkit.formats.mnn import runtime
 from convkit.formats.mnn.finish import finish
 from convkit.formats.mnn.write import Signature, write
+from convkit.ir.graph import Graph
+from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.source import Tensors
+from convkit.mapping.target import DraftRunner, Target, cut
+from convkit.system.errors import ConvkitError
+from convkit.system.files import staged
 
 REPRODUCER_VERSION = 1
 

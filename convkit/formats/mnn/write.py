@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Array, Graph, Names, Node, Value
 from convkit.formats.mnn.dtypes import FLOAT, held_as, tag
 from convkit.formats.mnn.flatbuffer import dump
 from convkit.formats.mnn.schema import OPS, PARAMETERS, PREFIX
+from convkit.ir.graph import Array, Graph, Names, Node, Value
 
 WEIGHT_ELEMENTS = 1024
 """A float constant with more elements is a weight, and may be stored as float16."""

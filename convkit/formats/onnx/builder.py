@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Dim, Value, is_float, leaves
 from convkit.formats.onnx.emitter import Emitter
+from convkit.ir.graph import Dim, Value, is_float, leaves
 
 Int = int | Value
 """An integer that is fixed, or computed at run time as an int64 scalar."""

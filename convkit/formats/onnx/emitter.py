@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from onnx import defs
 
-from convkit.core.builder import Builder
-from convkit.core.errors import Unsupported
-from convkit.core.graph import DType, Graph, Value, is_float, leaves
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.inference import Inference
 from convkit.formats.onnx.versions import needs, respell
+from convkit.ir.graph import DType, Graph, Value, is_float, leaves
+from convkit.mapping.builder import Builder
+from convkit.system.errors import Unsupported
 
 # Types that hold every value of another, to stand in where an op or its kernel lacks that one.
 _WIDER = {

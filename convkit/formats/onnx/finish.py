@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 
-from convkit.core.errors import RunError
-from convkit.core.graph import Graph, Node, Value
-from convkit.core.mapping import Draft
-from convkit.core.passes import fold_constants, merge_duplicates, prune
-from convkit.formats.onnx.runtime import execute
 from convkit.formats.onnx.spec import PREFIX
+from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.passes import fold_constants, merge_duplicates, prune
+from convkit.mapping.draft import Draft
+from convkit.runtimes.onnxruntime import execute
+from convkit.system.errors import RunError
 
 _RANDOM = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial", "onnx.Dropout")
 _GROWTH_LIMIT = 4096  # elements; a larger result is stored only if its inputs were as large

@@ -8,13 +8,13 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto, helper
 
-from convkit.core.errors import ConvkitError, Unsupported, first_line
-from convkit.core.graph import Graph, Node, Value
 from convkit.formats.onnx.protos import attribute_proto, type_proto
 from convkit.formats.onnx.read import Call, read_outline
 from convkit.formats.onnx.structure import domain_of, find_schema, function_key, opsets_of
 from convkit.formats.onnx.tensors import all_nodes
 from convkit.formats.onnx.write import Outline
+from convkit.ir.graph import Graph, Node, Value
+from convkit.system.errors import ConvkitError, Unsupported, first_line
 
 
 def call_of(node: Node, opset: int) -> Call:

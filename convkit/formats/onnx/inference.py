@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import checker, helper, numpy_helper, shape_inference
 
-from convkit.core.errors import Unsupported, first_line
-from convkit.core.graph import Array, Value
 from convkit.formats.onnx.protos import attribute_proto, type_proto, value_of
 from convkit.formats.onnx.spec import Schema, dtype_of, ir_version
+from convkit.ir.graph import Array, Value
+from convkit.system.errors import Unsupported, first_line
 
 _SHAPE_DATA = 64  # elements; a larger constant is no shape, axis list or scale
 _FOLD_LIMIT = 4096  # elements; larger results are left to the runtime unless they are views

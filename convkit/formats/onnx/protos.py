@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TypeProto, helper, numpy_helper
 
-from convkit.core.graph import Dim, Value
 from convkit.formats.onnx.spec import dtype_of, type_code
+from convkit.ir.graph import Dim, Value
 
 
 def type_proto(value: Value) -> TypeProto:

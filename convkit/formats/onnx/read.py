@@ -28,10 +28,6 @@ from onnx import (
     shape_inference,
 )
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.files import PathLike, as_path, check_model_file
-from convkit.core.graph import REQUIRED, Array, Dim, DType, Graph, Names, Node, Parameter, Value
-from convkit.core.origin import Origin
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.structure import check_structure, domain_of, find_schema, opsets_of
 from convkit.formats.onnx.tensors import (
@@ -46,6 +42,10 @@ from convkit.formats.onnx.tensors import (
     subgraphs,
 )
 from convkit.formats.onnx.write import INLINE_ELEMENTS, Outline
+from convkit.ir.graph import REQUIRED, Array, Dim, DType, Graph, Names, Node, Parameter, Value
+from convkit.ir.origin import Origin
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.files import PathLike, as_path, check_model_file
 
 _OUR_ORIGIN = re.compile(r"([^\s/\\:]+):(\d{1,9})(?:  (.*))?")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9}), in .*\n[ \t]*(.*)')

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper, numpy_helper, parser
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.examples import Example, Sample
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.protos import attribute_proto
 from convkit.formats.onnx.source import OnnxSource
+from convkit.mapping.examples import Example, Sample
+from convkit.system.errors import ConvkitError, first_line
 
 _OPSET = 22
 

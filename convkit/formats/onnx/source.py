@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from convkit.core.cases import as_feeds, variations
-from convkit.core.errors import ConvkitError, RunError
-from convkit.core.graph import Array, Graph, Node, Value, is_float
-from convkit.core.source import Case, Source, Tensors
+from convkit.comparison.cases import as_feeds, variations
 from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
-from convkit.formats.onnx.runtime import Session
+from convkit.ir.graph import Array, Graph, Node, Value, is_float
+from convkit.mapping.source import Case, Source, Tensors
+from convkit.runtimes.onnxruntime import Session
+from convkit.system.errors import ConvkitError, RunError
 
 _MAX_MADE_UP = 1 << 28  # elements in an input that we make up
 _SIZES = (8, 32, 64, 224, 1, 3)  # tried in turn on the free axes; networks that pool need the larger ones

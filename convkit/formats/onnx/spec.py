@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from onnx import TensorProto, defs, helper
 
-from convkit.core.graph import DType
+from convkit.ir.graph import DType
 
 PREFIX = "onnx."
 

@@ -13,15 +13,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError
-from convkit.core.files import staged
-from convkit.core.graph import Graph
-from convkit.core.mapping import Draft, Mapping
-from convkit.core.source import Tensors
-from convkit.core.target import DraftRunner, Target, cut
 from convkit.formats.onnx.finish import finish
-from convkit.formats.onnx.runtime import Session, execute
 from convkit.formats.onnx.write import Outline, outline
+from convkit.ir.graph import Graph
+from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.source import Tensors
+from convkit.mapping.target import DraftRunner, Target, cut
+from convkit.runtimes.onnxruntime import Session, execute
+from convkit.system.errors import ConvkitError
+from convkit.system.files import staged
 
 REPRODUCER_VERSION = 1
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
-from convkit.core.errors import first_line
-from convkit.core.graph import Array, DType
 from convkit.formats.onnx.spec import dtype_of
+from convkit.ir.graph import Array, DType
+from convkit.system.errors import first_line
 
 MAX_RANK = 32
 MAX_SPARSE_ELEMENTS = 1 << 28

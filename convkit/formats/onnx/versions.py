@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from convkit.core.errors import Unsupported
-from convkit.core.graph import Value, leaves
 from convkit.formats.onnx.spec import Schema, versions
+from convkit.ir.graph import Value, leaves
+from convkit.system.errors import Unsupported
 
 # The attribute that an input replaced, where the name changed too.
 _OLD_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}

@@ -11,12 +11,12 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from convkit.core.dispatch import GAP
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.graph import Array, Graph, Names, Node, Value
-from convkit.core.progress import track
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.protos import attribute_proto, type_proto
+from convkit.ir.graph import Array, Graph, Names, Node, Value
+from convkit.mapping.dispatch import GAP
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.progress import track
 
 INLINE_ELEMENTS = 1024
 """A constant with more elements is a weight: it is streamed, or fed, and never put in a proto."""

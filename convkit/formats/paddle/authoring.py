@@ -13,10 +13,10 @@ import paddle
 from paddle.base import core
 from paddle.base.proto import framework_pb2
 
-from convkit.core.graph import Value, leaves, map_leaves
 from convkit.formats.paddle import wire
 from convkit.formats.paddle.predictor import paddles_complaint
 from convkit.formats.paddle.signatures import Signature
+from convkit.ir.graph import Value, leaves, map_leaves
 
 # How many results an op has for inference, where the others serve training alone.
 _RESULTS = dict.fromkeys(

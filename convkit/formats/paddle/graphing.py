@@ -8,8 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from convkit.core.graph import Array, Graph, Names, Node, Parameter, Value, leaves
-from convkit.core.passes import prune
 from convkit.formats.paddle.program import (
     Block,
     Damaged,
@@ -22,6 +20,8 @@ from convkit.formats.paddle.program import (
     shortest,
 )
 from convkit.formats.paddle.signatures import PREFIX, other_names
+from convkit.ir.graph import Array, Graph, Names, Node, Parameter, Value, leaves
+from convkit.ir.passes import prune
 
 Scope: TypeAlias = ChainMap[str, Value]
 _SMALL = 64  # elements; a larger constant is no shape or list of axes

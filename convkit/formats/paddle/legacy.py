@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Value
-from convkit.core.origin import Origin
 from convkit.formats.paddle import wire
 from convkit.formats.paddle.branches import join_branches
 from convkit.formats.paddle.normal import normalise
@@ -29,6 +27,8 @@ from convkit.formats.paddle.program import (
     unwanted,
 )
 from convkit.formats.paddle.signatures import Signature, legacy_signature
+from convkit.ir.graph import Value
+from convkit.ir.origin import Origin
 
 _FIRST_WITH_SCALARS = 2_005_000  # earlier releases declare a single number as [1]; today's runs it as []
 _PADDLE_3 = 3_000_000

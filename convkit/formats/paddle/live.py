@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.core.errors import CaptureError, ConvkitError
-from convkit.core.graph import Array
-from convkit.core.source import Request
 from convkit.formats.paddle import locate
 from convkit.formats.paddle.model import read_model
 from convkit.formats.paddle.source import PaddleSource
+from convkit.ir.graph import Array
+from convkit.mapping.source import Request
+from convkit.system.errors import CaptureError, ConvkitError
 
 
 def load_layer(request: Request) -> PaddleSource:

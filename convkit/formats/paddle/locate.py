@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from convkit.core.errors import ConvkitError
+from convkit.system.errors import ConvkitError
 
 PROGRAMS = (".json", ".pdmodel")
 CHECKPOINTS = (".pdparams", ".pdopt", ".pdstates")

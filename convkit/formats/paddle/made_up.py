@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Array, Graph, Value, is_float
-from convkit.core.source import Tensors
+from convkit.ir.graph import Array, Graph, Value, is_float
+from convkit.mapping.source import Tensors
+from convkit.system.errors import ConvkitError
 
 _MAX_BYTES = 2 << 30
 _ROWS = 9  # of a table that is itself an input, of dynamic size

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from convkit.core.errors import ConvkitError, Unsupported, first_line
-from convkit.core.files import check_model_file
-from convkit.core.graph import Array, Graph, Value
 from convkit.formats.paddle import legacy, locate, pir
 from convkit.formats.paddle.graphing import to_graph
 from convkit.formats.paddle.parameters import read_records, write_records
 from convkit.formats.paddle.program import Damaged
+from convkit.ir.graph import Array, Graph, Value
+from convkit.system.errors import ConvkitError, Unsupported, first_line
+from convkit.system.files import check_model_file
 
 # A field of the wrong kind, or one that is missing, surfaces as one of these wherever it is used.
 _MALFORMED = (

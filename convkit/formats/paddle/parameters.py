@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from convkit.core.graph import Array, Value
 from convkit.formats.paddle import wire
 from convkit.formats.paddle.program import Damaged, declared
+from convkit.ir.graph import Array, Value
 
 _MAX_LOD_LEVELS = 16
 

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Value, leaves
-from convkit.core.origin import Origin
 from convkit.formats.paddle.normal import normalise
 from convkit.formats.paddle.program import (
     MAX_NESTING,
@@ -27,6 +25,8 @@ from convkit.formats.paddle.program import (
     text,
 )
 from convkit.formats.paddle.signatures import signature
+from convkit.ir.graph import Value, leaves
+from convkit.ir.origin import Origin
 
 _DIALECTS = {"", "0", "1", "2", "builtin", "pd_op", "cf"}
 DTYPES = {

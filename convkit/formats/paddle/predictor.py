@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from paddle import inference
 
-from convkit.core.errors import RunError
-from convkit.core.graph import Array
-from convkit.core.source import Tensors
 from convkit.formats.paddle.program import dtype_named
+from convkit.ir.graph import Array
+from convkit.mapping.source import Tensors
+from convkit.system.errors import RunError
 
 _KEPT = 3  # a model, and its twins that give every layer and the size of each
 _predictors: dict[Hashable, Any] = {}

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import DType, Parameter, Value, leaves
-from convkit.core.origin import Origin
+from convkit.ir.graph import DType, Parameter, Value, leaves
+from convkit.ir.origin import Origin
 
 MAX_NESTING = 32
 MAX_RANK = 16

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError, RunError, install_advice
-from convkit.core.graph import Array
-from convkit.core.source import Tensors
-from convkit.core.worker import worker
 from convkit.formats.paddle import stages
 from convkit.formats.paddle.model import Model
+from convkit.ir.graph import Array
+from convkit.mapping.source import Tensors
+from convkit.system.errors import ConvkitError, RunError, install_advice
+from convkit.system.worker import worker
 
 _ENVIRONMENT = {"GLOG_minloglevel": "2", "FLAGS_call_stack_level": "0", "PYTHONWARNINGS": "ignore"}
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from convkit.core.graph import REQUIRED, Parameter
 from convkit.formats.paddle.table import LINES
+from convkit.ir.graph import REQUIRED, Parameter
 
 PREFIX = "paddle."
 _TENSOR = re.compile(r"(!?)(\w+)(?::(\w+))?(\*?)(\??)")

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example, Sample
-from convkit.core.graph import Value, leaves
 from convkit.formats.paddle.model import parse_model
 from convkit.formats.paddle.reference import call_paddle
 from convkit.formats.paddle.signatures import PREFIX, Signature, legacy_signature, signature
 from convkit.formats.paddle.source import PaddleSource
+from convkit.ir.graph import Value, leaves
+from convkit.mapping.examples import Example, Sample
+from convkit.system.errors import ConvkitError
 
 SCRIPTED = {"if", "while", "select_input", "create_array", "array_write", "array_read", "array_length"}
 SCRIPTED |= {"array_to_tensor", "array_pop", "slice_array_dense"}

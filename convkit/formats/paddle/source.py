@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.cases import SECOND_SIZE, as_feeds, resized, sizes_of
-from convkit.core.errors import ConvkitError, RunError
-from convkit.core.graph import is_float
-from convkit.core.source import Case, Source, Tensors
+from convkit.comparison.cases import SECOND_SIZE, as_feeds, resized, sizes_of
 from convkit.formats.paddle.made_up import FIRST, SECOND, InputMaker
 from convkit.formats.paddle.model import Model
 from convkit.formats.paddle.reference import Reference
 from convkit.formats.paddle.stored import split_arrays
+from convkit.ir.graph import is_float
+from convkit.mapping.source import Case, Source, Tensors
+from convkit.system.errors import ConvkitError, RunError
 
 _TRIAL_SECONDS = 120  # made-up inputs may keep a loop running for ever
 

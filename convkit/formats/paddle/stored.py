@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.cases import as_feeds
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.files import as_path
-from convkit.core.graph import Graph
-from convkit.core.source import Case, Source, Tensors
+from convkit.comparison.cases import as_feeds
+from convkit.ir.graph import Graph
+from convkit.mapping.source import Case, Source, Tensors
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.files import as_path
 
 
 def split_arrays(graph: Graph, arrays: Any) -> tuple[Any, list[Any] | None]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from convkit.core.graph import DType
 from convkit.formats.paddle.program import Damaged, dtype_named
+from convkit.ir.graph import DType
 
 DENSE, ARRAY = 7, 13
 """The variable types of a tensor and of a tensor array."""

@@ -15,10 +15,10 @@ from typing import Any
 
 import libcst as cst
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.origin import Origin
 from convkit.formats.python.printing import LINE_END, Lines
 from convkit.formats.python.scopes import Scopes
+from convkit.ir.origin import Origin
+from convkit.system.errors import ConvkitError, first_line
 
 _CELL = re.compile(r"^__convkit_cell_(\d+)__(?:\r\n|\r|\n|$)", re.MULTILINE)
 _MAGIC = re.compile(r"__convkit_magic_(\d+)__(?:; ?)?")

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from convkit.core.errors import ConvkitError
-from convkit.core.files import check_model_file
 from convkit.formats.python.documents import Document, Notebook
+from convkit.system.errors import ConvkitError
+from convkit.system.files import check_model_file
 
 SUFFIXES = (".py", ".ipynb")
 _NOT_SOURCE = {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".tox"}

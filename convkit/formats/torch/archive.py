@@ -20,9 +20,9 @@ import torch
 from torch._export.serde.serialize import _SERIALIZE_TO_TORCH_DTYPE
 from torch.export import ExportedProgram
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.files import check_model_file
 from convkit.formats.torch.capture import quiet
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.files import check_model_file
 
 _MEMBERS = re.compile(
     r"archive_format|archive_version|byteorder|\.data/\w+|extra/.*|models/\w+\.json|data/sample_inputs/\w+\.pt"

@@ -12,10 +12,10 @@ import torch
 from torch.export import Dim
 from torch.export.dynamic_shapes import _DerivedDim, _DimHint, _DimHintType
 
-from convkit.core.cases import Sizes
-from convkit.core.errors import ConvkitError
-from convkit.core.origin import Origin
+from convkit.comparison.cases import Sizes
 from convkit.formats.torch.calling import Arguments
+from convkit.ir.origin import Origin
+from convkit.system.errors import ConvkitError
 
 Place = tuple[str, int]
 """An input's name and one of its axes."""

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Names
 from convkit.formats.torch.tensors import to_torch
+from convkit.ir.graph import Names
+from convkit.system.errors import ConvkitError
 
 _NUMBERS = (bool, int, float, torch.SymInt, torch.SymBool, torch.SymFloat)
 _CACHE_PARTS = ("key", "value", "", "cross_key", "cross_value")

@@ -15,15 +15,15 @@ import torch.fx.traceback as fx_traceback
 from torch import nn
 from torch.export import Dim, ExportedProgram
 
-from convkit.core.collector import collector_paused
-from convkit.core.origin import Origin
-from convkit.core.progress import stage
 from convkit.formats.torch.axes import Axis, Guard, Place
 from convkit.formats.torch.calling import Arguments, flatten_outputs
 from convkit.formats.torch.frames import LineRecorder, current_line
 from convkit.formats.torch.pieces import DynamicLists, with_sequence
 from convkit.formats.torch.recurrent import without_unrolling
 from convkit.formats.torch.snapshot import scratch
+from convkit.ir.origin import Origin
+from convkit.system.collector import collector_paused
+from convkit.system.progress import stage
 
 
 @dataclass(frozen=True)

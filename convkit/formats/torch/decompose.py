@@ -14,14 +14,14 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from convkit.core.binding import describe
-from convkit.core.errors import Unsupported, first_line
-from convkit.core.graph import Graph, Node, Value, leaves, map_leaves
-from convkit.core.passes import prune
 from convkit.formats.torch.capture import quiet
 from convkit.formats.torch.mutation import needs_functionalising
 from convkit.formats.torch.reader import Reader
 from convkit.formats.torch.tensors import torch_dtype
+from convkit.ir.graph import Graph, Node, Value, leaves, map_leaves
+from convkit.ir.passes import prune
+from convkit.mapping.binding import describe
+from convkit.system.errors import Unsupported, first_line
 
 
 class Decomposer:

@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from convkit.core.errors import CaptureError, ConvkitError, first_line
-from convkit.core.origin import Origin
-from convkit.core.progress import track
 from convkit.formats.torch.axes import Axis, Place
 from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.capture import capture
 from convkit.formats.torch.frames import is_users
 from convkit.formats.torch.snapshot import scratch
+from convkit.ir.origin import Origin
+from convkit.system.errors import CaptureError, ConvkitError, first_line
+from convkit.system.progress import track
 
 _MAX_PARTS = 12
 _BRANCH = (

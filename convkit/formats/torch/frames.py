@@ -16,7 +16,7 @@ import torch
 import torch.fx.traceback as fx_traceback
 from torch.overrides import TorchFunctionMode
 
-from convkit.core.origin import Origin
+from convkit.ir.origin import Origin
 
 KEY = "convkit_line"
 ROOT = "model"

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from convkit.core.errors import RunError, first_line
-from convkit.core.graph import Graph, Node, Value, leaves, map_leaves
-from convkit.core.source import Tensors
 from convkit.formats.torch.pieces import AS_SEQUENCE, cut
 from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.ir.graph import Graph, Node, Value, leaves, map_leaves
+from convkit.mapping.source import Tensors
+from convkit.system.errors import RunError, first_line
 
 aten = torch.ops.aten
 

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
 
 _LIBRARY = torch.library.Library("convkit", "DEF")
 _LIBRARY.define("join_pieces(Tensor x, int? size, int axis, int along, bool stack) -> Tensor")

@@ -14,13 +14,13 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
-from convkit.core.graph import REQUIRED, Dim, Graph, Names, Node, Parameter, Value, leaves
-from convkit.core.origin import Origin
-from convkit.core.passes import prune
 from convkit.formats.torch.frames import origin_of
 from convkit.formats.torch.mutation import out_of_place, writes
 from convkit.formats.torch.pieces import AS_SEQUENCE
 from convkit.formats.torch.tensors import numpy_dtype, to_numpy
+from convkit.ir.graph import REQUIRED, Dim, Graph, Names, Node, Parameter, Value, leaves
+from convkit.ir.origin import Origin
+from convkit.ir.passes import prune
 
 # Where a tensor lives and how it is laid out change no value, so rules never see these keywords.
 PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking"})

@@ -13,10 +13,10 @@ from torch._higher_order_ops.map import map as map_slices
 from torch._higher_order_ops.scan import scan
 from torch.utils import _pytree as pytree
 
-from convkit.core.examples import Example, Sample
+from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.pieces import Pieces
-from convkit.formats.torch.source import ModuleSource
 from convkit.formats.torch.tensors import to_torch, torch_dtype
+from convkit.mapping.examples import Example, Sample
 
 _PYTHON = ("operator", "math", "torch", "builtins")
 # Ops that only a capture calls, or that give results which mean nothing without a gradient.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from convkit.core.errors import ConvkitError
+from convkit.system.errors import ConvkitError
 
 COPY_LIMIT = 512 << 20
 """Weights up to this many bytes are copied. Larger ones are shared with the user's module."""

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Array, DType
+from convkit.ir.graph import Array, DType
+from convkit.system.errors import ConvkitError
 
 _BITS = {1: torch.int8, 2: torch.int16}
 

@@ -6,16 +6,16 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from convkit.core.conversion import Conversion
-from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example
-from convkit.core.route import Route
-from convkit.core.rules import RuleSet
-from convkit.core.source import Request, Source
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.examples import Example
+from convkit.mapping.route import Route
+from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import Request, Source
+from convkit.system.errors import ConvkitError
 
 if TYPE_CHECKING:
-    from convkit.core.difference import Tolerance
-    from convkit.core.parity import Parity
+    from convkit.comparison.difference import Tolerance
+    from convkit.comparison.parity import Parity
 
 
 class OnnxToMnn(Route):

@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from convkit.core.binding import bind
-from convkit.core.errors import Unsupported
-from convkit.core.graph import Node, Value, leaves
 from convkit.formats.mnn import schema
 from convkit.formats.mnn.builder import MnnBuilder
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.emitter import Emitter
 from convkit.formats.onnx.functions import call_of, expand
 from convkit.formats.onnx.read import Call, parameters_of
+from convkit.ir.graph import Node, Value, leaves
+from convkit.mapping.binding import bind
 from convkit.routes.onnx_mnn.registry import RULES
+from convkit.system.errors import Unsupported
 
 _SPELLING = 24
 """The opset in which `g.<OpType>` is read, whatever the model's own is."""

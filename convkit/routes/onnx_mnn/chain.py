@@ -10,13 +10,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from convkit.core.conversion import Conversion
-from convkit.core.graph import Graph, Node, Value
-from convkit.core.mapping import Draft, Mapping
-from convkit.core.passes import prune
-from convkit.core.source import Case, Source, Tensors
 from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.target import OnnxTarget
+from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.passes import prune
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.source import Case, Source, Tensors
 from convkit.routes.onnx_mnn.builder import declared
 
 

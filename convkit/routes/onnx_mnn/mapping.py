@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convkit.core.conversion import Conversion
-from convkit.core.difference import DEFAULTS, Tolerance
-from convkit.core.dispatch import Toolkit, dispatch
-from convkit.core.errors import ConvkitError
-from convkit.core.graph import Graph, Node, Value
-from convkit.core.mapping import Draft, Gap, Mapping
-from convkit.core.route import Route
-from convkit.core.rules import RuleSet
-from convkit.core.source import Source
+from convkit.comparison.difference import DEFAULTS, Tolerance
 from convkit.formats.mnn.dtypes import held_as, misfit
 from convkit.formats.mnn.target import MnnTarget
 from convkit.formats.onnx.source import OnnxSource
+from convkit.ir.graph import Graph, Node, Value
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.dispatch import Toolkit, dispatch
+from convkit.mapping.draft import Draft, Gap, Mapping
+from convkit.mapping.route import Route
+from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import Source
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.chain import Halfway
+from convkit.system.errors import ConvkitError
 
 
 def map_source(route: Route, source: Source, overrides: RuleSet, float16: bool) -> Conversion:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
 from convkit.routes.onnx_mnn.builder import Builder
 
 

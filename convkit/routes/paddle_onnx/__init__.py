@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from convkit.core.conversion import Conversion
-from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example
-from convkit.core.route import Route
-from convkit.core.rules import RuleSet
-from convkit.core.source import Request, Source
 from convkit.formats.paddle import locate
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.examples import Example
+from convkit.mapping.route import Route
+from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import Request, Source
+from convkit.system.errors import ConvkitError
 
 if TYPE_CHECKING:
-    from convkit.core.difference import Tolerance
-    from convkit.core.parity import Parity
+    from convkit.comparison.difference import Tolerance
+    from convkit.comparison.parity import Parity
 
 
 class PaddleToOnnx(Route):
@@ -65,8 +65,8 @@ class PaddleToOnnx(Route):
         return RULES.filled_from(f"{__name__}.rules")
 
     def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
-        from convkit.core.dispatch import Toolkit, dispatch
         from convkit.formats.onnx.target import OnnxTarget
+        from convkit.mapping.dispatch import Toolkit, dispatch
         from convkit.routes.paddle_onnx.builder import PaddleBuilder, values_read
 
         assert opset is not None

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.graph import Graph, Value, is_float
 from convkit.formats.onnx.builder import Int, OnnxBuilder
 from convkit.formats.onnx.versions import needs
+from convkit.ir.graph import Graph, Value, is_float
+from convkit.system.errors import Unsupported
 
 Ints = Sequence[Int] | Value
 """A list attribute: plain, computed in part, or one computed tensor."""

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from convkit.core.examples import Example
-from convkit.core.rules import Rule, RuleSet
 from convkit.formats.paddle.signatures import PREFIX, other_names
+from convkit.mapping.examples import Example
+from convkit.mapping.rules import Rule, RuleSet
 
 RULES = RuleSet()
 

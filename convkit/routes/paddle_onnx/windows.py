@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convkit.core.errors import Unsupported
-from convkit.core.graph import Dim
+from convkit.ir.graph import Dim
+from convkit.system.errors import Unsupported
 
 
 def window_padding(

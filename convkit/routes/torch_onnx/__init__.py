@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from convkit.core.conversion import Conversion
-from convkit.core.errors import ConvkitError
-from convkit.core.examples import Example
-from convkit.core.route import Route
-from convkit.core.rules import RuleSet
-from convkit.core.source import Request, Source
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.examples import Example
+from convkit.mapping.route import Route
+from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import Request, Source
+from convkit.system.errors import ConvkitError
 
 CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 _FOLDER_MARKS = ("config.json", "model.safetensors", "pytorch_model.bin")
@@ -72,10 +72,10 @@ class TorchToOnnx(Route):
         return RULES.filled_from(f"{__name__}.rules")
 
     def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
-        from convkit.core.dispatch import Toolkit, dispatch
         from convkit.formats.onnx.builder import OnnxBuilder
         from convkit.formats.onnx.target import OnnxTarget
         from convkit.formats.torch.source import TorchSource
+        from convkit.mapping.dispatch import Toolkit, dispatch
 
         assert isinstance(source, TorchSource) and opset is not None
         external_data = bool(options.pop("external_data", source.external_data))

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
-from convkit.core.errors import ConvkitError, first_line
-from convkit.core.files import check_model_file
-from convkit.core.source import Request, Source
 from convkit.formats.torch.archive import checkpoint_error, load_program
-from convkit.formats.torch.source import ModuleSource, ProgramSource
+from convkit.formats.torch.module import ModuleSource
+from convkit.formats.torch.program import ProgramSource
 from convkit.hub import DEMOS
+from convkit.mapping.source import Request, Source
+from convkit.system.errors import ConvkitError, first_line
+from convkit.system.files import check_model_file
 
 
 def load(request: Request) -> Source:

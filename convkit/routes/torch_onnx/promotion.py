@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from convkit.core.graph import DType, Value, is_float
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.torch.tensors import numpy_dtype, torch_dtype
+from convkit.ir.graph import DType, Value, is_float
 
 
 def common_dtype(*operands: Any) -> DType:

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from convkit.core.errors import Unsupported
-from convkit.core.graph import Graph, Value
 from convkit.formats.onnx.builder import OnnxBuilder
-from convkit.formats.onnx.runtime import Session
 from convkit.formats.onnx.write import outline
+from convkit.ir.graph import Graph, Value
+from convkit.runtimes.onnxruntime import Session
+from convkit.system.errors import Unsupported
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 7
 

@@ -8,8 +8,8 @@ from onnx import TensorProto, helper, numpy_helper, parser
 
 from convkit import ConvkitError
 from convkit.formats.onnx.read import open_model, opset_of, read_graph
-from convkit.formats.onnx.runtime import Session
 from convkit.formats.onnx.write import outline
+from convkit.runtimes.onnxruntime import Session
 
 FUZZER = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/mnn_fuzz_reader.py"))
 WEIGHT = np.arange(4096, dtype=np.float32).reshape(64, 64)

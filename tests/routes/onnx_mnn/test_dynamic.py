@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import convkit as ck
-from convkit.core.difference import Check, Tolerance, measure
+from convkit.comparison.difference import Check, Tolerance, measure
 from convkit.routes.onnx_mnn import ROUTE
 
 # A transform's last axis says whether it is complex. Col2Im's constants fix all but its batch.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import convkit as ck
-from convkit.core.examples import call, tensor
+from convkit.mapping.examples import call, tensor
 from convkit.routes.onnx_mnn import ROUTE
 
 

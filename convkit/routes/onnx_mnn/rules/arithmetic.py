@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.mnn.dtypes import FLOAT, INT, INT_MAX, INT_MIN
 from convkit.formats.mnn.emitter import is_real, is_single
 from convkit.formats.mnn.movement import axis_of, known
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.system.errors import Unsupported
 
 X, ROW = tensor(2, 3), tensor(3)
 BYTES = tensor(2, 3, dtype="int8", low=-128, high=128)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Graph, Value
 from convkit.formats.mnn.dtypes import INT_MAX
 from convkit.formats.mnn.emitter import fixed
+from convkit.ir.graph import Graph, Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.system.errors import Unsupported
 
 X = tensor(3, 2)
 _BODY = """g (int64 i, bool c, float[3,2] s) => (bool d, float[3,2] t, float[3,2] u) {

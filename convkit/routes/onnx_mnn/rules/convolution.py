@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Array, Value
 from convkit.formats.mnn.dtypes import FLOAT
 from convkit.formats.mnn.emitter import is_real
+from convkit.ir.graph import Array, Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 from convkit.routes.onnx_mnn.rules.indexing import scatter_rows
 from convkit.routes.onnx_mnn.windows import Slide, halves, slides
+from convkit.system.errors import Unsupported
 
 IMAGE = tensor(2, 4, 6, 5)
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.mnn.dtypes import BOOL, FLOAT, INT64
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.movement import axis_of
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.system.errors import Unsupported
 
 X = tensor(3, 4)
 PLACES = literal([[0, -1, 1], [2, 0, -2]], "int64")

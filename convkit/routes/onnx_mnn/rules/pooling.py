@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.mnn.dtypes import FLOAT, INT_MAX
 from convkit.formats.mnn.emitter import is_real
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 from convkit.routes.onnx_mnn.rules.indexing import scatter_rows

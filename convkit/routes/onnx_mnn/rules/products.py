@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.mnn.dtypes import FLOAT, INT
 from convkit.formats.mnn.emitter import is_single
 from convkit.formats.mnn.movement import axis_of
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 from convkit.routes.onnx_mnn.rules.convolution import by_matrices
 from convkit.routes.onnx_mnn.windows import slides
+from convkit.system.errors import Unsupported
 
 X, BYTES = tensor(2, 3), tensor(2, 3, dtype="uint8", low=0, high=256)
 SCALE, ZERO = np.float32(0.05), np.uint8(120)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 from convkit.routes.onnx_mnn.rules.sequences import reverse_sequence
+from convkit.system.errors import Unsupported
 
 Activation = Callable[[Value], Value]
 X, LENGTHS = tensor(4, 2, 3), literal([4, 2], "int32")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.mnn.dtypes import FLOAT, INT, INT64, INT_MAX
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.movement import axis_of, known, with_dim
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 

@@ -7,14 +7,14 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.mnn.dtypes import FLOAT, INT64
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.movement import axis_of, known
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.system.errors import Unsupported
 
 IMAGE = tensor(1, 2, 4, 5)
 _NATIVE = {"half_pixel": "HalfPixels", "align_corners": "AlignCorners", "asymmetric": "Asymmetric"}

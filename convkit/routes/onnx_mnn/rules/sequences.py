@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Graph, Value
 from convkit.formats.mnn import arrays
 from convkit.formats.mnn.dtypes import INT64
 from convkit.formats.mnn.emitter import common_dims
 from convkit.formats.mnn.movement import axis_of, with_dim
+from convkit.ir.graph import Graph, Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 

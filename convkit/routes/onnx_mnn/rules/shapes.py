@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Array, Value
 from convkit.formats.mnn.dtypes import FLOAT, INT64, INT_MAX, INT_MIN
 from convkit.formats.mnn.emitter import fixed, is_real
 from convkit.formats.mnn.movement import known
+from convkit.ir.graph import Array, Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 from convkit.routes.onnx_mnn.rules.arithmetic import saturated
 from convkit.routes.onnx_mnn.rules.reductions import marked, without
+from convkit.system.errors import Unsupported
 
 X = tensor(2, 3, 4)
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.mnn.dtypes import FLOAT, INT64
 from convkit.formats.mnn.movement import axis_of, known
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.system.errors import Unsupported
 
 _LONGEST = 4096  # points; the matrix for more would take hundreds of megabytes
 

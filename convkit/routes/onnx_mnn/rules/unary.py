@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.mnn.dtypes import FLOAT, INT_MAX
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.movement import axis_of, known
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.system.errors import Unsupported
 
 X, INSIDE = tensor(2, 3), tensor(2, 3, low=0.1, high=0.9)
 _PLAIN = "Sqrt Log Reciprocal Floor Ceil Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Atanh Erf Sigmoid Tanh HardSwish"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 _X, _WIDE = tensor(2, 3, 4), tensor(3, 8, low=-9, high=9)
 

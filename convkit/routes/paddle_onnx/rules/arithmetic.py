@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value, is_float
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.paddle_onnx.builder import Number, PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Graph, Value
 from convkit.formats.onnx.versions import needs
+from convkit.ir.graph import Graph, Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 _X, _THREE = tensor(2, 3), literal([3], "int64")
 

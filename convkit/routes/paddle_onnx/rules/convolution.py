@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.paddle_onnx.builder import Ints, PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
 from convkit.routes.paddle_onnx.windows import covers, window_padding
+from convkit.system.errors import Unsupported
 
 _IMAGE, _FILTER = tensor(2, 4, 7, 9), tensor(6, 4, 3, 3)
 

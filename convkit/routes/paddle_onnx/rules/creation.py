@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.paddle_onnx.builder import Ints, Number, PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 _X = tensor(2, 3)
 _STORED = 1024  # elements; a larger filled tensor is expanded at run time, which keeps the file small

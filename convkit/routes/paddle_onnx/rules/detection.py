@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int
 from convkit.formats.onnx.versions import needs
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
 from convkit.routes.paddle_onnx.rules.shapes import owners
+from convkit.system.errors import Unsupported
 
 _REGIONS = literal([[0, 1, 9, 8], [2.5, 3, 6, 11], [4, 4, 4.5, 4.5]])
 _COUNTS = literal([2, 1], "int32")

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import END, Int
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.paddle_onnx.builder import Ints, PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 _X, _MATRIX = tensor(3, 4, 5), tensor(4, 5)
 _MASK = tensor(4, 5, dtype="bool")

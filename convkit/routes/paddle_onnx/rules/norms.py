@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int
 from convkit.formats.onnx.versions import needs
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.paddle_onnx.builder import Ints, PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
 from convkit.routes.paddle_onnx.windows import covers, window_padding
+from convkit.system.errors import Unsupported
 
 _IMAGE, _VOLUME = tensor(2, 3, 7, 10), tensor(1, 2, 4, 5, 6)
 _HALVE = {"kernel_size": [3, 3], "strides": [2, 2]}

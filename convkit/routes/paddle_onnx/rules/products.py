@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 
 @rule(

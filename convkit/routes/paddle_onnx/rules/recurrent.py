@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import Example, Sample, call, literal, tensor
-from convkit.core.graph import Value
+from convkit.ir.graph import Value
+from convkit.mapping.examples import Example, Sample, call, literal, tensor
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 # The ONNX op, and for each of its gates the position of that gate in Paddle's weights.
 _CELLS = {"LSTM": ("LSTM", [0, 3, 1, 2]), "GRU": ("GRU", [1, 0, 2]), "RNN_TANH": ("RNN", [0]), "RNN_RELU": ("RNN", [0])}

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.paddle_onnx.builder import Ints, PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
 

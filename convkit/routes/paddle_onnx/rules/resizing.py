@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int
 from convkit.formats.onnx.versions import needs
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 _IMAGE = tensor(1, 2, 5, 6)
 _LOOSE = {"align_corners": False}

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import END, Int
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.paddle_onnx.builder import Ints, Number, PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 _X, _IMAGE = tensor(2, 3, 4), tensor(2, 8, 4, 6)
 

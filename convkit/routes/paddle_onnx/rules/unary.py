@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import Sample, call, indices, literal, tensor
-from convkit.core.graph import Value, is_float
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import Sample, call, indices, literal, tensor
 from convkit.routes.paddle_onnx.builder import Number, PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
+from convkit.system.errors import Unsupported
 
 _X, _POSITIVE, _UNIT = tensor(2, 5), tensor(2, 5, low=1.1, high=4), tensor(2, 5, low=-0.9, high=0.9)
 _SPECIAL = literal([1.5, np.inf, -np.inf, np.nan])

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from convkit.core.examples import Example
-from convkit.core.graph import Value, is_float, leaves
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value, is_float, leaves
+from convkit.mapping.examples import Example
 from convkit.routes.torch_onnx.registry import RULES
 
 _F = TypeVar("_F", bound=Callable[..., Any])

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.torch_onnx.promotion import as_result, widened
 from convkit.routes.torch_onnx.rules import formulas, rule
+from convkit.system.errors import Unsupported
 
 _X = tensor(2, 3, low=-4, high=4)
 

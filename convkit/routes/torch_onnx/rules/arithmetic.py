@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.torch_onnx.promotion import as_result, widened, working
 from convkit.routes.torch_onnx.rules import formulas, rule
 from convkit.routes.torch_onnx.rules.formulas import scaled

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Graph, Value
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Graph, Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.rules import rule
 
 

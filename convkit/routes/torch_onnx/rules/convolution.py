@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.torch_onnx.rules import rule
 from convkit.routes.torch_onnx.rules.scattering import index_add
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, indices, tensor
-from convkit.core.graph import DType, Value
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import DType, Value
+from convkit.mapping.examples import call, indices, tensor
 from convkit.routes.torch_onnx.promotion import as_result, common_dtype
 from convkit.routes.torch_onnx.rules import named, rule
+from convkit.system.errors import Unsupported
 
 _X = tensor(2, 3)
 

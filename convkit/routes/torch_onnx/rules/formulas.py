@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value, is_float
 
 
 def any_of(g: OnnxBuilder, mask: Value, axes: Sequence[int] | None, keepdims: bool = False) -> Value:

@@ -8,11 +8,11 @@ from functools import reduce
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import END, Int, OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.torch_onnx.rules import rule
+from convkit.system.errors import Unsupported
 
 _X = tensor(4, 3, 5)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.torch_onnx.promotion import widened
 from convkit.routes.torch_onnx.rules import rule
 from convkit.routes.torch_onnx.rules.ordering import searchsorted

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.torch_onnx.promotion import widened, working
 from convkit.routes.torch_onnx.rules import rule
 

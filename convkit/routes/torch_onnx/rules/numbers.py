@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, indices, tensor
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, indices, tensor
 from convkit.routes.torch_onnx.promotion import as_result
 from convkit.routes.torch_onnx.rules import named, rule
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.torch_onnx.promotion import promoted, widened
 from convkit.routes.torch_onnx.rules import formulas, rule
 from convkit.routes.torch_onnx.rules.reductions import position
 from convkit.routes.torch_onnx.rules.scans import running
 from convkit.routes.torch_onnx.rules.scattering import scatter
+from convkit.system.errors import Unsupported
 
 _X = tensor(2, 3, 5)
 _HOLES = literal([[2, math.nan, math.inf, 2, -1], [3, 1, 1, 3, 0]])

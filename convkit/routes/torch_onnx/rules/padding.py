@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.torch_onnx.rules import rule
 
 _X = tensor(2, 3, 4)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.promotion import as_result, widened, working
 from convkit.routes.torch_onnx.rules import rule
 from convkit.routes.torch_onnx.rules.formulas import scaled
+from convkit.system.errors import Unsupported
 
 
 @rule(

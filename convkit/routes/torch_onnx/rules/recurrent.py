@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import Example, call, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import Example, call, tensor
 from convkit.routes.torch_onnx.rules import named, rule
+from convkit.system.errors import Unsupported
 
 # torch's op: ONNX's op, the place in torch's weights of each gate in ONNX's order, and the explanation
 _KINDS = {

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, tensor
 from convkit.routes.torch_onnx.promotion import widened
 from convkit.routes.torch_onnx.rules import formulas, rule
+from convkit.system.errors import Unsupported
 
 _IMAGE = tensor(1, 2, 4, 5)
 _EXACT_FACTORS = (1, 2, 4, 8, 16, 32)

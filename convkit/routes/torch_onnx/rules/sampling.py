@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.torch_onnx.promotion import widened
 from convkit.routes.torch_onnx.rules import rule
 from convkit.routes.torch_onnx.rules.resizing import keys_filter, triangle_filter

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import END, Int, OnnxBuilder
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.promotion import extreme, widened
 from convkit.routes.torch_onnx.rules import rule
 from convkit.routes.torch_onnx.rules.indexing import Selection, addresses, diagonal, from_front, slice_

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.torch_onnx.rules import rule
 
 

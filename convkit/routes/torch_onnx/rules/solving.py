@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.rules import formulas, rule
 from convkit.routes.torch_onnx.rules.indexing import diagonal
 from convkit.routes.torch_onnx.rules.shapes import tril, triu
+from convkit.system.errors import Unsupported
 
 SQUARE = literal([[0, 2, 1], [3, 1, 0], [1, -1, 4]])
 POSITIVE = literal([[4, 1, 0], [1, 3, 1], [0, 1, 2]])

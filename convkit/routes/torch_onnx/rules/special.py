@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from numpy.polynomial import chebyshev
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, literal, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.promotion import working
 from convkit.routes.torch_onnx.rules import formulas, named, rule
+from convkit.system.errors import Unsupported
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
 _SHIFT = 10  # the asymptotic series are good to float64 from here on

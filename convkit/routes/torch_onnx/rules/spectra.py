@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from convkit.core.errors import Unsupported
-from convkit.core.examples import call, tensor
-from convkit.core.graph import Value
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.ir.graph import Value
+from convkit.mapping.examples import call, tensor
 from convkit.routes.torch_onnx.rules import formulas, rule
 from convkit.routes.torch_onnx.rules.ordering import sort
 from convkit.routes.torch_onnx.rules.shapes import tril, triu
 from convkit.routes.torch_onnx.rules.solving import POSITIVE, SQUARE, exact, identity, line
+from convkit.system.errors import Unsupported
 
 _TALL = tensor(2, 4, 3)
 _MAX_SWEEPS = 60  # Jacobi's method converges quadratically, and needs about ten

@@ -8,9 +8,9 @@ from typing import Any
 
 import ml_dtypes
 
-from convkit.core.examples import call, indices, literal, tensor
-from convkit.core.graph import Value, is_float
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.torch_onnx.promotion import as_result, working
 from convkit.routes.torch_onnx.rules import formulas, named, rule
 

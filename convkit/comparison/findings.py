@@ -1,0 +1,161 @@
+"""Turn measurements into reasons: which kind of fault it is, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from convkit.comparison.difference import Difference
+
+if TYPE_CHECKING:
+    from convkit.comparison.parity import Layer, Parity, Run
+
+Kind = Literal[
+    "wrong mapping",
+    "other inputs only",
+    "runtime",
+    "non-finite",
+    "optimizer",
+    "capture",
+    "rounding",
+    "divergence",
+    "outputs",
+    "weak check",
+    "note",
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One conclusion. `layer` names the layer that it is about, if any."""
+
+    kind: Kind
+    message: str
+    layer: str = ""
+    fails: bool = True
+
+
+def diagnose(parity: Parity) -> list[Finding]:
+    """Failures first, then warnings."""
+    findings = [*_culprits(parity), *_non_finite(parity)]
+    explained = {case for layer in parity.culprits for case in layer.failing_cases}
+    seen = set()
+    for run in parity.runs:
+        if run.case not in explained and not _passes(parity, run.outputs):
+            finding = _without_culprit(parity, run)
+            if finding.kind not in seen:
+                seen.add(finding.kind)
+                findings.append(finding)
+    findings += _weaknesses(parity)
+    findings += [Finding("note", note, fails=False) for note in parity.notes]
+    return sorted(findings, key=lambda finding: not finding.fails)
+
+
+def _passes(parity: Parity, differences: dict[str, Difference]) -> bool:
+    return all(parity.judge(difference).ok for difference in differences.values())
+
+
+def _place(layer: Layer) -> str:
+    line, module = layer.origin.location, layer.origin.module
+    return layer.op + f" at {line}" * bool(line) + (f" in '{module}'" if module else "" if line else f" ({layer.name})")
+
+
+def _quote(layer: Layer) -> str:
+    return f"\n{layer.origin.text}" if layer.origin.text else ""
+
+
+def _on(run: Run) -> str:
+    return f"case '{run.case}'" + (f" ({run.shapes})" if run.shapes else "")
+
+
+def _culprits(parity: Parity) -> Iterator[Finding]:
+    groups: dict[tuple[object, ...], list[Layer]] = {}
+    for layer in parity.culprits:
+        key = (layer.op, layer.origin.file, layer.origin.line, layer.isolated.status, layer.failing_cases[0])
+        groups.setdefault(key, []).append(layer)
+    for layer, *others in groups.values():
+        place = _place(layer) + (f", and {len(others)} more like it" if others else "")
+        run = next(run for run in parity.runs if run.case == layer.failing_cases[0])
+        kind: Kind
+        if run is not parity.runs[0]:
+            kind = "other inputs only"
+            same = run.shapes == parity.runs[0].shapes or "mask" in run.case
+            cause = "It depends on the values" if same else "A size from the example may be baked in"
+            text = f"Right on the first inputs, wrong only on {_on(run)}: {place}: {layer.isolated!r}. {cause}."
+        elif layer.isolated.status == "error":
+            kind, text = "runtime", f"{parity.runtime} cannot run {place}: {layer.isolated.difference.detail}"
+        else:
+            kind, text = "wrong mapping", f"Wrong mapping: {place}: {layer.isolated!r}."
+        yield Finding(kind, text + _quote(layer), layer.name)
+
+
+def _non_finite(parity: Parity) -> Iterator[Finding]:
+    made = next((layer for layer in parity.layers if layer.accumulated.status in ("nan", "inf")), None)
+    if made is not None:
+        name = "NaN" if made.accumulated.status == "nan" else "inf"
+        text = f"The first {name} that differs from the source is at {_place(made)}."
+        yield Finding("non-finite", text + _quote(made), made.name, fails=not parity.ok)
+    for run in parity.runs:
+        if all(difference.finite for difference in run.outputs.values()):
+            continue
+        own = (x for x in parity.layers if not all(d.finite for d in run.accumulated.get(x.name, {}).values()))
+        first = next(own, None)
+        text = f"The source itself gives NaN or inf on {_on(run)}"
+        text += f", first at {_place(first)}" if first else ""
+        yield Finding("non-finite", f"{text}; those elements prove little.", first.name if first else "", False)
+        break
+
+
+def _without_culprit(parity: Parity, run: Run) -> Finding:
+    """Why a case's outputs fail although no layer is wrong on its own."""
+    name, check = next((n, c) for n, d in run.outputs.items() if not (c := parity.judge(d)).ok)
+    what = f"output {name!r} on {_on(run)}: {check!r}"
+    if run.unoptimized and _passes(parity, run.unoptimized):
+        text = f"{parity.runtime}'s own optimizer is the cause: with it off, the outputs match. With it on, {what}."
+        return Finding("optimizer", text)
+    if not _passes(parity, run.captured):
+        return Finding(
+            "capture",
+            f"The captured graph differs from the model itself; {what}. The model's Python code depends on "
+            "a size, on state or on chance, and the capture keeps only the path that the example took.",
+        )
+    if check.status == "error":
+        return Finding("runtime", f"{parity.runtime} failed on {_on(run)}: {check.difference.detail}")
+    drifting = (
+        x for x in parity.layers if any(parity.judge(d).failed for d in run.accumulated.get(x.name, {}).values())
+    )
+    first = next(drifting, None)
+    if first is None:
+        advice = "" if parity.layers else " Verify with layers=True to find the cause."
+        return Finding("outputs", f"Failed {what}.{advice}")
+    if not all(layer.isolated.compared for layer in parity.layers[: parity.layers.index(first) + 1]):
+        text = f"The first layer that diverges is {_place(first)}: {first.accumulated!r}. Failed {what}."
+        return Finding("divergence", text + _quote(first), first.name)
+    return Finding(
+        "rounding",
+        f"Rounding builds up: every layer is right on its own, and the accumulated error first passes "
+        f"the tolerance at {_place(first)}. Failed {what}.",
+        first.name,
+    )
+
+
+def _weaknesses(parity: Parity) -> Iterator[Finding]:
+    for output in parity.outputs:
+        checks = [check for check in output.checks if check.ok]
+        differences = [check.difference for check in checks]
+        if not checks or not all(difference.finite for difference in differences):
+            continue
+        if all(difference.constant for difference in differences):
+            why = "is constant or empty"
+        elif all(c.difference.precision and c.difference.peak <= c.tolerance.resolve(c.difference)[1] for c in checks):
+            why = "is smaller than atol throughout"
+        else:
+            continue
+        yield Finding(
+            "weak check", f"Output {output.name!r} {why} on these inputs, so its match proves little.", fails=False
+        )
+    skipped = [x for x in parity.layers if not x.isolated.compared and not x.accumulated.compared]
+    if skipped:
+        text = f"{len(skipped)} of {len(parity.layers)} layers were not compared, first {_place(skipped[0])}."
+        yield Finding("weak check", text, skipped[0].name, fails=False)

@@ -1,1 +1,0 @@
-"""What every route shares. Nothing here imports a framework."""

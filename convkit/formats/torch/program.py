@@ -1,0 +1,86 @@
+"""An exported program as a source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from convkit.formats.torch.axes import Axis, Place
+from convkit.formats.torch.calling import flatten_outputs
+from convkit.formats.torch.reference import reference_run
+from convkit.formats.torch.source import TorchSource, user_tensors, weight_of
+from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.ir.graph import Value, is_float
+from convkit.mapping.source import Tensors
+from convkit.system.errors import ConvkitError
+
+
+class ProgramSource(TorchSource):
+    """An `ExportedProgram`. The program as it came, in-place ops and all, is the reference."""
+
+    def __init__(self, program: ExportedProgram, inputs: Any, other_inputs: Sequence[Any], name: str) -> None:
+        self.program = program
+        specs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
+        self._slots = [(spec, node.meta.get("val")) for spec, node in specs]
+        names = [
+            s.arg.name for s, fake in self._slots if s.kind is InputKind.USER_INPUT and isinstance(fake, torch.Tensor)
+        ]
+        if any(isinstance(fake, torch.SymInt) for _, fake in self._slots):
+            raise ConvkitError(f"{name} takes a dynamic Python int. Export it with a 0-d tensor in its place.")
+        axes: dict[Place, Axis] = {}
+        for owner, fake in zip(names, user_tensors(program), strict=True):
+            for index, size in enumerate(fake.shape):
+                if isinstance(size, torch.SymInt) and (bounds := program.range_constraints.get(size.node.expr)):
+                    axes[owner, index] = Axis(
+                        low=0 if bounds.lower <= 2 else int(bounds.lower), high=float(bounds.upper)
+                    )
+        super().__init__(name, program, names, _output_names(program), axes, wrapped=False)
+        stored = program.example_inputs
+        if inputs is None and stored is not None:
+            inputs = tuple(leaf for leaf in pytree.tree_leaves(stored) if isinstance(leaf, torch.Tensor))
+        if inputs is None:
+            inputs = {value.name: _made_up(value) for value in self.graph.inputs}
+            self.notes.append(
+                f"{name} stores no example inputs, so random ones are used. Pass inputs for a better check."
+            )
+        self.examples = [self.feeds(each) for each in (inputs, *other_inputs)]
+
+    def feeds(self, inputs: Any) -> Tensors:
+        nested = not isinstance(inputs, Mapping) or inputs.keys() != {value.name for value in self.graph.inputs}
+        tensors = tuple(leaf for leaf in pytree.tree_leaves(inputs) if isinstance(leaf, (torch.Tensor, np.ndarray)))
+        flat_dict = isinstance(inputs, Mapping) and all(hasattr(item, "shape") for item in inputs.values())
+        return super().feeds(tensors if nested and tensors and not flat_dict else inputs)
+
+    def run(self, feeds: Tensors) -> list[Any]:
+        given = (to_torch(feeds[value.name], copy=True) for value in self.graph.inputs)
+        arguments = []
+        for spec, fake in self._slots:
+            if spec.kind is InputKind.USER_INPUT:
+                arguments.append(next(given) if isinstance(fake, torch.Tensor) else getattr(spec.arg, "value", None))
+            else:
+                weight = weight_of(self.program, spec)
+                arguments.append(weight if spec.kind is InputKind.PARAMETER else weight.clone())
+        with reference_run(self.name):
+            results = torch.fx.Interpreter(self.program.graph_module).run(*arguments, enable_io_processing=False)
+        pairs = zip(self.program.graph_signature.output_specs, results, strict=True)
+        return [to_numpy(r) for _, r in flatten_outputs([r for s, r in pairs if s.kind is OutputKind.USER_OUTPUT])]
+
+
+def _output_names(program: ExportedProgram) -> list[str]:
+    specs = [spec for spec in program.graph_signature.output_specs if spec.kind is OutputKind.USER_OUTPUT]
+    marks = [None if isinstance(getattr(spec.arg, "value", 0), (str, type(None))) else 0 for spec in specs]
+    return [name for name, _ in flatten_outputs(pytree.tree_unflatten(marks, program.call_spec.out_spec))]
+
+
+def _made_up(value: Value) -> Any:
+    shape = [dim if isinstance(dim, int) else 2 for dim in value.shape]
+    random = np.random.default_rng(0)
+    return (random.standard_normal(shape) if is_float(value.dtype) else random.integers(0, 2, shape)).astype(
+        value.dtype
+    )

@@ -1,0 +1,1 @@
+"""The graph that sources and targets share. Nothing here imports a framework."""

@@ -1,0 +1,88 @@
+"""What became of each source node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from convkit.ir.graph import Node, Value
+from convkit.ir.origin import Origin
+from convkit.mapping.binding import skeleton
+from convkit.mapping.display import Displayed
+from convkit.mapping.rules import Rule
+
+Status = Literal["unmapped", "custom", "decomposed", "mapped"]
+
+
+@dataclass(frozen=True, repr=False)
+class Gap(Displayed):
+    """A node that could not be mapped: why, and what to do next."""
+
+    op: str
+    reason: str
+    hint: str
+    origin: Origin
+    name: str = ""
+    """The name of the source node, or of the control-flow node that holds it."""
+    signature: str = ""
+    """The dtypes and shapes of the call."""
+    needs_opset: int | None = None
+    traceback: str = ""
+    """Where a rule raised, if one did."""
+
+    def __repr__(self) -> str:
+        return f"<Gap {self.op} at {self.origin or self.name}: {self.reason}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mapping:
+    """A source node, the rule that mapped it, and the target nodes that it became."""
+
+    node: Node
+    status: Status
+    rule: Rule | None = None
+    nodes: tuple[Node, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+
+    @property
+    def skeleton(self) -> str:
+        """A rule for this node's op to start from."""
+        return next((gap.hint for gap in self.gaps if "@ck.rule" in gap.hint), None) or skeleton(self.node)
+
+    def __repr__(self) -> str:
+        made = ", ".join(node.op for node in self.nodes)
+        return f"<Mapping {self.node.op} → {made if not self.gaps else 'unmapped'}>"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The dispatcher's result, before any pass has mixed the nodes of different layers."""
+
+    mappings: list[Mapping]
+    bound: dict[Value, Value]
+    """The target value of each source value. No two source values share one."""
+
+
+def group_gaps(gaps: Iterable[Gap]) -> list[list[Gap]]:
+    """Gaps that have one op, reason and line, in order of first appearance."""
+    groups: dict[tuple[str, str, str, int], list[Gap]] = {}
+    for gap in gaps:
+        groups.setdefault((gap.op, gap.reason, gap.origin.file, gap.origin.line), []).append(gap)
+    return list(groups.values())
+
+
+def describe_gaps(gaps: list[Gap], target: str, opset: int | None) -> str:
+    """Every gap at once, as text."""
+    count = len({gap.op for gap in gaps})
+    at = "" if opset is None else f" at opset {opset}"
+    lines = [f"{count} {'op has' if count == 1 else 'ops have'} no {target} mapping{at}"]
+    for group in group_gaps(gaps):
+        gap = group[0]
+        step = gap.hint
+        if "@ck.rule" in step:
+            step = "write a rule: print(gap.hint) gives a starting point"
+        lines.append(f"  {gap.op}  ×{len(group)}  {gap.origin}".rstrip())
+        details = (gap.origin.text, gap.signature, "; ".join(filter(None, (gap.reason, step))))
+        lines += [f"      {detail}" for detail in details if detail]
+    return "\n".join(lines)

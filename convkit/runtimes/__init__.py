@@ -1,0 +1,1 @@
+"""What runs a model file. A runtime knows nothing of rules or layers."""

@@ -1,0 +1,1 @@
+"""What every step asks of the machine: errors, files, progress and child processes."""

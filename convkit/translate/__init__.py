@@ -1,0 +1,90 @@
+"""PyTorch source code to Paddle source code."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.examples import Example
+from convkit.mapping.route import Route
+from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import Request, Source
+from convkit.system.collector import collector_paused
+from convkit.system.errors import ConvkitError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from convkit.comparison.difference import Tolerance
+    from convkit.comparison.parity import Parity
+
+
+class TorchToPaddle(Route):
+    """Rules over the places where code uses torch."""
+
+    name = "torch_paddle"
+    source_format = "python"
+    target_format = "paddle"
+    source_suffixes = (".py", ".ipynb")
+
+    def claims(self, request: Request) -> bool:
+        path = request.path
+        if path is None:
+            return False
+        if not os.path.isdir(path):
+            return path.suffix.lower() in self.source_suffixes and os.path.isfile(path)
+        if _is_model_folder(path):
+            return False
+        return any(name.lower().endswith(self.source_suffixes) for _, _, names in os.walk(path) for name in names)
+
+    def load(self, request: Request) -> Source:
+        assert request.path is not None
+        if request.other_inputs or request.dynamic_shapes is not None or request.task:
+            raise ConvkitError(f"{request.path} is source code: other_inputs, dynamic_shapes and task mean nothing.")
+        with collector_paused():
+            from convkit.formats.python.project import read_project
+            from convkit.translate.source import PythonSource
+
+            return PythonSource(read_project(request.path), request.inputs)
+
+    def example_source(self, op: str, example: Example) -> Source:
+        from convkit.translate.single import single_call
+
+        return single_call(op, example)
+
+    def rules(self) -> RuleSet:
+        from convkit.translate.rules import built_in
+
+        return built_in()
+
+    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
+        from convkit.translate.source import PythonSource
+        from convkit.translate.target import PaddleCode
+
+        assert isinstance(source, PythonSource)
+        if options:
+            raise ConvkitError(f"Translating to Paddle takes no option {', '.join(options)}.")
+        translations = source.translations(overrides)
+        mappings = [mapping for translation in translations for mapping in translation.mappings]
+        return Conversion(source, self, None, mappings, PaddleCode(source, translations), overrides)
+
+    def verify(self, conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bool, **options: Any) -> Parity:
+        from convkit.translate.verification import verify
+
+        return verify(conversion, inputs, tolerance, layers, **options)
+
+
+def _is_model_folder(folder: Path) -> bool:
+    """A saved Paddle or Hugging Face model may have scripts beside it; a project may have a config.json."""
+    try:
+        names = set(os.listdir(folder))
+        programs = {name.removesuffix(".pdiparams") + ".json" for name in names if name.endswith(".pdiparams")}
+        if programs & names or "__model__" in names or any(name.endswith(".pdmodel") for name in names):
+            return True
+        return "config.json" in names and b'"model_type"' in (folder / "config.json").read_bytes()
+    except OSError:
+        return True  # nothing here can be read, so there is nothing to claim
+
+
+ROUTE = TorchToPaddle()

@@ -1,0 +1,125 @@
+"""Operators whose meaning differs: Paddle does not mix integer and float tensors, and its `+=` rebinds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import libcst as cst
+
+from convkit.formats.python import tree
+from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
+
+if TYPE_CHECKING:
+    from convkit.translate.translation import Translation
+
+_NAMES = {
+    **{"Add": "add", "Subtract": "sub", "Multiply": "mul", "Divide": "truediv", "FloorDivide": "floordiv"},
+    **{"Modulo": "mod", "Power": "pow", "BitAnd": "and", "BitOr": "or", "BitXor": "xor"},
+    **{"Equal": "eq", "NotEqual": "ne", "LessThan": "lt", "LessThanEqual": "le"},
+    **{"GreaterThan": "gt", "GreaterThanEqual": "ge"},
+}
+
+
+class Operators:
+    """The part of a translation that rewrites operators."""
+
+    def __init__(self, translation: Translation) -> None:
+        self.translation, self.kinds = translation, translation.kinds
+
+    def binary(self, node: cst.BinaryOperation) -> Any:
+        new = self.translation.inside(node)
+        name = _NAMES.get(type(node.operator).__name__)
+        if not name or not self._may_mix(node.left, node.right, name):
+            return new
+        return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, new.right))
+
+    def comparison(self, node: cst.Comparison) -> Any:
+        new = self.translation.inside(node)
+        if len(node.comparisons) > 1:
+            return new
+        operator, other, right = (
+            node.comparisons[0].operator,
+            node.comparisons[0].comparator,
+            new.comparisons[0].comparator,
+        )
+        name = _NAMES.get(type(operator).__name__)
+        if isinstance(operator, (cst.In, cst.NotIn)) and self.kinds.of(other) in TENSORS:
+            call = self._call(node, "__contains__", "op_contains", right, new.left)
+            negated = tree.atom(cst.UnaryOperation(cst.Not(), call))
+            return self.translation.replace(new, call if isinstance(operator, cst.In) else negated)
+        if not name or not self._may_mix(node.left, other):
+            return new
+        return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, right))
+
+    def update(self, node: cst.AugAssign) -> Any:
+        return self.translation.views.after_assignment(node, self._in_place(node), [node.target])
+
+    def _in_place(self, node: cst.AugAssign) -> Any:
+        """`a += b` becomes `a = compat.op_iadd(a, b)` wherever `a` may be a tensor with an alias."""
+        new = self.translation.inside(node)
+        name, target = _NAMES.get(type(node.operator).__name__.removesuffix("Assign")), node.target
+        if not name or self.kinds.of(target) in NO_TENSORS or self.kinds.of(node.value) is Kind.CONTAINER:
+            return new
+        if isinstance(node.value, cst.BaseString) or self.kinds.starts_plain(target):
+            return new
+        helper = f"op_i{name}"
+        if isinstance(target, cst.Subscript):
+            if self.kinds.of(target.value) in TENSORS:  # assigning to a tensor's slice writes in place in Paddle too
+                if not self._may_mix(target, node.value, name):
+                    return new
+                helper = f"op_{name}"
+            elif self.kinds.of(node.value) is Kind.PLAIN and not self._may_hold_tensors(target.value):
+                return new
+        if any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(target)):
+            return new  # the target would be computed twice
+        value = self._call(node, f"__i{name}__", helper, new.target, new.value)
+        if isinstance(target, cst.Name):
+            value = self.translation.views.rejoined(target, value)
+        return self.translation.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
+
+    def builtin(self, node: cst.Call, new: cst.Call) -> Any:
+        """Calls of other libraries on a tensor. Paddle's `float(x)` takes only one with no axes, and NumPy's none."""
+        if self.kinds.is_numpy_on_tensor(node):
+            return new.with_changes(func=self._call(node, "__array_wrap__", "through_numpy", new.func))
+        if len(node.args) != 1 or not self.translation.names.is_builtin(node.func, "float", "int"):
+            return new
+        if node.args[0].star or self.kinds.of(node.args[0].value) not in (*TENSORS, Kind.LIKELY):
+            return new
+        value = self._call(node, f"__{tree.dotted(node.func)}__", "op_number", new.args[0].value)
+        return new.with_changes(args=[new.args[0].with_changes(value=value)])
+
+    def _may_hold_tensors(self, container: Any) -> bool:
+        bindings = self.translation.scopes.reaching(container) if isinstance(container, cst.Name) else []
+        items = (item.value for binding in bindings for item in getattr(binding.value, "elements", ()))
+        return any(self.kinds.of(item) not in NO_TENSORS for item in items)
+
+    def _may_mix(self, left: Any, right: Any, name: str = "") -> bool:
+        kinds = {self.kinds.of(left), self.kinds.of(right)}
+        if Kind.TENSOR in kinds and (name in ("and", "or", "xor") or any(map(self._is_numpy_float, (left, right)))):
+            return True  # Paddle's bitwise operators take no number, and it truncates NumPy's float32 to fit
+        if kinds & {*NO_TENSORS, Kind.SETTING} or kinds == {Kind.FLOAT}:
+            return False
+        return bool(kinds & {*TENSORS, Kind.LIKELY})
+
+    def _is_numpy_float(self, node: Any) -> bool:
+        """Whether this may be a scalar that NumPy computed."""
+        if self.kinds.of(node) is not Kind.PLAIN:
+            return False
+        bindings = self.translation.scopes.reaching(node) if isinstance(node, cst.Name) else []
+        parts = (part for value in (node, *(b.value for b in bindings if b.value)) for part in tree.descendants(value))
+        return any(
+            isinstance(part, cst.Call) and self.translation.names.of(part.func).startswith("numpy") for part in parts
+        )
+
+    def _call(self, at: Any, method: str, helper: str, *operands: Any) -> cst.Call:
+        self.translation.record(at, f"torch.Tensor.{method}", [f"compat.{helper}"])
+        return cst.Call(self.translation.uses.refer(helper), [cst.Arg(_bare(operand)) for operand in operands])
+
+
+def _bare(node: Any) -> Any:
+    """An operand without the parentheses that an argument does not need, or with those that it does."""
+    if isinstance(node, (cst.Tuple, cst.Yield, cst.GeneratorExp)):
+        return tree.atom(node)
+    if node.lpar and "\n" not in tree.code(node):
+        return node.with_changes(lpar=[], rpar=[])
+    return node

@@ -1,0 +1,332 @@
+"""New tensors, random ones included."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+import paddle
+
+from convkit.translate.runtime.base import (
+    cast,
+    category,
+    common_dtype,
+    dtype_name,
+    finish,
+    moved,
+    op,
+    promote,
+    shape_of,
+)
+
+SERVES = ("torch",)
+
+
+def _dtype(options: Any, default: Any = None) -> Any:
+    return dtype_name(options.get("dtype") or default or paddle.get_default_dtype())
+
+
+def _computed(values: Any, options: Any, default: Any = None) -> Any:
+    """A new tensor of values that NumPy worked out."""
+    return finish(cast(paddle.to_tensor(values), _dtype(options, default)), **options)
+
+
+def _like(input: Any, options: Any) -> Any:
+    return {**options, "dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, (paddle.Tensor, np.generic)) else value
+
+
+def _plain_data(data: Any, dtypes: Any) -> Any:
+    """Nested lists of numbers; `dtypes` gets the dtype that each leaf asks for."""
+    if isinstance(data, (paddle.Tensor, np.ndarray, np.generic)):
+        dtypes.add(dtype_name(data.dtype))
+        return data.item() if isinstance(data, paddle.Tensor) and math.prod(data.shape) == 1 else data.tolist()
+    if isinstance(data, numbers.Number):
+        dtypes.add(common_dtype(data))
+        return data
+    return [_plain_data(item, dtypes) for item in data]
+
+
+def tensor(data: Any, **options: Any) -> Any:
+    """A copy of `data`. Python floats take the default dtype, and NumPy's keep their own."""
+    if isinstance(data, paddle.Tensor):
+        return finish(data.detach().clone(), **options)
+    if isinstance(data, np.ndarray):
+        return finish(paddle.to_tensor(np.array(data, order="C")), **options)
+    dtypes: set[str] = set()
+    array = np.array(_plain_data(data, dtypes))
+    found = common_dtype(*(paddle.empty([1], name) for name in dtypes)) if dtypes else None
+    return _computed(array, options, found)
+
+
+def from_numpy(ndarray: Any) -> Any:
+    """A tensor that shares the array's memory. Paddle's own `from_numpy` copies."""
+    if ndarray.flags.writeable and ndarray.size and min(ndarray.strides, default=1) > 0:
+        return paddle.from_dlpack(ndarray)
+    return paddle.to_tensor(ndarray.copy(), place="cpu")
+
+
+def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
+    """`data` as a tensor, sharing its memory if the dtype allows."""
+    if isinstance(data, np.ndarray):
+        data = from_numpy(data)
+    return (
+        moved(cast(data, dtype), device)
+        if isinstance(data, paddle.Tensor)
+        else tensor(data, dtype=dtype, device=device)
+    )
+
+
+@op
+def full(size: Any, fill_value: Any, **options: Any) -> Any:
+    """One value throughout. The dtype follows `fill_value`; Paddle's is float32 unless told."""
+    dtype = _dtype(options, common_dtype(fill_value))
+    return finish(paddle.full(shape_of((), size), _number(fill_value), dtype), **options)
+
+
+@op
+def zeros(*sizes: Any, size: Any = None, **options: Any) -> Any:
+    """A tensor of zeros. The sizes may come one by one or as a tuple; Paddle takes a list."""
+    return finish(paddle.zeros(shape_of(sizes, size), _dtype(options)), **options)
+
+
+@op
+def ones(*sizes: Any, size: Any = None, **options: Any) -> Any:
+    """A tensor of ones. The sizes may come one by one or as a tuple; Paddle takes a list."""
+    return finish(paddle.ones(shape_of(sizes, size), _dtype(options)), **options)
+
+
+empty = op(zeros, "empty")
+
+
+def full_like(input: Any, fill_value: Any, **options: Any) -> Any:
+    """One value throughout, in the shape, dtype and device of `input` unless told otherwise."""
+    return full(input.shape, fill_value, **_like(input, options))
+
+
+def zeros_like(input: Any, **options: Any) -> Any:
+    """Zeros in the shape, dtype and device of `input` unless told otherwise."""
+    return full_like(input, 0, **options)
+
+
+def ones_like(input: Any, **options: Any) -> Any:
+    """Ones in the shape, dtype and device of `input` unless told otherwise."""
+    return full_like(input, 1, **options)
+
+
+empty_like = zeros_like
+
+
+def scalar_tensor(s: Any, **options: Any) -> Any:
+    """A tensor with no axes. It is a float unless told otherwise, whatever the number is."""
+    return full((), float(s), **options)
+
+
+@op
+def eye(n: Any, m: Any = None, **options: Any) -> Any:
+    """Ones on the diagonal, and zeros elsewhere."""
+    return finish(paddle.eye(int(n), None if m is None else int(m)), **{**options, "dtype": _dtype(options)})
+
+
+def tril_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:
+    """The rows and the columns of the lower triangle."""
+    return finish(paddle.to_tensor(np.array(np.tril_indices(row, offset, col))), **options)
+
+
+def triu_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:
+    """The rows and the columns of the upper triangle."""
+    return finish(paddle.to_tensor(np.array(np.triu_indices(row, offset, col))), **options)
+
+
+@op
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Any:
+    """Numbers from `start` up to `end`, in steps.
+
+    Integers only if all three bounds are; computed in double precision, as torch does.
+    """
+    start, end = (0, start) if end is None else (start, end)
+    start, end, step = _number(start), _number(end), _number(step)
+    dtype = _dtype(options, common_dtype(start, end, step))
+    count = math.ceil((end - start) / step)
+    if category(dtype) == 1 and int(step):  # torch truncates the bounds, and for int64 it counts anew
+        start, end, step = int(start), int(end), int(step)
+        count = math.ceil((end - start) / step) if dtype == "int64" else count
+    values = start + step * np.arange(count)
+    return _computed(values, options, dtype)
+
+
+def inclusive_range(start: Any, end: Any, step: Any = 1, **options: Any) -> Any:
+    """torch's old `range`: floats, and the end is included."""
+    values = start + step * np.arange(math.floor((end - start) / step) + 1)
+    return _computed(values, options)
+
+
+def _ends(start: Any, end: Any, options: Any) -> Any:
+    return [_number(bound) if category(_dtype(options)) >= 2 else int(bound) for bound in (start, end)]
+
+
+@op
+def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
+    """`steps` evenly spaced points, with both ends."""
+    start, end = _ends(start, end, options)
+    values = np.linspace(start, end, int(steps))
+    return _computed(values, options)
+
+
+@op
+def logspace(start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any) -> Any:
+    """`base` to the power of evenly spaced points."""
+    start, end = _ends(start, end, options)
+    values = np.logspace(start, end, int(steps), base=base)
+    return _computed(values, options)
+
+
+class Generator:
+    """A stream of random numbers of its own. A seed repeats it, but does not give torch's numbers."""
+
+    def __init__(self, device: Any = "cpu") -> None:
+        self.device = device
+        self.manual_seed(67280421310721)
+
+    def manual_seed(self, seed: Any) -> Any:
+        self._seed, self.stream = int(seed), np.random.default_rng(int(seed) % 2**64)
+        return self
+
+    def initial_seed(self) -> Any:
+        return self._seed
+
+
+default_generator = Generator()
+
+
+def manual_seed(seed: Any) -> Any:
+    """Seed Paddle's generator. Runs repeat, but the numbers are not torch's."""
+    paddle.seed(int(seed) % 2**63)
+    return default_generator.manual_seed(seed)
+
+
+def initial_seed() -> Any:
+    """The last seed that `manual_seed` was given."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Any:
+    """Paddle's own record of its generator, which only `set_rng_state` can read; torch's is a tensor."""
+    return paddle.get_rng_state("cpu")
+
+
+def set_rng_state(new_state: Any) -> None:
+    """Go back to what `get_rng_state` gave, so that the same numbers are drawn again."""
+    paddle.set_rng_state(new_state, "cpu")
+
+
+def _draw(native: Any, name: Any, shape: Any, generator: Any, options: Any) -> Any:
+    dtype = _dtype(options)
+    if category(dtype) == 3:
+        real, imaginary = (_draw(native, name, shape, generator, {}) for _ in range(2))
+        values = paddle.complex(real, imaginary) * (0.5**0.5 if name == "standard_normal" else 1.0)
+    elif generator is None:
+        values = native(shape, "float64" if dtype == "float64" else "float32")
+    else:
+        values = paddle.to_tensor(np.asarray(getattr(generator.stream, name)(shape)))
+    return finish(cast(values, dtype), **options)
+
+
+@op
+def rand(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) -> Any:
+    """Uniform numbers in [0, 1). They are not torch's numbers, even with its seed."""
+    return _draw(paddle.rand, "random", shape_of(sizes, size), generator, options)
+
+
+@op
+def randn(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) -> Any:
+    """Standard normal numbers. They are not torch's numbers, even with its seed."""
+    return _draw(paddle.randn, "standard_normal", shape_of(sizes, size), generator, options)
+
+
+def rand_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
+    """Uniform numbers in [0, 1), in the shape and dtype of `input`."""
+    return rand(input.shape, generator=generator, **_like(input, options))
+
+
+def randn_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
+    """Standard normal numbers, in the shape and dtype of `input`."""
+    return randn(input.shape, generator=generator, **_like(input, options))
+
+
+@op
+def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Any = None, **options: Any) -> Any:
+    """Whole numbers from `low` up to `high`. One bound is the upper one, and the size follows it."""
+    if size is None or high is None:
+        low, high, size = 0, low, high if size is None else size
+    values = rand(size, generator=generator, dtype="float64") * float(high - low)
+    return finish(cast(values.floor().astype("int64") + int(low), _dtype(options, "int64")), **options)
+
+
+def randint_like(input: Any, low: Any = 0, high: Any = None, **options: Any) -> Any:
+    """Whole numbers from `low` up to `high`, in the shape and dtype of `input`."""
+    return randint(*((0, low) if high is None else (low, high)), input.shape, **_like(input, options))
+
+
+@op
+def randperm(n: Any, *, generator: Any = None, **options: Any) -> Any:
+    """The numbers below `n`, shuffled."""
+    native = generator is None and n > 0
+    values = paddle.randperm(int(n)) if native else paddle.to_tensor((generator or Generator()).stream.permutation(n))
+    return finish(values, **options)
+
+
+@op
+def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Any = None, **options: Any) -> Any:
+    """Normal numbers. The mean and the deviation may be tensors, which are broadcast."""
+    mean, std = promote(mean * 1.0, std * 1.0)
+    size = paddle.broadcast_shape(mean.shape, std.shape) if size is None else size
+    return finish((mean + std * randn(size, generator=generator, dtype=mean.dtype)).detach(), **options)
+
+
+class _TensorType(type):
+    """`FloatTensor` and its kin: called with sizes they allocate, and called with data they convert."""
+
+    dtype: Any
+    device: Any
+
+    def __call__(cls, *args: Any, device: Any = None, size: Any = None, data: Any = None) -> Any:
+        options = {"dtype": cls.dtype, "device": device or cls.device}
+        args = args if data is None else (data,)
+        if len(args) == 1 and isinstance(args[0], paddle.Tensor):
+            return as_tensor(args[0], **options)
+        if len(args) == 1 and not isinstance(args[0], (numbers.Integral, paddle.Size)):
+            return tensor(args[0], **{**options, "dtype": _dtype(options)})
+        return zeros(*(args or [0]), size=size, **options)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        same = isinstance(value, paddle.Tensor) and cls.dtype in (None, dtype_name(value.dtype))
+        return same and (cls.dtype is None or value.place.is_gpu_place() == (cls.device == "cuda"))
+
+
+def _tensor_type(dtype: Any, device: Any = None) -> Any:
+    """A constructor such as `FloatTensor`: given sizes it allocates, and given data it converts."""
+    return _TensorType("TensorType", (), {"dtype": dtype, "device": device})
+
+
+Tensor = _tensor_type(None)
+FloatTensor = _tensor_type("float32")
+DoubleTensor = _tensor_type("float64")
+HalfTensor = _tensor_type("float16")
+BFloat16Tensor = _tensor_type("bfloat16")
+LongTensor = _tensor_type("int64")
+IntTensor = _tensor_type("int32")
+ShortTensor = _tensor_type("int16")
+CharTensor = _tensor_type("int8")
+ByteTensor = _tensor_type("uint8")
+BoolTensor = _tensor_type("bool")
+CudaFloatTensor = _tensor_type("float32", "cuda")
+CudaDoubleTensor = _tensor_type("float64", "cuda")
+CudaHalfTensor = _tensor_type("float16", "cuda")
+CudaLongTensor = _tensor_type("int64", "cuda")
+CudaIntTensor = _tensor_type("int32", "cuda")
+CudaByteTensor = _tensor_type("uint8", "cuda")
+CudaBoolTensor = _tensor_type("bool", "cuda")

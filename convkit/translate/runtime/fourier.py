@@ -1,0 +1,61 @@
+"""The transforms of `torch.fft` that Paddle spells otherwise."""
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+from convkit.translate.runtime.base import as_float, ntuple, op
+from convkit.translate.runtime.creation import _computed
+from convkit.translate.runtime.shapes import roll
+
+SERVES = ("torch.fft",)
+
+
+def _over_axes(function: Any, default: Any) -> Any:
+    """A Fourier transform over several axes. One axis may be given as a number, which Paddle refuses."""
+
+    def call(input: Any, s: Any = None, dim: Any = default, norm: Any = None) -> Any:
+        input = as_float(input)
+        if function is paddle.fft.irfftn and not input.is_complex():
+            input = paddle.complex(input, paddle.zeros_like(input))
+        axes = None if dim is None else list(ntuple(dim, 1))
+        if s is not None:
+            s = ntuple(s, 1)
+            axes = axes or list(range(-len(s), 0))
+            s = [input.shape[axis] if size == -1 else size for size, axis in zip(s, axes, strict=True)]
+        return function(input, s, axes, norm or "backward")
+
+    return op(call, f"fft_{function.__name__}")
+
+
+fftn = _over_axes(paddle.fft.fftn, None)
+ifftn = _over_axes(paddle.fft.ifftn, None)
+rfftn = _over_axes(paddle.fft.rfftn, None)
+irfftn = _over_axes(paddle.fft.irfftn, None)
+fft2 = _over_axes(paddle.fft.fftn, (-2, -1))
+ifft2 = _over_axes(paddle.fft.ifftn, (-2, -1))
+rfft2 = _over_axes(paddle.fft.rfftn, (-2, -1))
+irfft2 = _over_axes(paddle.fft.irfftn, (-2, -1))
+
+
+def fftshift(input: Any, dim: Any = None) -> Any:
+    """Move the frequency zero to the middle."""
+    axes = list(range(input.ndim) if dim is None else ntuple(dim, 1))
+    return roll(input, [input.shape[axis] // 2 for axis in axes], axes)
+
+
+def ifftshift(input: Any, dim: Any = None) -> Any:
+    """Undo `fftshift`."""
+    axes = list(range(input.ndim) if dim is None else ntuple(dim, 1))
+    return roll(input, [-(input.shape[axis] // 2) for axis in axes], axes)
+
+
+def fftfreq(n: int, d: Any = 1.0, **options: Any) -> Any:
+    """The frequency of each element of a transform."""
+    return _computed(np.fft.fftfreq(n, d), options)
+
+
+def rfftfreq(n: int, d: Any = 1.0, **options: Any) -> Any:
+    """The frequency of each element of a transform of real numbers."""
+    return _computed(np.fft.rfftfreq(n, d), options)

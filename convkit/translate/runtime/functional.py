@@ -1,0 +1,329 @@
+"""Activations, dropout, linear maps, normalisation and attention, as functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+
+from convkit.translate.runtime.base import broadcast_tensors, cast, in_place, kept, op, refuse, write
+from convkit.translate.runtime.elementwise import clamp, masked_fill, where
+from convkit.translate.runtime.indexing import scatter_add, scatter_reduce
+from convkit.translate.runtime.products import matmul
+from convkit.translate.runtime.reductions import logsumexp, norm
+from convkit.translate.runtime.shapes import chunk, transpose
+
+SERVES = ("torch.nn.functional",)
+
+
+def _activated(function: Any, input: Any, inplace: Any) -> Any:
+    """`inplace` matters: code that reads the input afterwards sees the result."""
+    return write(input, function(kept(input))) if inplace else function(input)
+
+
+@op
+def relu(input: Any, inplace: bool = False) -> Any:
+    """Zero below zero, and `x` above.
+
+    With `inplace`, the input is overwritten, and code that reads it later sees that. Paddle has no such argument.
+    """
+    result = F.relu(input) if input.is_floating_point() else clamp(input, 0)
+    return write(input, result) if inplace else result
+
+
+def relu6(input: Any, inplace: bool = False) -> Any:
+    """A ReLU that stops at 6. With `inplace`, the input is overwritten."""
+    return _activated(F.relu6, input, inplace)
+
+
+def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Any:
+    """A small slope below zero, and `x` above.
+
+    With `inplace`, the input is overwritten, and code that reads it later sees that.
+    """
+    return _activated(lambda x: F.leaky_relu(x, float(negative_slope)), input, inplace)
+
+
+def elu(input: Any, alpha: Any = 1.0, inplace: bool = False) -> Any:
+    """`alpha * (exp(x) - 1)` below zero, and `x` above. With `inplace`, the input is overwritten."""
+    return _activated(lambda x: F.elu(x, float(alpha)), input, inplace)
+
+
+def celu(input: Any, alpha: Any = 1.0, inplace: bool = False) -> Any:
+    """`alpha * (exp(x / alpha) - 1)` below zero, and `x` above. With `inplace`, the input is overwritten."""
+    return _activated(lambda x: F.celu(x, float(alpha)), input, inplace)
+
+
+def selu(input: Any, inplace: bool = False) -> Any:
+    """An ELU, scaled to keep the mean and the variance. With `inplace`, the input is overwritten."""
+    return _activated(F.selu, input, inplace)
+
+
+def silu(input: Any, inplace: bool = False) -> Any:
+    """`x * sigmoid(x)`. With `inplace`, the input is overwritten."""
+    return _activated(F.silu, input, inplace)
+
+
+def mish(input: Any, inplace: bool = False) -> Any:
+    """`x * tanh(softplus(x))`. With `inplace`, the input is overwritten."""
+    return _activated(F.mish, input, inplace)
+
+
+def hardswish(input: Any, inplace: bool = False) -> Any:
+    """`x * relu6(x + 3) / 6`. With `inplace`, the input is overwritten."""
+    return _activated(F.hardswish, input, inplace)
+
+
+def hardsigmoid(input: Any, inplace: bool = False) -> Any:
+    """`relu6(x + 3) / 6`. With `inplace`, the input is overwritten."""
+    return _activated(lambda x: F.relu6(x + 3) / 6, input, inplace)
+
+
+def hardtanh(input: Any, min_val: Any = -1.0, max_val: Any = 1.0, inplace: bool = False) -> Any:
+    """Clamp between two bounds. With `inplace`, the input is overwritten."""
+    return _activated(lambda x: F.hardtanh(x, float(min_val), float(max_val)), input, inplace)
+
+
+def threshold(input: Any, threshold: Any, value: Any, inplace: bool = False) -> Any:
+    """`value` wherever `x` is at most `threshold`."""
+    return _activated(lambda x: masked_fill(x, x <= threshold, value), input, inplace)
+
+
+def rrelu(input: Any, lower: Any = 1 / 8, upper: Any = 1 / 3, training: bool = False, inplace: bool = False) -> Any:
+    """A leaky ReLU whose slope is random in training, and the middle of its range otherwise."""
+    slope = paddle.uniform(input.shape, input.dtype, lower, upper) if training else (lower + upper) / 2
+    return _activated(lambda x: paddle.where(x > 0, x, x * slope), input, inplace)
+
+
+elu_ = in_place(elu)
+selu_ = in_place(selu)
+leaky_relu_ = in_place(leaky_relu)
+hardtanh_ = in_place(hardtanh)
+threshold_ = in_place(threshold)
+
+
+def gelu(input: Any, approximate: str = "none") -> Any:
+    """`x` times the normal distribution's mass below it. `approximate` is a word; in Paddle it is a flag."""
+    return F.gelu(input, approximate == "tanh")
+
+
+def prelu(input: Any, weight: Any) -> Any:
+    """A leaky ReLU with a learned slope, for each channel or for all."""
+    slope = weight.reshape([-1] + [1] * (input.ndim - 2)) if input.ndim > 1 else weight.reshape([])
+    return paddle.where(input > 0, input, slope * input)
+
+
+def glu(input: Any, dim: Any = -1) -> Any:
+    """One half of an axis times the sigmoid of the other half."""
+    value, gate = chunk(input, 2, dim)
+    return value * F.sigmoid(gate)
+
+
+def _class_axis(input: Any, dim: Any) -> Any:
+    return (0 if input.ndim in (0, 1, 3) else 1) if dim is None else dim
+
+
+def _is_dtype(value: Any) -> Any:
+    return isinstance(value, paddle.dtype)
+
+
+@op
+def softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None) -> Any:
+    """Exponentials that sum to 1 along an axis.
+
+    With no axis, torch picks 0 or 1 by rank, and Paddle the last. A masked entry gives exactly zero.
+    """
+    input = cast(input, _stacklevel if _is_dtype(_stacklevel) else dtype)
+    dim = _class_axis(input, dim)
+    if 0 in input.shape:
+        return input.clone()
+    if not input.place.is_cpu_place() or not input.ndim:
+        return F.softmax(input, dim)
+    weights = paddle.exp(input - input.detach().max(dim, keepdim=True))  # the CPU kernel cuts off at exp(-64)
+    return weights / weights.sum(dim, keepdim=True)
+
+
+def softmin(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None) -> Any:
+    """The softmax of minus the input. With no axis, torch picks 0 or 1 by rank."""
+    return softmax(-input, dim, dtype=dtype)
+
+
+@op
+def log_softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None) -> Any:
+    """The logarithm of the softmax.
+
+    With no axis, torch picks 0 or 1 by rank. Paddle's CPU kernel gives nothing below -64, so it is not used.
+    """
+    input = cast(input, _stacklevel if _is_dtype(_stacklevel) else dtype)
+    dim = _class_axis(input, dim)
+    if 0 in input.shape:
+        return input.clone()
+    shifted = input - input.detach().max(dim, keepdim=True)
+    return shifted - logsumexp(shifted, dim, True)
+
+
+def gumbel_softmax(logits: Any, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: Any = -1) -> Any:
+    """A softmax of logits with Gumbel noise. `hard` gives one-hot rows with the soft gradient."""
+    return F.gumbel_softmax(logits, float(tau), hard, dim)
+
+
+def _dropped(input: Any, p: Any, training: Any, inplace: Any, shape: Any) -> Any:
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
+    if not training or p == 0:
+        return input
+    mask = (paddle.rand(shape) >= p).astype(input.dtype) * (1 / (1 - p) if p < 1 else 0)
+    return _activated(lambda x: x * mask, input, inplace)
+
+
+def dropout(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """In training, zero a share `p` of the elements, and scale up the rest.
+
+    The third argument switches it off; in Paddle it is an axis.
+    """
+    return _dropped(input, p, training, inplace, input.shape)
+
+
+def dropout1d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """Drops whole channels of a sequence."""
+    return _dropped(input, p, training, inplace, [*input.shape[:-1], 1])
+
+
+def dropout2d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """Drops whole channels."""
+    return _dropped(input, p, training, inplace, [*input.shape[:2]] + [1] * (input.ndim - 2))
+
+
+def dropout3d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """Drops whole channels of a volume."""
+    return _dropped(input, p, training, inplace, [*input.shape[:-3], 1, 1, 1])
+
+
+def alpha_dropout(input: Any, p: Any = 0.5, training: bool = False, inplace: bool = False) -> Any:
+    """Dropout that keeps the mean and the variance. It is off unless told; Paddle's is on."""
+    return _activated(lambda x: F.alpha_dropout(x, float(p)), input, inplace) if training and p else input
+
+
+def linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    """`input @ weight.T + bias`. The weight is [out, in]; Paddle's own `linear` takes [in, out]."""
+    result = paddle.matmul(input, weight, transpose_y=True)
+    return result if bias is None else result + bias
+
+
+def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Any:
+    """`input1 @ weight[k] @ input2` for each output `k`. Paddle's takes only one batch axis."""
+    result = paddle.einsum(
+        "bi,oij,bj->bo", input1.reshape([-1, weight.shape[1]]), weight, input2.reshape([-1, weight.shape[2]])
+    )
+    result = result.reshape([*input1.shape[:-1], -1])
+    return result if bias is None else result + bias
+
+
+def embedding(
+    input: Any,
+    weight: Any,
+    padding_idx: Any = None,
+    max_norm: Any = None,
+    norm_type: Any = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Any:
+    """Look rows up in a table.
+
+    At `padding_idx` it gives the stored row, with no gradient; Paddle gives zeros. Gradients are always dense.
+    """
+    if max_norm is not None:
+        with paddle.no_grad():
+            sizes = norm(weight, norm_type, 1, True)
+            used = paddle.bincount(input.flatten().astype("int64"), minlength=len(weight)).unsqueeze(1) > 0
+            write(weight, where(used & (sizes > max_norm), weight * (max_norm / (sizes + 1e-7)), weight))
+    rows = F.embedding(input.flatten(), weight).reshape([*input.shape, weight.shape[1]])
+    if scale_grad_by_freq and not rows.stop_gradient:
+        uses = paddle.bincount(input.flatten().astype("int64"))[input].astype(rows.dtype).unsqueeze(-1)
+        rows = rows.detach() + (rows - rows.detach()) / uses
+    if padding_idx is None or rows.stop_gradient:
+        return rows
+    return paddle.where((input == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
+
+
+def embedding_bag(
+    input: Any,
+    weight: Any,
+    offsets: Any = None,
+    max_norm: Any = None,
+    norm_type: Any = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Any = None,
+    include_last_offset: bool = False,
+    padding_idx: Any = None,
+) -> Any:
+    """The sum, mean or maximum of the rows of each bag: a row of `input`, or a stretch from one of `offsets`."""
+    refuse(scale_grad_by_freq=scale_grad_by_freq)
+    input, weight = (weight, input) if input.is_floating_point() else (input, weight)  # torch's old order
+    ids = input.flatten()
+    rows = embedding(ids, weight, None, max_norm, norm_type)
+    rows = rows if per_sample_weights is None else rows * per_sample_weights.reshape([-1, 1])
+    bounds = np.arange(len(input) + 1) * input.shape[1] if input.ndim == 2 else offsets.tolist()
+    bounds = bounds if input.ndim == 2 or include_last_offset else [*bounds, len(ids)]
+    bags = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    used = np.flatnonzero(ids.numpy()[: len(bags)] != (-1 if padding_idx is None else padding_idx % len(weight)))
+    blank, rows = paddle.zeros([len(bounds) - 1, weight.shape[1]], weight.dtype), rows[paddle.to_tensor(used)]
+    places = paddle.to_tensor(bags[used]).unsqueeze(1).expand(rows.shape)
+    if mode == "max":
+        return scatter_reduce(blank, 0, places, rows, "amax", include_self=False)
+    counts = np.bincount(bags[used], minlength=len(blank)).clip(1)[:, None] if mode == "mean" else np.ones(1)
+    return scatter_add(blank, 0, places, rows) / paddle.to_tensor(counts, blank.dtype)
+
+
+def one_hot(input: Any, num_classes: int = -1) -> Any:
+    """A row for each class number, with 1 at that place. Integers; Paddle's are floats."""
+    return F.one_hot(input, int(input.max()) + 1 if num_classes < 0 else num_classes).astype("int64")
+
+
+@op
+def normalize(input: Any, p: Any = 2.0, dim: Any = 1, eps: float = 1e-12) -> Any:
+    """Divide by the norm along one axis, or by `eps` if that is larger."""
+    return input / clamp(norm(input, p, dim, True), eps)
+
+
+def cosine_similarity(x1: Any, x2: Any, dim: Any = 1, eps: float = 1e-8) -> Any:
+    """The cosine of the angle between vectors. `eps` bounds each norm; in Paddle it bounds their product."""
+    x1, x2 = broadcast_tensors(x1, x2)
+    return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
+
+
+def pairwise_distance(x1: Any, x2: Any, p: Any = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Any:
+    """The norm of `x1 - x2 + eps` along the last axis."""
+    return norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+def scaled_dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """`softmax(query @ key.T * scale + mask) @ value`.
+
+    The axes are batch, head, position, feature; in Paddle, position comes before head.
+    """
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], x.ndim - 3) for x in (key, value))
+    scores = matmul(query, transpose(key, -1, -2)) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = masked_fill(scores, paddle.triu(paddle.ones(scores.shape[-2:]), 1) > 0, -math.inf)
+    if attn_mask is None:
+        return paddle.matmul(dropout(softmax(scores, -1), dropout_p), value)
+    is_boolean = attn_mask.dtype == paddle.bool
+    scores = masked_fill(scores, ~attn_mask, -math.inf) if is_boolean else scores + cast(attn_mask, scores.dtype)
+    blind = (scores == -math.inf).all(-1, keepdim=True)  # a row that may see nothing gives zeros, not NaN
+    weights = masked_fill(softmax(masked_fill(scores, blind, 0), -1), blind, 0)
+    return paddle.matmul(dropout(weights, dropout_p), value)

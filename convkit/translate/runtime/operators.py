@@ -1,0 +1,119 @@
+"""Python's operators on values that may be tensors. Anything else gets the operator itself."""
+
+import math
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+import paddle
+
+from convkit.translate.runtime.base import kept, promote, write
+from convkit.translate.runtime.elementwise import real
+
+
+def _promoting(function: Any, kinds: Any = np.floating) -> Any:
+    """An operator that mixes integer, boolean and float tensors as torch does. Paddle's raises."""
+
+    def call(a: Any, b: Any) -> Any:
+        tensors = [each for each in (a, b) if isinstance(each, paddle.Tensor)]
+        if len(tensors) == 2:
+            a, b = promote(a, b) if a.dtype != b.dtype else (a, b)
+        elif tensors and isinstance(b if tensors[0] is a else a, kinds):
+            a, b = promote(a, b)
+        return function(a, b)
+
+    return call
+
+
+def _updating(function: Any, fallback: Any) -> Any:
+    """An augmented assignment that changes a tensor in place, so that its aliases see it. Paddle's rebinds."""
+
+    def call(a: Any, b: Any) -> Any:
+        if not isinstance(a, paddle.Tensor):
+            return fallback(a, b)
+        old = a if function in (operator.add, operator.sub) else kept(a, b)
+        operands = promote(old, old if b is a else b) if isinstance(b, (paddle.Tensor, numbers.Number)) else (old, b)
+        return write(a, function(*operands))
+
+    return call
+
+
+def op_contains(tensor: Any, value: Any) -> Any:
+    """`value in tensor`."""
+    if isinstance(tensor, paddle.Tensor):
+        return bool(operator.eq(*promote(tensor, value)).any())
+    return value in tensor
+
+
+def op_number(value: Any) -> Any:
+    """What `float` and `int` need: Paddle's take no tensor with axes, torch's any with one element."""
+    return value.item() if isinstance(value, (paddle.Tensor, np.generic)) else value
+
+
+op_add = _promoting(operator.add)
+op_sub = _promoting(operator.sub)
+op_mul = _promoting(operator.mul)
+op_truediv = _promoting(operator.truediv)
+op_floordiv = _promoting(operator.floordiv)
+op_mod = _promoting(operator.mod)
+op_pow = _promoting(operator.pow)
+op_and = _promoting(operator.and_, numbers.Integral)
+op_or = _promoting(operator.or_, numbers.Integral)
+op_xor = _promoting(operator.xor, numbers.Integral)
+op_eq = _promoting(operator.eq)
+op_ne = _promoting(operator.ne)
+op_lt = _promoting(operator.lt)
+op_le = _promoting(operator.le)
+op_gt = _promoting(operator.gt)
+op_ge = _promoting(operator.ge)
+op_iadd = _updating(operator.add, operator.iadd)
+op_isub = _updating(operator.sub, operator.isub)
+op_imul = _updating(operator.mul, operator.imul)
+op_itruediv = _updating(operator.truediv, operator.itruediv)
+op_ifloordiv = _updating(operator.floordiv, operator.ifloordiv)
+op_imod = _updating(operator.mod, operator.imod)
+op_ipow = _updating(operator.pow, operator.ipow)
+op_iand = _updating(operator.and_, operator.iand)
+op_ior = _updating(operator.or_, operator.ior)
+op_ixor = _updating(operator.xor, operator.ixor)
+
+
+def real_part(value: Any) -> Any:
+    """`value.real`, which in Paddle is a method."""
+    if isinstance(value, paddle.Tensor):
+        return real(value)
+    return value.real
+
+
+def imag_part(value: Any) -> Any:
+    """`value.imag`, which in Paddle is a method."""
+    return value.imag() if isinstance(value, paddle.Tensor) else value.imag
+
+
+def _addresses(tensor: Any) -> Any:
+    steps = np.indices(tensor.shape).reshape(tensor.ndim, math.prod(tensor.shape))
+    return tensor.data_ptr() + np.array(tensor.stride(), "int64") @ steps * tensor.element_size()
+
+
+def rejoined(base: Any, view: Any) -> Any:
+    """`view`, which has just been changed in place. In Paddle, the gradient of `base` would miss that change."""
+    tensors = isinstance(base, paddle.Tensor) and isinstance(view, paddle.Tensor) and base is not view
+    if not tensors or view.stop_gradient or not paddle.is_grad_enabled() or not view._is_shared_buffer_with(base):
+        return view
+    own, changed = _addresses(base), _addresses(view)
+    order = changed.argsort()
+    places = order[np.searchsorted(changed, own, sorter=order).clip(max=len(changed) - 1)]
+    values = view.clone().flatten()[paddle.to_tensor(places)].reshape(base.shape)
+    write(base, paddle.where(paddle.to_tensor(changed[places] == own).reshape(base.shape), values, base.clone()))
+    return view
+
+
+def through_numpy(function: Any) -> Any:
+    """One of NumPy's elementwise functions. As with torch, it gives a tensor if it is given one."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = function(*(arg.numpy() if isinstance(arg, paddle.Tensor) else arg for arg in args), **kwargs)
+        return paddle.to_tensor(np.asarray(result)) if any(isinstance(arg, paddle.Tensor) for arg in args) else result
+
+    return call

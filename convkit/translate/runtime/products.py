@@ -1,0 +1,136 @@
+"""Products of vectors and matrices."""
+
+from typing import Any
+
+import paddle
+
+from convkit.translate.runtime.base import (
+    all_learning,
+    broadcast_tensors,
+    cast,
+    category,
+    op,
+    promote,
+    widened,
+)
+from convkit.translate.runtime.reductions import sum
+
+SERVES = ("torch", "torch.Tensor")
+
+
+@op
+def matmul(input: Any, other: Any) -> Any:
+    """The matrix product, with leading axes broadcast. Paddle has no gradient for some pairs of ranks."""
+    if input.ndim > 1 and other.ndim > 3:
+        input = input.reshape([1] * (other.ndim - input.ndim) + list(input.shape))
+    return widened(lambda x: paddle.matmul(x, other.astype(x.dtype)), input)
+
+
+@op
+def mm(input: Any, mat2: Any) -> Any:
+    """The product of two matrices, or of two batches of them."""
+    return matmul(input, mat2)
+
+
+bmm = op(mm, "bmm")
+
+
+@op
+def mv(input: Any, vec: Any) -> Any:
+    """A matrix times a vector."""
+    return matmul(input, vec)
+
+
+@op
+def dot(input: Any, tensor: Any) -> Any:
+    """The sum of the products of two vectors' elements."""
+    return matmul(input, tensor)
+
+
+@op
+def outer(input: Any, vec2: Any) -> Any:
+    """Every element of one vector times every element of another."""
+    input, vec2 = promote(input, vec2)
+    return input.unsqueeze(1) * vec2.unsqueeze(0)
+
+
+ger = op(outer, "ger")
+
+
+def _blended(input: Any, product: Any, beta: Any, alpha: Any) -> Any:
+    beta, alpha = (beta, alpha) if category(product.dtype) >= 2 else (int(beta), int(alpha))
+    return cast(alpha * product + beta * input if beta else alpha * product, product.dtype)
+
+
+@op
+def addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """`beta * input + alpha * (mat1 @ mat2)`. With a `beta` of 0, a NaN in `input` is not passed on."""
+    return _blended(input, matmul(mat1, mat2), beta, alpha)
+
+
+@op
+def addmv(input: Any, mat: Any, vec: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """`beta * input + alpha * (mat @ vec)`."""
+    return _blended(input, matmul(mat, vec), beta, alpha)
+
+
+@op
+def addr(input: Any, vec1: Any, vec2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """`beta * input`, plus `alpha` times the outer product of two vectors."""
+    return _blended(input, outer(vec1, vec2), beta, alpha)
+
+
+@op
+def addbmm(input: Any, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """`beta * input`, plus `alpha` times the sum of a batch of matrix products."""
+    return _blended(input, sum(matmul(batch1, batch2), 0, dtype=batch1.dtype), beta, alpha)
+
+
+@op
+def inner(input: Any, other: Any) -> Any:
+    """Sums of products over the last axis of both."""
+    if not input.ndim or not other.ndim:
+        return input * other
+    rows = other.reshape([-1, other.shape[-1]])
+    return matmul(input, rows.t()).reshape([*input.shape[:-1], *other.shape[:-1]])
+
+
+@op
+def baddbmm(input: Any, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """`beta * input + alpha * (batch1 @ batch2)`."""
+    return addmm(input, batch1, batch2, beta=beta, alpha=alpha)
+
+
+@op
+def cross(input: Any, other: Any, dim: Any = None) -> Any:
+    """The cross product, by default along the first axis of size 3. The other axes are broadcast."""
+    return paddle.cross(
+        *all_learning(*broadcast_tensors(input, other)), list(input.shape).index(3) if dim is None else dim
+    )
+
+
+@op
+def trace(input: Any) -> Any:
+    """The sum of a matrix's diagonal."""
+    return sum(paddle.diagonal(input))
+
+
+def einsum(equation: Any, *operands: Any) -> Any:
+    """Sums of products, with the axes named by letters.
+
+    Also takes the operands as one list, integer tensors, and axes named by numbers.
+    """
+    if not isinstance(equation, str):
+        items = (equation, *operands)
+        letters = ["".join("..." if n is Ellipsis else chr(ord("a") + n) for n in item) for item in items[1::2]]
+        result = "".join("..." if n is Ellipsis else chr(ord("a") + n) for n in items[-1]) if len(items) % 2 else None
+        equation, operands = ",".join(letters) + ("" if result is None else f"->{result}"), items[:-1:2]
+    elif len(operands) == 1 and isinstance(operands[0], (tuple, list)):
+        operands = tuple(operands[0])
+    equation = equation.replace(" ", "")
+    # Paddle folds capitals into small letters, so they need letters of their own, in the same order.
+    used = sorted({letter for letter in equation if letter.isalpha()})
+    equation = equation.translate({ord(letter): ord("a") + index for index, letter in enumerate(used)})
+    if all(category(x.dtype) >= 2 for x in operands):
+        return paddle.einsum(equation, *operands)
+    return paddle.einsum(equation, *(x.astype("float64") for x in operands)).astype(promote(*operands)[0].dtype)

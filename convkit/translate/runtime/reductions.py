@@ -1,0 +1,314 @@
+"""Reductions, sorting and matrix products."""
+
+import collections
+import math
+from typing import Any
+
+import numpy as np
+import paddle
+
+from convkit.translate.runtime.base import along, as_float, cast, category, op, refuse, widened
+from convkit.translate.runtime.elementwise import maximum, minimum, real, where
+
+SERVES = ("torch", "torch.Tensor")
+
+_Ranked = collections.namedtuple("_Ranked", "values indices")
+_Extremes = collections.namedtuple("_Extremes", "min max")
+
+
+def _axes(input: Any, dim: Any) -> Any:
+    """The axes to reduce; None, for all of them, also stands for an empty list."""
+    axes = list(dim) if isinstance(dim, (tuple, list)) else [] if dim is None else [dim]
+    return [int(axis) % input.ndim for axis in axes] if axes and input.ndim else None
+
+
+def _summable(input: Any, dtype: Any) -> Any:
+    return cast(input, dtype or (input.dtype if category(input.dtype) >= 2 else "int64"))
+
+
+@op
+def sum(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """Add up over some axes, or over all. Integers and booleans add up in int64; in Paddle a sum of bytes overflows."""
+    return cast(paddle.sum(_summable(cast(input, dtype), None), _axes(input, dim), keepdim=bool(keepdim)), dtype)
+
+
+@op
+def mean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """The mean over some axes, or over all. Paddle's takes no `dtype` to compute in."""
+    return paddle.mean(cast(input, dtype), _axes(input, dim), bool(keepdim))
+
+
+@op
+def prod(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """Integers multiply in int64. Paddle's gradient is NaN at a zero, so zeros are set aside."""
+    input, axes = _summable(input, dtype), _axes(input, dim)
+    if input.stop_gradient or not input.ndim:
+        return paddle.prod(input, axes, keepdim=keepdim) if input.ndim else input.clone()
+    zero = input == 0
+    zeros = sum(zero, axes, keepdim)
+    lone = sum(where(zero, input, 0), axes, keepdim)
+    return paddle.prod(where(zero, 1, input), axes, keepdim=keepdim) * where(zeros == 0, 1, where(zeros == 1, lone, 0))
+
+
+@op
+def nansum(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """A sum in which NaN counts as zero."""
+    return sum(paddle.where(input != input, paddle.zeros_like(input), input), dim, keepdim, dtype=dtype)
+
+
+@op
+def nanmean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """The mean of the elements that are not NaN."""
+    total = nansum(input, dim, keepdim, dtype=dtype)
+    return total / sum(input == input, dim, keepdim).astype(total.dtype)
+
+
+@op
+def count_nonzero(input: Any, dim: Any = None) -> Any:
+    """How many elements are not zero."""
+    return sum(cast(input, "bool"), dim)
+
+
+@op
+def all(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """Whether no element is zero. Bytes give a byte, and any other dtype a boolean."""
+    result = paddle.all(cast(input, "bool"), _axes(input, dim), keepdim)
+    return cast(result, "uint8" if input.dtype == paddle.uint8 else None)
+
+
+@op
+def any(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """Whether some element is not zero. Bytes give a byte, and any other dtype a boolean."""
+    result = paddle.any(cast(input, "bool"), _axes(input, dim), keepdim)
+    return cast(result, "uint8" if input.dtype == paddle.uint8 else None)
+
+
+@op
+def amax(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The largest value, without its index. Equal ones share the gradient."""
+    return widened(paddle.amax, input, _axes(input, dim), keepdim)
+
+
+@op
+def amin(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The smallest value, without its index. Equal ones share the gradient."""
+    return widened(paddle.amin, input, _axes(input, dim), keepdim)
+
+
+@op
+def aminmax(input: Any, *, dim: Any = None, keepdim: bool = False) -> Any:
+    """The smallest and the largest value, as `min` and `max`."""
+    return _Extremes(amin(input, dim, keepdim), amax(input, dim, keepdim))
+
+
+def _position(function: Any, input: Any, dim: Any, keepdim: Any) -> Any:
+    values = input.detach() if category(input.dtype) >= 2 else input.astype("int64")
+    if category(input.dtype) == 2:  # torch finds the first NaN
+        extreme = math.inf if function is paddle.argmax else -math.inf
+        values = paddle.where(paddle.isnan(values), paddle.full_like(values, extreme), values)
+    if dim is None or not input.ndim:
+        return function(values.flatten()).reshape([1] * input.ndim if keepdim else [])
+    return function(values, int(dim), keepdim=bool(keepdim))
+
+
+@op
+def argmax(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The index of the first largest value; with no axis, in the flattened tensor. A NaN wins."""
+    return _position(paddle.argmax, input, dim, keepdim)
+
+
+@op
+def argmin(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The index of the first smallest value; with no axis, in the flattened tensor. A NaN wins."""
+    return _position(paddle.argmin, input, dim, keepdim)
+
+
+def _ranked(input: Any, indices: Any, dim: Any, keepdim: bool = True) -> Any:
+    if not input.ndim:
+        return _Ranked(input.clone(), indices)
+    indices.stop_gradient = True
+    values = widened(paddle.take_along_axis, input, indices, dim % input.ndim, False)
+    return _Ranked(values, indices) if keepdim else _Ranked(values.squeeze(dim), indices.squeeze(dim))
+
+
+@op
+def max(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    """The largest value.
+
+    With an axis, values and indices, where Paddle gives values alone. With a tensor, the larger of each pair.
+    """
+    if other is not None or isinstance(dim, paddle.Tensor):
+        return maximum(input, dim if other is None else other)
+    return amax(input) if dim is None else _ranked(input, argmax(input, dim, True), dim, keepdim)
+
+
+@op
+def min(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    """The smallest value.
+
+    With an axis, values and indices, where Paddle gives values alone. With a tensor, the smaller of each pair.
+    """
+    if other is not None or isinstance(dim, paddle.Tensor):
+        return minimum(input, dim if other is None else other)
+    return amin(input) if dim is None else _ranked(input, argmin(input, dim, True), dim, keepdim)
+
+
+@op
+def argsort(input: Any, dim: Any = -1, descending: bool = False, *, stable: bool = False) -> Any:
+    """The indices that sort an axis. Always stable, as torch's is on the CPU."""
+    values = input.detach() if category(input.dtype) >= 2 else input.astype("int64")
+    return paddle.argsort(values, dim, bool(descending), stable=True)
+
+
+@op
+def sort(input: Any, dim: Any = -1, descending: bool = False, *, stable: bool = False) -> Any:
+    """Sort along an axis. Values and indices, where Paddle gives values alone."""
+    return _ranked(input, argsort(input, dim, descending), dim)
+
+
+@op
+def msort(input: Any) -> Any:
+    """The values, sorted along the first axis."""
+    return sort(input, 0).values
+
+
+@op
+def topk(input: Any, k: Any, dim: Any = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """The `k` largest or smallest values, and their indices. The result is sorted even if it need not be."""
+    values = input.detach() if category(input.dtype) >= 2 else input.astype("int64")
+    return _ranked(input, paddle.topk(values, int(k), dim, bool(largest))[1], dim)
+
+
+@op
+def kthvalue(input: Any, k: Any, dim: Any = -1, keepdim: bool = False) -> Any:
+    """The `k`th smallest value and its index. Among equal values, torch may name another."""
+    order = argsort(input, dim)
+    return _ranked(input, along(order, dim, slice(k - 1, k)) if input.ndim else order, dim, keepdim)
+
+
+@op
+def median(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """The middle value. Of an even count, the lower middle value; Paddle takes the mean of the two. A NaN wins."""
+    if dim is None:
+        return median(input.flatten(), 0).values
+    if not input.ndim:
+        return kthvalue(input, 1)
+    middle = kthvalue(input, (input.shape[dim] + 1) // 2, dim, True).indices
+    missing = input != input
+    return _ranked(input, paddle.where(any(missing, dim, True), argmax(missing, dim, True), middle), dim, keepdim)
+
+
+@op
+def var(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None) -> Any:
+    """The variance. A lone boolean is `unbiased`, not an axis."""
+    dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+    count = math.prod(input.shape[axis] for axis in _axes(input, dim) or range(input.ndim))
+    freedom = count - (int(unbiased) if correction is None else correction)
+    centred = input - mean(input, dim, True)
+    squares = sum(real(centred * centred.conj()) if input.is_complex() else centred * centred, dim, keepdim)
+    return squares / freedom if freedom > 0 else squares * math.inf
+
+
+@op
+def std(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None) -> Any:
+    """The standard deviation. A lone boolean is `unbiased`, not an axis."""
+    return paddle.sqrt(var(input, dim, unbiased, keepdim, correction=correction))
+
+
+def var_mean(
+    input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None
+) -> Any:
+    """The variance and the mean. A lone boolean is `unbiased`, not an axis."""
+    spread = var(input, dim, unbiased, keepdim, correction=correction)
+    return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+
+def std_mean(
+    input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None
+) -> Any:
+    """The standard deviation and the mean. A lone boolean is `unbiased`, not an axis."""
+    spread, centre = var_mean(input, dim, unbiased, keepdim, correction=correction)
+    return paddle.sqrt(spread), centre
+
+
+@op
+def norm(input: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    """The vector norm over all of `dim`; given two axes, Paddle's is a matrix norm."""
+    input = cast(input, dtype)
+    if p == "nuc":
+        return paddle.linalg.matrix_norm(input, "nuc", _axes(input, dim) or [0, 1], keepdim)
+    p, size = 2 if p in ("fro", None) else p, real(paddle.abs(input))
+    if math.isinf(p):
+        return (amax if p > 0 else amin)(size, dim, keepdim)
+    if p in (0, 1):
+        return sum(size if p else (size != 0).astype(size.dtype), dim, keepdim)
+    total = sum(size ** float(p), dim, keepdim)
+    zero = (total == 0).astype(total.dtype)  # keeps the gradient of a zero vector at zero, not NaN
+    return (total + zero) ** (1 / p) * (1 - zero)
+
+
+@op
+def dist(input: Any, other: Any, p: Any = 2) -> Any:
+    """The norm of a difference."""
+    return norm(input - other, p)
+
+
+@op
+def renorm(input: Any, p: Any, dim: Any, maxnorm: Any) -> Any:
+    """Scale down each slice along `dim` whose norm exceeds `maxnorm`."""
+    sizes = norm(input, p, [axis for axis in range(input.ndim) if axis != dim % input.ndim], True)
+    return input * where(sizes > maxnorm, maxnorm / (sizes + 1e-7), 1.0)
+
+
+def pdist(input: Any, p: Any = 2.0) -> Any:
+    """The distance between each pair of rows, in the order of the upper triangle."""
+    first, second = map(paddle.to_tensor, np.triu_indices(len(input), 1))
+    return norm(input[first] - input[second], p, -1)
+
+
+def cdist(x1: Any, x2: Any, p: Any = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Any:
+    """The distance from each row of `x1` to each row of `x2`."""
+    return norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+
+
+@op
+def logsumexp(input: Any, dim: Any, keepdim: bool = False) -> Any:
+    """The logarithm of a sum of exponentials, without overflow."""
+    input = as_float(input)
+    peak = amax(input.detach(), dim, True)
+    peak = paddle.where(paddle.isinf(peak), paddle.zeros_like(peak), peak)
+    total = paddle.log(sum(paddle.exp(input - peak), dim, keepdim))
+    return total + peak.reshape(total.shape)
+
+
+@op
+def cumsum(input: Any, dim: Any, *, dtype: Any = None) -> Any:
+    """A running sum. Integers and booleans add up in int64."""
+    return cast(paddle.cumsum(_summable(input, dtype), dim), dtype)
+
+
+@op
+def logcumsumexp(input: Any, dim: Any) -> Any:
+    """The logarithm of a running sum of exponentials, without overflow."""
+    refuse(complex_input=input.is_complex())
+    if not input.ndim:
+        return input.clone()
+    return cast(paddle.logcumsumexp(cast(input, "float64"), dim % input.ndim), input.dtype)
+
+
+@op
+def cumprod(input: Any, dim: Any, *, dtype: Any = None) -> Any:
+    """A running product. Integers and booleans multiply in int64."""
+    return paddle.cumprod(_summable(input, dtype), dim)
+
+
+@op
+def cummax(input: Any, dim: Any) -> Any:
+    """The largest value so far and its index, as `values` and `indices`."""
+    return _Ranked(*paddle.cummax(input, dim))
+
+
+@op
+def cummin(input: Any, dim: Any) -> Any:
+    """The smallest value so far and its index, as `values` and `indices`."""
+    return _Ranked(*paddle.cummin(input, dim))

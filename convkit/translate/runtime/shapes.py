@@ -1,0 +1,320 @@
+"""Joining, splitting, reshaping and indexing."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import paddle
+
+from convkit.translate.runtime.base import along, broadcast_tensors, ntuple, op, promote, shape_of, widened
+from convkit.translate.runtime.elementwise import masked_fill
+
+SERVES = ("torch", "torch.Tensor")
+
+
+@op
+def cat(tensors: Any, dim: Any = 0) -> Any:
+    """Join along an axis. Tensors may differ in dtype, and an empty one of one axis joins anything."""
+    tensors = promote(*tensors)
+    return paddle.concat([x for x in tensors if x.shape != [0]] or tensors[:1], int(dim))
+
+
+concat = op(cat, "concat")
+concatenate = op(cat, "concatenate")
+
+
+@op
+def stack(tensors: Any, dim: Any = 0) -> Any:
+    """Join along a new axis. Tensors may differ in dtype."""
+    return paddle.concat([x.unsqueeze(dim) for x in promote(*tensors)], dim)
+
+
+@op
+def hstack(tensors: Any) -> Any:
+    """Join along the second axis, or vectors along their only one."""
+    return paddle.hstack(promote(*tensors))
+
+
+@op
+def vstack(tensors: Any) -> Any:
+    """Join along the first axis, with each vector as a row."""
+    return paddle.vstack(promote(*tensors))
+
+
+row_stack = op(vstack, "row_stack")
+
+
+@op
+def dstack(tensors: Any) -> Any:
+    """Join along the third axis, which is added where it is missing."""
+    return cat([atleast_3d(x) for x in tensors], 2)
+
+
+@op
+def column_stack(tensors: Any) -> Any:
+    """Join side by side, with each vector as a column."""
+    return cat([x if x.ndim > 1 else x.reshape([math.prod(x.shape), 1]) for x in tensors], 1)
+
+
+def _at_least(shapes: Any) -> Any:
+    """Add axes of size 1 to each tensor that has too few."""
+
+    def call(*tensors: Any) -> Any:
+        if len(tensors) == 1 and isinstance(tensors[0], paddle.Tensor):
+            x = tensors[0]
+            return x if x.ndim >= len(shapes) else x.reshape(shapes[x.ndim](*x.shape))
+        return tuple(map(call, tensors[0] if len(tensors) == 1 else tensors))
+
+    return call
+
+
+atleast_1d = _at_least([lambda: [1]])
+atleast_2d = _at_least([lambda: [1, 1], lambda n: [1, n]])
+atleast_3d = _at_least([lambda: [1, 1, 1], lambda n: [1, n, 1], lambda m, n: [m, n, 1]])
+
+
+def block_diag(*tensors: Any) -> Any:
+    """One matrix with these along its diagonal."""
+    return paddle.block_diag([atleast_2d(x) for x in promote(*tensors)])
+
+
+def cartesian_prod(*tensors: Any) -> Any:
+    """Every way to pick one element of each vector, a row for each."""
+    return stack([x.flatten() for x in meshgrid(*tensors)], 1) if len(tensors) > 1 else tensors[0]
+
+
+@op
+def split(tensor: Any, split_size_or_sections: Any = None, dim: Any = 0, *, split_size: Any = None) -> Any:
+    """Cut along an axis. A number is the size of each piece; in Paddle it is how many pieces. The pieces are views."""
+    sizes = split_size if split_size_or_sections is None else split_size_or_sections
+    length = tensor.shape[dim]
+    if isinstance(sizes, (tuple, list)):
+        bounds = [0, *itertools.accumulate(int(size) for size in sizes)]
+        if bounds[-1] != length:
+            raise RuntimeError(f"split sizes {sizes} do not add up to {length}")
+    else:
+        bounds = [*range(0, length or 1, int(sizes)), length]
+    return tuple(along(tensor, dim, slice(start, end)) for start, end in itertools.pairwise(bounds))
+
+
+@op
+def chunk(input: Any, chunks: int, dim: Any = 0) -> Any:
+    """Cut into at most this many pieces. The last piece may be smaller; Paddle's must all be equal."""
+    return split(input, math.ceil(input.shape[dim] / chunks) or 1, dim)
+
+
+@op
+def tensor_split(
+    input: Any, indices_or_sections: Any = None, dim: Any = 0, *, indices: Any = None, sections: Any = None
+) -> Any:
+    """Cut at these indices, or into this many pieces whose sizes differ by one at most."""
+    cuts = next(given for given in (indices_or_sections, indices, sections) if given is not None)
+    cuts = cuts.tolist() if isinstance(cuts, paddle.Tensor) else cuts
+    if isinstance(cuts, int):
+        return split(input, [len(piece) for piece in np.array_split(range(input.shape[dim]), cuts)], dim)
+    return tuple(along(input, dim, slice(start, end)) for start, end in itertools.pairwise([0, *cuts, None]))
+
+
+@op
+def split_with_sizes(input: Any, split_sizes: Any, dim: Any = 0) -> Any:
+    """Pieces of these sizes, as views."""
+    return split(input, list(split_sizes), dim)
+
+
+@op
+def hsplit(input: Any, indices_or_sections: Any) -> Any:
+    """Cut between columns."""
+    return tensor_split(input, indices_or_sections, int(input.ndim > 1))
+
+
+@op
+def vsplit(input: Any, indices_or_sections: Any) -> Any:
+    """Cut between rows."""
+    return tensor_split(input, indices_or_sections, 0)
+
+
+@op
+def unbind(input: Any, dim: Any = 0) -> Any:
+    """The slices along one axis, without that axis, as views."""
+    return tuple(along(input, dim, index) for index in range(input.shape[dim]))
+
+
+@op
+def narrow(input: Any, dim: Any, start: Any, length: Any) -> Any:
+    """A view of `length` slices along one axis, from `start`."""
+    start = int(start) + (input.shape[dim] if start < 0 else 0)
+    return along(input, dim, slice(start, start + int(length)))
+
+
+@op
+def narrow_copy(input: Any, dim: Any, start: Any, length: Any) -> Any:
+    """A copy of `length` slices along one axis, from `start`."""
+    return narrow(input, dim, start, length).clone()
+
+
+@op
+def select(input: Any, dim: Any, index: Any) -> Any:
+    """A view of one slice along an axis, without that axis."""
+    return along(input, dim, int(index))
+
+
+@op
+def view(input: Any, *sizes: Any, size: Any = None) -> Any:
+    """The same memory in another shape.
+
+    Paddle's `view` refuses a tensor with no axes; its `reshape` shares memory just as well.
+    """
+    return input.reshape(shape_of(sizes, size))
+
+
+@op
+def reshape_as(input: Any, other: Any) -> Any:
+    """Take another tensor's shape."""
+    return input.reshape(other.shape)
+
+
+@op
+def squeeze(input: Any, dim: Any = None, *more: Any) -> Any:
+    """Drop axes of size 1: all of them, or those of the named axes that have that size."""
+    dims = range(input.ndim) if dim is None else ntuple(dim, 1) + more
+    gone = {axis % input.ndim for axis in dims if input.ndim and input.shape[axis] == 1}
+    return input.squeeze(sorted(gone)) if gone else input.reshape(input.shape)
+
+
+@op
+def unsqueeze(input: Any, dim: Any) -> Any:
+    """Add an axis of size 1."""
+    return input.unsqueeze(int(dim))
+
+
+@op
+def unflatten(input: Any, dim: Any, sizes: Any) -> Any:
+    """Split one axis into several."""
+    dim %= input.ndim
+    return input.reshape([*input.shape[:dim], *sizes, *input.shape[dim + 1 :]])
+
+
+@op
+def transpose(input: Any, dim0: Any, dim1: Any) -> Any:
+    """Swap two axes; Paddle's function takes a whole permutation."""
+    order = list(range(input.ndim))
+    if order:
+        order[dim0], order[dim1] = order[dim1], order[dim0]
+    return paddle.transpose(input, order)
+
+
+swapaxes = op(transpose, "swapaxes")
+swapdims = op(transpose, "swapdims")
+
+
+@op
+def adjoint(input: Any) -> Any:
+    """The conjugate, with the last two axes swapped."""
+    return transpose(paddle.conj(input) if input.is_complex() else input, -1, -2)
+
+
+@op
+def movedim(input: Any, source: Any, destination: Any) -> Any:
+    """Move axes to new places; the others keep their order."""
+    return paddle.moveaxis(input, list(ntuple(source, 1)), list(ntuple(destination, 1)))
+
+
+moveaxis = op(movedim, "moveaxis")
+
+
+@op
+def flip(input: Any, *axes: Any, dims: Any = None) -> Any:
+    """Reverse some axes, which may be named one by one."""
+    return widened(paddle.flip, input, shape_of(axes, None if dims is None else ntuple(dims, 1)))
+
+
+@op
+def fliplr(input: Any) -> Any:
+    """Reverse the second axis."""
+    return flip(input, 1)
+
+
+@op
+def flipud(input: Any) -> Any:
+    """Reverse the first axis."""
+    return flip(input, 0)
+
+
+@op
+def roll(input: Any, shifts: Any, dims: Any = None) -> Any:
+    """Shift along axes, and wrap round. With no axis, the flattened tensor is shifted."""
+    return widened(paddle.roll, input, list(ntuple(shifts, 1)), None if dims is None else list(ntuple(dims, 1)))
+
+
+@op
+def rot90(input: Any, k: Any = 1, dims: Any = (0, 1)) -> Any:
+    """Turn `k` times by a right angle, from the first of `dims` toward the second."""
+    return widened(paddle.rot90, input, k, list(dims))
+
+
+@op
+def tile(input: Any, *sizes: Any, dims: Any = None) -> Any:
+    """Repeat the whole tensor along each axis."""
+    return widened(paddle.tile, input, shape_of(sizes, dims))
+
+
+@op
+def tril(input: Any, diagonal: Any = 0) -> Any:
+    """Zero all that lies above a diagonal."""
+    return widened(paddle.tril, input, int(diagonal))
+
+
+@op
+def triu(input: Any, diagonal: Any = 0) -> Any:
+    """Zero all that lies below a diagonal."""
+    return widened(paddle.triu, input, int(diagonal))
+
+
+@op
+def diag(input: Any, diagonal: Any = 0) -> Any:
+    """A vector's diagonal matrix, or a matrix's diagonal."""
+    return widened(paddle.diag, input, diagonal)
+
+
+@op
+def diagonal(input: Any, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Any:
+    """A view of the diagonal of two axes, as a new last axis."""
+    return paddle.diagonal(input, offset, dim1, dim2)
+
+
+@op
+def diag_embed(input: Any, offset: Any = 0, dim1: Any = -2, dim2: Any = -1) -> Any:
+    """Matrices with the last axis on a diagonal. Paddle's has no gradient."""
+    size = input.shape[-1] + abs(offset)
+    blank = paddle.zeros([*input.shape[:-1], abs(offset)], input.dtype)
+    rows = cat([input, blank] if offset > 0 else [blank, input], -1).unsqueeze(-1)
+    matrices = masked_fill(rows, paddle.to_tensor(np.eye(size, k=offset) == 0), 0)
+    return movedim(matrices, (-2, -1), (dim1, dim2)).contiguous()
+
+
+@op
+def as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+    """A view of the same memory with other sizes and steps. The offset counts elements; Paddle's counts bytes."""
+    offset = input.offset if storage_offset is None else storage_offset * input.element_size()
+    result = paddle.as_strided(input, list(size), list(stride), offset)
+    if result.stop_gradient or not input.is_contiguous():
+        return result
+    # Paddle's gradient counts an element once, however often it is viewed.
+    first = (offset - input.offset) // input.element_size()
+    return input.flatten()[paddle.to_tensor(first + np.tensordot(np.array(stride, int), np.indices(size), 1))]
+
+
+def meshgrid(*tensors: Any, indexing: str = "ij") -> Any:
+    """Each vector, repeated along the axes of the others. Paddle has no `xy` indexing."""
+    tensors = tuple(tensors[0]) if isinstance(tensors[0], (tuple, list)) else tensors
+    axes = [1, 0, *range(2, len(tensors))] if indexing == "xy" and len(tensors) > 1 else range(len(tensors))
+    shapes = (
+        [1] * axis + [math.prod(x.shape)] + [1] * (len(axes) - axis - 1) for x, axis in zip(tensors, axes, strict=True)
+    )
+    return broadcast_tensors(*(x.reshape(shape) for x, shape in zip(tensors, shapes, strict=True)))
+
+
+def broadcast_shapes(*shapes: Any) -> Any:
+    """The shape to which these would all be stretched."""
+    return paddle.Size(np.broadcast_shapes(*(shape if isinstance(shape, int) else tuple(shape) for shape in shapes)))

@@ -1,0 +1,147 @@
+"""PyTorch code as a source, and its translation as a conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import PurePosixPath
+from typing import Any
+
+import libcst as cst
+
+from convkit.formats.python.project import Project
+from convkit.formats.python.tree import children, code
+from convkit.ir.graph import Graph
+from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import Case, Source, Tensors
+from convkit.system.errors import ConvkitError
+from convkit.system.progress import track
+from convkit.translate.catalogue import entries, namespaces
+from convkit.translate.kinds import Kind, Kinds
+from convkit.translate.names import Names, is_torch
+from convkit.translate.tables import SETTINGS
+from convkit.translate.translation import Shared, Translation
+
+_NOT_A_GRAPH = 'Source code is not run as a graph. Call ck.verify(conversion, inputs, entry="model:Net(10)").'
+
+
+class PythonSource(Source):
+    """A node is a place where the code uses torch. Nothing of the user's is run to find them."""
+
+    format = "python"
+    obstacle = ""
+    """Why this code is not to be run, if that is so."""
+
+    def __init__(self, project: Project, inputs: Any = None, entry: str | None = None) -> None:
+        self.project, self.inputs, self.entry = project, inputs, entry
+        self._analysed: dict[str, tuple[Names, Kinds]] = {}
+        self._translations = self._translate(RuleSet())
+        nodes = [mapping.node for translation in self._translations for mapping in translation.mappings]
+        super().__init__(project.path.name, Graph([], nodes, []))
+        self.notes += [note for document in project.documents for note in document.notes]
+        if not self._translations:
+            self.notes.append(f"{self.name} does not import torch, so there is nothing to translate.")
+
+    @property
+    def helper_module(self) -> str:
+        """The name of the helper module: one that the project does not use."""
+        taken = {PurePosixPath(document.name).stem for document in self.project.documents}
+        name = "paddle_compat"
+        while name in taken:
+            name += "_"
+        return name
+
+    def translations(self, overrides: RuleSet) -> list[Translation]:
+        """Each file's translation under the user's rules."""
+        return self._translate(overrides) if overrides.ops else self._translations
+
+    def _translate(self, overrides: RuleSet) -> list[Translation]:
+        documents = self.project.documents
+        shared = Shared(overrides, self.helper_module, self.project.is_package)
+        current, translations = self.project.path, []
+        try:
+            for document in documents:
+                current = document.path
+                if document.name not in self._analysed:
+                    names = Names(self.project, document)
+                    self._analysed[document.name] = names, Kinds(names)
+                shared.defined |= _layer_methods(self._analysed[document.name][0])
+                shared.passed_around |= _passed_around(self._analysed[document.name][0])
+            if any(_reshapes_chain(kinds, node) for _, kinds in self._analysed.values() for node in kinds.scopes.order):
+                shared.swaps = {"paddle.nn.Sequential": "Sequential"}
+            if any(_imports_torch(names) for names, _ in self._analysed.values()):
+                for document in track(documents, "Translating"):
+                    current = document.path
+                    translations.append(Translation(*self._analysed[document.name], shared))
+        except RecursionError as error:
+            raise ConvkitError(f"{current} has an expression that is nested too deeply to translate.") from error
+        return translations
+
+    def cases(self, inputs: Any = None) -> list[Case]:
+        raise ConvkitError(_NOT_A_GRAPH)
+
+    def run(self, feeds: Tensors) -> list[Any]:
+        raise ConvkitError(_NOT_A_GRAPH)
+
+    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
+        raise ConvkitError(_NOT_A_GRAPH)
+
+    def __repr__(self) -> str:
+        count = len(self.project.documents)
+        return (
+            f"<Source {self.name} (python), {len(self.graph.nodes)} uses of torch in {count} file{'s' * (count != 1)}>"
+        )
+
+
+def _imports_torch(names: Names) -> bool:
+    return "torch" in names.document.text and any(
+        isinstance(node, (cst.Import, cst.ImportFrom)) and "torch" in code(node) for node in names.scopes.order
+    )
+
+
+def _reshapes_chain(kinds: Kinds, node: cst.CSTNode) -> bool:
+    """Whether a node slices, assigns into, extends or pops from anything that may be a `Sequential`."""
+
+    def may_be_one(owner: Any) -> bool:
+        return kinds.of(owner) in (Kind.UNKNOWN, Kind.SETTING)
+
+    def builds(part: Any, prefix: str) -> bool:
+        return kinds.names.torch(getattr(part, "func", None)).startswith(prefix)
+
+    if isinstance(node, cst.Subscript):
+        index = node.slice[0].slice
+        is_assigned = node in kinds.scopes.targets and not isinstance(getattr(index, "value", None), cst.BaseString)
+        return len(node.slice) == 1 and (is_assigned or isinstance(index, cst.Slice)) and may_be_one(node.value)
+    if isinstance(node, cst.Attribute):
+        return node.attr.value == "pop" and may_be_one(node.value)
+    if isinstance(node, cst.Assign):
+        return isinstance(node.targets[0].target, cst.Subscript) and builds(node.value, "torch.nn.")
+    is_sum = isinstance(node, (cst.BinaryOperation, cst.AugAssign)) and "Add" in type(node.operator).__name__
+    return is_sum and any(builds(part, "torch.nn.Sequential") for part in children(node))
+
+
+def _layer_methods(names: Names) -> set[str]:
+    """The functions that a file defines. `train` counts only as a method with torch's `mode`."""
+    found = names.scopes.defined - {"train"}
+    for node in names.scopes.order if "train" in names.scopes.defined else ():
+        if isinstance(node, cst.FunctionDef) and node.name.value == "train":
+            if len(node.params.params) == 2 and isinstance(names.scopes.scope[node].node, cst.ClassDef):
+                found.add("train")
+    return found
+
+
+def _passed_around(names: Names) -> set[str]:
+    """The classes that a file uses other than by calling them, or imports by name, and the settings that it reads."""
+    found = set()
+    for name in names.scopes.reads:
+        node: Any = name
+        while names.torch(node) in namespaces() and isinstance(names.scopes.parent[node], cst.Attribute):
+            node = names.scopes.parent[node]
+        op = names.of(node)
+        if (
+            is_torch(op)
+            and node not in names.scopes.targets
+            and (node is name or getattr(names.scopes.parent[node], "func", None) is not node)
+        ):
+            found |= {known for known in entries() if known.rpartition(".")[0] == op} if op in namespaces() else {op}
+    classes = {op for op in found if op in entries() and (helper := entries()[op].helper) and helper.is_class}
+    return classes | (found & SETTINGS)

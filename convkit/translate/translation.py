@@ -1,0 +1,370 @@
+"""Translate one file: find each use of torch, apply its rule, and record what became of it."""
+
+from __future__ import annotations
+
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import libcst as cst
+
+from convkit.formats.python import tree
+from convkit.formats.python.documents import Document
+from convkit.formats.python.printing import printed
+from convkit.ir.graph import Node
+from convkit.mapping.draft import Gap, Mapping, Status
+from convkit.mapping.rules import Rule, RuleSet
+from convkit.system.errors import Unsupported, first_line
+from convkit.translate import tables
+from convkit.translate.builder import Builder, Code, Uses
+from convkit.translate.catalogue import entries, namespace_name, namespaces
+from convkit.translate.imports import Imports
+from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind, Kinds
+from convkit.translate.library import helpers
+from convkit.translate.names import Names
+from convkit.translate.operators import Operators
+from convkit.translate.rules import Misfit, built_in
+from convkit.translate.views import Views
+
+GAP_MARK = "# TODO(convkit):"
+
+
+@dataclass(frozen=True)
+class Site:
+    """`Node.native` on this route: the file's name in the project, and lines of the text that the diff shows."""
+
+    file: str
+    line: int
+    end_line: int
+
+
+@dataclass
+class Shared:
+    """What every file's translation must agree on."""
+
+    overrides: RuleSet
+    helper_module: str
+    packaged: bool
+    """The project's root is itself a package, so the helper module may need a relative import."""
+    passed_around: set[str] = field(default_factory=set)
+    defined: set[str] = field(default_factory=set)
+    swaps: dict[str, str] = field(default_factory=dict)
+    """Helpers that stand in for Paddle's own classes, because the project does with one what Paddle's gets wrong."""
+
+
+class Translation:
+    """One pass over a file. `text` is the result, with a comment above each gap."""
+
+    def __init__(self, names: Names, kinds: Kinds, shared: Shared) -> None:
+        self.document: Document = names.document
+        self.names, self.kinds, self.shared, self.scopes = names, kinds, shared, names.scopes
+        taken = {name.value for name in self.scopes.reads if not names.of(name).startswith("paddle")}
+        taken |= self.scopes.defined | {name for name in self.scopes.top.bindings if name != "paddle"}
+        self.uses = Uses(_free("paddle", taken), _free("compat", taken), swaps=shared.swaps)
+        self.mappings: list[Mapping] = []
+        self.sites: dict[str, cst.CSTNode] = {}
+        """Each node's place in the original tree. For a method, that is the whole call."""
+        self._calls: dict[cst.CSTNode, cst.Call] = {}
+        self._comments: list[str] = []
+        self._is_one_line = False
+        """Whether the statement at hand has no room for a comment inside."""
+        self._counts: Counter[int] = Counter()
+        self.imports, self.operators, self.views = Imports(self), Operators(self), Views(self)
+        self._handlers: dict[type, Any] = {
+            cst.Name: self._reference,
+            cst.Attribute: self._reference,
+            cst.Call: self._call,
+            cst.Assign: self._assignment,
+            cst.Annotation: self._annotation,
+            cst.Import: self.imports.statement,
+            cst.ImportFrom: self.imports.statement,
+            cst.BinaryOperation: self.operators.binary,
+            cst.Comparison: self.operators.comparison,
+            cst.AugAssign: self.operators.update,
+        }
+        module = self.rewrite(self.document.module)
+        finished = self.imports.finish(module)
+        self.text = self.document.text if finished is self.document.module else printed(finished, finished)
+        if self.document.text.endswith("\r") and not self.text.endswith("\r"):  # libcst drops it
+            self.text += "\r"
+        self.mappings.sort(key=lambda mapping: mapping.node.native.line)
+
+    def rewrite(self, node: Any) -> Any:
+        """The translation of any node."""
+        if handler := self._handlers.get(type(node)):
+            return handler(node)
+        if not hasattr(node, "leading_lines") or isinstance(node, cst.SimpleStatementSuite):
+            return self.inside(node)
+        outer, self._comments = self._comments, []
+        self._is_one_line = isinstance(node, cst.SimpleStatementLine) and self._fits_one_line(node)
+        new = self.inside(node)
+        if self._comments:
+            added = [cst.EmptyLine(comment=cst.Comment(text)) for text in self._comments]
+            new = new.with_changes(leading_lines=[*new.leading_lines, *added])
+        self._comments, self._is_one_line = outer, False
+        return new
+
+    def _fits_one_line(self, node: cst.SimpleStatementLine) -> bool:
+        lines = self.document.positions
+        return lines.of(node.body[0])[0] == lines.of(node.body[-1])[1]
+
+    def inside(self, node: Any) -> Any:
+        """`node` with its children translated."""
+        return tree.rebuilt(node, self.rewrite)
+
+    def replace(self, old: Any, new: Any) -> Any:
+        """`new` in the parentheses of `old`. Comments that it has no room for move above the statement."""
+        if isinstance(old, cst.BaseExpression) and old.lpar and new.lpar is not old.lpar:
+            new = new.with_changes(lpar=old.lpar, rpar=old.rpar)
+        if not self._is_one_line and "#" in tree.code(old):
+            self._comments += (Counter(tree.comments(old)) - Counter(tree.comments(new))).elements()
+        return new
+
+    def record(self, at: Any, op: str, becomes: list[str], rule: Rule | None = None, status: Status = "mapped") -> None:
+        """Note that the use of `op` at a node of the original tree was translated."""
+        node = self._node(at, op)
+        made = (Node(f"{node.name}/{i}", name, origin=node.origin, layer=node.name) for i, name in enumerate(becomes))
+        self.mappings.append(Mapping(node, status, rule or built_in().find(op, None), tuple(made)))
+
+    def gap(self, at: Any, op: str, reason: str, hint: str = "", trace: str = "", rule: Rule | None = None) -> None:
+        """Note a use that stays as it is, and mark it in the code."""
+        node = self._node(at, op)
+        gap = Gap(op, reason, hint, node.origin, node.name, traceback=trace)
+        self.mappings.append(Mapping(node, "unmapped", rule, gaps=(gap,)))
+        self._comments.append(" ".join(f"{GAP_MARK} {op}: {reason}".split()))
+
+    def no_rule(self, at: Any, op: str) -> None:
+        name = op.rpartition(".")[2]
+        start = f'@ck.rule("{op}")\ndef {name}(g, *args, **kwargs):\n    return g.paddle.{name}(*args, **kwargs)'
+        self.gap(at, op, "no rule", start)
+
+    def _node(self, at: Any, op: str) -> Node:
+        line, end = self.document.positions.of(at)
+        self._counts[line] += 1
+        name = f"{self.document.name}:{line}" + (f"#{self._counts[line]}" if self._counts[line] > 1 else "")
+        self.sites[name] = self._calls.get(at, at)
+        return Node(name, op, origin=self.document.origin(line), native=Site(self.document.name, line, end))
+
+    def _op(self, node: Any) -> str:
+        """The torch name of a node, unless it reaches into a known object, as `nn.Module.__init__` does."""
+        op = self.names.torch(node)
+        if op and op not in entries() and op not in self.shared.overrides and isinstance(node, cst.Attribute):
+            owners = (op.rsplit(".", depth)[0] for depth in range(1, op.count(".")))
+            if any(owner in entries() and owner != "torch.Tensor" for owner in owners) or op.endswith("__dict__"):
+                return ""
+        return op
+
+    def _reference(self, node: Any) -> Any:
+        op = self._op(node)
+        if not op:
+            return node if isinstance(node, cst.Name) else self._attribute(node)
+        if op in tables.SETTINGS:
+            self.record(node, op, ["compat.settings"])
+            name = cst.Name(op.removeprefix("torch.backends.").replace(".", "_"))
+            return self.replace(node, cst.Attribute(self.uses.refer("settings"), name))
+        if node in self.scopes.targets:
+            self.gap(node, op, "assigning to a name in torch cannot be translated", "remove the assignment")
+            return node
+        if op in namespaces():
+            return self.replace(node, self._namespace(node, op))
+        value = self.uses.chosen(entries()[op].value) if op in entries() else ""
+        if op in self.shared.overrides:
+            self.gap(node, op, "your rule translates calls, and here it is not called", "wrap it in a lambda")
+        elif not value:
+            self.no_rule(node, op)
+        else:
+            self.record(node, op, [f"compat.{value}" if value in helpers() else value])
+            return node if self.imports.keeps(node) else self.replace(node, self.uses.refer(value))
+        return node
+
+    def _attribute(self, node: cst.Attribute) -> Any:
+        value = self.rewrite(node.value)
+        new = node if value is node.value else node.with_changes(value=value)
+        name = node.attr.value
+        if name in tables.PADDLES_OWN and node in self.scopes.targets and self._is_layer_member(node):
+            reason = f"Paddle's layers have a method called {name}, which would hide this attribute"
+            self.gap(node, "torch.nn.Module.__setattr__", reason, "give the attribute another name")
+        elif name in tables.MISSING_ATTRIBUTES and self.kinds.of(node.value) in TENSORS:
+            self.no_rule(node, f"torch.Tensor.{name}")
+        elif name in ("real", "imag") and self.kinds.of(node.value) not in NO_TENSORS and self._is_read(node):
+            self.record(node, f"torch.Tensor.{name}", [f"compat.{name}_part"], built_in().find(f"torch.{name}", None))
+            return self.replace(node, cst.Call(self.uses.refer(f"{name}_part"), [cst.Arg(tree.atom(value))]))
+        elif name == "is_floating_point" and getattr(getattr(node.value, "attr", None), "value", "") == "dtype":
+            self.record(node, "torch.dtype.is_floating_point", ["compat.is_floating_point"])
+            return self.replace(node, cst.Call(self.uses.refer("is_floating_point"), [cst.Arg(value)]))
+        return new
+
+    def _is_layer_member(self, node: cst.Attribute) -> bool:
+        """Whether this stores what may be a layer or a parameter on a layer."""
+        owner = self.scopes.scope[node].enclosing(cst.ClassDef)
+        value = getattr(self.scopes.parent[self.scopes.parent[node]], "value", None)
+        if owner is None or tree.dotted(node.value) != "self" or not isinstance(value, cst.Call):
+            return False
+        bases = (self.names.torch(base.value) for base in owner.node.bases)
+        is_layer = "forward" in owner.bindings or any(base.startswith("torch.nn.") for base in bases)
+        return is_layer and self.kinds.of(value) not in NO_TENSORS
+
+    def _is_read(self, node: cst.Attribute) -> bool:
+        """Whether an attribute of some other object is read, rather than assigned or called."""
+        called = getattr(self.scopes.parent[node], "func", None) is node
+        return not called and node not in self.scopes.targets and tree.dotted(node.value) != "self"
+
+    def _namespace(self, node: Any, op: str) -> Any:
+        """A module that is used as a value: a table of its names, unless it is only tested for being there."""
+        if isinstance(self.scopes.parent[node], (cst.Comparison, cst.ComparisonTarget, cst.If, cst.Expr, cst.IfExp)):
+            self.record(node, op, ["paddle"])
+            return self.uses.refer("paddle")
+        self.uses.namespaces.add(op)
+        self.uses.needs_compat = True
+        self.record(node, op, [f"compat.{namespace_name(op)}"])
+        return tree.path(f"{self.uses.compat}.{namespace_name(op)}")
+
+    def _annotation(self, node: cst.Annotation) -> Any:
+        """Types in quotes are never run, but they should not name a library that is gone."""
+        if isinstance(node.annotation, cst.SimpleString):
+            text = node.annotation.value
+            for theirs, ours in tables.QUOTED_TYPES.items():
+                text = text.replace(theirs, ours)
+            return node if text == node.annotation.value else node.with_changes(annotation=cst.SimpleString(text))
+        return self.inside(node)
+
+    def _assignment(self, node: cst.Assign) -> Any:
+        ops = [self.names.torch(target.target) for target in node.targets]
+        if self.names.is_alias(node):
+            return self.imports.removed(node)
+        if all(op in tables.SETTINGS and op not in self.shared.passed_around for op in ops):
+            for op in ops:
+                self.record(node, op, [])
+            has_effect = any(isinstance(part, cst.Call) for part in tree.descendants(node.value))
+            return cst.Expr(self.rewrite(node.value)) if has_effect else self.imports.removed(node)
+        if tree.dotted(node.value) == "None":
+            return self.imports.fallback(node)
+        return self.views.after_assignment(node, self.inside(node), [target.target for target in node.targets])
+
+    def _call(self, node: cst.Call) -> Any:
+        function = node.func
+        if self.names.torch(node):  # getattr(nn, "ReLU")
+            return self._reference(node)
+        if (op := self._op(function)) and op not in namespaces():
+            return self._apply(op, node, node.with_changes(args=[self.rewrite(a) for a in node.args]), method=False)
+        if self.names.is_builtin(function, "hasattr") and len(node.args) == 2:
+            space, name = self.names.torch(node.args[0].value), tree.literal(node.args[1].value)
+            if space in namespaces() and isinstance(name, str):
+                known = f"{space}.{name}" in entries() or f"{space}.{name}" in namespaces()
+                if known:
+                    self.record(node, f"{space}.{name}", ["True"])
+                    return self.replace(node, cst.Name("True"))
+        new = self.inside(node)
+        if isinstance(function, cst.Attribute) and not self.kinds.is_numpy_on_tensor(node):
+            return self._method(node, new, function.value, function.attr.value)
+        if isinstance(function, cst.Call) and self.names.is_builtin(function.func, "getattr"):
+            return self._looked_up(node, new, function)
+        return self.operators.builtin(node, new)
+
+    def _looked_up(self, node: cst.Call, new: Any, lookup: cst.Call) -> Any:
+        """`getattr(x, "max")(1)` is `x.max(1)`."""
+        if len(lookup.args) != 2 or any(argument.star for argument in lookup.args):
+            return new
+        owner, name = lookup.args[0].value, tree.literal(lookup.args[1].value)
+        if isinstance(name, str) and name.isidentifier():
+            spelled = new.with_changes(func=cst.Attribute(tree.atom(new.func.args[0].value), cst.Name(name)))
+            translated = self._method(node, spelled, owner, name)
+            return new if translated is spelled else self.replace(new, translated)
+        if self.kinds.of(owner) in TENSORS:
+            reason = "the name of this method is not known before running, and Paddle's may differ"
+            self.gap(node, "torch.Tensor.__getattr__", reason, "call the method by its name")
+        return new
+
+    def _method(self, node: cst.Call, new: cst.Call, owner: Any, name: str) -> Any:
+        kind, at = self.kinds.of(owner), getattr(node.func, "attr", node)
+        self._calls[at] = node
+        owners = ["torch.Tensor", "torch.nn.Module"]
+        if tree.dotted(owner) == "self":
+            owners = [] if name in self.scopes.defined or self.kinds.of(node.func) is not Kind.UNKNOWN else owners[1:]
+        elif kind in NO_TENSORS or (self.names.of(owner) and self._is_module(owner)):
+            return new
+        if name in tables.FLOAT_CASTS and kind not in TENSORS and self._is_model(node, owner):
+            owners.reverse()  # the layer's method comes first
+        if name in ("train", "eval") and "train" not in self.shared.defined:
+            return new  # Paddle's differ only in not calling a child's own `train`
+        if name == "parameters" and not self._is_iterated(node):
+            return new
+        ops = [f"{each}.{name}" for each in owners]
+        op = next((op for op in ops if op in self.shared.overrides or op in entries()), "")
+        if not op:
+            sure = kind in TENSORS or ("_" in name and name not in self.shared.defined)
+            if sure and (missing := next((op for op in ops if op in tables.MISSING_METHODS), "")):
+                self.no_rule(at, missing)
+            return new
+        if kind not in TENSORS and name not in tables.TEXT_METHODS:
+            if any(isinstance(a.value, cst.BaseString) and not a.keyword for a in node.args):
+                return new
+        if name == "view" and len(node.args) == 1 and self.names.torch(node.args[0].value):
+            self.gap(at, op, "Paddle reads the bits as another dtype than the one named", "go through NumPy")
+            return new
+        result = self._apply(op, node, new, method=True, sure=kind in TENSORS and len(owners) > 1)
+        writes = name.endswith("_") and result is not new and name not in tables.KEEP_VALUES
+        return self.views.rejoined(owner, result) if writes else result
+
+    def _is_model(self, call: cst.Call, owner: Any) -> bool:
+        """Whether a method's object looks like a layer: by its name, by its making, or as the result is not used."""
+        while isinstance(owner, cst.Call) and isinstance(owner.func, cst.Attribute) and owner.func.attr.value.islower():
+            owner = owner.func.value
+        name = tree.dotted(getattr(owner, "func", owner)).rpartition(".")[2]
+        is_built = isinstance(owner, cst.Call) and name[:1].isupper()
+        is_named = not isinstance(owner, cst.Call) and bool(tables.MODEL_NAMES.fullmatch(name))
+        return is_built or is_named or isinstance(self.scopes.parent[call], cst.Expr)
+
+    def _is_module(self, node: Any) -> bool:
+        """Whether an imported name is a library's, and so no tensor of the project's."""
+        name = self.names.of(node)
+        ours = self.names.project.find(name.rpartition(".")[0] or name, self.document)
+        return not name.startswith(".") and ours is None
+
+    def _is_iterated(self, node: cst.Call) -> bool:
+        """Paddle's `parameters()` is a list, which only `next` cannot take."""
+        parent = self.scopes.parent[node]
+        if isinstance(parent, cst.Arg):
+            return tree.dotted(getattr(self.scopes.parent[parent], "func", None)) == "next"
+        return isinstance(parent, cst.Attribute)
+
+    def _apply(self, op: str, old: cst.Call, call: cst.Call, *, method: bool, sure: bool = True) -> Any:
+        at = old.func.attr if method and isinstance(old.func, cst.Attribute) else old
+        custom = self.shared.overrides.find(op, None)
+        rule = custom or built_in().find(op, None)
+        if rule is None:
+            self.no_rule(at, op)
+            return call
+        kept = not custom and self.imports.keeps(old.func) and not (entries()[op].renamed and entries()[op].helper)
+        plain = not kept and op not in self.shared.passed_around
+        g = Builder(op, call, Uses() if kept else self.uses, method=method, plain=plain)
+        try:
+            new = g.result(_run(rule, g) if custom else rule(g))
+        except Unsupported as refusal:
+            if sure or not isinstance(refusal, Misfit):
+                self.gap(at, op, refusal.reason, refusal.hint, rule=rule)
+            return call
+        except Exception as error:
+            reason = f"the rule {rule.name} raised {type(error).__name__}: {first_line(error)}"
+            self.gap(at, op, reason, trace=traceback.format_exc(), rule=rule)
+            return call
+        if sure or new is not call:
+            self.record(at, op, g.becomes, rule, "custom" if custom else "mapped")
+        if kept:  # the import binds the name, and only the keywords may have changed
+            return call.with_changes(args=new.args)
+        return call if new is call else self.replace(call, tree.atom(new))
+
+
+def _run(rule: Rule, g: Builder) -> Any:
+    """Call a user's rule with the arguments as they are written."""
+    if any(argument.star for argument in g.arguments):
+        raise Unsupported("a rule cannot see what * or ** passes", hint="write the arguments out")
+    keywords = {a.keyword.value: Code(a.value) for a in g.arguments if a.keyword}
+    return rule(g, *(Code(a.value) for a in g.arguments if not a.keyword), **keywords)
+
+
+def _free(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
