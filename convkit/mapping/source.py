@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from convkit.ir.assumption import Assumption
 from convkit.ir.graph import Graph
+from convkit.ir.wiring import Wiring
 from convkit.mapping.display import Displayed
 from convkit.system.errors import ConvkitWarning, RunError
 
@@ -44,7 +46,7 @@ class Request:
     """`what` as a path, if it is a string or a path; it need not exist."""
 
 
-class Source(Displayed, ABC):
+class Source(Displayed):
     """What `load` returns. Mapping it, any number of times, does not change it."""
 
     format: str
@@ -62,6 +64,23 @@ class Source(Displayed, ABC):
         self.notes.append(note)
         warnings.warn(note, ConvkitWarning, stacklevel=2)
 
+    def __repr__(self) -> str:
+        inputs = ", ".join(map(repr, self.graph.inputs))
+        return f"<Source {self.name} ({self.format}), {len(self.graph.nodes)} ops, inputs {inputs}>"
+
+
+class GraphSource(Source, ABC):
+    """A source whose graph can be run, as a whole and layer by layer."""
+
+    external_data = False
+    """Whether the weights go to a file of their own even if they would fit in the model's."""
+    write_companions: Callable[[Path, Path], None] | None = None
+    """Writes the files that belong beside the model, given a scratch folder and the final one."""
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        return Wiring(self.graph.nodes)
+
     @abstractmethod
     def cases(self, inputs: Any = None) -> list[Case]:
         """The user's `inputs` if given; else the examples and their variations."""
@@ -71,8 +90,11 @@ class Source(Displayed, ABC):
         """The outputs of the original model. Raises `RunError`."""
 
     @abstractmethod
-    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
-        """The named values of `graph`, from one run. One that cannot be had is left out."""
+    def trace(self, known: Tensors, names: Collection[str]) -> Tensors:
+        """The named values of `graph`. One that cannot be had is left out.
+
+        `known` holds the inputs, and any inner values from which the run resumes.
+        """
 
     def element_counts(self, feeds: Tensors) -> dict[str, int]:
         """The sizes of values in a run, by name, from a source whose graph leaves many of them unknown."""
@@ -84,7 +106,3 @@ class Source(Displayed, ABC):
         except RunError:
             return False
         return True
-
-    def __repr__(self) -> str:
-        inputs = ", ".join(map(repr, self.graph.inputs))
-        return f"<Source {self.name} ({self.format}), {len(self.graph.nodes)} ops, inputs {inputs}>"

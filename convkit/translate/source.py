@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,7 +11,7 @@ from convkit.formats.python.project import Project
 from convkit.formats.python.tree import children, code
 from convkit.ir.graph import Graph
 from convkit.mapping.rules import RuleSet
-from convkit.mapping.source import Case, Source, Tensors
+from convkit.mapping.source import Source
 from convkit.system.errors import ConvkitError
 from convkit.system.progress import track
 from convkit.translate.catalogue import entries, namespaces
@@ -20,8 +19,6 @@ from convkit.translate.kinds import Kind, Kinds
 from convkit.translate.names import Names, is_torch
 from convkit.translate.tables import SETTINGS
 from convkit.translate.translation import Shared, Translation
-
-_NOT_A_GRAPH = 'Source code is not run as a graph. Call ck.verify(conversion, inputs, entry="model:Net(10)").'
 
 
 class PythonSource(Source):
@@ -75,15 +72,6 @@ class PythonSource(Source):
         except RecursionError as error:
             raise ConvkitError(f"{current} has an expression that is nested too deeply to translate.") from error
         return translations
-
-    def cases(self, inputs: Any = None) -> list[Case]:
-        raise ConvkitError(_NOT_A_GRAPH)
-
-    def run(self, feeds: Tensors) -> list[Any]:
-        raise ConvkitError(_NOT_A_GRAPH)
-
-    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
-        raise ConvkitError(_NOT_A_GRAPH)
 
     def __repr__(self) -> str:
         count = len(self.project.documents)

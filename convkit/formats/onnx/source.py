@@ -14,7 +14,7 @@ from convkit.comparison.cases import as_feeds, variations
 from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
 from convkit.ir.graph import Array, Graph, Node, Value, is_float
-from convkit.mapping.source import Case, Source, Tensors
+from convkit.mapping.source import Case, GraphSource, Tensors
 from convkit.runtimes.onnxruntime import Session
 from convkit.system.errors import ConvkitError, RunError
 
@@ -22,7 +22,7 @@ _MAX_MADE_UP = 1 << 28  # elements in an input that we make up
 _SIZES = (8, 32, 64, 224, 1, 3)  # tried in turn on the free axes; networks that pool need the larger ones
 
 
-class OnnxSource(Source):
+class OnnxSource(GraphSource):
     """The model's own nodes and opsets are what runs, not a graph that we wrote back."""
 
     format = "onnx"

@@ -14,13 +14,13 @@ from convkit.formats.paddle.model import Model
 from convkit.formats.paddle.reference import Reference
 from convkit.formats.paddle.stored import split_arrays
 from convkit.ir.graph import is_float
-from convkit.mapping.source import Case, Source, Tensors
+from convkit.mapping.source import Case, GraphSource, Tensors
 from convkit.system.errors import ConvkitError, RunError
 
 _TRIAL_SECONDS = 120  # made-up inputs may keep a loop running for ever
 
 
-class PaddleSource(Source):
+class PaddleSource(GraphSource):
     """An inference model in either format. Only `cases`, `run` and `trace` need Paddle."""
 
     format = "paddle"

@@ -10,7 +10,7 @@ import numpy as np
 
 from convkit.comparison.cases import as_feeds
 from convkit.ir.graph import Graph
-from convkit.mapping.source import Case, Source, Tensors
+from convkit.mapping.source import Case, GraphSource, Tensors
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import as_path
 
@@ -40,12 +40,12 @@ def _read(path: Any) -> Tensors:
         raise ConvkitError(f"{path} is not an .npz file of arrays: {first_line(error)}") from error
 
 
-class StoredSource(Source):
+class StoredSource(GraphSource):
     """Stands in for a source during verification, with one case whose outputs are known."""
 
     format = "paddle"
 
-    def __init__(self, source: Source, reference: Any, inputs: Any) -> None:
+    def __init__(self, source: GraphSource, reference: Any, inputs: Any) -> None:
         """`reference` is an `.npz` file or its arrays, or just the outputs for `inputs`."""
         super().__init__(source.name, source.graph)
         graph = source.graph

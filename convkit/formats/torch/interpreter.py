@@ -10,6 +10,7 @@ import torch
 from convkit.formats.torch.pieces import AS_SEQUENCE, cut
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.graph import Graph, Node, Value, leaves, map_leaves
+from convkit.ir.wiring import Wiring
 from convkit.mapping.source import Tensors
 from convkit.system.errors import RunError, first_line
 
@@ -43,24 +44,30 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
 _UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"}
 
 
-def trace(graph: Graph, feeds: Tensors, names: Collection[str]) -> Tensors:
-    """The named values as arrays."""
-    kept: Tensors = {}
+def trace(wiring: Wiring, known: Tensors, names: Collection[str], *, double: bool = False) -> Tensors:
+    """The named values as arrays, computed from the nearest `known` ones. With `double`, floats are float64."""
+    kept = {name: known[name] for name in names if name in known}
 
     def keep(value: Value, result: Any) -> None:
-        if value.name in names and result is not None:
+        if value.name in names and value.name not in kept and result is not None:
             kept[value.name] = [to_numpy(item) for item in result] if value.kind == "sequence" else to_numpy(result)
 
-    inputs = [to_torch(feeds[value.name], copy=True) for value in graph.inputs]
-    for value, tensor in zip(graph.inputs, inputs, strict=True):
-        keep(value, tensor)
-    wanted = [index for index, node in enumerate(graph.nodes) if any(v.name in names for v in node.outputs)]
+    wanted = (wiring.named[name] for name in names if name in wiring.named and name not in known)
+    nodes, starts = wiring.before(wanted, lambda value: value.name in known)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        _evaluate(Graph(graph.inputs, graph.nodes[: max(wanted, default=-1) + 1], []), inputs, keep)
+        _evaluate(Graph(starts, nodes, []), [_given(value, known[value.name]) for value in starts], double, keep)
     return kept
 
 
-def _evaluate(graph: Graph, inputs: Sequence[Any], keep: Callable[[Value, Any], None] | None = None) -> list[Any]:
+def _given(value: Value, data: Any) -> Any:
+    if value.kind == "sequence":
+        return [to_torch(item, copy=True) for item in data]
+    return data.item() if value.kind == "number" else to_torch(data, copy=True)
+
+
+def _evaluate(
+    graph: Graph, inputs: Sequence[Any], double: bool, keep: Callable[[Value, Any], None] | None = None
+) -> list[Any]:
     env = dict(zip(graph.inputs, inputs, strict=True))
     last_reader = {value: node for node in graph.nodes for value in node.inputs}
     for value in graph.outputs:
@@ -68,16 +75,16 @@ def _evaluate(graph: Graph, inputs: Sequence[Any], keep: Callable[[Value, Any], 
 
     def fetch(arg: Any) -> Any:
         if isinstance(arg, Graph):
-            return lambda *operands: _evaluate(arg, operands)
+            return lambda *operands: _evaluate(arg, operands, double)
         if arg.const is None:
             return env[arg]
         return arg.const.item() if arg.kind == "number" else to_torch(arg.const)
 
     for node in graph.nodes:
-        results = _call(node, fetch)
+        results = _call(node, fetch, double)
         whole = any(value.kind == "sequence" for value in node.outputs)
         for value, result in zip(node.outputs, [results] if whole else leaves(results), strict=True):
-            env[value] = result
+            env.setdefault(value, result)
             if keep:
                 keep(value, result)
         for value in node.inputs:
@@ -86,12 +93,23 @@ def _evaluate(graph: Graph, inputs: Sequence[Any], keep: Callable[[Value, Any], 
     return [fetch(value) for value in graph.outputs]
 
 
-def _call(node: Node, fetch: Callable[[Any], Any]) -> Any:
+def _call(node: Node, fetch: Callable[[Any], Any], double: bool) -> Any:
     call = node.native
     function = _STAND_INS.get(call.function, call.function)
     kwargs = {name: map_leaves(arg, fetch) for name, arg in call.kwargs.items()}
+    args = map_leaves(call.args, fetch)
+    if double and function is not aten.view.dtype:
+        args, kwargs = _doubled(args), {name: _doubled(arg) for name, arg in kwargs.items()}
     try:
-        result = function(*map_leaves(call.args, fetch), **kwargs)
+        result = function(*args, **kwargs)
     except Exception as error:
         raise RunError(f"torch failed in {node.op} at {node.origin}: {first_line(error)}") from error
     return result.zero_() if getattr(function, "_opname", "") in _UNINITIALISED else result
+
+
+def _doubled(arg: Any) -> Any:
+    if isinstance(arg, (list, tuple)):
+        return [_doubled(item) for item in arg]
+    if isinstance(arg, torch.dtype):
+        return torch.float64 if arg.is_floating_point else arg
+    return arg.double() if isinstance(arg, torch.Tensor) and arg.is_floating_point() else arg

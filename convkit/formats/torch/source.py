@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,20 +26,16 @@ from convkit.formats.torch.recurrent import without_unrolling
 from convkit.formats.torch.tensors import to_numpy
 from convkit.ir.graph import Graph
 from convkit.ir.passes import prune
-from convkit.mapping.source import Case, Source, Tensors
+from convkit.mapping.source import Case, GraphSource, Tensors
 from convkit.system.errors import CaptureError, ConvkitError, first_line
 
 _MAX_PROBES = 3
 
 
-class TorchSource(Source):
+class TorchSource(GraphSource):
     """A captured graph, with the examples to check it on."""
 
     format = "torch"
-    external_data = False
-    """Whether the weights go to a file of their own even if they would fit in the model's."""
-    write_companions: Callable[[Path, Path], None] | None = None
-    """Writes the files that belong beside the model, given a scratch folder and the final one."""
 
     def __init__(
         self,
@@ -91,8 +86,12 @@ class TorchSource(Source):
             cases.append(Case(name, resized(self.graph.inputs, first, dict(sizes)), generated=True, probe=True))
         return cases
 
-    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
-        return interpreter.trace(self.graph, feeds, names)
+    def trace(self, known: Tensors, names: Collection[str]) -> Tensors:
+        return interpreter.trace(self.wiring, known, names)
+
+    def trace_in_float64(self, known: Tensors, names: Collection[str]) -> Tensors:
+        """As `trace`, with so little rounding that it shows how much the source's own is."""
+        return interpreter.trace(self.wiring, known, names, double=True)
 
 
 def _functionalised(program: ExportedProgram, name: str) -> ExportedProgram:

@@ -16,11 +16,11 @@ from convkit.ir.graph import Graph, Node, Value
 from convkit.ir.passes import prune
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Draft, Mapping
-from convkit.mapping.source import Case, Source, Tensors
+from convkit.mapping.source import Case, GraphSource, Tensors
 from convkit.routes.onnx_mnn.builder import declared
 
 
-class Halfway(Source):
+class Halfway(GraphSource):
     """The first leg's ONNX nodes, before any pass has mixed those of different layers."""
 
     format = "onnx"
