@@ -16,7 +16,6 @@ from convkit.mapping.inspection import Inspection
 from convkit.mapping.route import Route
 from convkit.mapping.rules import Rule, RuleSet
 from convkit.mapping.source import Request, Source
-from convkit.system.collector import collector_paused
 from convkit.system.errors import ConvkitError, MismatchError
 from convkit.system.files import PathLike, as_path
 
@@ -68,8 +67,7 @@ def map(
         if first.gaps:
             return first
         source, opset = route.continue_from(first), None
-    with collector_paused():
-        conversion = route.map(source, _opset(route, source, opset), overrides, **options)
+    conversion = route.map(source, _opset(route, source, opset), overrides, **options)
     if not before:
         conversion.notes.extend(_idle_rules(conversion))
     return conversion

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from convkit import plugins
 from convkit.hub import DEMOS, catalogue
 from convkit.mapping.source import Request, Source
+from convkit.system.errors import ConvkitWarning
 from convkit.system.files import as_path
+from convkit.system.quiet import without_warnings
 
 _TARGETS = {"onnx": "ONNX", "mnn": "MNN", "paddle": "Paddle source"}
 
@@ -55,3 +58,8 @@ def is_code(path: str) -> bool:
     """Whether a path is Python source, which is verified on a model that the user names."""
     request = Request(path, path=as_path(path))
     return bool(path) and next((r.source_format for r in plugins.routes() if r.claims(request)), "") == "python"
+
+
+def notes_unannounced() -> AbstractContextManager[None]:
+    """For a panel's work, in its own thread: the panel shows our warnings as notes, so they are not given."""
+    return without_warnings(ConvkitWarning)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +12,7 @@ from typing import Any
 import traitlets as t
 
 import convkit as ck
+from convkit import menu
 
 _PROGRESS_INTERVAL = 0.1  # seconds
 
@@ -113,8 +113,7 @@ class State(t.HasTraits):
         def guarded() -> None:
             self.busy, self.progress = True, (label, 0, 0)
             try:
-                with ck.watch(self._report), warnings.catch_warnings():
-                    warnings.simplefilter("ignore", ck.ConvkitWarning)  # the panels show these as notes
+                with ck.watch(self._report), menu.notes_unannounced():
                     self._report(label, 0, 0)
                     message = work()
                 self.outcome = ("good", message) if message else ("", "")

@@ -13,7 +13,6 @@ from convkit.comparison.findings import Finding, diagnose
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.display import Displayed, report
-from convkit.system.collector import collector_paused
 from convkit.system.errors import ConvkitError
 from convkit.system.files import PathLike, as_path, staged
 
@@ -159,7 +158,6 @@ class Parity(Displayed):
         ]
 
     @cached_property
-    @collector_paused()
     def layers(self) -> list[Layer]:
         """Every source node, in execution order; empty if verified with `layers=False`."""
         runs = [run for run in self.runs if run.accumulated or run.isolated]

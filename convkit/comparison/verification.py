@@ -17,7 +17,6 @@ from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Mapping
 from convkit.mapping.source import Case, Source, Tensors
 from convkit.mapping.target import Runner
-from convkit.system.collector import collector_paused
 from convkit.system.errors import ConvkitError, RunError
 from convkit.system.progress import stage
 
@@ -67,7 +66,6 @@ def describe_shapes(graph: Graph, feeds: Tensors) -> str:
     return ", ".join(f"{axis}={size}" for axis, size in sizes_of(graph.inputs, feeds).items())
 
 
-@collector_paused()
 def upstream_precision(graph: Graph) -> dict[Value, str]:
     """For each computed value, the coarsest float type on any path that leads to it."""
     found: dict[Value, str] = {}
@@ -94,11 +92,10 @@ class _Comparison:
             run = replace(run, unoptimized=plain, captured=self.outputs(reference, lambda: self.captured(case)))
         if layers and (failed or not case.probe):
             for window in windows(self.conversion, case.feeds):
-                with stage(f"Comparing layers ({case.name})", 3) as advance, collector_paused():
+                with stage(f"Comparing layers ({case.name})", 3) as advance:
                     self.layers(window, case.feeds, run, advance)
         return run
 
-    @collector_paused()
     def outputs(self, reference: list[Any], compute: Callable[[], list[Any]]) -> dict[str, Difference]:
         actual: list[Any]
         try:

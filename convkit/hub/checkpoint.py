@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import importlib
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.snapshot import snapshot
 from convkit.hub.models import transfo_xl
 from convkit.hub.repository import Repository, quiet
@@ -122,11 +124,22 @@ def _state(repository: Repository) -> dict[str, torch.Tensor]:
 
 
 @contextmanager
+def _without_conversion_service() -> Iterator[None]:
+    """For a pickled checkpoint, transformers asks a service to convert it, unless it reads that a variable is set."""
+    loader: Any = importlib.import_module("transformers.modeling_utils")
+    is_set = loader.is_env_variable_true
+    loader.is_env_variable_true = lambda name: name == "DISABLE_SAFETENSORS_CONVERSION" or is_set(name)
+    try:
+        yield
+    finally:
+        loader.is_env_variable_true = is_set
+
+
+@contextmanager
 def _loading(repository: Repository) -> Iterator[None]:
     """A new head gets the same weights every time, and the user's random state is left alone."""
     try:
-        with quiet(), torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with own_generator(), quiet(), _without_conversion_service():
             yield
     except ConvkitError:
         raise

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from convkit.formats.torch.module import ModuleSource
+from convkit.formats.torch.randomness import own_generator
 from convkit.hub.models.demos import Clipped, ResidualNet, Transformer
 from convkit.mapping.source import Request
 
@@ -14,8 +15,7 @@ from convkit.mapping.source import Request
 def load_demo(request: Request) -> ModuleSource:
     """The demo with the same weights every time. The user's random state is left alone."""
     model: torch.nn.Module
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+    with own_generator():
         if request.what == "demo":
             model, axes = Transformer(), {0: "batch", 1: "sequence"}
             inputs = {"input_ids": torch.randint(256, (2, 12)), "attention_mask": torch.ones(2, 12, dtype=torch.int64)}

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,9 +15,11 @@ import huggingface_hub as hf
 import transformers
 from huggingface_hub import errors
 
+from convkit.formats.torch.turns import turn
 from convkit.hub import catalogue
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
+from convkit.system.quiet import without_logs, without_warnings
 
 _COMPANIONS = (
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab*.txt", "*vocab*.json"),
@@ -120,18 +120,9 @@ def _why_not(model_id: str, error: Exception) -> str:
 @contextmanager
 def quiet() -> Iterator[None]:
     """No logs or bars from transformers, and no request but those for the model's files."""
-    with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        for name in ("transformers", "huggingface_hub"):
-            logger = logging.getLogger(name)
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
+    with turn(), without_warnings(), without_logs("transformers", "huggingface_hub"), ExitStack() as stack:
         bars = transformers.utils.logging.set_tqdm_hook
         stack.callback(bars, bars(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True})))
-        # For a pickled checkpoint, transformers starts a thread that asks a service to convert it.
-        if "DISABLE_SAFETENSORS_CONVERSION" not in os.environ:
-            os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-            stack.callback(os.environ.pop, "DISABLE_SAFETENSORS_CONVERSION", None)
         stack.callback(setattr, hf.constants, "HF_HUB_DISABLE_TELEMETRY", hf.constants.HF_HUB_DISABLE_TELEMETRY)
         hf.constants.HF_HUB_DISABLE_TELEMETRY = True
         yield

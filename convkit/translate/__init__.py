@@ -10,7 +10,6 @@ from convkit.mapping.examples import Example
 from convkit.mapping.route import Route
 from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import Request, Source
-from convkit.system.collector import collector_paused
 from convkit.system.errors import ConvkitError
 
 if TYPE_CHECKING:
@@ -42,11 +41,10 @@ class TorchToPaddle(Route):
         assert request.path is not None
         if request.other_inputs or request.dynamic_shapes is not None or request.task:
             raise ConvkitError(f"{request.path} is source code: other_inputs, dynamic_shapes and task mean nothing.")
-        with collector_paused():
-            from convkit.formats.python.project import read_project
-            from convkit.translate.source import PythonSource
+        from convkit.formats.python.project import read_project
+        from convkit.translate.source import PythonSource
 
-            return PythonSource(read_project(request.path), request.inputs)
+        return PythonSource(read_project(request.path), request.inputs)
 
     def example_source(self, op: str, example: Example) -> Source:
         from convkit.translate.single import single_call

@@ -6,7 +6,6 @@ import hashlib
 import os
 import pickle
 import time
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,8 +17,9 @@ import cloudpickle
 from convkit import api
 from convkit.hub import DEMOS
 from convkit.mapping.source import Source
-from convkit.system.errors import ConvkitError, RunError, first_line
+from convkit.system.errors import ConvkitError, ConvkitWarning, RunError, first_line
 from convkit.system.files import as_path
+from convkit.system.quiet import without_warnings
 from convkit.system.worker import Worker
 
 Status = Literal["pass", "gaps", "mismatch", "error", "crash"]
@@ -108,7 +108,7 @@ def _loaded(arguments: bytes) -> Source | Exception:
 
 def _convert(arguments: bytes, opset: int) -> tuple[Status, str]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings(), without_warnings(ConvkitWarning):
             source = _loaded(arguments)
             if isinstance(source, Exception):
                 raise source

@@ -23,6 +23,7 @@ from convkit.ir.graph import Graph, Node, Value
 from convkit.ir.passes import substitute
 from convkit.mapping.draft import Mapping
 from convkit.system.errors import ConvkitError, first_line
+from convkit.system.quiet import without_logs
 from convkit.tuning.tuned import memory_of
 
 _WEIGHT_AT = {
@@ -134,11 +135,10 @@ def _applies(node: Node, layer: Mapping) -> bool:
 @contextmanager
 def _silent() -> Iterator[None]:
     """The quantizer logs advice on the root logger, which would also give that logger a handler."""
-    handler, level = logging.NullHandler(), logging.root.manager.disable
+    handler = logging.NullHandler()
     logging.root.addHandler(handler)
-    logging.disable(logging.WARNING)
     try:
-        yield
+        with without_logs("root"):
+            yield
     finally:
-        logging.disable(level)
         logging.root.removeHandler(handler)

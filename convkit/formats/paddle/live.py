@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import inspect
 import tempfile
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from convkit.formats.paddle.source import PaddleSource
 from convkit.ir.graph import Array
 from convkit.mapping.source import Request
 from convkit.system.errors import CaptureError, ConvkitError
+from convkit.system.quiet import without_warnings
 
 
 def load_layer(request: Request) -> PaddleSource:
@@ -29,8 +29,7 @@ def load_layer(request: Request) -> PaddleSource:
         raise ConvkitError(f"{name} needs example inputs, as in ck.load(layer, (x,)).")
     examples = [_by_name(request.what, given) for given in (request.inputs, *request.other_inputs)]
     specs = _specs(examples, request.dynamic_shapes)
-    with tempfile.TemporaryDirectory(prefix="convkit-") as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory(prefix="convkit-") as folder, without_warnings():
         try:
             layer = copy.deepcopy(request.what)
             layer.eval()

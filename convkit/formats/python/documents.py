@@ -7,7 +7,6 @@ import copy
 import json
 import re
 import tokenize
-import warnings
 from bisect import bisect_right
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +18,7 @@ from convkit.formats.python.printing import LINE_END, Lines
 from convkit.formats.python.scopes import Scopes
 from convkit.ir.origin import Origin
 from convkit.system.errors import ConvkitError, first_line
+from convkit.system.quiet import without_warnings
 
 _CELL = re.compile(r"^__convkit_cell_(\d+)__(?:\r\n|\r|\n|$)", re.MULTILINE)
 _MAGIC = re.compile(r"__convkit_magic_(\d+)__(?:; ?)?")
@@ -174,8 +174,7 @@ class Notebook(Document):
 
 def _syntax_error(text: str) -> SyntaxError | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with without_warnings():
             ast.parse(text)
     except SyntaxError as error:
         return error

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._export.serde.serialize import _SERIALIZE_TO_TORCH_DTYPE
 from torch.export import ExportedProgram
 
-from convkit.formats.torch.capture import quiet
+from convkit.formats.torch.compat import SERIALIZED_DTYPES, drop_guard_code
+from convkit.formats.torch.turns import quiet_turn
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 
@@ -55,7 +55,7 @@ def load_program(path: Path, *, trust: bool) -> ExportedProgram:
                 raise ValueError("it claims to hold far more data than its size allows")
             if not trust:
                 _vet(archive, members)
-        with path.open("rb") as file, quiet():
+        with path.open("rb") as file, quiet_turn():
             program = torch.export.load(file)
     except _Unsafe as error:
         advice = "Pass trust=True (--trust) if you trust where it came from."
@@ -65,7 +65,7 @@ def load_program(path: Path, *, trust: bool) -> ExportedProgram:
     except Exception as error:
         cause = first_line(error.__cause__ or error)
         raise ConvkitError(f"{path} is not a readable torch.export program: {cause}") from error
-    program._guards_code = []  # Python source, which torch would compile
+    drop_guard_code(program)
     return program
 
 
@@ -99,7 +99,7 @@ def _check_size(name: str, entry: dict[str, Any], stored: zipfile.ZipInfo) -> No
     meta = entry["tensor_meta"]
     sizes, strides = ([item["as_int"] for item in meta[key]] for key in ("sizes", "strides"))
     span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    if math.prod(sizes) and span * _SERIALIZE_TO_TORCH_DTYPE[meta["dtype"]].itemsize > stored.file_size:
+    if math.prod(sizes) and span * SERIALIZED_DTYPES[meta["dtype"]].itemsize > stored.file_size:
         raise ValueError(f"tensor {name} claims the shape {sizes}, but has only {stored.file_size} bytes")
 
 

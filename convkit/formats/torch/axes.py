@@ -10,10 +10,10 @@ from typing import Any
 import sympy
 import torch
 from torch.export import Dim
-from torch.export.dynamic_shapes import _DerivedDim, _DimHint, _DimHintType
 
 from convkit.comparison.cases import Sizes
 from convkit.formats.torch.calling import Arguments
+from convkit.formats.torch.compat import DerivedDim, DimHint, DimHintType
 from convkit.ir.origin import Origin
 from convkit.system.errors import ConvkitError
 
@@ -87,15 +87,15 @@ def _follow(tree: Any, path: tuple[Any, ...]) -> Any:
 
 
 def _axis(dim: Any) -> Axis | None:
-    if dim is None or isinstance(dim, int) or (isinstance(dim, _DimHint) and dim.type is _DimHintType.STATIC):
+    if dim is None or isinstance(dim, int) or (isinstance(dim, DimHint) and dim.type is DimHintType.STATIC):
         return None
     if isinstance(dim, (str, Axis)):
         return Axis(dim) if isinstance(dim, str) else dim
-    if isinstance(dim, _DimHint):
-        return Axis("", dim.type is _DimHintType.DYNAMIC, dim.min or 0, dim.max or math.inf)
+    if isinstance(dim, DimHint):
+        return Axis("", dim.type is DimHintType.DYNAMIC, dim.min or 0, dim.max or math.inf)
     if isinstance(dim, Dim):
         high = float(dim.max) if isinstance(dim.max, int) else math.inf
-        return Axis(dim.__name__, True, int(dim.min), high, dim if isinstance(dim, _DerivedDim) else None)
+        return Axis(dim.__name__, True, int(dim.min), high, dim if isinstance(dim, DerivedDim) else None)
     raise ConvkitError(f"An axis in dynamic_shapes is a name or a torch.export.Dim, not {dim!r}.")
 
 

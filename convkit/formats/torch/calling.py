@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
+from convkit.formats.torch.compat import pytree
 from convkit.formats.torch.tensors import to_torch
 from convkit.ir.graph import Names
 from convkit.system.errors import ConvkitError

@@ -8,20 +8,24 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from convkit.formats.torch.capture import quiet
+from convkit.formats.torch.compat import (
+    DisableTorchFunction,
+    FakeTensorMode,
+    OpOverload,
+    decomposition_table,
+    enable_python_dispatcher,
+    is_composite,
+    trace_symbolically,
+)
 from convkit.formats.torch.mutation import needs_functionalising
 from convkit.formats.torch.reader import Reader
 from convkit.formats.torch.tensors import torch_dtype
+from convkit.formats.torch.turns import tracing
 from convkit.ir.graph import Graph, Node, Value, leaves, map_leaves
 from convkit.ir.passes import prune
 from convkit.mapping.binding import describe
-from convkit.system.errors import Unsupported, first_line
+from convkit.system.errors import Cancelled, Unsupported, first_line
 
 
 class Decomposer:
@@ -52,12 +56,14 @@ class Decomposer:
         op = node.native.function
         if not isinstance(op, OpOverload):
             return None
-        recipes: list[Callable[..., Any]] = [partial(_composite, op)] if op._can_decompose() else []
+        recipes: list[Callable[..., Any]] = [partial(_composite, op)] if is_composite(op) else []
         recipes += [decomposition_table[op]] if op in decomposition_table else []
         failure = None
         for recipe in recipes:
             try:
                 return self._trace(node, recipe)
+            except Cancelled:
+                raise
             except Exception as error:
                 failure = failure or error
         if failure is None:
@@ -79,13 +85,13 @@ class Decomposer:
         # A new guard would be a size from the example baked into the result.
         unguarded = shapes.error_on_new_guards() if shapes else nullcontext()
         unbound = shapes.ignore_fresh_unbacked_symbols() if shapes else nullcontext()
-        with torch.no_grad(), self.mode, unguarded, unbound, quiet():
+        with tracing(), self.mode, unguarded, unbound:
             fakes = [self._fake(value) for value in node.inputs]
             with enable_python_dispatcher():
-                traced = make_fx(run, tracing_mode="symbolic", pre_dispatch=True, _allow_non_fake_inputs=True)(*fakes)
+                traced = trace_symbolically(run, *fakes, pre_dispatch=True)
             if needs_functionalising(traced):
                 pure = torch.func.functionalize(traced)
-                traced = make_fx(pure, tracing_mode="symbolic", _allow_non_fake_inputs=True)(*fakes)
+                traced = trace_symbolically(pure, *fakes)
         inputs = [self.reader.value("operand", fake) for fake in fakes]
         self.reader.decomposing = True
         graph = prune(self.reader.read(traced, inputs))
@@ -105,5 +111,5 @@ class Decomposer:
 
 def _composite(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     """The op's own definition in other ops. The tracer's function mode would record the op itself."""
-    with torch._C.DisableTorchFunction():
+    with DisableTorchFunction():
         return op.decompose(*args, **kwargs)

@@ -15,9 +15,10 @@ from convkit.formats.torch.axes import Axis, Place
 from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.capture import capture
 from convkit.formats.torch.frames import is_users
+from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.snapshot import scratch
 from convkit.ir.origin import Origin
-from convkit.system.errors import CaptureError, ConvkitError, first_line
+from convkit.system.errors import Cancelled, CaptureError, ConvkitError, first_line
 from convkit.system.progress import track
 
 _MAX_PARTS = 12
@@ -121,7 +122,7 @@ def _record_calls(module: nn.Module, example: Arguments) -> dict[str, Arguments]
 
         part.register_forward_pre_hook(remember, with_kwargs=True)
     call = example.with_tensors([tensor.cpu().clone() for tensor in example.tensors().values()])
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with torch.no_grad(), own_generator():
         copy(*call.args, **call.kwargs)
     return calls
 
@@ -146,6 +147,8 @@ def _try_parts(module: nn.Module, calls: dict[str, Arguments]) -> tuple[list[str
             if list(part.children()) or is_users(inspect.getfile(part.forward)):
                 capture(part, calls[path], {})
             good.append(path)
+        except Cancelled:
+            raise
         except Exception:
             bad.append(path)
             waiting[:0] = children(path)

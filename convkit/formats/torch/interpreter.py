@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
+from convkit.formats.torch.compat import short_name
 from convkit.formats.torch.pieces import AS_SEQUENCE, cut
+from convkit.formats.torch.randomness import draws, own_generator
 from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.formats.torch.turns import turn
 from convkit.ir.graph import Graph, Node, Value, leaves, map_leaves
 from convkit.ir.wiring import Wiring
 from convkit.mapping.source import Tensors
@@ -54,9 +58,15 @@ def trace(wiring: Wiring, known: Tensors, names: Collection[str], *, double: boo
 
     wanted = (wiring.named[name] for name in names if name in wiring.named and name not in known)
     nodes, starts = wiring.before(wanted, lambda value: value.name in known)
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with turn(), torch.no_grad(), own_generator() if any(map(_draws, nodes)) else nullcontext():
         _evaluate(Graph(starts, nodes, []), [_given(value, known[value.name]) for value in starts], double, keep)
     return kept
+
+
+def _draws(node: Node) -> bool:
+    inner = (arg for arg in leaves(node.args) if isinstance(arg, Graph))
+    call = node.native
+    return draws(call.function, call.args, call.kwargs) or any(_draws(each) for graph in inner for each in graph.nodes)
 
 
 def _given(value: Value, data: Any) -> Any:
@@ -104,7 +114,7 @@ def _call(node: Node, fetch: Callable[[Any], Any], double: bool) -> Any:
         result = function(*args, **kwargs)
     except Exception as error:
         raise RunError(f"torch failed in {node.op} at {node.origin}: {first_line(error)}") from error
-    return result.zero_() if getattr(function, "_opname", "") in _UNINITIALISED else result
+    return result.zero_() if short_name(function) in _UNINITIALISED else result
 
 
 def _doubled(arg: Any) -> Any:

@@ -9,18 +9,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from convkit.comparison.cases import sizes_of
-from convkit.formats.torch import failures
-from convkit.formats.torch.axes import declared_axes, widened
+from convkit.formats.torch.attempt import capture_module
 from convkit.formats.torch.calling import Arguments, flatten_outputs
-from convkit.formats.torch.capture import capture
 from convkit.formats.torch.pieces import regrouped
 from convkit.formats.torch.reference import reference_run
 from convkit.formats.torch.snapshot import scratch, snapshot
 from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.mapping.source import Tensors
-from convkit.system.errors import Cancelled, ConvkitError
+from convkit.system.errors import ConvkitError
 
 
 class ModuleSource(TorchSource):
@@ -44,35 +41,10 @@ class ModuleSource(TorchSource):
         self.signature = inspect.signature(self.module.forward)
         calls = [Arguments.parse(self.signature, each) for each in (inputs, *other_inputs)]
         self.call = calls[0]
-        axes = declared_axes(self.call, calls[1:], dynamic_shapes)
-        # torch fixes an axis whose example is 1, so capture on an example that has none.
-        example = min(calls, key=lambda call: sum(call.tensors()[owner].shape[index] < 2 for owner, index in axes))
-        tensors = widened(example.tensors(), axes)
-        try:
-            captured = capture(self.module, example.with_tensors(list(tensors.values())), axes)
-        except (Cancelled, ConvkitError):
-            raise
-        except Exception as error:
-            raise failures.explain(error, self.module, example) from error
-        for place, origin in captured.fixed_by.items():
-            size = tensors[place[0]].shape[place[1]]
-            if axes[place].required or size != example.tensors()[place[0]].shape[place[1]]:
-                raise failures.fixed_axis(self.module, place, axes[place], size, origin)
-        super().__init__(name, captured.program, list(tensors), captured.output_names, axes, wrapped=True)
-        self.symbols.guards = captured.guards
+        super().__init__(name, capture_module(self.module, calls, dynamic_shapes))
         self.examples = [self._feeds_of(call) for call in calls]
         if any(part.training for part in module.modules()):
             self.warn(f"{name} is in training mode. A copy in eval mode was converted; yours is unchanged.")
-        for (owner, index), origin in captured.fixed_by.items():
-            self.notes.append(f"Axis {index} of {owner!r} is fixed by the model's code, at {origin.location}.")
-        if not axes and any(tensor.shape[:1] == (1,) for tensor in tensors.values()):
-            self.notes.append(
-                "The batch is fixed at 1, as in the example. dynamic_shapes or other_inputs makes it dynamic."
-            )
-        for guard, sizes in self.symbols.violations(sizes_of(self.graph.inputs, self.examples[0])):
-            note = f"The capture assumes {self.symbols.readable(guard.condition)}, from {guard.origin.location}."
-            if sizes is None and note not in self.notes:
-                self.notes.append(note)
 
     def feeds(self, inputs: Any) -> Tensors:
         names = {value.name for value in self.graph.inputs}
@@ -101,7 +73,7 @@ class ModuleSource(TorchSource):
         module = scratch(self.module)
 
         def run() -> list[Any]:
-            with reference_run(self.name):
+            with reference_run(self.name, draws=self.draws):
                 results = flatten_outputs(module(*call.args, **call.kwargs))
             return regrouped(self.graph.outputs, [to_numpy(result) for _, result in results])
 

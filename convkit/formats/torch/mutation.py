@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._pytree import tree_leaves
+
+from convkit.formats.torch.compat import HigherOrderOperator, OpOverload, pytree, schema, short_name
 
 aten = torch.ops.aten
 _NO_WRITE = (aten.detach_.default, aten.requires_grad_.default)
@@ -29,23 +29,23 @@ _MAY_ALIAS = {
 
 def writes(op: Any) -> bool:
     """Whether the op changes one of its arguments."""
-    return isinstance(op, OpOverload) and op._schema.is_mutable and op not in _NO_WRITE
+    return isinstance(op, OpOverload) and schema(op).is_mutable and op not in _NO_WRITE
 
 
 @cache
 def out_of_place(op: OpOverload) -> OpOverload | None:
     """`add.Tensor` for `add_.Tensor`: the op with the same arguments that returns a new tensor."""
-    name = op._opname
+    name = short_name(op)
     plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
     packet = getattr(getattr(torch.ops, op.namespace), plain, None) if plain != name else None
     if packet is None:
         return None
 
     def signature(overload: OpOverload) -> list[tuple[str, str]]:
-        return [(argument.name, str(argument.type)) for argument in overload._schema.arguments]
+        return [(argument.name, str(argument.type)) for argument in schema(overload).arguments]
 
     overloads = (getattr(packet, overload) for overload in packet.overloads())
-    return next((o for o in overloads if not o._schema.is_mutable and signature(o) == signature(op)), None)
+    return next((o for o in overloads if not schema(o).is_mutable and signature(o) == signature(op)), None)
 
 
 def needs_functionalising(module: GraphModule) -> bool:
@@ -78,7 +78,7 @@ def bypass_dropout(module: GraphModule) -> None:
     for node in list(module.graph.nodes):
         if (
             isinstance(node.target, OpOverload)
-            and node.target._opname.endswith("dropout")
+            and short_name(node.target).endswith("dropout")
             and node.args[2:] == (False,)
         ):
             if all(user.op != "output" for user in node.users):
@@ -114,21 +114,21 @@ def _families(nodes: list[Node]) -> dict[Node, set[Node]]:
             families.update(dict.fromkeys(small, large))
 
     for node in nodes:
-        for tensor in tree_leaves(node.meta.get("val")):
+        for tensor in pytree.tree_leaves(node.meta.get("val")):
             if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
                 join(node, owners.setdefault(StorageWeakRef(tensor.untyped_storage()), node))
         op = node.target
         if isinstance(op, OpOverload):
-            declared = any(result.alias_info for result in op._schema.returns)
+            declared = any(result.alias_info for result in schema(op).returns)
             if (
                 declared
-                or op._opname in _MAY_ALIAS
-                or (torch.Tag.maybe_aliasing_or_mutating in op.tags and "dropout" in op._opname)
+                or short_name(op) in _MAY_ALIAS
+                or (torch.Tag.maybe_aliasing_or_mutating in op.tags and "dropout" in short_name(op))
             ):
-                for argument in tree_leaves(node.args[1] if op._opname == "einsum" else node.args[:1]):
-                    if isinstance(argument, Node) and not (op._opname == "einsum" and len(node.args[1]) > 1):  # type: ignore[arg-type]
+                for argument in pytree.tree_leaves(node.args[1] if short_name(op) == "einsum" else node.args[:1]):
+                    if isinstance(argument, Node) and not (short_name(op) == "einsum" and len(node.args[1]) > 1):  # type: ignore[arg-type]
                         join(node, argument)
-        elif op is operator.getitem or isinstance(op, torch._ops.HigherOrderOperator):
+        elif op is operator.getitem or isinstance(op, HigherOrderOperator):
             for argument in node.all_input_nodes:
                 join(node, argument)
     return families

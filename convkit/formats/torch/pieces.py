@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
+from convkit.formats.torch.compat import pytree
 from convkit.ir.graph import Value
 
 _LIBRARY = torch.library.Library("convkit", "DEF")

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
-from convkit.formats.torch.axes import Axis, Place
 from convkit.formats.torch.calling import flatten_outputs
+from convkit.formats.torch.capture import Capture
+from convkit.formats.torch.compat import pytree
 from convkit.formats.torch.reference import reference_run
-from convkit.formats.torch.source import TorchSource, user_tensors, weight_of
+from convkit.formats.torch.source import TorchSource, weight_of
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.graph import Value, is_float
 from convkit.mapping.source import Tensors
@@ -28,19 +28,9 @@ class ProgramSource(TorchSource):
         self.program = program
         specs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
         self._slots = [(spec, node.meta.get("val")) for spec, node in specs]
-        names = [
-            s.arg.name for s, fake in self._slots if s.kind is InputKind.USER_INPUT and isinstance(fake, torch.Tensor)
-        ]
         if any(isinstance(fake, torch.SymInt) for _, fake in self._slots):
             raise ConvkitError(f"{name} takes a dynamic Python int. Export it with a 0-d tensor in its place.")
-        axes: dict[Place, Axis] = {}
-        for owner, fake in zip(names, user_tensors(program), strict=True):
-            for index, size in enumerate(fake.shape):
-                if isinstance(size, torch.SymInt) and (bounds := program.range_constraints.get(size.node.expr)):
-                    axes[owner, index] = Axis(
-                        low=0 if bounds.lower <= 2 else int(bounds.lower), high=float(bounds.upper)
-                    )
-        super().__init__(name, program, names, _output_names(program), axes, wrapped=False)
+        super().__init__(name, Capture.of(program, _output_names(program)))
         stored = program.example_inputs
         if inputs is None and stored is not None:
             inputs = tuple(leaf for leaf in pytree.tree_leaves(stored) if isinstance(leaf, torch.Tensor))
@@ -66,7 +56,7 @@ class ProgramSource(TorchSource):
             else:
                 weight = weight_of(self.program, spec)
                 arguments.append(weight if spec.kind is InputKind.PARAMETER else weight.clone())
-        with reference_run(self.name):
+        with reference_run(self.name, draws=self.draws):
             results = torch.fx.Interpreter(self.program.graph_module).run(*arguments, enable_io_processing=False)
         pairs = zip(self.program.graph_signature.output_specs, results, strict=True)
         return [to_numpy(r) for _, r in flatten_outputs([r for s, r in pairs if s.kind is OutputKind.USER_OUTPUT])]

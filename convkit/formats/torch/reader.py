@@ -12,8 +12,9 @@ import numpy as np
 import sympy
 import torch
 from torch import fx
-from torch._ops import HigherOrderOperator, OpOverload
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from convkit.formats.torch.compat import HigherOrderOperator, OpOverload, is_contiguous_or_false, schema, short_name
 from convkit.formats.torch.frames import origin_of
 from convkit.formats.torch.mutation import out_of_place, writes
 from convkit.formats.torch.pieces import AS_SEQUENCE
@@ -128,7 +129,7 @@ class Reader:
             twin = out_of_place(function)
             function, aliases = twin or function, (str(twin),) if twin else ()
             refusal = "" if twin else "it writes in place, and has no out-of-place form"
-        if isinstance(function, OpOverload) and function._opname.startswith("as_strided"):
+        if isinstance(function, OpOverload) and short_name(function).startswith("as_strided"):
             refusal = self._layout_refusal(node, args) or refusal
         if isinstance(function, HigherOrderOperator):
             args = _map(args, lambda arg: self._subgraph(arg, origin) if isinstance(arg, fx.GraphModule) else arg)
@@ -155,7 +156,7 @@ class Reader:
             return ""
         if not _is_packed(base):
             return "it addresses the memory of a tensor that is not contiguous"
-        names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
+        names = [argument.name for argument in schema(node.target).arguments]
         offset = (dict(zip(names, args, strict=False)) | dict(node.kwargs)).get("storage_offset")
         if offset is not None and not self.decomposing and node.all_input_nodes[0].op == "placeholder":
             return "its storage_offset counts from the start of an input's memory, which differs if the input is a view"
@@ -202,7 +203,7 @@ def op_name(function: Any) -> str:
 @cache
 def _parameters(op: OpOverload) -> tuple[Parameter, ...]:
     found = []
-    for argument in op._schema.arguments:
+    for argument in schema(op).arguments:
         default = argument.default_value if argument.has_default_value() else REQUIRED
         if "ScalarType" in str(argument.real_type) and isinstance(default, int):
             default = np.dtype(np.int64)  # the only dtype that schemas have as a default
@@ -212,9 +213,6 @@ def _parameters(op: OpOverload) -> tuple[Parameter, ...]:
 
 
 def _is_packed(fake: torch.Tensor) -> bool:
-    from torch._prims_common import is_contiguous_or_false
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
     return statically_known_true(fake.storage_offset() == 0) and is_contiguous_or_false(fake)
 
 

@@ -2,37 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._decomp import decomposition_table
-from torch._subclasses.fake_tensor import is_fake
+
+from convkit.formats.torch.compat import is_fake, wrapped_kernels
 
 _OPS = [getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")]
-_KEYS = (DispatchKey.CompositeImplicitAutograd, DispatchKey.Autograd)
 
 
-@contextmanager
-def without_unrolling() -> Iterator[None]:
+def without_unrolling() -> AbstractContextManager[None]:
     """torch finds such a layer's shapes by running it step by step, which fixes the number of steps."""
-    saved = {op: dict(op.py_kernels) for op in _OPS}
-    recipes = {op: decomposition_table[op] for op in _OPS}
-    try:
-        decomposition_table.update({op: partial(_shapes, recipe) for op, recipe in recipes.items()})
-        for op, kernels in saved.items():
-            op.py_kernels.update({key: partial(_shapes, kernels[key]) for key in _KEYS if key in kernels})
-            op._dispatch_cache.clear()
-        yield
-    finally:
-        decomposition_table.update(recipes)
-        for op, kernels in saved.items():
-            op.py_kernels.clear()
-            op.py_kernels.update(kernels)
-            op._dispatch_cache.clear()
+    return wrapped_kernels(_OPS, _shapes)
 
 
 def _shapes(unrolled: Any, x: torch.Tensor, state: Any, *rest: Any) -> Sequence[torch.Tensor]:

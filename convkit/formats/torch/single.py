@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._higher_order_ops.map import map as map_slices
-from torch._higher_order_ops.scan import scan
-from torch.utils import _pytree as pytree
 
+from convkit.formats.torch.compat import map_slices, pytree, scan
 from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.pieces import Pieces
 from convkit.formats.torch.tensors import to_torch, torch_dtype

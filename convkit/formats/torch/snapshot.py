@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from convkit.formats.torch.compat import compiled_original
 from convkit.system.errors import ConvkitError
 
 COPY_LIMIT = 512 << 20
@@ -34,7 +35,7 @@ def scratch(module: nn.Module) -> nn.Module:
 def _copy(module: nn.Module, take: Callable[[torch.Tensor, bool], torch.Tensor], seen: dict[Any, Any]) -> nn.Module:
     """Unlike `deepcopy`, this shares whatever is no tensor or container, so it cannot fail on it."""
     module = module.module if isinstance(module, nn.DataParallel) else module
-    module = module._modules.get("_orig_mod") or module  # torch.compile's wrapper
+    module = compiled_original(module) or module
     if id(module) in seen:
         return seen[id(module)]
     twin: nn.Module = seen.setdefault(id(module), object.__new__(type(module)))

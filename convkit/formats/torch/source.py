@@ -8,22 +8,21 @@ from itertools import islice
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
 from convkit.comparison.cases import as_feeds, resized, sizes_of, variations
 from convkit.formats.torch import interpreter
-from convkit.formats.torch.axes import Axis, Place, Symbols
-from convkit.formats.torch.capture import quiet
+from convkit.formats.torch.axes import Symbols
+from convkit.formats.torch.capture import Capture, user_tensors
+from convkit.formats.torch.compat import FakeTensorMode, detect_fake_mode, pytree
 from convkit.formats.torch.decompose import Decomposer
 from convkit.formats.torch.frames import ROOT
 from convkit.formats.torch.mutation import bypass_dropout, needs_functionalising
+from convkit.formats.torch.randomness import draws
 from convkit.formats.torch.reader import Reader
-from convkit.formats.torch.recurrent import without_unrolling
 from convkit.formats.torch.tensors import to_numpy
+from convkit.formats.torch.turns import tracing
 from convkit.ir.graph import Graph
 from convkit.ir.passes import prune
 from convkit.mapping.source import Case, GraphSource, Tensors
@@ -37,24 +36,22 @@ class TorchSource(GraphSource):
 
     format = "torch"
 
-    def __init__(
-        self,
-        name: str,
-        program: ExportedProgram,
-        input_names: Sequence[str],
-        output_names: Sequence[str],
-        axes: Mapping[Place, Axis],
-        *,
-        wrapped: bool,
-    ) -> None:
+    @tracing()
+    def __init__(self, name: str, captured: Capture) -> None:
+        program, wrapped = captured.program, captured.wrapped
+        graphs = [part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule)]
+        self.draws = any(draws(node.target, node.args, node.kwargs) for graph in graphs for node in graph.nodes)
+        """Whether a run draws random numbers, used or not."""
         if needs_functionalising(program.graph_module):
             if wrapped:  # a user's own program must stay as it is
                 bypass_dropout(program.graph_module)
             program = _functionalised(program, name)
-        fakes = dict(zip(input_names, user_tensors(program), strict=True))
-        self.symbols = Symbols.name(fakes, axes)
+        fakes = dict(zip(captured.input_names, user_tensors(program).values(), strict=True))
+        self.symbols = Symbols.name(fakes, captured.axes)
+        self.symbols.guards = captured.guards
         reader = Reader(self.symbols.names, wrapped=wrapped)
-        super().__init__(name, _read(program, reader, fakes, output_names))
+        super().__init__(name, _read(program, reader, fakes, captured.output_names))
+        self.notes += captured.notes
         self.decompose = Decomposer(reader, detect_fake_mode(list(reader.fakes.values())) or FakeTensorMode())
         self.examples: list[Tensors] = []
         for spec in program.graph_signature.output_specs:
@@ -96,16 +93,9 @@ class TorchSource(GraphSource):
 
 def _functionalised(program: ExportedProgram, name: str) -> ExportedProgram:
     try:
-        with torch.no_grad(), quiet(), without_unrolling():
-            return program.run_decompositions({})
+        return program.run_decompositions({})
     except Exception as error:
         raise CaptureError(f"Cannot rewrite the in-place writes of {name}: {first_line(error)}") from error
-
-
-def user_tensors(program: ExportedProgram) -> list[Any]:
-    specs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
-    fakes = (node.meta.get("val") for spec, node in specs if spec.kind is InputKind.USER_INPUT)
-    return [fake for fake in fakes if isinstance(fake, torch.Tensor)]
 
 
 def weight_of(program: ExportedProgram, spec: Any) -> torch.Tensor:
