@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,8 @@ class Arguments:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     arg_names: tuple[str, ...]
+    caller: Callable[[Any, Arguments], Any] | None = None
+    """Makes the call, if there is more to it than passing the arguments."""
 
     @classmethod
     def parse(cls, signature: inspect.Signature, inputs: Any) -> Arguments:
@@ -64,7 +66,11 @@ class Arguments:
     def with_tensors(self, tensors: Sequence[torch.Tensor]) -> Arguments:
         """The same call with other tensors."""
         args, kwargs = _rebuild((self.args, self.kwargs), iter(tensors))
-        return Arguments(args, kwargs, self.arg_names)
+        return dataclasses.replace(self, args=args, kwargs=kwargs)
+
+    def on(self, module: Any) -> Any:
+        """What `module` returns for this call."""
+        return self.caller(module, self) if self.caller else module(*self.args, **self.kwargs)
 
 
 def flatten_outputs(result: Any) -> list[tuple[str, Any]]:
