@@ -45,15 +45,22 @@ class Worker:
         self._lock = threading.RLock()
 
     def call(
-        self, function: str | Callable[..., Any], /, *args: Any, timeout: float | None = None, **kwargs: Any
+        self,
+        function: str | Callable[..., Any],
+        /,
+        *args: Any,
+        timeout: float | None = None,
+        cwd: str | None = None,
+        **kwargs: Any,
     ) -> Any:
         """The result of a module-level function, given itself or as `"package.module:name"`.
 
         The name spares the parent from importing the module. A `ConvkitError` arrives as it was
         raised. Any other exception, a crash, and `timeout` seconds without an answer raise `RunError`.
+        The child works in the folder `cwd`, or else in the parent's.
         """
         target = function if isinstance(function, str) else f"{function.__module__}:{function.__qualname__}"
-        request = _pack((os.getcwd(), target, args, kwargs))
+        request = _pack((cwd or os.getcwd(), target, args, kwargs))
         with self._lock:
             try:
                 if self.pid is None:

@@ -5,28 +5,27 @@ from __future__ import annotations
 import ast
 import importlib.util
 import math
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from convkit.comparison.difference import Difference, Tolerance, measure
 from convkit.comparison.parity import Parity, Replay, Run, Subject
-from convkit.formats.python.documents import Document, Notebook
+from convkit.formats.python.documents import Document
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Conversion
 from convkit.system.errors import ConvkitError, RunError, install_advice
 from convkit.system.files import PathLike, as_path, check_model_file
 from convkit.system.progress import stage
-from convkit.system.worker import worker
 from convkit.translate import probe
 from convkit.translate.names import Names
 from convkit.translate.probe import Job, Record
 from convkit.translate.source import PythonSource
 from convkit.translate.target import PaddleCode
+from convkit.translate.workspace import Workspace, module_name, runnable_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -107,7 +106,7 @@ def verify(
     )
     if ours.failed_in in theirs.calls:
         isolated[ours.failed_in] = {"output": Difference("error", ours.error, math.inf)}
-    by_name = {_runnable_name(each): each for each in source.project.documents}
+    by_name = {runnable_name(each): each for each in source.project.documents}
     subjects = [Subject(name, call.op, _origin(by_name, name, *call.place)) for name, call in theirs.calls.items()]
     notes = [*source.notes, *conversion.notes]
     if conversion.gaps:
@@ -144,14 +143,12 @@ def run_in_torch(source: PythonSource, changed: dict[str, str], function: Callab
     """What `function` gives in the child, for the entry in `how`, with some files' text changed."""
     document, expression = _entry(source, how.get("entry") or source.entry)
     job = _job(source, expression, how.get("inputs"), how.get("weights"))
-    texts = {each.name: each.text for each in source.project.documents} | changed
-    with tempfile.TemporaryDirectory(prefix="convkit-") as scratch:
-        job = _laid_out(Path(scratch), source, texts, document, job)
-        return worker("torch code").call(function, job, timeout=how.get("timeout"))
+    workspace = Workspace(source.project, document)
+    return workspace.call("torch code", function, job, texts=changed, timeout=how.get("timeout"))
 
 
 def _gap_lines(conversion: Conversion, source: PythonSource) -> dict[str, set[int]]:
-    names = {document.name: _runnable_name(document) for document in source.project.documents}
+    names = {document.name: runnable_name(document) for document in source.project.documents}
     found: dict[str, set[int]] = {}
     for site in (mapping.node.native for mapping in conversion.mappings if mapping.gaps):
         found.setdefault(names[site.file], set()).update(range(site.line, site.end_line + 1))
@@ -166,7 +163,7 @@ def _entry(source: PythonSource, entry: Any) -> tuple[Document, str]:
     module, colon, expression = entry.partition(":")
     if not colon or "(" in module:
         module, expression = "", entry
-    names = {d: (d.name, name := str(PurePosixPath(d.name).with_suffix("")), _module_name(name)) for d in documents}
+    names = {d: (d.name, name := str(PurePosixPath(d.name).with_suffix("")), module_name(name)) for d in documents}
     found = [document for document in documents if module.strip() in names[document] or not module]
     if len(found) != 1:
         listed = ", ".join(spellings[2] for spellings in list(names.values())[:10])
@@ -178,16 +175,6 @@ def _entry(source: PythonSource, entry: Any) -> tuple[Document, str]:
             f"The entry {entry!r} for {source.name} is no Python expression. Write {example}."
         ) from error
     return found[0], expression.strip()
-
-
-def _module_name(stem: str) -> str:
-    return stem.removesuffix("/__init__").replace("/", ".")
-
-
-def _runnable_name(document: Document) -> str:
-    """Python imports only files that end in `.py`, with no other dot."""
-    path = PurePosixPath(document.name)
-    return str(path.with_name(path.stem.replace(".", "_") + "_notebook" * isinstance(document, Notebook) + ".py"))
 
 
 def _arguments(source: PythonSource, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -224,18 +211,16 @@ def _run_both(conversion: Conversion, document: Document, job: Job, timeout: flo
     source, target = conversion.source, conversion.target
     assert isinstance(source, PythonSource) and isinstance(target, PaddleCode)
     target = _with_entry(conversion, source, document, job.expression) or target
-    originals = {each.name: each.text for each in source.project.documents}
-    with tempfile.TemporaryDirectory(prefix="convkit-") as scratch, stage("Verifying", 2) as advance:
-        first = _laid_out(Path(scratch, "before"), source, originals, document, job)
-        first = replace(first, gaps=_gap_lines(conversion, source))
-        theirs = worker("torch code").call(probe.reference, first, timeout=timeout)
+    workspace = Workspace(source.project, document)
+    with stage("Verifying", 2) as advance:
+        first = replace(job, gaps=_gap_lines(conversion, source))
+        theirs = workspace.call("torch code", probe.reference, first, texts={}, timeout=timeout)
         if theirs.met_gap:
             conversion.require_complete()
         advance()
-        second = _laid_out(Path(scratch, "after"), source, target.texts, document, job)
-        Path(second.folders[0], target.helper_name).write_text(target.helper, encoding="utf-8")
+        texts = target.texts | {target.helper_name: target.helper}
         try:
-            ours = worker("Paddle code").call(probe.candidate, second, theirs, timeout=timeout)
+            ours = workspace.call("Paddle code", probe.candidate, job, theirs, texts=texts, timeout=timeout)
         except RunError as error:
             ours = Record(error=str(error))
         advance()
@@ -257,24 +242,6 @@ def _with_entry(conversion: Conversion, source: PythonSource, document: Document
         again.require_complete()
     assert isinstance(again.target, PaddleCode)
     return again.target
-
-
-def _laid_out(folder: Path, source: PythonSource, texts: dict[str, str], entry: Document, job: Job) -> Job:
-    """Write one side's code as it was read or translated, with links to the project's other files."""
-    project = source.project
-    packaged = project.is_package
-    root = folder.resolve() / (project.root.name.replace(".", "_") or "project")
-    for name in (*texts, *project.others):
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-    for name in project.others:
-        (root / name).symlink_to(project.root / name)
-    for document in project.documents:
-        text = document.runnable(texts[document.name])
-        (root / _runnable_name(document)).write_bytes(text.encode(getattr(document, "encoding", "utf-8")))
-    stem = _runnable_name(entry).removesuffix(".py")
-    folders = [root, (root / stem).parent, *[root.parent] * packaged, *[project.root] * (not project.path.is_dir())]
-    module = _module_name(f"{root.name}/{stem}" if packaged else stem)
-    return replace(job, folders=[str(each) for each in folders], module=module)
 
 
 def _origin(documents: dict[str, Document], module: str, file: str, line: int) -> Origin:
