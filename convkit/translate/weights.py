@@ -125,7 +125,6 @@ def _read(path: Path) -> Any:
             with np.load(path) as arrays:
                 return dict(arrays)
         if path.suffix.lower() == ".safetensors":
-            import ml_dtypes  # noqa: F401 - gives NumPy bfloat16
             from safetensors.numpy import load_file
 
             return load_file(path)

@@ -8,9 +8,10 @@ from typing import Any
 
 from convkit.formats.mnn.builder import MnnBuilder
 from convkit.formats.mnn.dtypes import INT, INT64, held_as, tag
-from convkit.formats.mnn.emitter import Dims
+from convkit.formats.mnn.emitter import Dims, fixed
 from convkit.formats.mnn.movement import known
 from convkit.formats.mnn.rewriting import Rewriter
+from convkit.ir.assumption import PREFIX
 from convkit.ir.graph import DType, Graph, Node, Value
 from convkit.system.errors import Unsupported
 
@@ -50,6 +51,8 @@ def insert(g: MnnBuilder, array: Value, position: Any, element: Value, dims: Dim
     """The array with one more element."""
     if 0 in (element.dims or ()):
         raise Unsupported("MNN loses an array's contents when an empty tensor is inserted")
+    filled = g.greater(g.count(element), 0)
+    element = g.require(element, filled, f"{PREFIX}: no empty tensor is put into a sequence")
     return array_op(g, "Insert", array, [position, element], sequence(array.dtype, dims))
 
 
@@ -89,12 +92,17 @@ class _Resolver(Rewriter):
         if op in ("Read", "Insert", "Erase") and known(node.args[1]) is not None:
             at = self.scalar(node.args[1])
             if op == "Insert" and 0 <= at <= len(items):
-                self.elements[result] = [*items[:at], node.args[2], *items[at:]]
+                self.elements[result] = [*items[:at], self.unchecked(node.args[2]), *items[at:]]
             elif op == "Erase" and 0 <= at < len(items):
                 self.elements[result] = items[:at] + items[at + 1 :]
             elif op == "Read" and 0 <= at < len(items):
                 return items[at]
         return None
+
+    def unchecked(self, element: Value) -> Value:
+        """The element without the check that `insert` put on it, which only a real array needs."""
+        maker = None if fixed(element.dims) is not None else self.made_by(element, "Reshape")
+        return maker.args[0] if maker else element
 
     def pieces(self, node: Node) -> list[Value] | None:
         x, lengths, axis = node.args[1], node.args[2].const, node.kwargs["axis"]

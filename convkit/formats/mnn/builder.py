@@ -1,8 +1,7 @@
-"""Arithmetic and control flow that give NumPy's answers, built around the faults of MNN's kernels."""
+"""Reductions, products, padding and control flow that give NumPy's answers, also for tensors that turn out empty."""
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -10,46 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from convkit.formats.mnn.dtypes import BOOL, FLOAT, INT, INT64, INT_MAX, held_as, misfit
-from convkit.formats.mnn.emitter import broadcast_dims, common_dims, fixed, is_real, is_single
-from convkit.formats.mnn.movement import Movement, axis_of, known
-from convkit.ir.graph import Graph, Value
+from convkit.formats.mnn.arithmetic import Arithmetic
+from convkit.formats.mnn.dtypes import BOOL, INT64, INT_MAX, INT_MIN, misfit
+from convkit.formats.mnn.emitter import broadcast_dims, common_dims, fixed, is_real
+from convkit.formats.mnn.movement import axis_of, known
+from convkit.ir.graph import Dim, Graph, Value
 from convkit.system.errors import Unsupported
 
-
-def _divide(a: Any, b: Any) -> Any:
-    return a / b if np.result_type(a).kind not in "iu" else (a - np.fmod(a, b)) // b
-
-
-_BINARY: dict[str, Callable[..., Any]] = {
-    "ADD": np.add,
-    "SUB": np.subtract,
-    "MUL": np.multiply,
-    "REALDIV": _divide,
-    "FLOORDIV": np.floor_divide,
-    "POW": np.power,
-    "MINIMUM": np.minimum,
-    "MAXIMUM": np.maximum,
-    "GREATER": np.greater,
-    "GREATER_EQUAL": np.greater_equal,
-    "EQUAL": np.equal,
-    "BITWISE_AND": np.bitwise_and,
-    "BITWISE_OR": np.bitwise_or,
-    "BITWISE_XOR": np.bitwise_xor,
-    "MOD": lambda a, b: np.mod(a, b) if a.dtype.kind in "iu" else np.fmod(a, b),
-}
-_UNARY: dict[str, Callable[..., Any]] = {
-    "NEG": np.negative,
-    "ABS": np.abs,
-    "FLOOR": np.floor,
-    "CEIL": np.ceil,
-    "SQRT": np.sqrt,
-    "SQUARE": np.square,
-    "RECIPROCAL": np.reciprocal,
-    "SIN": np.sin,
-    "COS": np.cos,
-    "ROUND": lambda x: np.trunc(x.astype(np.float64) + np.copysign(0.5, x)),
-}
 _REDUCE: dict[str, Callable[..., Any]] = {
     "SUM": np.sum,
     "PROD": np.prod,
@@ -59,220 +25,73 @@ _REDUCE: dict[str, Callable[..., Any]] = {
 }
 
 
-class MnnBuilder(Movement):
-    """Operands may be Python numbers. Two Python numbers give a Python number, so sizes stay fixed where they can."""
+class MnnBuilder(Arithmetic):
+    """Every idiom that MNN's rules and passes have."""
 
-    def unary(self, kind: str, x: Value) -> Value:
-        """MNN's UnaryOp."""
-        folded = self.fold(_UNARY[kind], [x], x.dtype) if kind in _UNARY else None
-        return folded or self.make("UnaryOp", [x], x.dtype, x.dims, opType=kind)
-
-    def binary(self, kind: str, a: Any, b: Any, dtype: Any = None) -> Any:
-        """MNN's BinaryOp as it is. The methods below know when it is wrong."""
-        if not isinstance(a, Value) and not isinstance(b, Value):
-            return np.asarray(_BINARY[kind](np.asarray(a), np.asarray(b))).item()
-        a, b = self.values(a, b)
-        if held_as(a.dtype) is not held_as(b.dtype):
-            raise Unsupported(f"it combines {a.type} with {b.type}; cast one of them first")
-        dtype, dims = dtype or a.dtype, broadcast_dims(a.dims, b.dims)
-        folded = self.fold(_BINARY[kind], [a, b], dtype, dims) if kind in _BINARY else None
-        return folded or self.make("BinaryOp", [a, b], dtype, dims, opType=kind)
-
-    def add(self, *terms: Any) -> Any:
-        """The sum."""
-        kept = [term for term in terms if isinstance(term, Value) or term != 0] or [0]
-        return functools.reduce(functools.partial(self.binary, "ADD"), kept)
-
-    def sub(self, a: Any, b: Any) -> Any:
-        """The difference."""
-        return a if not isinstance(b, Value) and b == 0 else self.binary("SUB", a, b)
-
-    def mul(self, *factors: Any) -> Any:
-        """The product."""
-        kept = [factor for factor in factors if isinstance(factor, Value) or factor != 1] or [1]
-        return functools.reduce(self._times, kept)
-
-    def _times(self, a: Any, b: Any) -> Any:
-        if not self._is_wide_integer(a, b):
-            return self.binary("MUL", a, b)
-        # MNN multiplies integers as floats, which is wrong from 2^24 on. Its product along an axis is exact.
-        a, b = self.values(a, b)
-        for x, factor in ((a, b), (b, a)):
-            if factor.dims == () and (known(factor) or 0) > 0 and known(factor).bit_count() == 1:
-                return self.binary("LEFTSHIFT", x, known(factor).bit_length() - 1)
-        return self.reduce("PROD", self.stack(self.broadcast(a, b)), [0])
-
-    @staticmethod
-    def _is_wide_integer(a: Any, b: Any) -> bool:
-        computed = [x for x in (a, b) if isinstance(x, Value) and x.const is None]
-        return bool(computed) and not is_real(computed[0]) and computed[0].dtype.itemsize > 1
-
-    def div(self, a: Any, b: Any) -> Any:
-        """The quotient. For integers it is rounded toward zero."""
-        return a if not isinstance(b, Value) and b == 1 else self.binary("REALDIV", a, b)
-
-    def ceil_div(self, a: Any, b: Any) -> Any:
-        """The quotient of two sizes, rounded up."""
-        return self.div(self.add(a, self.sub(b, 1)), b)
-
-    def maximum(self, a: Any, b: Any) -> Any:
-        """The larger. A NaN in `b` comes through; one in `a` does not."""
-        # For integers, MNN's own goes through floats.
-        return self.where(self.greater(a, b), a, b) if self._is_wide_integer(a, b) else self.binary("MAXIMUM", a, b)
-
-    def minimum(self, a: Any, b: Any) -> Any:
-        """The smaller. A NaN in `b` comes through; one in `a` does not."""
-        return self.where(self.greater(a, b), b, a) if self._is_wide_integer(a, b) else self.binary("MINIMUM", a, b)
-
-    def clip(self, x: Any, low: Any, high: Any) -> Any:
-        """`x` held between two bounds."""
-        return self.minimum(high, self.maximum(low, x))
-
-    def abs(self, x: Value) -> Value:
-        """The magnitude. MNN's own turns NaN into 0."""
-        return self.maximum(self.unary("NEG", x), x) if is_real(x) else self.unary("ABS", x)
-
-    def exp(self, x: Value) -> Value:
-        """e to the x. MNN's own stops at e^±87, so it would give neither 0 nor infinity; its square does."""
-        return self.unary("SQUARE", self.unary("EXP", self.mul(x, 0.5)))
-
-    def round(self, x: Value) -> Value:
-        """The nearest whole number, halves going to the even one. MNN's go away from zero."""
-        away = self.unary("ROUND", x)
-        is_half = self.equal(self.unary("ABS", self.sub(x, away)), 0.5)
-        return self.where(is_half, self.mul(self.unary("ROUND", self.mul(x, 0.5)), 2), away)
-
-    def broadcast(self, a: Value, b: Value) -> list[Value]:
-        """Both values in their common shape."""
-        return [self.expand_like(a, b), self.expand_like(b, a)]
-
-    def _compare(self, kind: str, a: Any, b: Any) -> Any:
-        # When MNN has to broadcast the first operand of a comparison, it then reads floats as integers.
-        if isinstance(a, Value) and isinstance(b, Value) and is_real(a) and not is_single(a) and not is_single(b):
-            a = self.expand_like(a, b)
-        return self.binary(kind, a, b, BOOL)
-
-    def greater(self, a: Any, b: Any) -> Any:
-        """`a > b`. There is no `less`: MNN's compares the bits of floats, so that -2 < -1 is false."""
-        return self._compare("GREATER", a, b)
-
-    def at_least(self, a: Any, b: Any) -> Any:
-        """`a >= b`."""
-        return self._compare("GREATER_EQUAL", a, b)
-
-    def equal(self, a: Any, b: Any) -> Any:
-        """`a == b`. MNN's own compares the bits of floats, so that 0 differs from -0 and NaN equals itself."""
-        if any(isinstance(x, Value) and is_real(x) for x in (a, b)):
-            return self.both(self.at_least(a, b), self.at_least(b, a))
-        return self.binary("EQUAL", a, b, BOOL)
-
-    def both(self, a: Any, b: Any) -> Any:
-        """`a and b`."""
-        return self.binary("BITWISE_AND", a, b)
-
-    def either(self, a: Any, b: Any) -> Any:
-        """`a or b`."""
-        return self.binary("BITWISE_OR", a, b)
-
-    def negate(self, x: Any) -> Any:
-        """`not x`."""
-        return self.binary("BITWISE_XOR", x, True)
-
-    def where(self, condition: Any, a: Any, b: Any) -> Any:
-        """`a` where `condition` holds, else `b`."""
-        if not isinstance(condition, Value):
-            return a if condition else b
-        a, b = self.values(a, b)
-        dims = broadcast_dims(condition.dims, a.dims, b.dims)
-        if folded := self.fold(np.where, [condition, a, b], a.dtype, dims):
-            return folded
-        if not is_single(b):  # MNN broadcasts `b` only if it has to broadcast `a`
-            b = self.expand_like(b, a)
-        return self.make("Select", [condition, a, b], a.dtype, dims)
-
-    def cast(self, x: Any, dtype: Any) -> Value:
-        """`x` as another dtype, rounded or wrapped as that dtype would."""
-        dtype = np.dtype(dtype)
-        if not isinstance(x, Value):
-            return self.constant(x, dtype)
-        if x.dtype == dtype:
-            return x
-        if held_as(dtype) is None or (held_as(x.dtype) is None and (x.const is None or x.dtype.kind == "O")):
-            lacking = dtype if held_as(dtype) is None else x.dtype
-            raise Unsupported(f"MNN has no type for {'text' if lacking.kind == 'O' else lacking.name}")
-        if folded := self.fold(lambda data: data, [x], dtype):
-            return folded
-        if dtype == BOOL:
-            return self.negate(self.equal(x, 0))
-        if dtype.kind == "u" and dtype.itemsize >= 4 and x.dtype.kind not in "ub":
-            self.refuse_unsigned(dtype)
-        if is_real(x) != (held_as(dtype) is FLOAT):
-            middle, name = (INT, "DT_INT32") if is_real(x) else (FLOAT, "DT_FLOAT")
-            x = self.make("Cast", [x], middle, x.dims, dstT=name)
-        if held_as(dtype) is FLOAT and dtype.itemsize == 2:
-            return self.retyped(self._rounded(self.retyped(x, FLOAT), dtype.name), dtype)
-        return self.retyped(x, dtype) if np.can_cast(x.dtype, dtype) else self.wrapped(self.retyped(x, dtype))
-
-    def _rounded(self, x: Value, name: str) -> Value:
-        """`x` with the digits of a 16-bit float, by rounding its bits away (Veltkamp's splitting)."""
-        size = self.unary("ABS", x)
-        scaled = self.mul(x, 2**13 + 1 if name == "float16" else 2**16 + 1)
-        near = self.sub(scaled, self.sub(scaled, x))
-        if name != "float16":
-            return self.where(self.greater(size, 2.0**111), x, near)
-        near = self.where(self.greater(2.0**-14, size), self.sub(self.add(x, 0.75), 0.75), near)  # steps of 2^-24
-        return self.where(self.at_least(size, 65520), self.mul(x, math.inf), near)
-
-    def wrapped(self, x: Value) -> Value:
-        """`x` after overflow in its own dtype, where that is narrower than the int32 that holds it."""
-        spare = 32 - 8 * x.dtype.itemsize
-        if x.dtype.kind not in "iu" or spare <= 0 or x.const is not None:
-            return x
-        if x.dtype.kind == "u":
-            return self.both(x, np.iinfo(x.dtype).max)
-        return self.binary("RIGHTSHIFT", self.binary("LEFTSHIFT", x, spare), spare)
-
-    @staticmethod
-    def refuse_unsigned(dtype: Any) -> None:
-        """Refuse a result that may wrap around to the top of a wide unsigned type."""
-        if dtype.kind == "u" and dtype.itemsize >= 4:
-            raise Unsupported(f"the result may wrap around in {dtype.name}, beyond the int32 in which MNN holds it")
-
-    def wrap_index(self, indices: Any, size: Any) -> Any:
-        """Positions counted from the front. MNN's kernels read a negative one as out of range."""
-        if isinstance(indices, Value):
-            if indices.const is not None and not (indices.const < 0).any():
-                return indices
-            indices = self.retyped(indices, INT64)
-        elif indices >= 0:
-            return indices
-        return self.where(self.greater(0, indices), self.add(indices, size), indices)
-
-    def reduce(self, kind: str, x: Value, axes: Sequence[int] | None, keep: bool = False) -> Value:
-        """SUM, PROD, MEAN, MAXIMUM or MINIMUM over `axes`, or over all for None."""
+    def reduce(self, kind: str, x: Value, axes: Sequence[int] | Value | None, keep: bool = False) -> Value:
+        """SUM, PROD, MEAN, MAXIMUM or MINIMUM over `axes`, which may be computed, or over all for None."""
+        how = {"operation": kind, "keepDims": keep}
+        if isinstance(axes, Value):
+            rank = x.rank if keep else x.rank - len(self.items(axes))
+            return self.make("Reduction", [self.filled(x, axes, kind), axes], x.dtype, (None,) * rank, **how)
         if x.dims is None:
             listed = {} if axes is None else {"dim": list(axes)}
             shape = () if axes is None and not keep else None
-            return self.make("Reduction", [x], x.dtype, shape, operation=kind, keepDims=keep, **listed)
+            return self.make("Reduction", [self.filled(x, axes, kind)], x.dtype, shape, **how, **listed)
         places = sorted({axis_of(x, axis) for axis in (range(x.rank) if axes is None else axes)})
         if not places:
             return x
         dims = tuple(1 if axis in places else d for axis, d in enumerate(x.dims) if keep or axis not in places)
-        if any(x.dims[axis] == 0 for axis in places):
-            sizes = [
-                1 if axis in places else self.size(x, axis) for axis in range(x.rank) if keep or axis not in places
-            ]
-            return self.expand(self.neutral(kind, x), sizes)
+        x = self.filled(x, places, kind)
         folded = self.fold(lambda data: _REDUCE[kind](data, tuple(places), keepdims=keep), [x], x.dtype)
-        return folded or self.make("Reduction", [x], x.dtype, dims, operation=kind, dim=places, keepDims=keep)
+        return folded or self.make("Reduction", [x], x.dtype, dims, dim=places, **how)
+
+    def filled(self, x: Value, axes: Sequence[int] | Value | None, kind: str) -> Value:
+        """`x`, with one neutral element along each of `axes` that is empty. MNN crashes when it reduces nothing."""
+        shape, dims = self.shape(x), x.dims and (None,) * x.rank
+        if x.dims is not None and isinstance(axes, Sequence):
+            places = [axis_of(x, axis) for axis in axes]
+            kept = [dim for axis, dim in enumerate(x.dims) if axis not in places]
+            if not any(_may_vanish(x.dims[axis], kept) for axis in places):
+                return x
+            least: Any = self.ints([int(axis in places) for axis in range(x.rank)])
+            dims = tuple(_at_least_one(dim) if axis in places else dim for axis, dim in enumerate(x.dims))
+        else:
+            least = 1 if axes is None else self.retyped(self.marked(self.ints(axes), self.size(shape, 0)), INT64)
+        sizes = self.maximum(least, shape)
+        missing = [self.sub(self._product(sizes), self.count(x))]
+        flat = self.concat([self.reshape(x, [-1]), self.expand(self.neutral(kind, x), missing)], 0)
+        result = self.reshape(flat, sizes)
+        result.dims = result.dims if fixed(result.dims) is not None else dims
+        return result
+
+    def count(self, x: Value) -> Value:
+        """The number of elements."""
+        return self._product(self.shape(x))
+
+    def _product(self, sizes: Value) -> Value:
+        if fixed(sizes.dims) is None:  # the rank is not known, and may be 0
+            ones = self.concat([sizes, self.ints([1])], 0)
+            return self.make("Reduction", [ones], INT64, (), operation="PROD", dim=[0], keepDims=False)
+        return self.reduce("PROD", sizes, [0])
+
+    def marked(self, axes: Value, rank: Any) -> Value:
+        """For each of `rank` axes, whether it is among `axes`, which may be computed at run time."""
+        hits = self.equal(self.unsqueeze(self.wrap_index(self.reshape(axes, [-1]), rank), 1), self.arange(rank))
+        return self.reduce("MAXIMUM", hits, [0])
 
     def neutral(self, kind: str, x: Value) -> Value:
         """What a reduction of no elements gives."""
         if kind not in ("MAXIMUM", "MINIMUM"):
             return self.constant(kind == "PROD", x.dtype)
         limits = (-math.inf, math.inf) if is_real(x) else (0, 1) if x.dtype == BOOL else None
-        low, high = limits or (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        low, high = limits or (max(np.iinfo(x.dtype).min, INT_MIN), min(np.iinfo(x.dtype).max, INT_MAX))
         return self.constant(low if kind == "MAXIMUM" else high, x.dtype)
+
+    def running_sum(self, x: Value, axis: int) -> Value:
+        """The sum of each entry and those before it along an axis."""
+        place = self.constant(axis_of(x, axis))
+        return self.make("CumSum", [x, place], x.dtype, x.dims, exclusive=False, reverse=False)
 
     def softmax(self, x: Value, axis: int) -> Value:
         """Softmax over one axis."""
@@ -294,6 +113,9 @@ class MnnBuilder(Movement):
         if not is_real(a) or 0 in (a.dims[-1], b.dims[-2]):  # the kernel takes floats only
             return self.reduce("SUM", self.mul(self.unsqueeze(a, -1), self.unsqueeze(b, -3)), [-2])
         dims = (*(broadcast_dims(a.dims[:-2], b.dims[:-2]) or ()), a.dims[-2], b.dims[-1])
+        if len(dims) == 2 and all(_may_vanish(dim, dims) for dim in (a.dims[-1], b.dims[-2])):
+            # Once the plain kernel has met an inner size of 0, it gives zeros for good. The batched one recovers.
+            return self.squeeze(self.matmul(self.unsqueeze(a, 0), b), 0)
         return self.fold(np.matmul, [a, b], a.dtype, dims) or self.make("MatMul", [a, b], a.dtype, dims)
 
     def pad(self, x: Value, pads: Sequence[tuple[Any, Any]], fill: Any = 0) -> Value:
@@ -301,11 +123,15 @@ class MnnBuilder(Movement):
         pads = [(0, 0)] * (x.rank - len(pads)) + list(pads)
         if all(known(amount) == 0 for pair in pads for amount in pair):
             return x
-        if 0 in x.shape or known(fill) is None:  # the kernel would keep the first run's fill
-            sizes = [self.add(size, *pair) for size, pair in zip(self.sizes(x), pads, strict=True)]
-            if 0 in x.shape:
-                return self.expand(self.values(x, fill)[1], sizes)
-            return self.where(self.pad(self.full(self.shape(x), True, BOOL), pads), self.pad(x, pads), fill)
+        padded = [axis for axis, pair in enumerate(pads) if any(known(amount) != 0 for amount in pair)]
+        vanishes = any(_may_vanish(x.shape[axis], ()) for axis in padded)
+        # The kernel keeps the first run's fill, and pads an empty tensor with zeros.
+        if 0 in x.shape or known(fill) is None or (known(fill) != 0 and vanishes):
+            for axis in padded:
+                sizes, value = self.sizes(x), self.values(x, fill)[1]
+                before, after = (self.expand(value, [*sizes[:axis], n, *sizes[axis + 1 :]]) for n in pads[axis])
+                x = self.concat([before, x, after], axis)
+            return x
         dims = []
         for dim, pair in zip(x.shape, pads, strict=True):
             amounts = fixed(tuple(map(self.dim, pair)))
@@ -367,6 +193,15 @@ class MnnBuilder(Movement):
             return run()
         # MNN crashes when it stacks the results of no steps.
         return self.branch(self.both(self.reshape(go, []), self.greater(self.reshape(count, []), 0)), run, skip)
+
+
+def _may_vanish(dim: Dim, others: Sequence[Dim]) -> bool:
+    """Whether an axis can be empty while the others are not."""
+    return dim is None or dim == 0 or (isinstance(dim, str) and dim not in others)
+
+
+def _at_least_one(dim: Dim) -> Dim:
+    return max(dim, 1) if isinstance(dim, int) else None
 
 
 def _check_results(*graphs: Graph) -> None:

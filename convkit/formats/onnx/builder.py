@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from convkit.formats.onnx.emitter import Emitter
+from convkit.ir.assumption import PREFIX, Assumption
 from convkit.ir.graph import Dim, Value, is_float, leaves
 
 Int = int | Value
@@ -189,6 +191,29 @@ class OnnxBuilder(Emitter):
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         """`parts` joined along an axis."""
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+
+    def gate(self, condition: Value, name: str) -> Value:
+        """The vector [1], from a node of this name that fails unless all of `condition` holds.
+
+        ONNX has no assertion. A Reshape that does not fit stops every runtime, and each names the node.
+        """
+        broken = self.reduce("ReduceSum", self.cast(self.op("Not", condition), np.int64), None)
+        one = self.op("Reshape", self.constant([1], np.int64), self.ints([self.op("Add", broken, 1)]))
+        self.nodes[-1] = replace(self.nodes[-1], name=self.names.fresh(name))
+        return one
+
+    def after(self, x: Value, gate: Value) -> Value:
+        """`x`, which no runtime can have before it has passed `gate`. No element is copied."""
+        if x.dims == ():
+            return self.squeeze(self.after(self.unsqueeze(x, 0), gate), 0)
+        result: Value = self.op("Reshape", x, self.op("Mul", self.op("Shape", x), gate))
+        result.dims = x.dims
+        return result
+
+    def require(self, x: Value, condition: Value, text: str) -> Value:
+        """`x`, behind a check that stops the model, with `text` and the layer's line, unless `condition` holds."""
+        origin = self.node.origin if self.node.origin.file else self.layer.origin
+        return self.after(x, self.gate(condition, f"{PREFIX}: {Assumption(text, origin)}"))
 
     def softmax(self, x: Value, axis: int, op: str = "Softmax") -> Value:
         """Softmax or LogSoftmax over one axis. Before opset 13, ONNX's covers all later axes too."""

@@ -44,6 +44,8 @@ class Builder(MnnBuilder):
         self._checker = _Checker(_SPELLING)
         self.unfilled: set[Value] = set()
         """The sequences that have no element yet, and so say nothing of their elements' shapes."""
+        self.floored: set[Value] = set()
+        """The tensors that are known to hold nothing far below zero."""
 
     @property
     def version(self) -> int:
@@ -52,8 +54,9 @@ class Builder(MnnBuilder):
 
     def alias(self, value: Value) -> Value:
         twin = super().alias(value)
-        if value in self.unfilled:
-            self.unfilled.add(twin)
+        for marked in (self.unfilled, self.floored):
+            if value in marked:
+                marked.add(twin)
         return twin
 
     def __getattr__(self, op: str) -> Callable[..., Any]:

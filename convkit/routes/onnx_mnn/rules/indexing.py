@@ -10,14 +10,17 @@ import numpy as np
 from convkit.formats.mnn.dtypes import BOOL, FLOAT, INT64
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.movement import axis_of
+from convkit.ir.assumption import PREFIX
 from convkit.ir.graph import Value
 from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
+from convkit.routes.onnx_mnn.rules.reductions import smallest
 from convkit.system.errors import Unsupported
 
 X = tensor(3, 4)
 PLACES = literal([[0, -1, 1], [2, 0, -2]], "int64")
+_LARGEST_SCATTER = 2**24  # elements; the kernel computes its addresses in floats
 
 
 @rule("onnx.Gather", examples=[call(X, indices(2, 2, below=3, low=-3)), call(X, -1, axis=1)])
@@ -70,8 +73,12 @@ def scatter_rows(g: Builder, rows: Value, at: Value, updates: Value, reduction: 
     """`rows` with `updates` written at the positions `at` of its first axis."""
     at = g.reshape(at, [-1, 1])
     updates = g.reshape(updates, [g.size(at, 0), *g.sizes(rows)[1:]])
-    if reduction in ("none", "add") or (reduction == "mul" and is_real(rows)):
+    if reduction == "add" and not is_real(rows):
+        return g.add(rows, _integer_sums(g, rows, g.squeeze(at, 1), updates))
+    if reduction == "none" or (reduction in ("add", "mul") and is_real(rows)):
         how = {} if reduction == "none" else {"opType": reduction.upper()}
+        fits = g.at_least(_LARGEST_SCATTER, g.count(rows))
+        at = g.require(at, fits, f"{PREFIX}: a scatter writes into at most {_LARGEST_SCATTER} elements")
         return g.make("ScatterNd", [at, updates, g.shape(rows), rows], rows.dtype, rows.dims, **how)
     combine: Callable[..., Value] = {"max": g.maximum, "min": g.minimum, "mul": g.mul}[reduction]
 
@@ -82,18 +89,40 @@ def scatter_rows(g: Builder, rows: Value, at: Value, updates: Value, reduction: 
     return g.loop(g.size(at, 0), True, [rows], step)[0]
 
 
+def _integer_sums(g: Builder, rows: Value, at: Value, updates: Value) -> Value:
+    """What each row receives. MNN's kernel would add the bits of integers as if they were floats.
+
+    Sorted by row, the updates' running sum grows by just that from a row's first update to its last.
+    Of several writes to one row the last stays.
+    """
+    count, zeros = g.size(at, 0), g.full(g.sizes(rows), 0, rows.dtype)
+    at, order = smallest(g, at, count)
+    updates = g.gather(updates, order)
+    after, backward = g.running_sum(updates, 0), g.sub(g.sub(count, 1), g.arange(count))
+    before = g.gather(g.sub(after, updates), backward)
+    return g.sub(scatter_rows(g, zeros, at, after), scatter_rows(g, zeros, g.gather(at, backward), before))
+
+
 @rule(
     "onnx.ScatterElements",
     "onnx.Scatter",
     examples=[
         call(X, PLACES, tensor(2, 3)),
         *(call(X, indices(3, 4, below=2), X, axis=1, reduction=how) for how in ("add", "mul", "max")),
+        call(
+            literal([5, -2], "int32"),
+            literal([1, 0, 1], "int64"),
+            literal([-7, 2**24 + 1, 3], "int32"),
+            reduction="add",
+        ),
     ],
 )
 def scatter_elements(
     g: Builder, x: Value, at: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    """The inverse of GatherElements. MNN's kernel can add and multiply; max and min become a loop."""
+    """The inverse of GatherElements. MNN's kernel can add and multiply floats. Integers are added
+    through a sort and a running sum, and the other reductions become a loop.
+    """
     flat = scatter_rows(g, g.reshape(x, [-1]), element_offsets(g, x, at, axis), updates, reduction)
     return g.wrapped(g.reshape(flat, g.sizes(x)))
 

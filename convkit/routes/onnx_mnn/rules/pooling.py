@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from convkit.formats.mnn.dtypes import FLOAT, INT_MAX
@@ -35,6 +36,16 @@ def _native(g: Builder, x: Value, axes: list[Slide], **attributes: Any) -> Value
     return g.packed("Pooling", x, dims, ceilModel=False, padType="CAFFE", **attributes)
 
 
+def _native_max(g: Builder, x: Value, axes: list[Slide]) -> Value:
+    y = _native(g, x, axes, type="MAXPOOL")
+    if x in g.floored:
+        g.floored.add(y)
+        return y
+    scale = 2.0**104  # takes the kernel's floor to -inf
+    low = g.mul(_native(g, g.mul(x, 1 / scale), axes, type="MAXPOOL"), scale)
+    return g.where(g.at_least(-(2.0**24), y), low, y)
+
+
 def _windows(g: Builder, x: Value, index: int, axis: Slide, ceil: int, fill: Any) -> Value:
     """`x` with one axis turned into [windows, kernel]."""
     count = axis.count(g, g.size(x, index), bool(ceil))
@@ -53,6 +64,7 @@ def _pooled(g: Builder, kind: str, x: Value, axes: list[Slide], ceil: int) -> Va
     examples=[
         call(IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]),
         call(IMAGE, kernel_shape=[2, 2]),
+        call(literal([[[[-1e9, -3e38, -math.inf, -math.inf, 1e-30, -1]]]]), kernel_shape=[1, 2]),
         call(IMAGE, kernel_shape=[2, 2], strides=[3, 2], dilations=[2, 1], ceil_mode=1, outputs=2),
         call(tensor(1, 2, 7), kernel_shape=[2], strides=[2], auto_pad="SAME_UPPER"),
     ],
@@ -71,12 +83,13 @@ def max_pool(
 ) -> list[Value]:
     """The largest entry of each window, and on request its position in the flattened input.
 
-    Strides are always written, as MNN crashes without them. Its kernel gives nothing below -2^24.
+    Strides are always written, as MNN crashes without them. Its kernel gives nothing below -2^24,
+    so unless `x` comes from a ReLU, such windows are read from a second pool on a scaled copy.
     """
     axes = slides(g, x, kernel_shape, strides, dilations, pads, auto_pad)
     if len(g.node.outputs) == 1:
         plain = _is_plain(g, x, axes, ceil_mode)
-        return [_native(g, x, axes, type="MAXPOOL") if plain else _pooled(g, "MAXIMUM", x, axes, ceil_mode)]
+        return [_native_max(g, x, axes) if plain else _pooled(g, "MAXIMUM", x, axes, ceil_mode)]
     sizes = g.sizes(x)
     order = [0, 1, *(range(x.rank - 1, 1, -1) if storage_order else range(2, x.rank))]
     places = g.transpose(g.reshape(g.arange(g.mul(*sizes)), [sizes[axis] for axis in order]), order)

@@ -10,21 +10,16 @@ import numpy as np
 from convkit.formats.mnn.dtypes import FLOAT, INT, INT64, INT_MAX
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.movement import axis_of, known, with_dim
+from convkit.ir.assumption import PREFIX
 from convkit.ir.graph import Value
 from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 
 X, TIES = tensor(2, 3, 4), literal([[1, 3, 3, 0, 3, 1], [2, 2, 0, 0, 1, 2]])
-_LONGEST_STABLE = math.isqrt(INT_MAX)  # beyond it, the keys that break ties would overflow
+_LONGEST_SORT = 1_664_100  # what two rounds of `_stable_order` are sure to settle
 _KINDS = {"Max": "MAXIMUM", "Min": "MINIMUM", "Prod": "PROD", "Mean": "MEAN"}
 _NAMES = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
-
-
-def marked(g: Builder, axes: Value, rank: int) -> Value:
-    """For each of `rank` axes, whether it is among `axes`, which are computed at run time."""
-    hits = g.equal(g.unsqueeze(g.wrap_index(g.reshape(axes, [-1]), rank), 1), g.arange(rank))
-    return g.reduce("MAXIMUM", hits, [0])
 
 
 def without(g: Builder, vector: Value, dropped: Value, count: int) -> Value:
@@ -35,16 +30,6 @@ def without(g: Builder, vector: Value, dropped: Value, count: int) -> Value:
     so_far = g.reduce("SUM", g.where(g.constant(np.tri(rank, dtype=bool)), kept, 0), [1])
     places = g.reduce("SUM", g.retyped(g.at_least(g.unsqueeze(g.arange(count), 1), so_far), INT64), [1])
     return g.gather(vector, places)
-
-
-def _reduce(g: Builder, kind: str, x: Value, axes: Any, keep: bool) -> Value:
-    if axes is None or known(axes) is not None:
-        return g.reduce(kind, x, None if axes is None else g.items(axes), keep)
-    rank = x.rank if keep else x.rank - len(g.items(axes))
-    if 0 not in x.shape:
-        return g.make("Reduction", [x, axes], x.dtype, (None,) * rank, operation=kind, keepDims=keep)
-    gone = marked(g, axes, x.rank)
-    return g.expand(g.neutral(kind, x), g.where(gone, 1, g.shape(x)) if keep else without(g, g.shape(x), gone, rank))
 
 
 @rule(
@@ -65,19 +50,21 @@ def reduce(g: Builder, x: Value, axes: Any = None, *, keepdims: int = 1, noop_wi
     name, dtype = g.node.op.removeprefix("onnx.Reduce"), x.dtype
     if axes is None or not g.items(axes):
         axes = [] if noop_with_empty_axes else None
+    elif known(axes) is not None:
+        axes = g.items(axes)
 
     def over(kind: str, value: Value, keep: bool = bool(keepdims)) -> Value:
-        return _reduce(g, kind, value, axes, keep)
+        return g.reduce(kind, value, axes, keep)
 
     if name in ("L2", "LogSum", "LogSumExp") and not is_real(x):
         x = g.cast(x, FLOAT)
-    if name == "LogSumExp" and 0 not in (x.dims or ()):
+    if name == "LogSumExp":
         top = over("MAXIMUM", x, True)
         top = g.where(g.greater(math.inf, g.unary("ABS", top)), top, 0)
         return g.cast(g.add(g.unary("LOG", over("SUM", g.exp(g.sub(x, top)))), over("SUM", top)), dtype)
     x = g.abs(x) if name == "L1" else g.unary("SQUARE", x) if name in ("L2", "SumSquare") else x
     result = over(_KINDS.get(name, "SUM"), x)
-    last = {"L2": "SQRT", "LogSum": "LOG", "LogSumExp": "LOG"}.get(name)
+    last = {"L2": "SQRT", "LogSum": "LOG"}.get(name)
     return g.cast(g.unary(last, result) if last else result, dtype)
 
 
@@ -94,7 +81,7 @@ def position(g: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_l
     """Where the largest or smallest entry is. MNN's op takes the first of equals, and reads integers as floats."""
     op, axis = g.node.op.removeprefix("onnx."), axis_of(x, axis)
     if is_real(x) and not select_last_index and x.rank > 1:
-        found = g.make(op, [x], INT64, with_dim(x, axis), axis=axis, topK=1, outMaxVal=0)
+        found = g.make(op, [g.filled(x, [axis], "MAXIMUM")], INT64, with_dim(x, axis), axis=axis, topK=1, outMaxVal=0)
     else:
         best = g.equal(x, g.reduce("MAXIMUM" if op == "ArgMax" else "MINIMUM", x, [axis], keep=True))
         kind, other = ("MAXIMUM", 0) if select_last_index else ("MINIMUM", INT_MAX)
@@ -117,10 +104,7 @@ def cumulative(g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse
     rows = rows if backward is None else g.gather(rows, backward, 1)
     if exclusive:
         rows = g.slice(g.pad(rows, [(1, 0), (0, 0)], int(product)), 1, 0, length)
-    if product:
-        rows = g.make("CumProd", [rows], x.dtype, rows.dims, axis=1)
-    else:
-        rows = g.make("CumSum", [rows, g.constant(1)], x.dtype, rows.dims, exclusive=False, reverse=False)
+    rows = g.make("CumProd", [rows], x.dtype, rows.dims, axis=1) if product else g.running_sum(rows, 1)
     return g.reshape(rows if backward is None else g.gather(rows, backward, 1), g.sizes(x))
 
 
@@ -159,17 +143,18 @@ def top_k(g: Builder, x: Value, k: Any, *, axis: int = -1, largest: int = 1, sor
     k, rows = g.scalar(k), g.move(x, axis, -1)
     costs = rows if not largest else g.unary("NEG", rows) if is_real(x) else g.sub(-1, g.retyped(rows, INT))
     length, places = g.size(rows, -1), g.positions(rows, -1)
-    worst = g.slice(_smallest(g, costs, k)[0], -1, g.maximum(0, g.sub(k, 1)))
+    worst = g.slice(smallest(g, costs, k)[0], -1, g.maximum(0, g.sub(k, 1)))
     if known(k) == 0:
         return [g.move(g.full(g.shape(worst), 0, dtype), -1, axis) for dtype in (x.dtype, INT64)]
     tiers = g.where(g.greater(worst, costs), places, g.where(g.at_least(worst, costs), g.add(places, length), INT_MAX))
-    chosen = _smallest(g, tiers, k)[1]
+    chosen = smallest(g, tiers, k)[1]
     if known(k) != 1:
         chosen = _take(g, chosen, _stable_order(g, _take(g, costs, chosen), k))
     return [g.move(result, -1, axis) for result in (_take(g, rows, chosen), chosen)]
 
 
-def _smallest(g: Builder, rows: Value, k: Any) -> list[Value]:
+def smallest(g: Builder, rows: Value, k: Any) -> list[Value]:
+    """The `k` smallest entries of the last axis and their positions, with equal ones in any order."""
     dims = with_dim(rows, rows.rank - 1, g.dim(k))
     results = [Value("", rows.dtype, dims), Value("", INT64, dims)]
     return g.make_all("TopKV2", [rows, g.values(k)[0]], results, sorted=True, largest=False)
@@ -183,8 +168,17 @@ def _take(g: Builder, rows: Value, at: Value) -> Value:
 
 
 def _stable_order(g: Builder, rows: Value, length: Any) -> Value:
-    ordered, order = _smallest(g, rows, length)
-    rises = g.retyped(g.greater(ordered, g.gather(ordered, g.maximum(0, g.sub(g.arange(length), 1)), -1)), INT64)
-    levels = g.make("CumSum", [rises, g.constant(rows.rank - 1)], INT64, rises.dims, exclusive=False, reverse=False)
-    keys = g.where(g.greater(length, _LONGEST_STABLE), levels, g.add(g.mul(levels, length), order))
-    return _take(g, order, _smallest(g, keys, length)[1])
+    """The positions that sort the last axis, with equal entries in their original order.
+
+    A key is the rank of an entry's value, followed by as many leading digits of its position as an int32 has
+    room for. Up to 46,340 entries that is all of them; longer rows are sorted again by the digits that are left.
+    """
+    keys, order = smallest(g, rows, length)
+    span = g.maximum(1, length)
+    room, rest, rounds = g.div(INT_MAX, span), order, 0
+    while span > 1 if isinstance(span, int) else rounds < 2:
+        rises = g.retyped(g.greater(keys, g.gather(keys, g.maximum(0, g.sub(g.arange(length), 1)), -1)), INT64)
+        span, rounds = g.add(g.div(g.sub(span, 1), room), 1), rounds + 1
+        keys, moves = smallest(g, g.add(g.mul(g.running_sum(rises, -1), room), g.div(rest, span)), length)
+        order, rest = _take(g, order, moves), _take(g, g.binary("MOD", rest, span), moves)
+    return g.require(order, g.equal(span, 1), f"{PREFIX}: at most {_LONGEST_SORT} entries are sorted")

@@ -14,7 +14,7 @@ from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
 from convkit.routes.onnx_mnn.rules.arithmetic import saturated
-from convkit.routes.onnx_mnn.rules.reductions import marked, without
+from convkit.routes.onnx_mnn.rules.reductions import without
 from convkit.system.errors import Unsupported
 
 X = tensor(2, 3, 4)
@@ -38,7 +38,7 @@ def shape(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Va
 @rule("onnx.Size", examples=[call(X)])
 def size(g: Builder, x: Value) -> Value:
     """The number of elements."""
-    return g.reduce("PROD", g.shape(x), None)
+    return g.count(x)
 
 
 @rule(
@@ -66,7 +66,7 @@ def squeeze(g: Builder, x: Value, axes: Any = None) -> Value:
         axes = [axis for axis, dim in enumerate(x.shape) if dim == 1]
     if known(axes) is not None:
         return g.squeeze(x, g.items(axes))
-    return g.reshape(x, without(g, g.shape(x), marked(g, axes, x.rank), x.rank - len(g.items(axes))))
+    return g.reshape(x, without(g, g.shape(x), g.marked(axes, x.rank), x.rank - len(g.items(axes))))
 
 
 @rule("onnx.Unsqueeze", examples=[call(X, [0, -1]), call(X, run_time(3, 1)), call(X, axes=[1], opset=11)])
@@ -75,7 +75,7 @@ def unsqueeze(g: Builder, x: Value, axes: Any) -> Value:
     if known(axes) is not None:
         return g.unsqueeze(x, g.items(axes))
     rank = x.rank + len(g.items(axes))
-    new = marked(g, axes, rank)
+    new = g.marked(axes, rank)
     old_so_far = g.reduce("SUM", g.where(g.constant(np.tri(rank, dtype=bool)), g.retyped(g.negate(new), INT64), 0), [1])
     return g.reshape(x, g.gather(g.concat([g.ints([1]), g.shape(x)], 0), g.where(new, 0, old_so_far)))
 
@@ -260,7 +260,11 @@ def range_(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
     dtype = start.dtype
     start, limit, delta = (g.reshape(value, []) for value in (start, limit, delta))
     if not is_real(start):
-        return g.retyped(g.arange(*(g.retyped(value, INT64) for value in (limit, start, delta))), dtype)
+        start, limit, delta = (g.retyped(value, INT64) for value in (start, limit, delta))
+        if known(start) == 0 or None not in map(known, (start, limit, delta)):
+            return g.retyped(g.arange(limit, start, delta), dtype)
+        # MNN counts the steps in floats, which cannot tell large bounds apart.
+        return g.retyped(g.add(g.arange(g.sub(limit, start), 0, delta), start), dtype)
     start, limit, delta = (
         v if v.const is not None and dtype.itemsize > 2 else g.cast(v, FLOAT) for v in (start, limit, delta)
     )

@@ -53,7 +53,8 @@ def round_(g: Builder, x: Value) -> Value:
 @rule("onnx.Relu", examples=[call(X), call(literal([-math.inf, 1]))])
 def relu(g: Builder, x: Value) -> Value:
     """max(0, x). MNN's own ReLU multiplies by a slope of 0, which makes NaN of -inf. A convolution absorbs this."""
-    return g.maximum(0, x)
+    g.floored.add(y := g.maximum(0, x))
+    return y
 
 
 @rule("onnx.LeakyRelu", examples=[call(X, alpha=0.1)])

@@ -1,7 +1,7 @@
 """Inverses, determinants and linear systems, by elimination in a Loop.
 
 The work is in float64, and a step costs one pass over the matrices, so this suits small ones.
-Where torch raises for a singular matrix, the converted model gives inf or NaN.
+Where torch raises for a singular matrix, the converted model stops at a check.
 """
 
 from __future__ import annotations
@@ -106,11 +106,18 @@ def _info(g: OnnxBuilder, lu: Value) -> Value:
     return _first(g, g.Equal(diagonal(g, lu, 0, -2, -1), 0))
 
 
+def _checked(g: OnnxBuilder, x: Value, info: Value, asked: bool, kind: str = "invertible") -> Value:
+    """The `_ex` forms return `info`, and raise only if asked to. The others always do."""
+    raises = asked or "_ex." not in g.node.op
+    return g.require(x, g.Equal(info, 0), f"the matrix is {kind}") if raises else x
+
+
 @rule("aten.linalg_inv.default", "aten.inverse.default", "aten.linalg_inv_ex.default", examples=[call(SQUARE)])
 def inverse(g: OnnxBuilder, a: Value, *, check_errors: bool = False) -> list[Value]:
     """The inverse. ONNX has none, so a Loop eliminates column by column, exchanging rows for the largest pivot."""
     (lu, pivots), size = _factored(g, a), g.size(a, -1)
-    return [_solved(g, lu, pivots, identity(g, a, size, size)), _info(g, lu)]
+    info = _info(g, lu)
+    return [_checked(g, _solved(g, lu, pivots, identity(g, a, size, size)), info, check_errors), info]
 
 
 @rule(
@@ -124,9 +131,9 @@ def solve(g: OnnxBuilder, a: Value, b: Value, *, left: bool = True, check_errors
     b = g.unsqueeze(b, -1) if vector else b
     a, b = (a, b) if left else (g.swap(a, -1, -2), g.swap(b, -1, -2))
     lu, pivots = _factored(g, a)
-    x = _solved(g, lu, pivots, b)
+    x = _checked(g, _solved(g, lu, pivots, b), info := _info(g, lu), check_errors)
     x = x if left else g.swap(x, -1, -2)
-    return [g.squeeze(x, -1) if vector else x, _info(g, lu)]
+    return [g.squeeze(x, -1) if vector else x, info]
 
 
 @rule(
@@ -175,7 +182,8 @@ def lu_factor(g: OnnxBuilder, a: Value, *, pivot: bool = True, check_errors: boo
     if not pivot:
         raise Unsupported("elimination without pivoting, which torch has only on CUDA")
     lu, pivots = _factored(g, a)
-    return [lu, g.cast(g.Add(g.squeeze(pivots, -1), 1), np.int32), _info(g, lu)]
+    info, pivots = _info(g, lu), g.cast(g.Add(g.squeeze(pivots, -1), 1), np.int32)
+    return [_checked(g, lu, info, check_errors) if "lu_factor" in g.node.op else lu, pivots, info]
 
 
 def _from_lapack(g: OnnxBuilder, pivots: Value) -> Value:
@@ -236,7 +244,8 @@ def cholesky(g: OnnxBuilder, a: Value, *, upper: bool = False, check_errors: boo
         return [g.Where(g.Equal(columns, k), column, rest)]
 
     lower = tril(g, g.loop(g.size(a, -1), [exact(g, g.swap(a, -1, -2) if upper else a)], take_out)[0])
-    return [g.swap(lower, -1, -2) if upper else lower, _first(g, formulas.is_nan(g, diagonal(g, lower, 0, -2, -1)))]
+    info = _first(g, formulas.is_nan(g, diagonal(g, lower, 0, -2, -1)))
+    return [_checked(g, g.swap(lower, -1, -2) if upper else lower, info, check_errors, "positive definite"), info]
 
 
 @rule("aten.cholesky_solve.default", examples=[call(tensor(3, 2), POSITIVE)])
