@@ -67,8 +67,8 @@ def attention(
         elif zero_blind_rows and (mask.const is None or np.isinf(mask.const).any()):
             visible = g.Greater(mask, -math.inf)
             seeing, mask = g.cast(visible, np.float32), g.Where(visible, mask, _HIDDEN)
-        if mask.shape[2:] != (x.shape[1], x.shape[1]):
-            mask = g.expand(mask, [1, 1, g.size(x, 1), g.size(x, 1)])
+        if mask.shape[1:] != (heads, x.shape[1], x.shape[1]):  # before 1.21, onnxruntime misreads a shared head
+            mask = g.expand(mask, [1, heads, g.size(x, 1), g.size(x, 1)])
     (result,) = _emit(
         g,
         "Attention",

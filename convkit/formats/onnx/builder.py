@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -133,10 +134,17 @@ class OnnxBuilder(Emitter):
         has_zero = any(size == 0 for size in sizes)
         if has_zero and all(isinstance(size, int) and size >= 0 for size in sizes):
             return self.constant(np.zeros([s for s in sizes if isinstance(s, int)], x.dtype))
-        dynamic = any(isinstance(size, Value) and size.const is None for size in sizes)
-        # A size that is computed may turn out 0. Before opset 14 nothing can say so.
-        exact = has_zero or (dynamic and self.opset >= 14 and -1 not in sizes)
-        return _sized(self.op("Reshape", x, self.ints(sizes), allowzero=int(exact) or None), sizes)
+        computed = [size for size in sizes if isinstance(size, Value) and size.const is None]
+        literal = has_zero or (bool(computed) and -1 not in sizes)  # a computed size may turn out 0
+        if not literal or self.opset >= 14:
+            return _sized(self.op("Reshape", x, self.ints(sizes), allowzero=int(literal) or None), sizes)
+        # Before opset 14, only the size that is left to be inferred can be 0. Any other is broadcast from 1.
+        if len(computed) == 1 and not has_zero:
+            return _sized(self.op("Reshape", x, [-1 if size is computed[0] else size for size in sizes]), sizes)
+        wanted = self.ints(sizes)
+        place = self.op("ArgMin", self.cast(wanted, np.float32))
+        spelled = self.op("Where", self.op("Equal", self.arange(len(sizes)), place), -1, self.most(wanted, 1))
+        return _sized(self.op("Expand", self.op("Reshape", x, spelled), wanted), sizes)
 
     def expand(self, x: Value, sizes: Sequence[Int] | Value) -> Value:
         """`x` broadcast against a shape."""
@@ -233,11 +241,46 @@ class OnnxBuilder(Emitter):
         return self.op("Not", self.op("Less", a, b))
 
     def reduce(self, op: str, x: Value, axes: Sequence[int] | None, keepdims: bool = False) -> Value:
-        """A Reduce op over `axes`, or over all for None. An empty list reduces nothing."""
+        """A Reduce op over `axes`, or over all for None. An empty list reduces nothing.
+
+        onnxruntime adds and multiplies integers as doubles, which round and saturate. So here they are the
+        last of a running sum or product, unless they only count a mask.
+        """
         if x.dims == () or (axes is not None and not axes):
             return x
         listed = None if axes is None else [axis % x.rank if x.dims else axis for axis in axes]
-        return self.op(op, x, axes=listed, keepdims=int(keepdims))
+        if op not in ("ReduceSum", "ReduceProd") or is_float(x.dtype) or x in self.flags:
+            return self.op(op, x, axes=listed, keepdims=int(keepdims))
+        for axis in sorted(listed or range(x.rank), reverse=True):
+            if not isinstance(x.shape[axis], int) or not x.shape[axis]:
+                sizes = [1 if each == axis else self.size(x, each) for each in range(x.rank)]
+                x = self.concat([self.full(sizes, op == "ReduceProd", x.dtype), x], axis)
+            so_far = self.op("CumSum", x, axis) if op == "ReduceSum" else self.running(x, axis, partial(self.op, "Mul"))
+            x = self.op("Gather", so_far, [-1] if keepdims else -1, axis=axis)
+        return x
+
+    def running(self, x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
+        """Each element combined with all before it, in log2(n) rounds that each reach twice as far back."""
+        if not x.rank:
+            return x
+        length = self.size(x, axis)
+
+        def extend(total: Value, reach: Int) -> Value:
+            later = combine(self.slice(total, axis, 0, self.sub(0, reach)), self.slice(total, axis, reach))
+            joined = self.concat([self.slice(total, axis, 0, reach), later], axis)
+            joined.dims = x.dims
+            return joined
+
+        if isinstance(length, int):
+            for bit in range(max(length - 1, 0).bit_length()):
+                x = extend(x, 1 << bit)
+            return x
+        return self.loop(
+            None,
+            [x, self.constant(1, np.int64)],
+            lambda _, total, reach: [extend(total, reach), self.op("Mul", reach, 2)],
+            lambda total, reach: self.op("Less", reach, length),
+        )[0]
 
 
 def _sized(value: Value, sizes: Sequence[Any]) -> Value:

@@ -40,11 +40,15 @@ class Emitter(Builder):
         super().__init__(opset)
         self._inference = Inference(self.opset)
         self._makers: dict[Value, str] = {}
+        self.flags: set[Value] = set()
+        """The tensors that were cast from booleans, and so hold only 0 and 1."""
 
     def emit(self, op: str, args: Sequence[Any], kwargs: dict[str, Any], outputs: Sequence[Value]) -> None:
         super().emit(op, args, kwargs, outputs)
         maker = self.made_by(args[0]) if op == self.identity else op.removeprefix(spec.PREFIX)
         self._makers.update(dict.fromkeys(outputs, maker))
+        if op in (self.identity, "onnx.Cast") and (args[0].dtype == bool or args[0] in self.flags):
+            self.flags.update(outputs)
 
     def made_by(self, x: Value) -> str:
         """The op that computes `x`, such as `Relu`; empty for an input or a weight."""

@@ -2,6 +2,8 @@
 
 import math
 
+import onnx
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
@@ -45,11 +47,14 @@ def test_the_file_matches_torch(name, tmp_path):
         assert_file_matches(path, Function(function), x, rtol=2e-3)
 
 
-def test_a_convolutional_block_keeps_the_plain_nodes_that_onnxruntime_fuses():
-    block = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)).eval()
-    conversion = ck.map(ck.load(block, torch.randn(2, 3, 9, 9), dynamic_shapes={0: "batch"}))
-    ops = [node.op.removeprefix("onnx.") for node in conversion.target.graph.nodes]
-    assert ops == ["Conv", "BatchNormalization", "Relu", "MaxPool"]
+def test_a_convolutional_block_stays_in_onnxruntimes_blocked_layout(tmp_path):
+    layers = nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1), nn.Conv2d(32, 32, 1)
+    source = ck.load(nn.Sequential(*layers).eval(), torch.randn(2, 3, 9, 9), dynamic_shapes={0: "batch"})
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    onnxruntime.InferenceSession(ck.map(source).save(tmp_path / "model.onnx"), options)
+    ops = [node.op_type for node in onnx.load(tmp_path / "optimized.onnx").graph.node]
+    assert not {"BatchNormalization", "Relu", "ReorderInput", "ReorderOutput"} & set(ops[:-1])
 
 
 @pytest.mark.parametrize(

@@ -175,11 +175,7 @@ def kthvalue(g: PaddleBuilder, x: Value, *, k: int, axis: int, keepdim: bool) ->
 @rule("cumprod", examples=[call(_X, dim=1), call(tensor(2, 7), dim=-1)])
 def cumprod(g: PaddleBuilder, x: Value, *, dim: int) -> Value:
     """Running products. Each round multiplies by a copy shifted twice as far, so n elements take log n rounds."""
-    size, shift = g.known_size(x, dim), 1
-    while shift < size:
-        later = g.Mul(g.slice(x, dim, shift), g.slice(x, dim, 0, size - shift))
-        x, shift = g.concat([g.slice(x, dim, 0, shift), later], dim), shift * 2
-    return x
+    return g.running(x, dim, g.Mul)
 
 
 @rule(

@@ -13,7 +13,6 @@ from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.torch_onnx.promotion import promoted, widened
 from convkit.routes.torch_onnx.rules import formulas, rule
 from convkit.routes.torch_onnx.rules.reductions import position
-from convkit.routes.torch_onnx.rules.scans import running
 from convkit.routes.torch_onnx.rules.scattering import scatter
 from convkit.system.errors import Unsupported
 
@@ -153,7 +152,7 @@ def mode(g: OnnxBuilder, x: Value, axis: int = -1, keepdim: bool = False) -> lis
     ordered, origins = sort(g, x, axis)
     steps = g.positions(x, axis)
     before = g.Gather(ordered, g.most(g.Sub(g.flatten(steps), 1), 0), axis=axis)
-    starts = running(g, g.Mul(g.cast(g.Not(g.Equal(ordered, before)), np.int64), steps), axis, g.most)
+    starts = g.running(g.Mul(g.cast(g.Not(g.Equal(ordered, before)), np.int64), steps), axis, g.most)
     longest = g.ArgMax(g.Sub(steps, starts), axis=axis, keepdims=1)
     return _picked(g, x, g.GatherElements(origins, longest, axis=axis), axis, keepdim)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from convkit.formats.onnx.builder import Int, OnnxBuilder
 from convkit.ir.graph import Value, is_float
@@ -19,7 +20,7 @@ from convkit.routes.torch_onnx.rules.scattering import scatter
 
 _IMAGE = tensor(1, 2, 5, 7)
 _HOLES = literal([[[1, math.nan, 2, 3], [-math.inf] * 4]])
-# After these, onnxruntime keeps an image in a blocked layout, which any guard on MaxPool would break.
+# After these, onnxruntime keeps an image in a blocked layout, which few ops can read.
 _CONVOLUTIONAL = {"Conv", "BatchNormalization", "Relu"}
 
 
@@ -142,15 +143,17 @@ def max_pool(
     """The largest value in each window. With no stride, torch steps by the window and ONNX by 1.
 
     onnxruntime's MaxPool passes over NaN and never gives -inf, so a second pool looks for these.
-    Straight after a convolution, batch norm or ReLU it is left out, because it would slow every CNN.
+    After a convolution that is an average pool, which keeps onnxruntime's fast blocked layout.
     """
     windows = _windows(g, x, kernel, stride, padding, dilation, ceil_mode)
     if not is_float(x.dtype) or x.dtype == np.float64 or any(w.after >= w.size for w in windows):
         return max_pool_with_indices(g, x, kernel, stride, padding, dilation, ceil_mode)[0]
     dilations = [window.dilation for window in windows]
     y = _pool(g, "MaxPool", x, windows, dilations=dilations)
-    if g.made_by(x) in _CONVOLUTIONAL:
-        return y
+    if (maker := g.made_by(x)) in _CONVOLUTIONAL and set(dilations) == {1}:
+        mean = _pool(g, "AveragePool", x if maker == "Relu" else g.Relu(x), windows)
+        y = g.Add(y, g.HardSigmoid(mean, alpha=-1.0, beta=0.0))  # adds 0, or NaN
+        return y if maker == "Relu" else g.Where(g.Greater(y, float(finfo(x.dtype).min)), y, g.Add(y, y))
     kinds = g.Where(g.IsNaN(x), 2, g.cast(g.Greater(x, -math.inf), np.float32))
     worst = _pool(g, "MaxPool", kinds, windows, dilations=dilations)
     return g.Where(g.Greater(worst, 1), math.nan, g.Where(g.Less(worst, 1), -math.inf, y))

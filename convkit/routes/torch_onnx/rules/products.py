@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -129,7 +130,16 @@ def einsum(g: OnnxBuilder, equation: str, operands: Sequence[Value], *, path: Se
     if not arrow:
         right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
     terms = [term.replace("...", dots[len(dots) - count :]) for term, count in zip(terms, covered, strict=True)]
-    return g.Einsum(*as_result(g, *operands), equation=f"{','.join(terms)}->{right.replace('...', dots)}")
+    operands, right = as_result(g, *operands), right.replace("...", dots)
+    if is_float(g.result.dtype):
+        return g.Einsum(*operands, equation=f"{','.join(terms)}->{right}")
+    # onnxruntime's Einsum rounds large integers, so it only lines the operands' axes up.
+    letters, factors = list(dict.fromkeys(right + "".join(terms))), []
+    for term, x in zip(terms, operands, strict=True):
+        own = "".join(letter for letter in letters if letter in term)
+        x = x if own == term else g.Einsum(x, equation=f"{term}->{own}")
+        factors.append(g.unsqueeze(x, [axis for axis, letter in enumerate(letters) if letter not in term]))
+    return g.reduce("ReduceSum", reduce(g.Mul, factors), list(range(len(right), len(letters))))
 
 
 _QKV = [tensor(2, 2, 3, 4), tensor(2, 2, 5, 4), tensor(2, 2, 5, 4)]
@@ -179,9 +189,11 @@ def attention(
     if mask is None:
         return g.MatMul(g.softmax(scores if bias is None else g.Add(scores, bias), -1), value)
     assert bias is not None
-    empty = g.Equal(g.reduce("ReduceMax", bias, [-1], keepdims=True), blocked)
-    weights = g.softmax(g.Add(scores, g.Where(empty, zero, bias)), -1)
-    return g.Mul(g.MatMul(weights, value), g.cast(g.Not(empty), query.dtype))
+    # Not the bias's own largest entry: over nothing but -inf, OpenVINO's ReduceMax gives a finite number.
+    visible = mask if mask.dtype == bool and not is_causal else g.Not(g.Equal(bias, blocked))
+    seeing = g.reduce("ReduceMax", g.cast(visible, query.dtype), [-1], keepdims=True)
+    weights = g.softmax(g.Add(scores, g.Where(g.Greater(seeing, 0), bias, zero)), -1)
+    return g.Mul(g.MatMul(weights, value), seeing)
 
 
 def _share_heads(g: OnnxBuilder, x: Value, heads: Int) -> Value:

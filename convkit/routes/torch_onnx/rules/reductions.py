@@ -13,7 +13,6 @@ from convkit.ir.graph import DType, Value, is_float
 from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.torch_onnx.promotion import as_result, widened, working
 from convkit.routes.torch_onnx.rules import formulas, rule
-from convkit.routes.torch_onnx.rules.scans import running
 
 Axes = int | Sequence[int] | None
 _X = tensor(2, 3, 4)
@@ -60,7 +59,10 @@ def position(g: OnnxBuilder, op: str, x: Value, axis: int, keepdim: bool) -> Val
 
 @rule("aten.sum.dim_IntList", "aten.sum.default", examples=[call(_X, [0, -1], True), call(_MASK, [0])])
 def sum_(g: OnnxBuilder, x: Value, axes: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Value:
-    """The sum over some axes, or over all if none is named. Booleans and small integers sum as int64."""
+    """The sum over some axes, or over all if none is named. Booleans and small integers sum as int64.
+
+    onnxruntime's ReduceSum rounds integers beyond 2^53, so theirs is the last of a running sum.
+    """
     return g.reduce("ReduceSum", widened(g, *as_result(g, x)), listed(x, axes), keepdim)
 
 
@@ -79,15 +81,7 @@ def mean(g: OnnxBuilder, x: Value, axes: Axes = None, keepdim: bool = False, *, 
 @rule("aten.prod.dim_int", "aten.prod.default", examples=[call(_X, 1), call(indices(40, low=3, below=9), 0)])
 def prod(g: OnnxBuilder, x: Value, axes: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Value:
     """The product. Integers wrap around in torch and saturate in ReduceProd, so they are multiplied in pairs."""
-    x = widened(g, *as_result(g, x))
-    if is_float(x.dtype):
-        return g.reduce("ReduceProd", x, listed(x, axes), keepdim)
-    for axis in reversed(listed(x, axes)):
-        sizes = g.sizes(x)
-        sizes[axis] = 1
-        padded = g.concat([g.full(sizes, 1, x.dtype), x], axis)
-        x = g.Gather(running(g, padded, axis, g.Mul), [-1] if keepdim else -1, axis=axis)
-    return x
+    return g.reduce("ReduceProd", widened(g, *as_result(g, x)), listed(x, axes), keepdim)
 
 
 @rule("aten.amax.default", "aten.max.default", examples=[call(_HOLES, [1]), call(_X).of("aten.max.default")])

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.ir.graph import DType, Value
 from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.promotion import as_result, widened, working
@@ -16,30 +15,6 @@ from convkit.routes.torch_onnx.rules import formulas, rule
 
 _X = tensor(2, 3, 4)
 _TIES = literal([1, 3, 3, -2, -2, math.nan, 9])
-
-
-def running(g: OnnxBuilder, x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
-    """Each element combined with all before it, in log2(n) rounds that each reach twice as far back."""
-    if not x.rank:
-        return x
-    length = g.size(x, axis)
-
-    def extend(total: Value, reach: Int) -> Value:
-        later = combine(g.slice(total, axis, 0, g.sub(0, reach)), g.slice(total, axis, reach))
-        joined = g.concat([g.slice(total, axis, 0, reach), later], axis)
-        joined.dims = x.dims
-        return joined
-
-    if isinstance(length, int):
-        for bit in range(max(length - 1, 0).bit_length()):
-            x = extend(x, 1 << bit)
-        return x
-    return g.loop(
-        None,
-        [x, g.constant(1, np.int64)],
-        lambda _, total, reach: [extend(total, reach), g.Mul(reach, 2)],
-        lambda total, reach: g.Less(reach, length),
-    )[0]
 
 
 @rule("aten.cumsum.default", examples=[call(_X, 1), call(tensor(5, dtype="bool"), 0)])
@@ -56,13 +31,13 @@ def cumprod(g: OnnxBuilder, x: Value, axis: int, *, dtype: DType | None = None) 
     exp(cumsum(log(x))) fails on zeros and negatives. Instead each element is multiplied by the one
     1 before it, then 2, then 4, until the whole axis is covered.
     """
-    return running(g, widened(g, *as_result(g, x)), axis, g.Mul)
+    return g.running(widened(g, *as_result(g, x)), axis, g.Mul)
 
 
 @rule("aten.logcumsumexp.default", examples=[call(_X, 1), call(literal([-math.inf, -math.inf, 0, 200, 1]), 0)])
 def logcumsumexp(g: OnnxBuilder, x: Value, axis: int) -> Value:
     """log(cumsum(exp(x))), combined in pairs so that nothing overflows or vanishes."""
-    return running(g, working(g, x)[0], axis, partial(formulas.log_add_exp, g))
+    return g.running(working(g, x)[0], axis, partial(formulas.log_add_exp, g))
 
 
 def _records(g: OnnxBuilder, x: Value, axis: int, beats: str) -> list[Value]:
@@ -73,9 +48,9 @@ def _records(g: OnnxBuilder, x: Value, axis: int, beats: str) -> list[Value]:
         wins = g.Or(g.op(beats, earlier, later), formulas.is_nan(g, earlier))
         return g.Where(wins, earlier, later)
 
-    values = running(g, x, axis, better)
+    values = g.running(x, axis, better)
     record = g.Or(g.Equal(x, values), formulas.is_nan(g, x))
-    return [values, running(g, g.Mul(g.cast(record, np.int64), g.positions(x, axis)), axis, g.most)]
+    return [values, g.running(g.Mul(g.cast(record, np.int64), g.positions(x, axis)), axis, g.most)]
 
 
 @rule("aten.cummax.default", examples=[call(_X, 1), call(_TIES, 0)])
