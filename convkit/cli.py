@@ -103,16 +103,13 @@ def _op_table(inspection: ck.Inspection) -> list[str]:
 
 
 def _read_inputs(path: str | None) -> dict[str, Any] | None:
-    import numpy as np
+    from convkit.formats.npz import read_npz
 
     if path is None:
         return None
-    try:
-        with np.load(as_path(path)) as arrays:
-            # A file of stored references holds its inputs as `in.<name>`.
-            return {name[3:]: arrays[name] for name in arrays if name.startswith("in.")} or dict(arrays)
-    except Exception as error:
-        raise ck.ConvkitError(f"{path} is not an .npz file of arrays by input name: {first_line(error)}") from error
+    arrays = read_npz(path)
+    # A file of stored references holds its inputs as `in.<name>`.
+    return {name[3:]: arrays[name] for name in arrays if name.startswith("in.")} or arrays
 
 
 def _read_rules(path: Path) -> list[ck.Rule]:

@@ -1,10 +1,14 @@
 """The wheel works outside the checkout."""
 
+import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -37,3 +41,31 @@ def test_the_wheel_holds_every_file_and_works_elsewhere(tmp_path):
     subprocess.run(
         [sys.executable, "-c", USE], cwd=work, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True
     )
+
+
+def imported_by(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "require" and len(node.args) == 2:
+            yield from (first.value for first in node.args[:1] if isinstance(first, ast.Constant))
+
+
+def test_every_imported_package_is_declared():
+    def plain(requirement):
+        return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [each for name, listed in project["optional-dependencies"].items() if name != "dev" for each in listed]
+    declared = set(map(plain, project["dependencies"] + extras))
+    files = [file for folder in ("convkit", "widgets") for file in (ROOT / folder).rglob("*.py")]
+    packages = {name.partition(".")[0] for file in files for name in imported_by(file)}
+    owners = packages_distributions()
+    assert {"torch", "safetensors", "traitlets"} <= packages
+    assert [
+        package
+        for package in sorted(packages - sys.stdlib_module_names - {"convkit"})
+        if declared.isdisjoint(map(plain, owners.get(package, [package])))
+    ] == []

@@ -16,15 +16,14 @@ from safetensors.torch import load_file
 
 from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.snapshot import snapshot
+from convkit.hub import sizes
 from convkit.hub.models import transfo_xl
 from convkit.hub.repository import Repository, quiet
 from convkit.hub.tasks import Task
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
+from convkit.system.limits import check_packing
 from convkit.system.progress import stage
-
-_MAX_LAYERS = 2000
-_MAX_FRESH_WEIGHTS = 1 << 29
 
 
 @dataclass(frozen=True)
@@ -41,12 +40,16 @@ def from_repository(repository: Repository, task: Task) -> Loaded:
         settings = repository.settings()
         for path in repository.weight_files():
             check_model_file(path)
-        _check_depth(settings)
+            check_packing(path, path.stat().st_size, path)
+        stored = sum(path.stat().st_size for path in repository.weight_files())
         if settings.get("model_type") == transfo_xl.MODEL_TYPE:
+            if stored:
+                sizes.check_model(lambda: transfo_xl.skeleton(settings, task.head), stored, repository.location)
             return Loaded(*transfo_xl.build(settings, _state(repository), task.head))
         config = _config(repository, settings)
         head = task.model_class(config, repository.location)
-        _check_size(head, config, repository)
+        if stored and issubclass(head, transformers.PreTrainedModel):
+            sizes.check_model(lambda: head(copy.deepcopy(config)), stored, repository.location)
         return _filled(
             head, repository.location, config=config, weights_only=not repository.trust, **repository.options
         )
@@ -82,25 +85,6 @@ def _config(repository: Repository, settings: dict[str, Any]) -> Any:
     if config._attn_implementation not in ("eager", "sdpa"):  # any other is a GPU kernel, or code from the Hub
         config._attn_implementation = None
     return config
-
-
-def _check_depth(settings: dict[str, Any]) -> None:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            _check_depth(value)
-        elif key.endswith(("layer", "layers")) and isinstance(value, int) and value > _MAX_LAYERS:
-            raise ValueError(f"its config.json has {key} = {value:,}, and the limit is {_MAX_LAYERS:,}.")
-
-
-def _check_size(head: Any, config: Any, repository: Repository) -> None:
-    """transformers would allocate whatever the config claims and the checkpoint does not hold."""
-    stored = sum(path.stat().st_size for path in repository.weight_files())
-    if not stored or not issubclass(head, transformers.PreTrainedModel):
-        return
-    with torch.device("meta"):
-        count = sum(weight.numel() for weight in head(copy.deepcopy(config)).parameters())
-    if count > 2 * stored + _MAX_FRESH_WEIGHTS:  # the densest checkpoints take half a byte a weight
-        raise ValueError(f"its config.json describes {count * 4e-9:,.0f} GB of weights, but it holds {stored:,} bytes.")
 
 
 def _filled(head: Any, location: str | None, **options: Any) -> Loaded:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from convkit.formats.torch.axes import Axis
 from convkit.system.errors import ConvkitError
+from convkit.system.limits import MADE_UP
 
 _PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "langs", "global_attention_mask")
 _LAYOUTS: dict[str, tuple[str, ...]] = {
@@ -130,6 +132,7 @@ class Interface:
         try:
             fixed = iter(self._fixed_sizes(name))
             shape = [sizes[axis] if axis in sizes else next(fixed) for axis in _required(self.layout(name))]
+            MADE_UP.check(math.prod(shape), f"{self.kind}, whose config makes {name} {shape},", "Pass inputs.")
             if name.endswith("input_ids"):
                 return self._token_ids(name, shape, random)
         except (AttributeError, LookupError, StopIteration, TypeError):

@@ -14,11 +14,13 @@ import torch
 import transformers
 from PIL import Image
 
+from convkit.hub import sizes
 from convkit.hub.inputs import Interface
-from convkit.hub.repository import Repository, quiet
+from convkit.hub.repository import Repository, quiet, read_settings
 from convkit.ir.graph import Array
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import as_path
+from convkit.system.limits import PARSED_BYTES
 
 _KINDS = {"input_ids": "text", "pixel_values": "images", "input_values": "audio", "input_features": "audio"}
 _KEYS = {"text": "text", "question": "text", "image": "images", "images": "images", "audio": "audio"}
@@ -101,6 +103,10 @@ class Processors:
         problem = f"{self.name} has no {what}, so its inputs must be tensors"
         if self.repository is None:
             raise ConvkitError(f"{problem}: it was not loaded from a folder or from the Hub.")
+        for path in self.repository.companions():
+            PARSED_BYTES.check(path.stat().st_size, path)
+            if path.name.endswith(("processor_config.json", "tokenizer_config.json")):
+                sizes.check_processor(read_settings(path), path)
         try:
             processor = getattr(transformers, auto).from_pretrained(self.repository.location, **self.repository.options)
         except Exception as error:

@@ -16,9 +16,11 @@ import transformers
 from huggingface_hub import errors
 
 from convkit.formats.torch.turns import turn
-from convkit.hub import catalogue
+from convkit.hub import catalogue, sizes
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
+from convkit.system.folders import is_clutter
+from convkit.system.limits import read_whole
 from convkit.system.quiet import without_logs, without_warnings
 
 _COMPANIONS = (
@@ -73,13 +75,8 @@ class Repository:
         path = self.file("config.json")
         if path is None:
             raise ConvkitError(f"{self.location} has no config.json. Save the model with save_pretrained.")
-        check_model_file(path)
-        try:
-            settings = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise ConvkitError(f"{path} is not valid JSON: {first_line(error)}") from error
-        if not isinstance(settings, dict):
-            raise ConvkitError(f"{path} is not the config of a Hugging Face model.")
+        settings = read_settings(path)
+        sizes.check_config(settings, path)
         return settings
 
     def weight_files(self) -> list[Path]:
@@ -95,7 +92,20 @@ class Repository:
                 folder = Path(hf.snapshot_download(self.location, allow_patterns=[*_COMPANIONS], ignore_patterns="*/*"))
         elif folder is None:
             folder = Path(hf.hf_hub_download(self.location, "config.json", local_files_only=True)).parent
-        return sorted({path for pattern in _COMPANIONS for path in folder.glob(pattern) if path.is_file()})
+        found = {path for pattern in _COMPANIONS for path in folder.glob(pattern)}
+        return sorted(path for path in found if path.is_file() and not is_clutter(path.name))
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """What a JSON file of settings holds."""
+    check_model_file(path)
+    try:
+        settings = json.loads(read_whole(path))
+    except (ValueError, RecursionError) as error:
+        raise ConvkitError(f"{path} is not valid JSON: {first_line(error)}") from error
+    if not isinstance(settings, dict):
+        raise ConvkitError(f"{path} is not the config of a Hugging Face model.")
+    return settings
 
 
 def _why_not(model_id: str, error: Exception) -> str:

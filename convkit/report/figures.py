@@ -44,7 +44,8 @@ def label(axes: Axes, title: str, x: str = "", y: str = "") -> None:
 def say(axes: Axes, text: str) -> None:
     """A sentence in place of a plot."""
     axes.set_axis_off()
-    axes.text(0.5, 0.5, text, ha="center", va="center", fontsize=9, color=INK, wrap=True, parse_math=False)
+    plain = text.replace("$", r"\$")  # wrapping ignores parse_math=False
+    axes.text(0.5, 0.5, plain, ha="center", va="center", fontsize=9, color=INK, wrap=True, parse_math=True)
 
 
 def svg(figure: Figure) -> str:

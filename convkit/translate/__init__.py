@@ -11,6 +11,7 @@ from convkit.mapping.route import Route
 from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import Request, Source
 from convkit.system.errors import ConvkitError
+from convkit.system.folders import files_under, is_clutter
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -35,7 +36,7 @@ class TorchToPaddle(Route):
             return path.suffix.lower() in self.source_suffixes and os.path.isfile(path)
         if _is_model_folder(path):
             return False
-        return any(name.lower().endswith(self.source_suffixes) for _, _, names in os.walk(path) for name in names)
+        return any(name.lower().endswith(self.source_suffixes) for name in files_under(path))
 
     def load(self, request: Request) -> Source:
         assert request.path is not None
@@ -76,7 +77,7 @@ class TorchToPaddle(Route):
 def _is_model_folder(folder: Path) -> bool:
     """A saved Paddle or Hugging Face model may have scripts beside it; a project may have a config.json."""
     try:
-        names = set(os.listdir(folder))
+        names = {name for name in os.listdir(folder) if not is_clutter(name)}
         programs = {name.removesuffix(".pdiparams") + ".json" for name in names if name.endswith(".pdiparams")}
         if programs & names or "__model__" in names or any(name.endswith(".pdmodel") for name in names):
             return True

@@ -7,6 +7,7 @@ from typing import Any
 
 import libcst as cst
 
+from convkit.formats.python.depth import room_for
 from convkit.formats.python.project import Project
 from convkit.formats.python.tree import children, code
 from convkit.ir.graph import Graph
@@ -52,6 +53,10 @@ class PythonSource(Source):
         return self._translate(overrides) if overrides.ops else self._translations
 
     def _translate(self, overrides: RuleSet) -> list[Translation]:
+        with room_for(max((document.depth for document in self.project.documents), default=0)):
+            return self._translate_documents(overrides)
+
+    def _translate_documents(self, overrides: RuleSet) -> list[Translation]:
         documents = self.project.documents
         shared = Shared(overrides, self.helper_module, self.project.is_package)
         current, translations = self.project.path, []

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from convkit.formats.npz import read_npz
 from convkit.ir.graph import Array
 from convkit.system.errors import ConvkitError, first_line, require
 from convkit.system.files import as_path, check_model_file
+from convkit.system.limits import check_packing
 
 _RENAMED = {"_mean": "running_mean", "_variance": "running_var", "scale": "weight", "_weight": "weight"}
 _WRAPPERS = ("module.", "_orig_mod.")
@@ -120,10 +122,10 @@ def _arrays(state: Any, origin: str) -> dict[str, Array]:
 
 def _read(path: Path) -> Any:
     check_model_file(path)
+    if path.suffix.lower() == ".npz":
+        return read_npz(path)
     try:
-        if path.suffix.lower() == ".npz":
-            with np.load(path) as arrays:
-                return dict(arrays)
+        check_packing(path, path.stat().st_size, "it")
         if path.suffix.lower() == ".safetensors":
             from safetensors.numpy import load_file
 

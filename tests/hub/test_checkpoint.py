@@ -41,7 +41,7 @@ def pickled(folder, state):
         (lambda f: edit_config(f, hidden_dim=32), r"do not fit its config.*\[24\], but should be \[32\]"),
         (lambda f: edit_config(f, n_layers=2), "lacks the weights transformer.layer.1"),
         (lambda f: edit_config(f, n_layers=10**9), "1,000,000,000"),
-        (lambda f: edit_config(f, vocab_size=10**11), "GB of weights"),
+        (lambda f: edit_config(f, vocab_size=16_000_000), "weights beyond"),
         (lambda f: (f / "model.safetensors").unlink(), "model.safetensors"),
         (lambda f: os.truncate(f / "model.safetensors", 3000), "model.safetensors is damaged"),
         (lambda f: (f / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1"), "LFS pointer"),

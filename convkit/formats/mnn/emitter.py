@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from convkit.formats.mnn import schema
 from convkit.formats.mnn.dtypes import BOOL, FLOAT, INT64, held_as, misfit
-from convkit.ir.graph import Dim, DType, Value
+from convkit.ir.graph import Array, Dim, DType, Value
 from convkit.mapping.builder import Builder
 from convkit.system.errors import Unsupported, first_line
+from convkit.system.limits import MNN_ELEMENTS
 
 Dims: TypeAlias = tuple[Dim, ...] | None
 _FOLD_LIMIT = 4096  # elements; a larger result is stored only if its inputs were as large
+_COPIES, _SPARE = 8, 1 << 20  # all large results together: so many times the stored elements, and so many more
 _COMPARISONS = ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "EQUAL", "NOTEQUAL")
 
 
@@ -65,6 +68,11 @@ class Emitter(Builder):
     """
 
     identity = "mnn.Identity"
+
+    def __init__(self, opset: int | None) -> None:
+        super().__init__(opset)
+        self._room = _SPARE
+        self._counted: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
     def constant(self, data: Any, dtype: Any = None) -> Value:
         """A stored tensor. Python floats are float32 unless `dtype` says otherwise."""
@@ -129,6 +137,8 @@ class Emitter(Builder):
                 raise Unsupported(f"the constant {value.name!r} {problem}")
             if len(value.dims or ()) > schema.MAX_RANK:
                 raise Unsupported(f"it needs a tensor of rank {value.rank}, and MNN stops at {schema.MAX_RANK}")
+            if math.prod(dim for dim in value.dims or () if isinstance(dim, int)) > MNN_ELEMENTS.most:
+                raise Unsupported(f"it needs a {value.type}, and MNN stops at {MNN_ELEMENTS.most:,} elements")
         if op not in ("If", "While"):
             _check_attributes(op, attributes)
         self.emit(schema.PREFIX + op, inputs, attributes, results)
@@ -137,13 +147,36 @@ class Emitter(Builder):
     def fold(self, compute: Callable[..., Any], inputs: Sequence[Value], dtype: DType, dims: Dims = ()) -> Value | None:
         """The result as a constant, if the inputs are constants and a result of `dims` is not much larger."""
         data = [value.const for value in inputs if value.const is not None]
-        if len(data) < len(inputs) or math.prod(fixed(dims) or ()) > max(_FOLD_LIMIT, sum(x.size for x in data)):
+        given = sum({x.__array_interface__["data"]: x.size for x in data}.values())  # each once, under any name
+        if len(data) < len(inputs) or math.prod(fixed(dims) or ()) > max(_FOLD_LIMIT, given):
             return None
         try:
             with np.errstate(all="ignore"):
-                return self.constant(np.asarray(compute(*data)), dtype)
+                result = np.asarray(compute(*data)).astype(dtype, copy=False)
         except (ValueError, IndexError, TypeError) as error:
             raise Unsupported(f"its constant inputs are not valid: {first_line(error)}") from error
+        return self.constant(result) if self._has_room(data, result) else None
+
+    def _has_room(self, inputs: Sequence[Array], result: Array) -> bool:
+        """Stored tensors earn room and large copies use it up, so that no chain of folds fills the memory."""
+        for owner in map(_owner, inputs):
+            if id(owner) not in self._counted:
+                self._counted[id(owner)] = owner
+                self._room += _COPIES * owner.size
+        owner = _owner(result)
+        if id(owner) not in self._counted and owner.size > _FOLD_LIMIT:
+            if owner.size > self._room:
+                return False
+            self._room -= owner.size
+        self._counted[id(owner)] = owner
+        return True
+
+
+def _owner(data: Array) -> Array:
+    """The array of which `data` is a view."""
+    while isinstance(data.base, np.ndarray):
+        data = data.base
+    return data
 
 
 def _check_attributes(op: str, attributes: dict[str, Any]) -> None:

@@ -7,9 +7,11 @@ from typing import Any, BinaryIO
 import flatbuffers
 import numpy as np
 
+from convkit.formats.mnn.dtypes import INT_MAX, INT_MIN
 from convkit.formats.mnn.schema import ENUMS, Field, fields
 from convkit.ir.graph import Array
 from convkit.system.errors import ConvkitError
+from convkit.system.limits import MNN_BYTES
 
 _SCALARS = {
     "int": ("<i4", flatbuffers.Builder.PrependInt32),
@@ -20,7 +22,6 @@ _SCALARS = {
 }
 _STREAMED = 1024  # elements; a longer vector goes from its array straight to the file
 _STRIP = 128  # columns; a transposed weight is copied in strips that fit the cache
-_MAX_BYTES = 2**31 - 1
 
 
 def dump(table: str, content: dict[str, Any], file: BinaryIO) -> None:
@@ -34,13 +35,9 @@ def dump(table: str, content: dict[str, Any], file: BinaryIO) -> None:
     end = len(head)
     for distance, data, dtype in encoder.streamed:
         place = len(head) - distance
-        head[place : place + 4] = min(end - place, _MAX_BYTES).to_bytes(4, "little")
+        head[place : place + 4] = min(end - place, MNN_BYTES.most).to_bytes(4, "little")
         end += 4 + -(-data.size * dtype.itemsize // 4) * 4
-    if end > _MAX_BYTES:
-        raise ConvkitError(
-            f"The model needs {end / 2**30:.1f} GiB, and one MNN file holds 2. "
-            "Mapping with float16=True halves the weights."
-        )
+    MNN_BYTES.check(end, "The model", "Mapping with float16=True halves the weights.")
     file.write(head)
     for _, data, dtype in encoder.streamed:
         file.write(data.size.to_bytes(4, "little"))
@@ -85,6 +82,10 @@ class _Encoder(flatbuffers.Builder):
         if field.kind not in _SCALARS:
             return pointer, self.children(field, value) if field.vector else self.child(field, value)
         dtype, prepend = _SCALARS[field.kind]
+        if field.kind == "int" and not isinstance(value, np.ndarray):  # arrays are checked when they are mapped
+            for number in value if field.vector else [value]:
+                if not INT_MIN <= number <= INT_MAX:
+                    raise ConvkitError(f"The model needs the size {number:,}, which does not fit MNN's int32.")
         if not field.vector:
             return prepend, float(value) if field.kind == "float" else int(value)
         data = np.asarray(value)

@@ -181,7 +181,7 @@ class Movement(Emitter):
             dims = (*best[:axis], None if lengths is None else sum(lengths), *best[axis + 1 :])
         if len(parts) == 1:
             return parts[0]
-        folded = self.fold(lambda *data: np.concatenate(data, axis), parts, parts[0].dtype)
+        folded = self.fold(lambda *data: np.concatenate(data, axis), parts, parts[0].dtype, dims)
         return folded or self.make("Concat", parts, parts[0].dtype, dims, axis=axis)
 
     def stack(self, parts: Sequence[Value], axis: int = 0) -> Value:

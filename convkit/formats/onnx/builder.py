@@ -17,6 +17,8 @@ Int = int | Value
 """An integer that is fixed, or computed at run time as an int64 scalar."""
 END = 2**63 - 1
 """Slice's "to the end"."""
+_LONGEST_STORED = 1 << 14  # positions; more are counted at run time, which keeps the file small
+_LONGEST_WITHOUT_RANGE = 1 << 22  # Range came with opset 11
 
 
 class OnnxBuilder(Emitter):
@@ -175,7 +177,8 @@ class OnnxBuilder(Emitter):
     def arange(self, end: Int, start: Int = 0, step: Int = 1) -> Value:
         """int64 positions."""
         if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
-            return self.constant(np.arange(start, end, step, dtype=np.int64))
+            if (end - start) // step <= (_LONGEST_STORED if self.opset >= 11 else _LONGEST_WITHOUT_RANGE):
+                return self.constant(np.arange(start, end, step, dtype=np.int64))
         if isinstance(start, int) and isinstance(step, int) and start >= 0 and step > 0:
             return self.op("Range", *(self.cast(bound, np.int64) for bound in (start, end, step)))
         # onnxruntime turns a Range that feeds a Gather into a Slice, which reads negative bounds differently.

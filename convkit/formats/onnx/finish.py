@@ -14,6 +14,7 @@ from convkit.system.errors import RunError
 
 _RANDOM = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial", "onnx.Dropout")
 _GROWTH_LIMIT = 4096  # elements; a larger result is stored only if its inputs were as large
+_COPIES, _SPARE = 8, 1 << 20  # all large results together: so many times the stored elements, and so many more
 _KEPT = ("onnx.DequantizeLinear", "onnx.QuantizeLinear")
 
 
@@ -35,12 +36,14 @@ def _evaluate_constants(graph: Graph, opset: int) -> None:
     """Fill in `const` for the nodes that read constants alone, in one run of onnxruntime."""
     known: set[Value] = set()
     nodes = []
+    room = _SPARE + _COPIES * sum(_size(value) for value in graph.free_values() if value.const is not None)
     for node in graph.nodes:
         if all(value.const is not None for value in node.outputs) or not _is_pure(node) or node.op in _KEPT:
             continue
         if all(value.const is not None or value in known for value in node.inputs):
-            limit = max(_GROWTH_LIMIT, sum(_size(value) for value in node.inputs))
-            if sum(_size(value) for value in node.outputs) <= limit:
+            size = sum(_size(value) for value in node.outputs)
+            if size <= max(_GROWTH_LIMIT, min(room, sum(_size(value) for value in set(node.inputs)))):
+                room -= size
                 nodes.append(node)
                 known.update(node.outputs)
     outputs = [value for node in nodes for value in node.outputs]

@@ -24,18 +24,19 @@ from onnx import (
     defs,
     helper,
     inliner,
-    numpy_helper,
-    shape_inference,
 )
 
 from convkit.formats.onnx import spec
-from convkit.formats.onnx.structure import check_structure, domain_of, find_schema, opsets_of
+from convkit.formats.onnx.shapes import infer_shapes
+from convkit.formats.onnx.structure import check_structure, domain_of, drop_named, find_schema, opsets_of
 from convkit.formats.onnx.tensors import (
     Malformed,
     all_nodes,
     all_tensors,
     check_tensor,
+    check_total,
     element_type,
+    inline_external_data,
     is_plain,
     read_sparse,
     read_tensor,
@@ -46,6 +47,7 @@ from convkit.ir.graph import REQUIRED, Array, Dim, DType, Graph, Names, Node, Pa
 from convkit.ir.origin import Origin
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import PathLike, as_path, check_model_file
+from convkit.system.limits import ONNX_BYTES, LimitError
 
 _OUR_ORIGIN = re.compile(r"([^\s/\\:]+):(\d{1,9})(?:  (.*))?")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9}), in .*\n[ \t]*(.*)')
@@ -68,8 +70,7 @@ def open_model(path: PathLike) -> ModelProto:
     check_model_file(path)
     with _blaming(str(path)):
         try:
-            if (size := path.stat().st_size) >= 2**31:
-                raise Malformed("it is larger than the 2 GiB that an ONNX file can be")
+            ONNX_BYTES.check(size := path.stat().st_size, "it")
             model = ModelProto.FromString(np.memmap(path, mode="r").data)
         except OSError as error:
             raise ConvkitError(f"Cannot read {path}: {error.strerror}.") from error
@@ -98,6 +99,7 @@ def read_graph(model: ModelProto, folder: Path | None = None, *, name: str = "Th
 def split_weights(model: ModelProto, folder: Path | None = None, *, name: str = "The model") -> Outline:
     """A checked copy of `model` that needs no external data, with its weights taken out as arrays."""
     with _blaming(name):
+        check_total(model, folder)
         light = ModelProto(ir_version=max(model.ir_version, 4), functions=model.functions)
         light.opset_import.extend(model.opset_import or ([helper.make_opsetid("", 1)] if model.ir_version < 3 else []))
         source, graph = model.graph, light.graph
@@ -113,12 +115,10 @@ def split_weights(model: ModelProto, folder: Path | None = None, *, name: str = 
                 graph.initializer.append(tensor)
         check_structure(light)
         stored = {tensor.name for tensor in graph.initializer}
-        _drop(graph.input, stored)
-        _drop(graph.initializer, weights)
-        for tensor in all_tensors(light):
-            data = read_tensor(tensor, folder)  # shape inference reads these without checking their size
-            if tensor.data_location == TensorProto.EXTERNAL:
-                tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
+        drop_named(graph.input, stored | {tensor.values.name for tensor in graph.sparse_initializer})
+        weights = {key: data for key, data in weights.items() if key in stored}
+        drop_named(graph.initializer, weights)
+        inline_external_data(light, folder)
         _name_dynamic_axes(graph)
     return Outline(light, weights)
 
@@ -131,10 +131,12 @@ def read_outline(outline: Outline, *, name: str = "The model", inline: bool = Fa
             if inline and model.functions:
                 model = inliner.inline_local_functions(model, convert_version=True)
             declared = _forget_declared_shapes(model)
-            model = shape_inference.infer_shapes(model, data_prop=True)
+            model = infer_shapes(model)
+        except (LimitError, MemoryError):
+            raise
         except Exception as error:  # ONNX's C++ errors share no base class
             raise Malformed(first_line(error)) from error
-        _drop(model.graph.input, outline.weights)
+        drop_named(model.graph.input, outline.weights)
         scope = ChainMap({key: Value.of(key, data) for key, data in outline.weights.items()})
         return _Reader({"": 1} | opsets_of(model.opset_import), declared).graph(model.graph, scope, top=True)
 
@@ -145,12 +147,8 @@ def _blaming(name: str) -> Iterator[None]:
         yield
     except Malformed as error:
         raise ConvkitError(f"{name} is not a usable ONNX model: {error}.") from error
-
-
-def _drop(items: Any, names: Any) -> None:
-    for index in reversed(range(len(items))):
-        if items[index].name in names:
-            del items[index]
+    except LimitError as error:
+        raise LimitError(f"Cannot load {name}: {error}") from None
 
 
 def _tensor_type(proto: TypeProto) -> TypeProto.Tensor:
@@ -187,7 +185,7 @@ def _forget_declared_shapes(model: ModelProto) -> dict[str, TypeProto]:
                 value.type.CopyFrom(given[value.name])
             elif value.name not in opaque and _tensor_type(value.type).HasField("shape"):
                 _tensor_type(value.type).ClearField("shape")
-        _drop(graph.value_info, {value.name for value in graph.value_info} - opaque)
+        drop_named(graph.value_info, {value.name for value in graph.value_info} - opaque)
     return declared
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +18,8 @@ from convkit.ir.graph import Array, Graph, Node, Value, is_float
 from convkit.mapping.source import Case, GraphSource, Tensors
 from convkit.runtimes.onnxruntime import Session
 from convkit.system.errors import ConvkitError, RunError
+from convkit.system.limits import MADE_UP
 
-_MAX_MADE_UP = 1 << 28  # elements in an input that we make up
 _SIZES = (8, 32, 64, 224, 1, 3)  # tried in turn on the free axes; networks that pool need the larger ones
 
 
@@ -106,9 +107,13 @@ class OnnxSource(GraphSource):
         self._session  # noqa: B018 - a model that onnxruntime refuses is not the inputs' fault
         failure = None
         for size in _SIZES:
+            shapes = {value: self._shape(value, size) for value in self.graph.inputs}
+            if (count := sum(map(math.prod, shapes.values()))) > MADE_UP.most and failure:
+                continue
+            MADE_UP.check(count, self.name, "Pass inputs.")
             for top in (100, 2, 1):
                 random = np.random.default_rng(0)
-                feeds = {value.name: self._draw(value, size, top, random) for value in self.graph.inputs}
+                feeds = {value.name: self._draw(value, shape, top, random) for value, shape in shapes.items()}
                 try:
                     self.run(feeds)
                 except RunError as error:
@@ -119,13 +124,13 @@ class OnnxSource(GraphSource):
                     return feeds
         raise ConvkitError(f"{self.name} accepts none of the inputs that we made up ({failure}). Pass inputs.")
 
-    def _draw(self, value: Value, size: int, top: int, random: np.random.Generator) -> Array:
+    def _shape(self, value: Value, size: int) -> list[int]:
         if value.dims is None or value.kind == "sequence" or value.dtype.kind == "O":
             raise ConvkitError(f"Cannot make up the input {value!r} of {self.name}. Pass inputs.")
         batches = {other.dims[0] for other in self.graph.inputs if len(other.dims or ()) > 1 and other.dims}
-        shape = [d if isinstance(d, int) else min(2, size) if d in batches else size for d in value.dims]
-        if np.prod(shape, dtype=float) > _MAX_MADE_UP:
-            raise ConvkitError(f"The input {value!r} of {self.name} is too large to make up. Pass inputs.")
+        return [d if isinstance(d, int) else min(2, size) if d in batches else size for d in value.dims]
+
+    def _draw(self, value: Value, shape: list[int], top: int, random: np.random.Generator) -> Array:
         if is_float(value.dtype) and "attention_mask" not in value.name:
             return np.asarray(random.standard_normal(shape)).astype(value.dtype)
         if "mask" in value.name and value.dtype.kind != "b":

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import heapq
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Container, Iterable, Mapping, MutableMapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
 from convkit.formats.onnx.tensors import Malformed, all_nodes, subgraphs
+from convkit.system.limits import ONNX_EXPANDED_BYTES, ONNX_EXPANDED_NODES, ONNX_NESTING
 
-MAX_NESTING = 16
-"""How deep subgraphs, and functions that call functions, may go."""
-MAX_EXPANDED_NODES = 2_000_000
-"""How many nodes a model's functions may expand to."""
+_IMPLIED = {"": 23, "ai.onnx.ml": 5, "com.microsoft": 1}  # onnxruntime reads a domain with no import as recent
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -43,12 +41,13 @@ def find_schema(op: str, domain: str, opset: int) -> defs.OpSchema | None:
 
 
 def check_structure(model: ModelProto) -> None:
-    """Raise `Malformed` unless the model is well formed. Nodes that are out of order are sorted in place."""
+    """Raise `Malformed` unless the model is well formed. What onnxruntime forgives is mended in place."""
     if not model.HasField("graph") or not model.graph.output:
         raise Malformed("it holds no graph with outputs")
     if not model.opset_import and model.ir_version >= 3:
         raise Malformed("it names no opset, so it may be cut short")
     _text(entry.domain for entry in model.opset_import)
+    _mend(model)
     opsets = {"": 1} | opsets_of(model.opset_import)
     if not 1 <= opsets[""] <= defs.onnx_opset_version():
         raise Malformed(f"it has opset {opsets['']}, and the installed onnx knows 1 to {defs.onnx_opset_version()}")
@@ -62,6 +61,39 @@ def check_structure(model: ModelProto) -> None:
     _check_calls(model)
 
 
+def _mend(model: ModelProto) -> None:
+    """Respell names and domains, import what onnxruntime always knows, and let a Constant replace its namesake."""
+    nodes = list(all_nodes(model.graph.node))
+    for graph in (model.graph, *(graph for node in nodes for graph in subgraphs(node))):
+        for item in (*graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+            if isinstance(item.name, bytes):
+                item.name = _readable(item.name)
+        constants = {name for node in graph.node if node.op_type == "Constant" for name in node.output}
+        drop_named(graph.initializer, constants)
+        drop_named(graph.input, constants if graph is model.graph else ())
+    for node in nodes:
+        for names in (node.input, node.output):
+            if any(isinstance(name, bytes) for name in names):
+                names[:] = [_readable(name) for name in names]
+    for item in (*nodes, *model.opset_import):
+        if item.domain == "ai.onnx":
+            item.domain = ""
+    if model.opset_import:
+        for domain in sorted({node.domain for node in nodes}.intersection(_IMPLIED) - {*opsets_of(model.opset_import)}):
+            model.opset_import.add(domain=domain, version=_IMPLIED[domain])
+
+
+def drop_named(items: Any, names: Container[str]) -> None:
+    """Delete the entries of these names from a repeated field."""
+    for index in reversed(range(len(items))):
+        if items[index].name in names:
+            del items[index]
+
+
+def _readable(name: str | bytes) -> str:
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+
+
 def _text(items: Iterable[Any]) -> None:
     if not all(isinstance(item, str) for item in items):  # protobuf gives bytes for broken UTF-8
         raise Malformed("a name in it is not valid UTF-8")
@@ -69,8 +101,7 @@ def _text(items: Iterable[Any]) -> None:
 
 def _check_graph(graph: GraphProto, outer: ChainMap[str, None], opsets: Mapping[str, int], depth: int) -> set[str]:
     """Returns the names that the graph reads from enclosing graphs."""
-    if depth > MAX_NESTING:
-        raise Malformed(f"its subgraphs are nested more than {MAX_NESTING} deep")
+    ONNX_NESTING.check(depth, "it")
     inputs = [value.name for value in graph.input]
     stored = [tensor.name for tensor in graph.initializer] + [t.values.name for t in graph.sparse_initializer]
     outputs = [value.name for value in graph.output]
@@ -169,23 +200,60 @@ def _check_node(node: NodeProto, opsets: Mapping[str, int]) -> None:
             raise Malformed(f"the attribute {attribute.name!r} of {_label(node)} must be of type {wanted}")
 
 
+class _Expansion(NamedTuple):
+    """What some nodes come to once their calls are inlined."""
+
+    nodes: int = 0
+    size: int = 0
+    references: int = 0
+    """How often they use an attribute of the function that they stand in."""
+    height: int = 0
+
+    def plus(self, other: _Expansion, times: int = 1) -> _Expansion:
+        nodes, size, references = (own + times * more for own, more in zip(self[:3], other[:3], strict=True))
+        return _Expansion(nodes, size, references, max(self.height, other.height))
+
+
 def _check_calls(model: ModelProto) -> None:
     """Functions may not call themselves, nor expand to a graph that fills the memory."""
     functions = {function_key(function): function for function in model.functions}
-    known: dict[tuple[str, str, str], tuple[int, int]] = {}
+    known: dict[tuple[str, str, str], _Expansion | None] = {}
 
-    def measure(nodes: Iterable[NodeProto], depth: int) -> tuple[int, int]:
-        size = height = 0
-        for key in map(function_key, all_nodes(nodes)):
-            if key in functions and key not in known and depth < MAX_NESTING:
-                known[key] = measure(functions[key].node, depth + 1)
-            inner, below = known.get(key, (0, MAX_NESTING if key in functions else -1))
-            size, height = size + 1 + inner, max(height, below + 1)
-            if depth + height > MAX_NESTING:
-                raise Malformed(f"its functions call themselves, or are nested more than {MAX_NESTING} deep")
-        return size, height
+    def body(key: tuple[str, str, str], depth: int) -> _Expansion:
+        ONNX_NESTING.check(depth, "it")
+        if key not in known:
+            known[key] = None
+            known[key] = measure(functions[key].node, depth)
+        if (found := known[key]) is None:
+            raise Malformed("its functions call themselves")
+        ONNX_NESTING.check(depth + found.height, "it")
+        return found
 
-    if functions and measure(model.graph.node, 0)[0] > MAX_EXPANDED_NODES:
-        raise Malformed(f"its functions expand to more than {MAX_EXPANDED_NODES:,} nodes")
-    for function in model.functions:
-        measure(function.node, 0)
+    def passed(attributes: Iterable[AttributeProto], depth: int) -> _Expansion:
+        total = _Expansion()
+        for attribute in attributes:
+            total = total.plus(_Expansion(0, attribute.ByteSize(), bool(attribute.ref_attr_name)))
+            for graph in (attribute.g, *attribute.graphs):
+                total = total.plus(measure(graph.node, depth))
+        return total
+
+    def measure(nodes: Iterable[NodeProto], depth: int) -> _Expansion:
+        total = _Expansion()
+        for node in nodes:
+            total = total.plus(_Expansion(1, sum(map(len, (node.name, node.doc_string, *node.input, *node.output)))))
+            if (key := function_key(node)) in functions:
+                inner = body(key, depth + 1)
+                total = total.plus(inner._replace(references=0, height=inner.height + 1))
+                total = total.plus(
+                    passed([*node.attribute, *functions[key].attribute_proto], depth + 1), inner.references
+                )
+            else:
+                total = total.plus(passed(node.attribute, depth))
+        return total
+
+    calls = (node for node in all_nodes(model.graph.node) if function_key(node) in functions)
+    expanded = measure(calls, 0) if functions else _Expansion()
+    ONNX_EXPANDED_NODES.check(expanded.nodes, "it")
+    ONNX_EXPANDED_BYTES.check(expanded.size - sum(function.ByteSize() for function in model.functions), "it")
+    for key in functions:
+        body(key, 1)

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
@@ -13,10 +14,10 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensor
 from convkit.formats.onnx.spec import dtype_of
 from convkit.ir.graph import Array, DType
 from convkit.system.errors import first_line
+from convkit.system.limits import ONNX_BYTES, RANK, UNBACKED_BYTES
 
-MAX_RANK = 32
-MAX_SPARSE_ELEMENTS = 1 << 28
-"""A sparse tensor is made dense, so its size is a claim that the file need not back with data."""
+_MAPPED_FROM = 1 << 20  # bytes in a file of external data; a smaller one is read, since a map keeps its file open
+_maps: WeakValueDictionary[tuple[Path, int, int, int], Array] = WeakValueDictionary()
 
 
 class Malformed(Exception):
@@ -56,18 +57,43 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every stored tensor, wherever it is."""
+    for tensor in _dense_and_sparse(model):
+        yield from [tensor] if isinstance(tensor, TensorProto) else (tensor.values, tensor.indices)
+
+
+def _dense_and_sparse(model: ModelProto) -> Iterator[TensorProto | SparseTensorProto]:
     graphs, attributes = [model.graph], [a for function in model.functions for a in function.attribute_proto]
     for node in all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]):
         graphs += subgraphs(node)
         attributes += node.attribute
-    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
     for graph in graphs:
-        yield from graph.initializer
+        yield from (*graph.initializer, *graph.sparse_initializer)
     for attribute in attributes:
         yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)
+        yield from [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+
+
+def check_total(model: ModelProto, folder: Path | None) -> None:
+    """Refuse a model whose tensors far outgrow its files: sparse ones, or many that share their external data."""
+    claimed, files = 0, set()
+    for tensor in _dense_and_sparse(model):
+        if isinstance(tensor, SparseTensorProto):
+            dense = TensorProto(name=tensor.values.name, dims=tensor.dims, data_type=tensor.values.data_type)
+            claimed += _byte_size(dense) - 20 * tensor.ByteSize()  # pruning leaves a twentieth of a weight, or more
+        elif tensor.data_location == TensorProto.EXTERNAL:
+            claimed += _byte_size(tensor)
+            files.add(_locate(tensor, folder)[0])
+    UNBACKED_BYTES.check(claimed - 2 * sum(file.stat().st_size for file in files), "it")  # tied weights count twice
+
+
+def inline_external_data(model: ModelProto, folder: Path | None) -> None:
+    """Check that every tensor holds what it claims, as shape inference does not, and move external data in."""
+    tensors = list(all_tensors(model))
+    ONNX_BYTES.check(sum(map(_byte_size, tensors)), "it", "Only plain initializers of the main graph stay outside.")
+    for tensor in tensors:
+        data = read_tensor(tensor, folder)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
 
 
 def check_tensor(tensor: TensorProto, folder: Path | None, limit: int) -> None:
@@ -85,7 +111,7 @@ def read_tensor(tensor: TensorProto, folder: Path | None) -> Array:
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             path, offset = _locate(tensor, folder)
-            data = np.asarray(np.memmap(path, np.uint8, "r", offset, (size,))) if size else np.zeros(0, np.uint8)
+            data = _content(path, offset, size)
             if is_plain(tensor):
                 return data.view(dtype_of(tensor.data_type)).reshape(tensor.dims)
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
@@ -99,14 +125,23 @@ def read_tensor(tensor: TensorProto, folder: Path | None) -> Array:
         raise Malformed(f"tensor {tensor.name!r} does not hold the {claim} it claims: {first_line(error)}") from error
 
 
+def _content(path: Path, offset: int, size: int) -> Array:
+    """Tensors share one map of their file: a process may hold only a few hundred open."""
+    status = path.stat()
+    if status.st_size < _MAPPED_FROM:
+        return np.fromfile(path, np.uint8, size, offset=offset)
+    key = (path, status.st_ino, status.st_size, status.st_mtime_ns)
+    if (whole := _maps.get(key)) is None:
+        whole = _maps[key] = np.memmap(path, np.uint8, "r")
+    return np.asarray(whole)[offset : offset + size]
+
+
 def read_sparse(tensor: SparseTensorProto, folder: Path | None) -> Array:
     """A sparse tensor, made dense."""
     name, dims = tensor.values.name, tuple(tensor.dims)
-    if len(dims) > MAX_RANK or min(dims, default=0) < 0 or math.prod(d or 1 for d in dims) > MAX_SPARSE_ELEMENTS:
-        raise Malformed(f"sparse tensor {name!r} claims the shape {list(dims[:MAX_RANK])}")
     values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
-    dense = np.zeros(dims, values.dtype)
     try:
+        dense = np.zeros(dims, values.dtype)
         if indices.ndim == 1:
             dense.reshape(-1)[indices] = values
         else:
@@ -118,8 +153,9 @@ def read_sparse(tensor: SparseTensorProto, folder: Path | None) -> Array:
 
 def _byte_size(tensor: TensorProto) -> int:
     dtype = element_type(tensor.data_type, f"tensor {tensor.name!r}")
-    if len(tensor.dims) > MAX_RANK or min(tensor.dims, default=0) < 0:
-        raise Malformed(f"tensor {tensor.name!r} claims the shape {list(tensor.dims[:MAX_RANK])}")
+    RANK.check(len(tensor.dims), f"tensor {tensor.name!r}")
+    if min(tensor.dims, default=0) < 0:
+        raise Malformed(f"tensor {tensor.name!r} claims the shape {list(tensor.dims)}")
     name = helper.tensor_dtype_to_string(tensor.data_type)
     bits = next((n for n in (2, 4, 6) if name.endswith(f"INT{n}") or f"FLOAT{n}E" in name), 8 * dtype.itemsize)
     return -(-math.prod(tensor.dims) * bits // 8)
@@ -138,9 +174,14 @@ def _locate(tensor: TensorProto, folder: Path | None) -> tuple[Path, int]:
     except (ValueError, TypeError):
         raise Malformed(f"{what} has a broken location, offset or length") from None
     home = Path(os.path.realpath(folder))
-    # The Hugging Face cache keeps each file of a snapshot as a link into the repository's blobs.
-    homes = [home, *(parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots")]
-    if os.path.isabs(location) or ".." in Path(location).parts or not any(map(path.is_relative_to, homes)):
+    # The Hugging Face cache keeps each file of a snapshot as a link into the repository's blobs, or the whole cache's.
+    owners = (owner for parent in home.parents if parent.name == "snapshots" for owner in parent.parents[:2])
+    homes = [home, *(owner / "blobs" for owner in owners)]
+    if (
+        os.path.isabs(location)
+        or os.path.normpath(location).startswith(f"..{os.sep}")
+        or not any(map(path.is_relative_to, homes))
+    ):
         raise Malformed(f"{what} is outside the model's folder")
     if not os.path.isfile(path):
         raise Malformed(f"{what} is missing")

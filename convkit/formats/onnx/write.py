@@ -16,6 +16,7 @@ from convkit.formats.onnx.protos import attribute_proto, type_proto
 from convkit.ir.graph import Array, Graph, Names, Node, Value
 from convkit.mapping.dispatch import GAP
 from convkit.system.errors import ConvkitError, first_line
+from convkit.system.limits import ONNX_BYTES
 from convkit.system.progress import track
 
 INLINE_ELEMENTS = 1024
@@ -56,7 +57,8 @@ class Outline:
 
     def write(self, path: Path, *, external: bool = False) -> None:
         """Write the model to `path`; weights go to `<path>.data` if asked, or if they must."""
-        if external or sum(data.nbytes for data in self.weights.values()) > MAX_INLINE_BYTES:
+        headers = self.with_stubs().ByteSize()  # a stub is longer than the header of a weight that is inside
+        if external or headers + sum(data.nbytes for data in self.weights.values()) > MAX_INLINE_BYTES:
             self._write_external(path)
             return
         # Protobuf concatenates: the graph is its own fields, then one more field a weight.
@@ -96,6 +98,9 @@ def outline(graph: Graph, opset: int, *, name: str = "model", typed: bool = Fals
         for value, wish in zip(graph.outputs, graph.output_names, strict=True)
     ]
     constants = [(writer.name(value), value.const) for value in graph.free_values() if value.const is not None]
+    inside = [data for _, data in constants if data.size <= INLINE_ELEMENTS]
+    inside += [given for node in graph.walk() for given in node.kwargs.values() if isinstance(given, np.ndarray)]
+    ONNX_BYTES.check(sum(data.nbytes for data in inside), "The model", "Pass large tensors as inputs, not attributes.")
     proto = writer.graph(graph, name, public)
     proto.initializer.extend(numpy_helper.from_array(d, n) for n, d in constants if d.size <= INLINE_ELEMENTS)
     imports = [helper.make_opsetid("", opset), *(helper.make_opsetid(domain, 1) for domain in sorted(writer.domains))]

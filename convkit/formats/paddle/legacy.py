@@ -14,7 +14,6 @@ from convkit.formats.paddle import wire
 from convkit.formats.paddle.branches import join_branches
 from convkit.formats.paddle.normal import normalise
 from convkit.formats.paddle.program import (
-    MAX_NESTING,
     Block,
     Damaged,
     Instruction,
@@ -29,6 +28,7 @@ from convkit.formats.paddle.program import (
 from convkit.formats.paddle.signatures import Signature, legacy_signature
 from convkit.ir.graph import Value
 from convkit.ir.origin import Origin
+from convkit.system.limits import PADDLE_NESTING
 
 _FIRST_WITH_SCALARS = 2_005_000  # earlier releases declare a single number as [1]; today's runs it as []
 _PADDLE_3 = 3_000_000
@@ -119,8 +119,7 @@ class _Reader:
         self.outputs: list[tuple[int, Write]] = []
 
     def block(self, index: int, outer: ChainMap[str, Write], depth: int) -> Block:
-        if depth > MAX_NESTING:
-            raise Damaged(f"its blocks are nested more than {MAX_NESTING} deep")
+        PADDLE_NESTING.check(depth, "it")
         if index in self.seen or not 0 <= index < len(self.proto.blocks):
             raise Damaged(f"block {index} is missing, or is used twice; the graph is cyclic or cut")
         self.seen.add(index)

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from convkit.system.errors import ConvkitError
+from convkit.system.folders import is_clutter
 
 PROGRAMS = (".json", ".pdmodel")
 CHECKPOINTS = (".pdparams", ".pdopt", ".pdstates")
@@ -56,7 +57,9 @@ def weights_file(program: Path) -> Path | None:
 
 def _files(folder: Path) -> list[Path]:
     try:
-        return sorted(Path(entry.path) for entry in os.scandir(folder) if entry.is_file())
+        return sorted(
+            Path(entry.path) for entry in os.scandir(folder) if entry.is_file() and not is_clutter(entry.name)
+        )
     except (OSError, ValueError):
         return []
 

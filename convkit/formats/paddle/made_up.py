@@ -10,9 +10,8 @@ import numpy as np
 
 from convkit.ir.graph import Array, Graph, Value, is_float
 from convkit.mapping.source import Tensors
-from convkit.system.errors import ConvkitError
+from convkit.system.limits import MADE_UP
 
-_MAX_BYTES = 2 << 30
 _ROWS = 9  # of a table that is itself an input, of dynamic size
 _LOOKUPS = ("paddle.embedding", "paddle.lookup_table")
 _PASS_ON = {f"paddle.{op}" for op in ("assign", "cast", "reshape", "squeeze", "unsqueeze", "flatten", "slice", "split")}
@@ -95,8 +94,7 @@ class InputMaker:
 
     def draw(self, shapes: list[list[int]], tame: bool) -> Tensors:
         pairs = list(zip(self.inputs, shapes, strict=True))
-        if sum(math.prod(shape) * 8 for _, shape in pairs) > _MAX_BYTES:
-            raise ConvkitError(f"The inputs are too large to make up: {self.inputs}. Pass your own.")
+        MADE_UP.check(sum(map(math.prod, shapes)), f"A model that takes {self.inputs}", "Pass inputs.")
         random = np.random.default_rng(0)
         steps = min((shape[1] for value, shape in pairs if len(shape) > 1), default=1)
         return {value.name: self.numbers(value, shape, steps, tame, random) for value, shape in pairs}

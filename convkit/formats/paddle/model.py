@@ -20,6 +20,7 @@ from convkit.formats.paddle.program import Damaged
 from convkit.ir.graph import Array, Graph, Value
 from convkit.system.errors import ConvkitError, Unsupported, first_line
 from convkit.system.files import check_model_file
+from convkit.system.limits import LimitError, read_whole
 
 # A field of the wrong kind, or one that is missing, surfaces as one of these wherever it is used.
 _MALFORMED = (
@@ -65,8 +66,8 @@ class Model:
 def read_model(file: Path) -> Model:
     """The model whose graph is in `file`, with the parameters that lie beside it."""
     check_model_file(file)
+    data = read_whole(file).removeprefix(b"\xef\xbb\xbf")
     with _blaming(file):
-        data = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
         is_legacy = file.suffix.lower() != ".json"
         data = legacy.modernised(data) if is_legacy else data
         program = _dialect(is_legacy).read(data)
@@ -118,6 +119,8 @@ def _blaming(file: Path, verdict: str = "is not a sound Paddle model") -> Iterat
         yield
     except OSError as error:
         raise ConvkitError(f"Cannot read {file}: {error.strerror}.") from error
+    except LimitError as error:
+        raise LimitError(f"Cannot load {file}: {error}") from None
     except Damaged as error:
         raise ConvkitError(f"{file} {verdict}: {error}.") from None
     except DecodeError as error:

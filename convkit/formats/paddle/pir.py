@@ -12,7 +12,6 @@ import numpy as np
 
 from convkit.formats.paddle.normal import normalise
 from convkit.formats.paddle.program import (
-    MAX_NESTING,
     Block,
     Damaged,
     Instruction,
@@ -27,6 +26,7 @@ from convkit.formats.paddle.program import (
 from convkit.formats.paddle.signatures import signature
 from convkit.ir.graph import Value, leaves
 from convkit.ir.origin import Origin
+from convkit.system.limits import PADDLE_NESTING
 
 _DIALECTS = {"", "0", "1", "2", "builtin", "pd_op", "cf"}
 DTYPES = {
@@ -166,8 +166,7 @@ class _Reader:
         return writes
 
     def block(self, described: Any, depth: int) -> Block:
-        if depth > MAX_NESTING:
-            raise Damaged(f"its blocks are nested more than {MAX_NESTING} deep")
+        PADDLE_NESTING.check(depth, "it")
         block = Block()
         for argument in described.get("args", ()):
             block.arguments += self.define(block, argument["#"], argument["TT"], "carried")

@@ -13,10 +13,7 @@ import numpy as np
 
 from convkit.ir.graph import DType, Parameter, Value, leaves
 from convkit.ir.origin import Origin
-
-MAX_NESTING = 32
-MAX_RANK = 16
-MAX_ELEMENTS = 1 << 40
+from convkit.system.limits import PADDLE_ELEMENTS, RANK
 
 
 class Damaged(Exception):
@@ -115,10 +112,10 @@ def dtype_named(name: str) -> DType:
 def declared(name: str, dtype: DType, dims: Iterable[Any]) -> Value:
     """A tensor's type, in which Paddle's -1 is an unknown size."""
     sizes = list(dims)
-    if len(sizes) > MAX_RANK or any(type(size) is not int for size in sizes):
-        raise Damaged(f"the shape of {name!r} is not a list of at most {MAX_RANK} whole numbers")
-    if math.prod(size for size in sizes if size > 0) > MAX_ELEMENTS:
-        raise Damaged(f"{name!r} claims the impossible shape {sizes}")
+    if any(type(size) is not int for size in sizes):
+        raise Damaged(f"the shape of {name!r} is not a list of whole numbers")
+    RANK.check(len(sizes), "a tensor of it")
+    PADDLE_ELEMENTS.check(math.prod(size for size in sizes if size > 0), "it")
     return Value(name, dtype, tuple(None if size < 0 else size for size in sizes))
 
 

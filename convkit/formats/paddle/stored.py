@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from convkit.comparison.cases import as_feeds
+from convkit.formats.npz import read_npz
 from convkit.ir.graph import Graph
 from convkit.mapping.source import Case, GraphSource, Tensors
-from convkit.system.errors import ConvkitError, first_line
-from convkit.system.files import as_path
+from convkit.system.errors import ConvkitError
 
 
 def split_arrays(graph: Graph, arrays: Any) -> tuple[Any, list[Any] | None]:
     """Inputs and outputs from arrays named `in.<name>` and `out.<index>`; anything else is inputs alone."""
     if isinstance(arrays, (str, os.PathLike)):
-        arrays = _read(arrays)
+        arrays = read_npz(arrays)
     if not isinstance(arrays, Mapping):
         return arrays, None
     own = {value.name for value in graph.inputs}
@@ -30,14 +30,6 @@ def split_arrays(graph: Graph, arrays: Any) -> tuple[Any, list[Any] | None]:
     if found and set(found) != set(wanted):
         raise ConvkitError(f"The stored outputs are {', '.join(found)}, but the model gives {', '.join(wanted)}.")
     return inputs, [arrays[name] for name in wanted] if found else None
-
-
-def _read(path: Any) -> Tensors:
-    try:
-        with np.load(as_path(path), allow_pickle=False) as arrays:
-            return dict(arrays)
-    except Exception as error:  # NumPy and zipfile raise many kinds
-        raise ConvkitError(f"{path} is not an .npz file of arrays: {first_line(error)}") from error
 
 
 class StoredSource(GraphSource):

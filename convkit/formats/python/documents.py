@@ -14,15 +14,17 @@ from typing import Any
 
 import libcst as cst
 
+from convkit.formats.python.depth import check_length, measure
 from convkit.formats.python.printing import LINE_END, Lines
 from convkit.formats.python.scopes import Scopes
 from convkit.ir.origin import Origin
 from convkit.system.errors import ConvkitError, first_line
+from convkit.system.limits import NOTEBOOK_MAGICS, PYTHON_DEPTH
 from convkit.system.quiet import without_warnings
 
 _CELL = re.compile(r"^__convkit_cell_(\d+)__(?:\r\n|\r|\n|$)", re.MULTILINE)
 _MAGIC = re.compile(r"__convkit_magic_(\d+)__(?:; ?)?")
-_MAGIC_LINE = re.compile(r"(\s*(?:[\w., ]+=\s*)?)([%!].*)|(\s*)(\?.*|[\w.]+\?\??\s*|(?:cd|ls|pip|pwd|cat)\b.*)")
+_MAGIC_LINE = re.compile(r"(\s*+(?:[\w., ]++=\s*)?)([%!].*)|(\s*)(\?.*|[\w.]+\?\??\s*|(?:cd|ls|pip|pwd|cat)\b.*)")
 _TIMED = re.compile(r"%(?:time|timeit|prun)(?: +-[nrp] ?\d+| +-[oqc])* +")
 _PYTHON_CELL_MAGICS = ("%%time", "%%capture", "%%prun")
 
@@ -50,6 +52,12 @@ class Document:
         return text
 
     def _parse(self) -> cst.Module:
+        check_length(self.text, self.path)
+        self.depth, offset = measure(self.text)
+        if self.depth > PYTHON_DEPTH.most:
+            PYTHON_DEPTH.check(
+                self.depth, f"{self._place(len(LINE_END.findall(self.text, 0, offset)) + 1)},", "Split it up."
+            )
         # Python's parser goes first: its messages are better, and it refuses nesting that would overflow libcst's.
         error = _syntax_error(self.text)
         if error is None or not re.search("nested|too many levels", error.msg):
@@ -57,9 +65,11 @@ class Document:
                 return cst.parse_module(self.text)  # it also knows syntax that is newer than this interpreter
             except (cst.ParserSyntaxError, cst.CSTValidationError, ValueError) as refusal:
                 error = error or SyntaxError(first_line(refusal), ("", getattr(refusal, "raw_line", 1), 0, ""))
-        origin = self.origin(error.lineno or 1)
-        place = ", ".join(filter(None, (str(self.path), origin.module, f"line {origin.line}")))
-        raise ConvkitError(f"{place}: syntax error: {error.msg}.")
+        raise ConvkitError(f"{self._place(error.lineno or 1)}: syntax error: {error.msg}.")
+
+    def _place(self, line: int) -> str:
+        origin = self.origin(line)
+        return ", ".join(filter(None, (str(self.path), origin.module, f"line {origin.line}")))
 
     @cached_property
     def scopes(self) -> Scopes:
@@ -107,6 +117,7 @@ class Notebook(Document):
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             raise ConvkitError(f"{self.path} is not a Jupyter notebook of format 4: {cause}.") from error
+        check_length("\n".join(sources.values()), self.path)
         for index, source in sources.items():
             if not source.lstrip().startswith("%%") or source.lstrip().startswith(_PYTHON_CELL_MAGICS):
                 self.cells[index] = self._masked(source)
@@ -121,7 +132,7 @@ class Notebook(Document):
 
     def _masked(self, source: str) -> str:
         """Only lines that Python rejects are magics: `%` may also continue an expression."""
-        lines = source.split("\n")
+        lines, earlier = source.split("\n"), len(self.magics)
         while (error := _syntax_error("\n".join(lines))) and error.lineno and error.lineno <= len(lines):
             at = error.lineno - 1
             if not (match := _MAGIC_LINE.fullmatch(lines[at])):
@@ -134,6 +145,7 @@ class Notebook(Document):
                 magic, rest = timed.group(), "; " + magic[timed.end() :]
             lines[at] = f"{before}__convkit_magic_{len(self.magics)}__{rest}"
             self.magics.append(magic)
+            NOTEBOOK_MAGICS.check(len(self.magics) - earlier, self.path)  # each costs a parse of its cell
         return "\n".join(lines)
 
     def _unmasked(self, text: str) -> str:

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from convkit.formats.python.documents import Document, Notebook
-from convkit.system.errors import ConvkitError
 from convkit.system.files import check_model_file
+from convkit.system.folders import files_under
+from convkit.system.limits import read_whole
 
 SUFFIXES = (".py", ".ipynb")
-_NOT_SOURCE = {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".tox"}
 
 
 @dataclass(eq=False)
@@ -53,19 +53,6 @@ class Project:
         return next((self._modules[key] for key in candidates if key in self._modules), None)
 
 
-def files_under(folder: Path) -> list[str]:
-    """The files and links of a project, without version control, caches and virtual environments."""
-    names = []
-    for base, folders, files in os.walk(folder):
-        here = Path(base)
-        links = [name for name in folders if (here / name).is_symlink()]
-        folders[:] = [
-            name for name in folders if name not in _NOT_SOURCE and not os.path.exists(here / name / "pyvenv.cfg")
-        ]
-        names += [(here / name).relative_to(folder).as_posix() for name in (*files, *links)]
-    return sorted(names)
-
-
 def read_project(path: Path) -> Project:
     """Parse a file, or every Python file and notebook under a folder."""
     path = Path(os.path.abspath(path))
@@ -73,7 +60,7 @@ def read_project(path: Path) -> Project:
         check_model_file(path)
         return Project(path, path.parent, [_read(path, path.name)])
     project = Project(path, path, [])
-    for name in files_under(path):
+    for name in sorted(files_under(path)):
         if name.lower().endswith(SUFFIXES) and (path / name).is_file():
             project.documents.append(_read(path / name, name))
         else:
@@ -82,8 +69,4 @@ def read_project(path: Path) -> Project:
 
 
 def _read(path: Path, name: str) -> Document:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise ConvkitError(f"Cannot read {path}: {error.strerror}.") from error
-    return (Notebook if path.suffix.lower() == ".ipynb" else Document)(path, name, data)
+    return (Notebook if path.suffix.lower() == ".ipynb" else Document)(path, name, read_whole(path))

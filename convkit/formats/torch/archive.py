@@ -18,9 +18,11 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from convkit.formats.torch.compat import SERIALIZED_DTYPES, drop_guard_code
 from convkit.formats.torch.turns import quiet_turn
+from convkit.system import limits
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 
@@ -34,7 +36,6 @@ _TARGETS = re.compile(
     r"|torch\.(sym_\w+|_sym_\w+)|math\.(ceil|floor|trunc)"
 )
 _CONTAINERS = re.compile(r"builtins\.(tuple|list|dict)|collections\.(OrderedDict|namedtuple)|transformers\.[\w.]+")
-_MAX_EXPANSION = 200  # times the file's size; torch stores its members uncompressed
 
 
 class _Unsafe(Exception):
@@ -51,12 +52,13 @@ def load_program(path: Path, *, trust: bool) -> ExportedProgram:
                 raise checkpoint_error(path)
             if "archive_format" not in members and not trust:
                 raise ValueError("it has no archive_format entry")
-            if sum(info.file_size for info in archive.infolist()) > _MAX_EXPANSION * path.stat().st_size:
-                raise ValueError("it claims to hold far more data than its size allows")
+            limits.check_packing(path, path.stat().st_size, "it")  # torch stores its members uncompressed
             if not trust:
                 _vet(archive, members)
         with path.open("rb") as file, quiet_turn():
             program = torch.export.load(file)
+    except limits.LimitError as error:
+        raise limits.LimitError(f"Cannot load {path}: {error}") from None
     except _Unsafe as error:
         advice = "Pass trust=True (--trust) if you trust where it came from."
         raise ConvkitError(f"{path} holds {error}, and loading that could run code. {advice}") from None
@@ -80,27 +82,37 @@ def checkpoint_error(path: Path | str) -> ConvkitError:
 def _vet(archive: zipfile.ZipFile, members: dict[str, str]) -> None:
     if len(members) != sum(not name.endswith("/") for name in archive.namelist()):
         raise _Unsafe("two entries of one name")
+    claimed = 0  # with strides of 0, a tensor of any size takes no room
     for short, name in members.items():
         if not _MEMBERS.fullmatch(short):
             raise _Unsafe(f"an entry {short!r} that is no graph or plain tensor")
         if short.startswith("data/sample_inputs/") and (data := archive.read(name)):
+            limits.check_packing(io.BytesIO(data), len(data), "it")
             try:
-                torch.load(io.BytesIO(data), weights_only=True)
+                examples = torch.load(io.BytesIO(data), weights_only=True)
             except Exception as error:
                 raise _Unsafe("pickled example inputs") from error
+            tensors = (leaf for leaf in pytree.tree_leaves(examples) if isinstance(leaf, torch.Tensor))
+            claimed += max(0, sum(tensor.numel() * tensor.element_size() for tensor in tensors) - len(data))
         elif short.endswith(".json") and not short.startswith("extra/"):
+            limits.PARSED_BYTES.check(archive.getinfo(name).file_size, f"its {short}")
             tree = json.loads(archive.read(name))
             _vet_json(tree)
             for weight, entry in tree["config"].items() if short.startswith("data/") else ():
-                _check_size(weight, entry, archive.getinfo(members[f"{short.rpartition('/')[0]}/{entry['path_name']}"]))
+                stored = archive.getinfo(members[f"{short.rpartition('/')[0]}/{entry['path_name']}"])
+                claimed += max(0, _checked_size(weight, entry, stored) - stored.file_size)
+    limits.UNBACKED_BYTES.check(claimed, "it")
 
 
-def _check_size(name: str, entry: dict[str, Any], stored: zipfile.ZipInfo) -> None:
+def _checked_size(name: str, entry: dict[str, Any], stored: zipfile.ZipInfo) -> int:
+    """The bytes of a weight as it would be written."""
     meta = entry["tensor_meta"]
     sizes, strides = ([item["as_int"] for item in meta[key]] for key in ("sizes", "strides"))
     span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    if math.prod(sizes) and span * SERIALIZED_DTYPES[meta["dtype"]].itemsize > stored.file_size:
+    width = SERIALIZED_DTYPES[meta["dtype"]].itemsize
+    if math.prod(sizes) and span * width > stored.file_size:
         raise ValueError(f"tensor {name} claims the shape {sizes}, but has only {stored.file_size} bytes")
+    return int(math.prod(sizes) * width)
 
 
 def _vet_json(tree: Any) -> None:
@@ -126,7 +138,8 @@ def _vet_json(tree: Any) -> None:
 def _vet_expression(text: str) -> None:
     """Allow sympy's constructors, such as `Mul(Integer(2), Symbol('s0'))`, and nothing else."""
     plain = (ast.Expression, ast.Call, ast.keyword, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Load)
-    for node in ast.walk(ast.parse(text, mode="eval")):
+    tree = ast.parse(text, mode="eval")
+    for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             safe = re.fullmatch(r"[A-Z]\w*|[a-z]{1,3}\d+|true|false|oo|int_oo|floor|ceiling", node.id)
         elif isinstance(node, ast.Constant):
@@ -135,3 +148,17 @@ def _vet_expression(text: str) -> None:
             safe = isinstance(node, (*plain, ast.operator, ast.unaryop, ast.cmpop))  # type: ignore[assignment]
         if not safe:
             raise _Unsafe(f"the expression {text[:60]!r}")
+    limits.PT2_POWER.check(_power(tree), "it")
+
+
+def _power(node: ast.AST) -> int:
+    """The highest power to which an expression raises anything, since sympy works `9**9**9` out."""
+    operands = node.args if isinstance(node, ast.Call) else [getattr(node, side, None) for side in ("left", "right")]
+    name = ast.unparse(node.func) if isinstance(node, ast.Call) else type(getattr(node, "op", None)).__name__
+    if not re.search("Pow|LShift", name) or len(operands) != 2 or None in operands:
+        return max(map(_power, ast.iter_child_nodes(node)), default=1)
+    base, exponent = operands
+    assert base and exponent
+    literals = (str(part.value) for part in ast.walk(exponent) if isinstance(part, ast.Constant))
+    factor = math.prod(max(1, math.ceil(abs(float(text)))) for text in literals if re.match(r"[-+.\d]", text))
+    return _power(base) * int(factor ** min(_power(exponent), 64))

@@ -93,7 +93,10 @@ def _evaluate(
     for node in graph.nodes:
         results = _call(node, fetch, double)
         whole = any(value.kind == "sequence" for value in node.outputs)
-        for value, result in zip(node.outputs, [results] if whole else leaves(results), strict=True):
+        results = [results] if whole else list(leaves(results))
+        if len(results) != len(node.outputs):  # as with chunk, at another size
+            raise RunError(f"{node.op} at {node.origin} gave {len(results)} results, not {len(node.outputs)}.")
+        for value, result in zip(node.outputs, results, strict=True):
             env.setdefault(value, result)
             if keep:
                 keep(value, result)

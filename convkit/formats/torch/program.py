@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.graph import Value, is_float
 from convkit.mapping.source import Tensors
 from convkit.system.errors import ConvkitError
+from convkit.system.limits import MADE_UP
 
 
 class ProgramSource(TorchSource):
@@ -35,6 +37,8 @@ class ProgramSource(TorchSource):
         if inputs is None and stored is not None:
             inputs = tuple(leaf for leaf in pytree.tree_leaves(stored) if isinstance(leaf, torch.Tensor))
         if inputs is None:
+            sizes = ([dim if isinstance(dim, int) else 2 for dim in value.shape] for value in self.graph.inputs)
+            MADE_UP.check(sum(map(math.prod, sizes)), name, "Pass inputs.")
             inputs = {value.name: _made_up(value) for value in self.graph.inputs}
             self.notes.append(
                 f"{name} stores no example inputs, so random ones are used. Pass inputs for a better check."

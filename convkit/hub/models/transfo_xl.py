@@ -229,8 +229,8 @@ _HEADS: dict[str, Any] = {
 }
 
 
-def build(settings: dict[str, Any], state: dict[str, Tensor], head: str = "") -> tuple[nn.Module, list[str]]:
-    """The model that a config and a checkpoint describe, and the weights that the checkpoint lacks."""
+def skeleton(settings: dict[str, Any], head: str = "") -> Any:
+    """The model that a config describes, without weights."""
     config = Config(**_DEFAULTS | settings)
     config.vocab_size = settings.get("n_token", config.vocab_size)
     if config.attn_type != 0:
@@ -239,12 +239,17 @@ def build(settings: dict[str, Any], state: dict[str, Tensor], head: str = "") ->
         raise ValueError(f"Transformer-XL has no {head} head. Its tasks are: {', '.join(_HEADS)}.")
     declared = (kind for kind in _HEADS.values() if kind.__name__ in (config.architectures or ()))
     with torch.device("meta"):
-        model = (_HEADS[head] if head else next(declared, TransfoXLModel))(config)
+        return (_HEADS[head] if head else next(declared, TransfoXLModel))(config)
+
+
+def build(settings: dict[str, Any], state: dict[str, Tensor], head: str = "") -> tuple[nn.Module, list[str]]:
+    """The model that a config and a checkpoint describe, and the weights that the checkpoint lacks."""
+    model = skeleton(settings, head)
     stored = {name.removeprefix("transformer."): data.float() for name, data in state.items()}
     weights, fresh = {}, []
     for name, empty in model.state_dict().items():
         key = name.removeprefix("transformer.")
-        data = stored.get(_tied_to(key, config), stored.get(key))
+        data = stored.get(_tied_to(key, model.config), stored.get(key))
         if data is None:
             data = torch.randn(empty.shape) * 0.02
             fresh.append(name)

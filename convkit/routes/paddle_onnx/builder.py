@@ -15,7 +15,6 @@ from convkit.system.errors import Unsupported
 Ints = Sequence[Int] | Value
 """A list attribute: plain, computed in part, or one computed tensor."""
 Number = float | Value
-_MAX_TABLE = 1 << 22  # entries; a longer table of positions is computed at run time
 
 
 def values_read(graph: Graph) -> set[Value]:
@@ -95,11 +94,6 @@ class PaddleBuilder(OnnxBuilder):
     def along(self, vector: Value, axis: int, rank: int) -> Value:
         """A vector, shaped to broadcast along one axis of a tensor."""
         return self.reshape(vector, [-1] + [1] * (rank - 1 - axis % rank))
-
-    def arange(self, end: Int, start: Int = 0, step: Int = 1) -> Value:
-        if isinstance(end, int) and isinstance(start, int) and abs(end - start) > _MAX_TABLE:
-            end = self.constant(end, np.int64)
-        return super().arange(end, start, step)
 
     def larger(self, a: Value, b: Any) -> Value:
         """The elementwise maximum."""

@@ -70,6 +70,8 @@ def test_types_continue_after_an_unknown_op():
 
 
 def test_external_weights_are_mapped_into_memory(external):
+    with external.with_suffix(".data").open("ab") as file:
+        file.write(bytes(1 << 20))  # a smaller file is read
     weight = read_graph(open_model(external), external.parent).nodes[0].args[1].const
     np.testing.assert_array_equal(weight, WEIGHT)
     while not isinstance(weight, np.memmap):

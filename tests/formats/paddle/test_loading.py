@@ -170,14 +170,14 @@ def test_nesting_has_a_limit(copy):
             inner = [{"#": "1.if", "A": [], "I": [], "O": [], "regions": [{"blocks": [{"ops": inner}]}]}]
         ops += inner
 
-    assert "nested more than 32 deep" in refusal(edit_json(copy("if_true_pir"), nest))
+    assert "nested blocks, and the limit is 32" in refusal(edit_json(copy("if_true_pir"), nest))
 
 
 def test_an_input_too_large_to_make_up_is_refused(copy):
     def enlarge(ops):
         next(op for op in ops if op["#"] == "1.data")["O"][0]["TT"]["D"][1][0] = 2**30
 
-    with pytest.raises(ck.ConvkitError, match="too large to make up"):
+    with pytest.raises(ck.ConvkitError, match="input elements to make up"):
         ck.load(edit_json(copy("conv_basic_pir"), enlarge)).cases()
 
 

@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convkit as ck
+from convkit.system.limits import PYTHON_DEPTH
+from tests.greedy_files import CHAINS
 
 CODE = "import torch\n# café\nif True:\n\ty = torch.tanh( x )"
 
@@ -55,8 +57,8 @@ def test_a_gap_in_a_notebook_names_its_cell(tmp_path):
         ("a.py", b"", "empty"),
         ("a.py", b"x = 1\n\n# \xff", "encoding"),
         ("a.py", "import torch".encode("utf-16-le"), "null bytes"),
-        ("a.py", b"x = " + b"(" * 5000 + b")" * 5000, "nested"),
-        ("a.py", b"import torch\nx = 1" + b" + x" * 900, "nested"),
+        ("a.py", b"x = " + b"(" * 5000 + b")" * 5000, "links in one chain"),
+        ("a.py", b"x = " + b"(" * 500 + b")" * 500, "nested"),
         ("a.ipynb", b"{", "not a Jupyter notebook"),
         ("a.ipynb", b"{}", "lacks 'cells'"),
         ("a.ipynb", notebook(("code", "x = 1"), ("code", "def f(:")).encode(), "cell 2, line 1"),
@@ -79,3 +81,9 @@ def test_a_damaged_file_is_translated_or_refused(tmp_path_factory, random):
             assert saved(path)
         except ck.ConvkitError as error:
             assert name in str(error)
+
+
+@pytest.mark.parametrize("kind", CHAINS)
+def test_a_chain_just_within_the_limit_is_translated(kind, tmp_path):
+    (tmp_path / "a.py").write_text(f"import torch\nk = 1\n{CHAINS[kind](PYTHON_DEPTH.most - 10)}\n")
+    assert b"torch.ones" not in saved(tmp_path / "a.py")
