@@ -117,5 +117,5 @@ def test_a_size_that_gives_chunk_fewer_pieces_is_reported():
 
     source = ck.load(Last().eval(), torch.randn(2, 9), dynamic_shapes={0: "b", 1: "t"})
     assert ck.verify(ck.map(source)).outputs
-    with pytest.raises(ck.RunError):
+    with pytest.raises(ck.ConvkitError):
         source.trace({"x": np.ones((2, 4), "f")}, [source.graph.outputs[0].name])
