@@ -44,7 +44,10 @@ def load(
         raise ConvkitError('Name a model: a path, a Hugging Face id, or "demo".')
     others = (other_inputs,) if hasattr(other_inputs, "shape") or hasattr(other_inputs, "keys") else tuple(other_inputs)
     request = Request(what, inputs, others, dynamic_shapes, task, trust, path)
-    return plugins.loader(request).load(request)
+    source = plugins.loader(request).load(request)
+    if path is not None and os.path.isfile(path):
+        source.files.append(path.resolve())
+    return source
 
 
 def map(

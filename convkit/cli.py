@@ -16,6 +16,7 @@ from typing import Any
 import convkit as ck
 from convkit.system.errors import first_line
 from convkit.system.files import as_path
+from convkit.system.writer import check_ending
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,10 +49,7 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
     from convkit import menu, plugins  # here, with NumPy, so that --help does not wait for them
 
     out = as_path(options.out) if options.command == "convert" else None
-    for path in (out, options.report and as_path(options.report)):
-        taken = path and os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
-        if taken and not options.force:
-            raise ck.ConvkitError(f"{path} exists already. Pass --force to replace it.")
+    _check_destinations(out, options.report and as_path(options.report), options.force)
     if options.command == "audit":
         source = ck.load(options.source, _read_inputs(options.inputs), task=options.task, trust=options.trust)
         parity = ck.audit(source, options.file, rtol=options.rtol, atol=options.atol)
@@ -70,8 +68,27 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
     if ok and options.verify and not (is_code and out and "entry" not in checking):
         result = ck.verify(conversion, inputs if is_code else None, **checking)
         ok = result.ok
+    report = options.report and as_path(options.report)
+    before = report and _identity(report)
     saved = conversion.save(out) if ok and out else None
+    if report and _identity(report) != before:
+        raise ck.ConvkitError(f"{options.source} was saved, but no report: {report} is one of the model's files.")
     return int(not ok), _present(result, options, saved)
+
+
+def _check_destinations(out: Path | None, report: Path | None, force: bool) -> None:
+    written = [out, Path(f"{out}.data")] if out else []
+    if report:
+        check_ending(report, "a report", ".html", ".htm", ".json")
+        if os.path.realpath(report) in map(os.path.realpath, written):
+            raise ck.ConvkitError(f"--report and -o would both write {report}. Give the report another name.")
+    for path in filter(None, () if force else (*written, report)):
+        if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
+            raise ck.ConvkitError(f"{path} exists already. Pass --force to replace it.")
+
+
+def _identity(path: Path) -> int | None:
+    return path.stat().st_ino if os.path.isfile(path) else None
 
 
 def _present(result: ck.Inspection | ck.Parity, options: argparse.Namespace, saved: Path | None) -> str:

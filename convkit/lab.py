@@ -10,6 +10,7 @@ from pathlib import Path
 
 from convkit.system.errors import ConvkitError
 from convkit.system.files import PathLike, as_path
+from convkit.system.writer import staged
 
 FIRST = "01_quickstart.ipynb"
 # JupyterLab would otherwise ask outside hosts for news, updates and extensions.
@@ -29,8 +30,8 @@ def copy_notebooks(folder: PathLike) -> Path:
         for notebook in shipped.rglob("*.ipynb"):
             copy = destination / notebook.relative_to(shipped)
             if ".ipynb_checkpoints" not in notebook.parts and not os.path.lexists(copy):
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(notebook, copy)
+                with staged(copy) as scratch:
+                    shutil.copyfile(notebook, scratch)
     except OSError as error:
         raise ConvkitError(f"Cannot copy the notebooks to {destination}: {error.strerror}.") from error
     return destination

@@ -13,8 +13,9 @@ from convkit.comparison.findings import Finding, diagnose
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.display import Displayed, report
+from convkit.mapping.reproducer import reproducer_folder
 from convkit.system.errors import ConvkitError
-from convkit.system.files import PathLike, as_path, staged
+from convkit.system.files import PathLike, as_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -128,8 +129,8 @@ class Layer(Displayed):
             raise ConvkitError(f"Layer {self.name} was {self.isolated!r}, so there is nothing to reproduce.")
         checks = [check for check in self._isolated if check.case == self.isolated.case and check.compared]
         tolerances = {check.value: check.tolerance.resolve(check.difference) for check in checks}
-        with staged(as_path(folder) / "run.py") as script:
-            self._replay.write_reproducer(self.name, self.isolated.case, tolerances, script.parent)
+        with reproducer_folder(as_path(folder)) as scratch:
+            self._replay.write_reproducer(self.name, self.isolated.case, tolerances, scratch)
         return as_path(folder)
 
     def __repr__(self) -> str:

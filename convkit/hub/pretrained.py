@@ -74,6 +74,8 @@ class PretrainedSource(ModuleSource):
         super().__init__(module, inputs, others, axes, name=name, share=True)
         self.notes += notes
         self.write_companions = self._write_companions
+        if request.path is not None and (repository := self.processors.repository) and repository.folder:
+            self.files += [repository.folder / "config.json", *repository.weight_files(), *repository.companions()]
         if entry:
             self.default_opset, self.external_data = entry.opset, entry.external_data
         self._report_fresh(model, loaded.fresh)

@@ -47,14 +47,14 @@ class Conversion(Displayed):
             raise UnmappedError(describe_gaps(self.gaps, self.target.label, self.opset), self.gaps)
 
     def save(self, path: PathLike, *, partial: bool = False) -> Path:
-        """Write the model atomically, replacing any file at `path`. Raises while gaps remain.
+        """Write the model atomically, replacing any file at `path` but the source. Raises while gaps remain.
 
         `partial` writes what is mapped, on routes whose target is source code.
         """
         if partial and self.gaps:
-            return self.target.save_partial(as_path(path))
+            return self.target.save_partial(as_path(path), self.source.files)
         self.require_complete()
-        return self.target.save(as_path(path))
+        return self.target.save(as_path(path), self.source.files)
 
     @property
     def title(self) -> str:

@@ -57,6 +57,8 @@ class Source(Displayed):
         self.graph = graph
         self.notes: list[str] = []
         """What the user should know about how the model was read."""
+        self.files: list[Path] = []
+        """What it was read from, as absolute paths. Nothing is saved over these."""
         self.assumptions: list[Assumption] = []
 
     def warn(self, note: str) -> None:

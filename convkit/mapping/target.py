@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,10 +58,10 @@ class Target(ABC):
     """The graph as it is saved. `Node.layer` leads back to the source."""
 
     @abstractmethod
-    def save(self, path: Path) -> Path:
-        """Write atomically, and return the path of the model."""
+    def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
+        """Write atomically, never over one of `sources`, and return the path of the model."""
 
-    def save_partial(self, path: Path) -> Path:
+    def save_partial(self, path: Path, sources: Collection[Path] = ()) -> Path:
         """Write what is mapped, with the gaps marked."""
         raise ConvkitError(f"A partial {self.label} model cannot run, so it cannot be saved.")
 

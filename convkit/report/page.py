@@ -13,7 +13,8 @@ from convkit.mapping.inspection import Inspection
 from convkit.report import data, html
 from convkit.report.markup import details, join, stylesheet, tag
 from convkit.system.errors import ConvkitError
-from convkit.system.files import PathLike, as_path, write_text
+from convkit.system.files import PathLike, as_path
+from convkit.system.writer import check_ending, write_text
 
 _CULPRITS_IN_FULL = 10
 _PAGE = Markup("""<!doctype html>
@@ -26,8 +27,10 @@ _PAGE = Markup("""<!doctype html>
 
 def save(path: PathLike, conversion: Conversion | None, parity: Parity | None = None) -> Path:
     """Write the report in the format that the file's ending asks for."""
-    if as_path(path).suffix.lower() == ".json":
-        return write_text(path, json.dumps(data.as_dict(conversion, parity), indent=2) + "\n")
+    path, sources = as_path(path), conversion.source.files if conversion else ()
+    check_ending(path, "a report", ".html", ".htm", ".json")
+    if path.suffix.lower() == ".json":
+        return write_text(path, json.dumps(data.as_dict(conversion, parity), indent=2) + "\n", sources)
     sections: list[object] = []
     if parity is not None:
         sections += _parity_sections(parity)
@@ -35,7 +38,7 @@ def save(path: PathLike, conversion: Conversion | None, parity: Parity | None = 
         sections += [tag("h2", "Ops"), html.body(Inspection(conversion)), tag("h2", "Source")]
         sections.append(html.body(conversion.source))
     title = parity.title if parity is not None else conversion.title if conversion else ""
-    return write_text(path, _PAGE.format(title=title, style=Markup(stylesheet()), body=join(sections)))
+    return write_text(path, _PAGE.format(title=title, style=Markup(stylesheet()), body=join(sections)), sources)
 
 
 def _parity_sections(parity: Parity) -> list[object]:

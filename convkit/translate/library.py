@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import hashlib
 import inspect
 import re
 from collections.abc import Iterable
@@ -14,8 +15,9 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-FORMAT = 1
+FORMAT = 2
 HEADER = f'"""PyTorch\'s behaviour on Paddle, for the code beside this file. Written by convkit (format {FORMAT})."""\n'
+_SEAL = "# convkit replaces this file only while it is unedited. SHA-256 of the lines above:\n# "
 _PACKAGE = f"{__package__}.runtime"
 _Parameter = inspect.Parameter
 # Parsing the whole package would take as long as translating 300 lines, so each helper is parsed when it is needed.
@@ -202,6 +204,11 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
     listed = {value for table in namespaces.values() for value in table.values() if value in helpers()}
     for name in sorted({*names, *listed}):
         add(name)
+    needed = sorted(seen)  # again, so that the order does not depend on which of them were asked for
+    seen.clear()
+    chosen.clear()
+    for name in needed:
+        add(name)
     shadowed = seen & set(dir(builtins))
     blocks = [helper.text(shadowed) for helper in chosen.values()]
     imports = {line for helper in chosen.values() for line in helper.imports}
@@ -214,7 +221,21 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
     lines = sorted(imports, key=lambda line: (line.startswith("from"), line))
     outside = [line for line in lines if re.search("numpy|paddle|PIL", line)]
     groups = ("\n".join(line for line in lines if line not in outside), "\n".join(outside))
-    return HEADER + "\n" + "\n\n".join(filter(None, groups)) + "\n\n\n" + body + "\n"
+    return _sealed(HEADER + "\n" + "\n\n".join(filter(None, groups)) + "\n\n\n" + body + "\n\n\n")
+
+
+def _sealed(text: str) -> str:
+    return f"{text}{_SEAL}{hashlib.sha256(text.encode()).hexdigest()}\n"
+
+
+def is_unedited(text: str) -> bool:
+    """Whether this is a module as `helper_module` wrote it."""
+    return text == _sealed(text.rpartition(_SEAL)[0])
+
+
+def is_unsealed(text: str) -> bool:
+    """Whether this is a module of format 1, which does not show whether it was edited."""
+    return text.startswith(HEADER.replace(f"format {FORMAT}", "format 1"))
 
 
 def contents(text: str) -> tuple[set[str], set[str]]:

@@ -35,6 +35,7 @@ class PythonSource(Source):
         self._translations = self._translate(RuleSet())
         nodes = [mapping.node for translation in self._translations for mapping in translation.mappings]
         super().__init__(project.path.name, Graph([], nodes, []))
+        self.files += [project.root / name for name in (*(each.name for each in project.documents), *project.others)]
         self.notes += [note for document in project.documents for note in document.notes]
         if not self._translations:
             self.notes.append(f"{self.name} does not import torch, so there is nothing to translate.")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import shutil
-import tempfile
+import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,7 +13,8 @@ from convkit.formats.python.documents import Notebook
 from convkit.ir.graph import Graph
 from convkit.ir.origin import Origin
 from convkit.mapping.target import Runner, Target
-from convkit.system.errors import ConvkitError
+from convkit.system.errors import ConvkitError, ConvkitWarning
+from convkit.system.writer import Staging, check_ending, writing
 from convkit.translate import library
 from convkit.translate.catalogue import members, namespace_name, namespaces
 from convkit.translate.source import PythonSource
@@ -82,91 +83,63 @@ class PaddleCode(Target):
                 folders.add(next((up for up in folder.parents if str(up / "__init__.py") not in self.files), folder))
         return folders
 
-    def save(self, path: Path) -> Path:
+    def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
         """Write into the folder `path`. A single file may also be given a new name of the same ending."""
         project = self.project
-        renamed = not project.path.is_dir() and path.suffix.lower() == project.path.suffix.lower() and not path.is_dir()
+        endings = () if project.path.is_dir() else (project.path.suffix.lower(),)
+        check_ending(path, "translated code", *endings)
+        renamed = path.suffix.lower() in endings and not path.is_dir()
         folder = path.parent if renamed else path
-        contents: dict[str, bytes | Path] = {name: project.root / name for name in project.others}
-        for document in project.documents:
-            contents[path.name if renamed else document.name] = document.encode(self.texts[document.name])
-        for place in self._helper_folders() if self.helper else ():
-            name = str(place / self.helper_name)
-            contents[name] = self._helper_with(_earlier_helper(folder / name)).encode()
-        self._protect_source(folder, contents)
-        try:
-            _write_all(folder, contents, project.root)
-        except OSError as error:
-            raise ConvkitError(f"Cannot write {path}: {error.strerror or error}.") from error
+        if not endings and folder.resolve().is_relative_to(project.path.resolve()):
+            raise ConvkitError(f"Cannot write into {folder}: it is within the source, {project.path}. Name another.")
+        if renamed and path.name == self.helper_name:
+            raise ConvkitError(f"Cannot write {path}: the helpers go by that name.")
+        with writing(folder, sources=sources) as staging:
+            for name in project.others:
+                _copy(project.root / name, _made_room(staging.new / name), project.root)
+            for document in project.documents:
+                new = _made_room(staging.new / (path.name if renamed else document.name))
+                new.write_bytes(document.encode(self.texts[document.name]))
+                if document.path.is_file():
+                    new.chmod(new.stat().st_mode | document.path.stat().st_mode & 0o111)
+            for place in self._helper_folders() if self.helper else ():
+                name = str(place / self.helper_name)
+                (staging.new / name).write_bytes(self._helper_with(_earlier_helper(staging, name)).encode())
         return path
 
-    def save_partial(self, path: Path) -> Path:
+    def save_partial(self, path: Path, sources: Collection[Path] = ()) -> Path:
         """As `save`: each gap is already marked by a comment above its statement."""
-        return self.save(path)
-
-    def _protect_source(self, folder: Path, contents: dict[str, Any]) -> None:
-        if folder.exists() and not folder.is_dir():
-            raise ConvkitError(f"Cannot write into {folder}: it is a file, and translated code goes into a folder.")
-        project = self.project
-        if project.path.is_dir() and folder.resolve().is_relative_to(project.path.resolve()):
-            raise ConvkitError(f"Cannot write into {folder}: it is within the source, {project.path}. Name another.")
-        names = (*self.files, *project.others)
-        sources = {_real(project.root / name) for name in names} | {d.path.resolve() for d in project.documents}
-        for name in contents:
-            if _real(folder / name) in sources:
-                raise ConvkitError(f"Cannot write {folder / name}: that is the source. Name another folder.")
-            if (folder / name).is_dir() and not (folder / name).is_symlink():
-                raise ConvkitError(f"Cannot write {folder / name}: it is a folder.")
+        return self.save(path, sources)
 
     def runner(self, **options: Any) -> Runner:
         raise ConvkitError("Translated code is run by ck.verify, given an entry.")
 
 
-def _real(path: Path) -> Path:
-    """The directory entry that writing to `path` would replace."""
-    return path.parent.resolve() / path.name
+def _made_room(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
-def _earlier_helper(path: Path) -> str:
+def _copy(file: Path, new: Path, root: Path) -> None:
+    if file.is_symlink():
+        inside = file.resolve().is_relative_to(root.resolve()) and not file.readlink().is_absolute()
+        new.symlink_to(file.readlink() if inside else file.resolve())
+    elif file.is_file():  # not a socket or a pipe
+        shutil.copy2(file, new)
+
+
+def _earlier_helper(staging: Staging, name: str) -> str:
     """A helper module that is there already: other translated files may still need what it holds."""
+    path = staging.folder / name
     if not path.is_file():
         return ""
     text = path.read_text(encoding="utf-8", errors="replace")
-    if not text.startswith(library.HEADER):
-        raise ConvkitError(f"Cannot write {path}: a file that this version of convkit did not write is in the way.")
+    if library.is_unsealed(text):
+        shutil.copy2(path, staging.new / f"{name}.orig")
+        staging.claim([f"{name}.orig"], {})
+        warnings.warn(f"{path} may have been edited, so it is kept as {path.name}.orig.", ConvkitWarning, stacklevel=4)
+    elif not library.is_unedited(text):
+        raise ConvkitError(
+            f"Cannot replace {path}: it was edited, or convkit did not write it. Move it, or name another folder."
+        )
     return text
-
-
-def _write_all(folder: Path, contents: dict[str, bytes | Path], root: Path) -> None:
-    """Write everything aside first, then swap it in; a failure puts the earlier files back."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".convkit-", dir=folder) as scratch:
-        moves = []
-        for index, (name, content) in enumerate(contents.items()):
-            new = Path(scratch, f"new{index}")
-            if isinstance(content, bytes):
-                new.write_bytes(content)
-                if (root / name).is_file():
-                    new.chmod(new.stat().st_mode | (root / name).stat().st_mode & 0o111)
-            elif content.is_symlink():
-                inside = content.resolve().is_relative_to(root.resolve()) and not content.readlink().is_absolute()
-                new.symlink_to(content.readlink() if inside else content.resolve())
-            elif content.is_file():
-                shutil.copy2(content, new)
-            else:
-                continue  # a socket or a pipe
-            moves.append((new, folder / name, Path(scratch, f"old{index}")))
-        done = []
-        try:
-            for new, final, old in moves:
-                final.parent.mkdir(parents=True, exist_ok=True)
-                if os.path.lexists(final):
-                    os.replace(final, old)
-                done.append((final, old))
-                os.replace(new, final)
-        except BaseException:
-            for final, old in done:
-                final.unlink(missing_ok=True)
-                if os.path.lexists(old):
-                    os.replace(old, final)
-            raise

@@ -17,9 +17,10 @@ from typing import Any
 from convkit.ir.graph import Names
 from convkit.report import markup
 from convkit.system.errors import ConvkitError, first_line
-from convkit.system.files import PathLike, as_path, write_text
+from convkit.system.files import PathLike, as_path
 from convkit.system.progress import stage
 from convkit.system.worker import Worker
+from convkit.system.writer import write_text
 from convkit.tuning.cells import Cell, Job, measure, measure_row, new_worker
 from convkit.tuning.text import aligned
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
-from importlib import resources
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,11 @@ from convkit.formats.mnn.finish import finish
 from convkit.formats.mnn.write import Signature, write
 from convkit.ir.graph import Graph
 from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.reproducer import write_case
 from convkit.mapping.source import Tensors
 from convkit.mapping.target import DraftRunner, Target, cut
 from convkit.system.errors import ConvkitError
-from convkit.system.files import staged
-
-REPRODUCER_VERSION = 1
+from convkit.system.writer import check_ending, staged
 
 
 class MnnTarget(Target):
@@ -36,8 +34,9 @@ class MnnTarget(Target):
         inputs, outputs = ([draft.bound[value] for value in side] for side in (source.inputs, source.outputs))
         self.graph = finish(Graph(inputs, nodes, outputs, source.output_names))
 
-    def save(self, path: Path) -> Path:
-        with staged(path) as scratch:
+    def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
+        check_ending(path, "an MNN model", ".mnn")
+        with staged(path, sources) as scratch:
             write(self.graph, scratch, float16=self.float16)
         return path
 
@@ -57,17 +56,8 @@ class MnnTarget(Target):
         signature = write(finish(piece.graph, optimize=False), folder / "model.mnn", float16=self.float16)
         inputs = [runtime.narrow_input(value.name, piece.feeds[value.name]) for value in piece.graph.inputs]
         outputs = dict(zip(piece.graph.output_names, signature.outputs, strict=True))
-        np.savez(folder / "inputs.npz", *inputs)
-        np.savez(folder / "expected.npz", *(np.asarray(reference[name], np.float64) for name in tolerances))
-        about = {
-            "version": REPRODUCER_VERSION,
-            "op": layer.node.op,
-            "origin": str(layer.node.origin),
-            "inputs": signature.inputs,
-            "outputs": [{"name": outputs[n], "rtol": rtol, "atol": atol} for n, (rtol, atol) in tolerances.items()],
-        }
-        (folder / "layer.json").write_text(json.dumps(about, indent=2), encoding="utf-8")
-        (folder / "run.py").write_bytes(resources.files(__package__).joinpath("reproduce.py").read_bytes())
+        expected = {outputs[name]: (np.asarray(reference[name], np.float64), t) for name, t in tolerances.items()}
+        write_case(folder, self.format, layer.node, dict(zip(signature.inputs, inputs, strict=True)), expected)
 
 
 class MnnRunner(DraftRunner):

@@ -14,6 +14,7 @@ from onnx import ModelProto, NodeProto, helper
 from convkit.comparison.cases import as_feeds, variations
 from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
+from convkit.formats.onnx.tensors import all_tensors
 from convkit.ir.graph import Array, Graph, Node, Value, is_float
 from convkit.mapping.source import Case, GraphSource, Tensors
 from convkit.runtimes.onnxruntime import Session
@@ -35,6 +36,8 @@ class OnnxSource(GraphSource):
         self.outline = split_weights(model, path and path.parent, name=label)
         self.opset = opset_of(model)
         super().__init__(name, read_outline(self.outline, name=label))
+        stored = {e.value for t in all_tensors(model) for e in t.external_data if e.key == "location"} if path else ()
+        self.files += [(path.parent / location).absolute() for location in stored if path]
         self._example = None if inputs is None else self._feeds(inputs)
         self._others = [self._feeds(other) for other in others]
 

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import copy
-import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from importlib import resources
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from convkit.formats.onnx.finish import finish
+from convkit.formats.onnx.saving import save
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph
 from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.reproducer import write_case
 from convkit.mapping.source import Tensors
 from convkit.mapping.target import DraftRunner, Target, cut
 from convkit.runtimes.onnxruntime import Session, execute
 from convkit.system.errors import ConvkitError
-from convkit.system.files import staged
-
-REPRODUCER_VERSION = 1
 
 
 class OnnxTarget(Target):
@@ -58,15 +53,8 @@ class OnnxTarget(Target):
     def outline(self) -> Outline:
         return outline(self.graph, self.opset)
 
-    def save(self, path: Path) -> Path:
-        self.outline.check()
-        to_folder = self.companions and (path.is_dir() or not (path.exists() or path.suffix[1:].isalpha()))
-        path = path / "model.onnx" if to_folder else path
-        with staged(path) as scratch:
-            if self.companions and to_folder:
-                self.companions(scratch.parent, path.parent)
-            self.outline.write(scratch, external=self.external_data)
-        return path
+    def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
+        return save(self.outline, path, sources, external=self.external_data, companions=self.companions)
 
     def runner(self, *, providers: Sequence[Any] | None = None, **unknown: Any) -> OnnxRunner:
         if unknown:
@@ -79,27 +67,7 @@ class OnnxTarget(Target):
         piece = cut(self.draft, [layer], reference)
         outline(piece.graph, self.opset, name=layer.node.name).write(folder / "model.onnx")
         feeds = {value.name: piece.feeds[value.name] for value in piece.graph.inputs}
-        for name, tensors in (("inputs", feeds), ("expected", {name: reference[name] for name in tolerances})):
-            np.savez(folder / f"{name}.npz", **_storable(tensors))
-        about = {
-            "version": REPRODUCER_VERSION,
-            "op": layer.node.op,
-            "origin": str(layer.node.origin),
-            "tolerances": {name: {"rtol": rtol, "atol": atol} for name, (rtol, atol) in tolerances.items()},
-        }
-        (folder / "layer.json").write_text(json.dumps(about, indent=2), encoding="utf-8")
-        script = resources.files(__package__).joinpath("reproduce.py").read_bytes()
-        (folder / "run.py").write_bytes(script)
-
-
-def _storable(tensors: Tensors) -> dict[str, Any]:
-    """Arrays by name, with a sequence's elements as `name[0]`, `name[1]` and so on."""
-    arrays: dict[str, Any] = {}
-    for name, data in tensors.items():
-        arrays |= {f"{name}[{i}]": item for i, item in enumerate(data)} if isinstance(data, list) else {name: data}
-    if any(array.dtype.kind == "V" for array in arrays.values()):
-        raise ConvkitError("A reproducer cannot hold bfloat16 tensors. Convert the model in float32 to make one.")
-    return arrays
+        write_case(folder, self.format, layer.node, feeds, {n: (reference[n], t) for n, t in tolerances.items()})
 
 
 class OnnxRunner(DraftRunner):

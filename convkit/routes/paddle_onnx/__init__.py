@@ -52,7 +52,11 @@ class PaddleToOnnx(Route):
         file = locate.program_file(request.path)
         generic = file.stem.lower() in ("model", "__model__", "inference")
         name = (file.absolute().parent.name if generic else "") or file.stem
-        return PaddleSource(name, read_model(file), request.inputs, request.other_inputs)
+        source = PaddleSource(name, read_model(file), request.inputs, request.other_inputs)
+        file = file.absolute()
+        apart = [file.parent / weight for weight in source.model.weights]
+        source.files += [file, *([combined] if (combined := locate.weights_file(file)) else apart)]
+        return source
 
     def example_source(self, op: str, example: Example) -> Source:
         from convkit.formats.paddle.single import single_op
