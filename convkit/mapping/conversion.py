@@ -42,7 +42,8 @@ class Conversion(Displayed):
         return {mapping.node.name: mapping for mapping in self.mappings}
 
     def require_complete(self) -> None:
-        """Raise `UnmappedError`, which lists every gap, if there are any."""
+        """Raise `UnmappedError`, which lists every gap, if there are any. Raise too if shared weights changed."""
+        self.source.require_unchanged()
         if self.gaps:
             raise UnmappedError(describe_gaps(self.gaps, self.target.label, self.opset), self.gaps)
 

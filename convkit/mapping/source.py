@@ -60,6 +60,8 @@ class Source(Displayed):
         self.files: list[Path] = []
         """What it was read from, as absolute paths. Nothing is saved over these."""
         self.assumptions: list[Assumption] = []
+        self.require_unchanged: Callable[[], None] = lambda: None
+        """Raises if weights that are shared with the user's model have changed since it was loaded."""
 
     def warn(self, note: str) -> None:
         """Add a note that should not wait until somebody reads the notes."""

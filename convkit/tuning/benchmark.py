@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -106,10 +107,10 @@ def benchmark(
         for shape in track(list(shapes), "Timing"):
             feeds = shapes[shape]
             prepared = getattr(source, "prepared", None)
-            runs = {source.format: prepared(feeds) if prepared else partial(source.run, feeds)}
-            runs |= {name: partial(session.run, feeds) for name, session in sessions.items()}
+            runs = {name: partial(session.run, feeds) for name, session in sessions.items()}
             try:
-                times = _take_turns(runs, repeats)
+                with prepared(feeds) if prepared else nullcontext(partial(source.run, feeds)) as original:
+                    times = _take_turns({source.format: original} | runs, repeats)
             except RunError as error:
                 notes.append(f"Batch {shape[0]}, length {shape[1]} was left out: {error}")
                 continue

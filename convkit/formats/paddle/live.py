@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import paddle
+from paddle.jit.dy2static.program_translator import StaticFunction
 
 from convkit.formats.paddle import locate
 from convkit.formats.paddle.model import read_model
@@ -19,6 +20,8 @@ from convkit.formats.paddle.source import PaddleSource
 from convkit.ir.graph import Array
 from convkit.mapping.source import Request
 from convkit.system.errors import CaptureError, ConvkitError
+from convkit.system.objects.copying import Copier
+from convkit.system.objects.undo import Record, diverted
 from convkit.system.quiet import without_warnings
 
 
@@ -29,9 +32,8 @@ def load_layer(request: Request) -> PaddleSource:
         raise ConvkitError(f"{name} needs example inputs, as in ck.load(layer, (x,)).")
     examples = [_by_name(request.what, given) for given in (request.inputs, *request.other_inputs)]
     specs = _specs(examples, request.dynamic_shapes)
-    with tempfile.TemporaryDirectory(prefix="convkit-") as folder, without_warnings():
+    with tempfile.TemporaryDirectory(prefix="convkit-") as folder, without_warnings(), _copy_of(request.what) as layer:
         try:
-            layer = copy.deepcopy(request.what)
             layer.eval()
             with paddle.no_grad():
                 eager = [_arrays(layer(*map(paddle.to_tensor, example.values()))) for example in examples]
@@ -51,6 +53,31 @@ def load_layer(request: Request) -> PaddleSource:
     if any(part.training for part in request.what.sublayers(include_self=True)):
         source.notes.append(f"{name} is in training mode; a copy of it was exported in evaluation mode.")
     return source
+
+
+class _LayerCopier(Copier):
+    def contents(self, value: Any) -> Any:
+        return copy.deepcopy(value) if isinstance(value, (paddle.Tensor, np.ndarray)) else value
+
+    def uncompiled(self, value: Any) -> Any:
+        return value.dygraph_function if isinstance(value, StaticFunction) else value
+
+
+@contextmanager
+def _copy_of(layer: Any) -> Iterator[Any]:
+    """What a run of the copy leaves in classes and globals is undone."""
+    copier = _LayerCopier(layer)
+    with diverted([copier.twin], copier.swaps) as reach:
+        record = Record(reach)
+        shared = [found.value for found in reach.contents if found.shared and isinstance(found.value, paddle.Tensor)]
+        kept = [(tensor, tensor.numpy()) for tensor in shared]
+        try:
+            yield copier.twin
+        finally:
+            record.restore()
+            for tensor, data in kept:
+                if tensor.numpy().tobytes() != data.tobytes():
+                    tensor.set_value(data)
 
 
 def _export(layer: Any, specs: list[Any], prefix: Path) -> None:
@@ -92,7 +119,7 @@ def _block_arguments_copied() -> Iterator[None]:
 
 
 def _by_name(layer: Any, given: Any) -> dict[str, Array]:
-    parameters = inspect.signature(layer.forward).parameters.values()
+    parameters = inspect.signature(getattr(layer.forward, "dygraph_function", layer.forward)).parameters.values()
     names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     if isinstance(given, Mapping):
         if set(given) != set(names[: len(given)]):

@@ -18,7 +18,7 @@ from convkit.formats.torch.calling import Arguments, flatten_outputs
 from convkit.formats.torch.compat import first_expression
 from convkit.formats.torch.frames import LineRecorder, current_line
 from convkit.formats.torch.pieces import DynamicLists, with_sequence
-from convkit.formats.torch.snapshot import scratch
+from convkit.formats.torch.snapshot import sandbox
 from convkit.formats.torch.turns import tracing
 from convkit.ir.origin import Origin
 from convkit.system.progress import stage
@@ -78,7 +78,7 @@ def capture(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -
     class Flat(nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.model = scratch(module)
+            self.model = module
 
         def forward(self, *flat: torch.Tensor) -> tuple[Any, ...]:
             given = dict(zip(tensors, flat, strict=True))
@@ -93,7 +93,7 @@ def capture(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -
                 DynamicLists() if axes else contextlib.nullcontext(),
             ):
                 try:
-                    results = flatten_outputs(with_sequence(self.model(*call.args, **call.kwargs)))
+                    results = flatten_outputs(with_sequence(call.on(self.model)))
                 except RuntimeError as error:
                     raise _ModelFailed from error
             output_names[:] = [name for name, _ in results]
@@ -103,7 +103,7 @@ def capture(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -
     shapes = tuple({index: Dim.AUTO for owner, index in axes if owner == name} or None for name in tensors)
     inputs = tuple(t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for t in tensors.values())
     try:
-        with tracing(), stage("Capturing") as advance:
+        with sandbox(module), tracing(), stage("Capturing") as advance:
             program = torch.export.export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
     except _ModelFailed as carrier:
         failure = carrier.__cause__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -78,6 +79,27 @@ def drop_guard_code(program: ExportedProgram) -> None:
 def compiled_original(module: nn.Module) -> nn.Module | None:
     """The module inside `torch.compile`'s wrapper."""
     return module._modules.get("_orig_mod")
+
+
+def uncompile(module: nn.Module) -> None:
+    """Undo `module.compile()`."""
+    vars(module).pop("_compiled_call_impl", None)
+
+
+def uncompiled(function: Any) -> Any:
+    """The function inside `torch.compile`'s; else `function`."""
+    inner = vars(function).get("_torchdynamo_orig_callable") if inspect.isfunction(function) else None
+    return inner if inner and vars(function).get("_torchdynamo_wrapper_id") == id(function) else function
+
+
+def has_call_hooks(module: nn.Module) -> bool:
+    """Whether a hook runs when the module is called."""
+    return bool(module._forward_hooks or module._forward_pre_hooks or global_hooks())
+
+
+def global_hooks() -> list[Callable[..., Any]]:
+    """The hooks that run when any module is called."""
+    return [*module_hooks._global_forward_pre_hooks.values(), *module_hooks._global_forward_hooks.values()]
 
 
 def trace_symbolically(function: Callable[..., Any], *fakes: Any, pre_dispatch: bool = False) -> GraphModule:

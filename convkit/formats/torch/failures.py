@@ -6,6 +6,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.capture import capture
 from convkit.formats.torch.frames import is_users
 from convkit.formats.torch.randomness import own_generator
-from convkit.formats.torch.snapshot import scratch
+from convkit.formats.torch.snapshot import sandbox
 from convkit.ir.origin import Origin
 from convkit.system.errors import Cancelled, CaptureError, ConvkitError, first_line
 from convkit.system.progress import track
@@ -114,16 +115,15 @@ def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
 def _record_calls(module: nn.Module, example: Arguments) -> dict[str, Arguments]:
     """Run the module for real, and keep the first call of each submodule."""
     calls: dict[str, Arguments] = {}
-    copy = scratch(module)
-    for path, part in copy.named_modules():
 
-        def remember(part: nn.Module, args: Any, kwargs: Any, path: str = path) -> None:
-            calls.setdefault(path, Arguments(args, kwargs, tuple(f"x{i}" for i in range(len(args)))))
+    def remember(path: str, part: nn.Module, args: Any, kwargs: Any) -> None:
+        calls.setdefault(path, Arguments(args, kwargs, tuple(f"x{i}" for i in range(len(args)))))
 
-        part.register_forward_pre_hook(remember, with_kwargs=True)
     call = example.with_tensors([tensor.cpu().clone() for tensor in example.tensors().values()])
-    with torch.no_grad(), own_generator():
-        copy(*call.args, **call.kwargs)
+    with sandbox(module, real=True), torch.no_grad(), own_generator():
+        for path, part in module.named_modules():
+            part.register_forward_pre_hook(partial(remember, path), with_kwargs=True)
+        call.on(module)
     return calls
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,11 +13,13 @@ from torch import nn
 
 from convkit.formats.torch.attempt import capture_module
 from convkit.formats.torch.calling import Arguments, flatten_outputs
+from convkit.formats.torch.eager import EagerCaller
 from convkit.formats.torch.pieces import regrouped
 from convkit.formats.torch.reference import reference_run
-from convkit.formats.torch.snapshot import scratch, snapshot
+from convkit.formats.torch.snapshot import is_shared, sandbox, snapshot, to_eval, wrapped_by
 from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.formats.torch.weights import Fingerprints
 from convkit.mapping.source import Tensors
 from convkit.system.errors import ConvkitError
 
@@ -34,16 +38,24 @@ class ModuleSource(TorchSource):
         share: bool = False,
     ) -> None:
         """`share` spares the copy of the weights, for a module that nobody else holds."""
-        self.module = snapshot(module, share=share).eval()
-        name = name or type(self.module).__name__
+        self.module = inner = module if share else snapshot(module)
+        signature = inspect.signature(inner.forward)
+        while (wrapped := wrapped_by(inner)) is not None:
+            inner = wrapped
+            if all(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):
+                signature = inspect.signature(inner.forward)
+        name = name or type(inner).__name__
         if inputs is None:
             raise ConvkitError(f"{name} needs example inputs, as in ck.load(model, (x,)).")
-        self.signature = inspect.signature(self.module.forward)
-        calls = [Arguments.parse(self.signature, each) for each in (inputs, *other_inputs)]
+        if training := any(part.training for part in self.module.modules()):
+            to_eval(self.module)
+        self.signature, caller = signature, EagerCaller(self.module, "__call__")
+        calls = [replace(Arguments.parse(signature, each), caller=caller) for each in (inputs, *other_inputs)]
         self.call = calls[0]
         super().__init__(name, capture_module(self.module, calls, dynamic_shapes))
         self.examples = [self._feeds_of(call) for call in calls]
-        if any(part.training for part in module.modules()):
+        self.require_unchanged = Fingerprints(name, self.graph, is_shared).check
+        if training:
             self.warn(f"{name} is in training mode. A copy in eval mode was converted; yours is unchanged.")
 
     def feeds(self, inputs: Any) -> Tensors:
@@ -65,16 +77,25 @@ class ModuleSource(TorchSource):
         return super().feeds(call.tensors())
 
     def run(self, feeds: Tensors) -> list[Any]:
-        return self.prepared(feeds)()
+        call = self._call_of(feeds)
+        with sandbox(self.module, real=True), reference_run(self.name, draws=self.draws):
+            results = [to_numpy(result).copy() for _, result in flatten_outputs(call.on(self.module))]
+        return regrouped(self.graph.outputs, results)
 
-    def prepared(self, feeds: Tensors) -> Callable[[], list[Any]]:
-        """A run whose copying is done already, so that timing it times the model alone."""
-        call = self.call.with_tensors([to_torch(feeds[value.name], copy=True) for value in self.graph.inputs])
-        module = scratch(self.module)
+    @contextmanager
+    def prepared(self, feeds: Tensors) -> Iterator[Callable[[], Any]]:
+        """A run that does nothing but call the model, for timing it."""
+        call = self._call_of(feeds)
 
-        def run() -> list[Any]:
+        def run() -> Any:
             with reference_run(self.name, draws=self.draws):
-                results = flatten_outputs(module(*call.args, **call.kwargs))
-            return regrouped(self.graph.outputs, [to_numpy(result) for _, result in results])
+                return call.on(self.module)
 
-        return run
+        with sandbox(self.module, real=True) as memory:  # watching for writes to large weights takes time
+            run()
+            writes = any(memory.is_changed(found.value) for found in memory.reach.contents)
+        with sandbox(self.module, real=writes):
+            yield run
+
+    def _call_of(self, feeds: Tensors) -> Arguments:
+        return self.call.with_tensors([to_torch(feeds[value.name], copy=True) for value in self.graph.inputs])

@@ -17,6 +17,7 @@ from convkit.formats.torch.compat import pytree
 from convkit.formats.torch.reference import reference_run
 from convkit.formats.torch.source import TorchSource, weight_of
 from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.formats.torch.weights import Fingerprints
 from convkit.ir.graph import Value, is_float
 from convkit.mapping.source import Tensors
 from convkit.system.errors import ConvkitError
@@ -33,6 +34,7 @@ class ProgramSource(TorchSource):
         if any(isinstance(fake, torch.SymInt) for _, fake in self._slots):
             raise ConvkitError(f"{name} takes a dynamic Python int. Export it with a 0-d tensor in its place.")
         super().__init__(name, Capture.of(program, _output_names(program)))
+        self.require_unchanged = Fingerprints(name, self.graph, lambda _: True).check
         stored = program.example_inputs
         if inputs is None and stored is not None:
             inputs = tuple(leaf for leaf in pytree.tree_leaves(stored) if isinstance(leaf, torch.Tensor))

@@ -1,4 +1,4 @@
-"""Run the user's model for reference."""
+"""Run the user's model for reference, as they would: without gradients, and under their settings of torch."""
 
 from __future__ import annotations
 
@@ -9,20 +9,17 @@ import torch
 
 from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.turns import turn
-from convkit.system.errors import RunError, first_line
+from convkit.system.errors import Cancelled, RunError, first_line
+from convkit.system.quiet import without_warnings
 
 
 @contextmanager
 def reference_run(name: str, *, draws: bool) -> Iterator[None]:
     """`draws` says whether the model may draw random numbers."""
-    with turn():
-        # The fast path zeroes padded positions, which the layers' definition does not.
-        fast_path = torch.backends.mha.get_fastpath_enabled()
-        torch.backends.mha.set_fastpath_enabled(False)
-        try:
-            with torch.no_grad(), own_generator() if draws else nullcontext():
-                yield
-        except Exception as error:
-            raise RunError(f"{name} fails in torch on these inputs: {first_line(error)}") from error
-        finally:
-            torch.backends.mha.set_fastpath_enabled(fast_path)
+    try:
+        with turn(), without_warnings(), torch.no_grad(), own_generator() if draws else nullcontext():
+            yield
+    except Cancelled:
+        raise
+    except Exception as error:
+        raise RunError(f"{name} fails in torch on these inputs: {first_line(error)}") from error
