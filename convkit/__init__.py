@@ -5,6 +5,7 @@ A conversion is right, or it says exactly where and why it is not. The four step
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
     from convkit.tuning.sweep import sweep
 
 __version__ = "0.1.0"
+
+# onnxruntime reads this as it starts. It is the one variable that we set, and child processes inherit it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Each name is imported on first use, so that `import convkit` costs nothing.
 _MODULES = {

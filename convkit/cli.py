@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 import contextlib
+import io
 import json
 import os
 import runpy
@@ -18,9 +20,21 @@ from convkit.system.errors import first_line
 from convkit.system.files import as_path
 from convkit.system.writer import check_ending
 
+_IN_ASCII = {"→": "->", "×": "x", "…": "...", "≤": "<=", "≥": ">=", "·": "-", "“": '"', "”": '"'}
+
+
+def _spell(error: Any) -> tuple[str, int]:
+    missing = error.object[error.start : error.end]
+    return "".join(_IN_ASCII.get(each) or ascii(each)[1:-1] for each in missing), error.end
+
+
+codecs.register_error("convkit.spell", _spell)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console that is not UTF-8 must not fail work that is done
+        sys.stdout.reconfigure(errors="convkit.spell")
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
     if rest and options.command != "lab":

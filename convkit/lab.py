@@ -7,12 +7,14 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from convkit.system.errors import ConvkitError
 from convkit.system.files import PathLike, as_path
 from convkit.system.writer import staged
 
 FIRST = "01_quickstart.ipynb"
+_ANNOUNCEMENTS = "@jupyterlab/apputils-extension:announcements"
 # JupyterLab would otherwise ask outside hosts for news, updates and extensions.
 _OFFLINE = (
     "--LabApp.news_url=None",
@@ -40,7 +42,7 @@ def copy_notebooks(folder: PathLike) -> Path:
 def launch(folder: PathLike, jupyter_arguments: Sequence[str]) -> int:
     """Become JupyterLab, on the first notebook."""
     destination = copy_notebooks(folder)
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={destination}", *_OFFLINE]
+    command = [sys.executable, "-m", "convkit.lab", f"--ServerApp.root_dir={destination}", *_OFFLINE]
     command.append(f"--LabApp.default_url=/lab/tree/{FIRST}")
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in jupyter_arguments:
         command.append("--allow-root")  # as in a container, where there is no other user
@@ -48,3 +50,15 @@ def launch(folder: PathLike, jupyter_arguments: Sequence[str]) -> int:
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     print(f"The notebooks are in {destination}", flush=True)
     os.execve(sys.executable, [*command, *jupyter_arguments], os.environ | {"PATH": path})
+
+
+def _without_news_prompt(handler: object, page: dict[str, Any]) -> dict[str, Any]:
+    """No option of JupyterLab's keeps it from asking whether to fetch news."""
+    return page | {"disabledExtensions": [*page.get("disabledExtensions", ()), _ANNOUNCEMENTS]}
+
+
+if __name__ == "__main__":
+    from jupyterlab.labapp import LabApp
+
+    LabApp.serverapp_config = LabApp.serverapp_config | {"tornado_settings": {"page_config_hook": _without_news_prompt}}
+    LabApp.launch_instance()
