@@ -95,6 +95,7 @@ def test_empty_tensors_are_reduced_and_reshaped(suffix, opset, tmp_path):
         return (
             *(x.sum(0), x.prod(1), x.logsumexp(0), x.mean(1).isnan(), (x > 0).any(0), x @ x.T, x.softmax(0)),
             *(x.reshape(columns, rows), x.reshape(columns, 1, 1, rows), x[None].flatten(1), F.pad(x, (1, 1), value=3)),
+            *(x.long() % rows, x.long() // columns, x[..., None].expand(-1, -1, columns).flatten(1)),
         )
 
     difference = saved(function, torch.randn(3, 4), tmp_path / f"model{suffix}", opset, dynamic_shapes={0: "a", 1: "b"})
@@ -126,3 +127,12 @@ def test_a_long_sort_in_mnn_is_stable(tmp_path):
 
     difference = saved(function, torch.randn(9), tmp_path / "model.mnn", dynamic_shapes={0: "n"})
     assert difference(torch.randint(40_000, (70_000,)).float()) == ""
+
+
+def test_mnn_keeps_a_lone_element_after_a_larger_input(tmp_path):
+    def function(x):
+        return x[:, None].permute(2, 1, 0), torch.stack([x, x]), (x @ x.T).sum()
+
+    difference = saved(function, torch.randn(3, 4), tmp_path / "model.mnn", dynamic_shapes={0: "a", 1: "b"})
+    for shape in ((3, 4), (1, 1)):
+        assert difference(torch.randn(shape)) == ""

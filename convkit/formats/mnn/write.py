@@ -169,6 +169,11 @@ class _Scope:
                 del content["weight"]
                 content["quanParameter"] = {"buffer": halves, "type": 3}
         inputs = [self.read(value) for value in (*args, *captured)]
+        if op in ("Squeeze", "Unsqueeze"):
+            # At a new size these keep the old strides, and lose a lone element, unless they read from a view.
+            view = [self.declare(args[0].like(f"{node.name}/view"))]
+            self.op("Identity", self.tensors[view[0]], inputs, view, {})
+            inputs = view
         self.op(op, node.name, inputs, [self.declare(value) for value in results], content)
 
     def op(self, op: str, name: str, inputs: list[int], outputs: list[int], content: dict[str, Any]) -> None:

@@ -27,6 +27,12 @@ def _factors(g: OnnxBuilder, *operands: Any) -> list[Value]:
     return working(g, *operands) if lost or scalar else as_result(g, *operands)
 
 
+def _divisor(g: OnnxBuilder, x: Value, y: Value) -> Value:
+    """onnxruntime stops at an integer 0 even if x is empty, as in `x % x.shape[0]`. Broadcast, y is empty too."""
+    vanishes = x.dims != y.dims and any(not isinstance(dim, int) for dim in x.shape)
+    return g.expand(y, g.Shape(x)) if vanishes and y.const is None and not is_float(y.dtype) else y
+
+
 def _terms(g: OnnxBuilder, x: Any, y: Any, alpha: Any) -> tuple[Value, Value]:
     x, y = as_result(g, x, y)
     return (x, y) if alpha == 1 else (widened(g, x), scaled(g, widened(g, y), g.cast(alpha, y.dtype)))
@@ -74,7 +80,8 @@ def div(g: OnnxBuilder, x: Value, y: Any, *, rounding_mode: str | None = None) -
     """Division. Unless a rounding is named, integers give floats in torch; ONNX's Div would truncate them."""
     if rounding_mode == "floor":
         return floor_divide(g, x, y)
-    quotient = g.Div(*_factors(g, x, y))
+    x, y = _factors(g, x, y)
+    quotient = g.Div(x, _divisor(g, x, y))
     if rounding_mode is None or not is_float(quotient.dtype):
         return quotient
     return formulas.truncated(g, g.cast(quotient, g.result.dtype))
@@ -98,6 +105,7 @@ def floor_divide(g: OnnxBuilder, x: Any, y: Any) -> Value:
     """
     x, y = working(g, x, y)
     if not is_float(x.dtype):
+        y = _divisor(g, x, y)
         return g.Div(g.Sub(x, g.Mod(x, y)), y)
     rest = g.Mod(x, y, fmod=1)
     whole = g.Sub(g.Round(g.Div(g.Sub(x, rest), y)), g.cast(_lags(g, rest, y), x.dtype))
@@ -115,7 +123,7 @@ def remainder(g: OnnxBuilder, x: Any, y: Any) -> Value:
     """x % y, with the sign of y. For floats ONNX has only C's fmod, whose sign is that of x."""
     x, y = as_result(g, x, y)
     if not is_float(x.dtype):
-        return g.Mod(x, y)
+        return g.Mod(x, _divisor(g, x, y))
     rest = g.Mod(x, y, fmod=1)
     return g.Where(_lags(g, rest, y), g.Add(rest, y), rest)
 
@@ -124,7 +132,7 @@ def remainder(g: OnnxBuilder, x: Any, y: Any) -> Value:
 def fmod(g: OnnxBuilder, x: Value, y: Any) -> Value:
     """The remainder with the sign of x, as in C."""
     x, y = as_result(g, x, y)
-    return g.Mod(x, y, fmod=1) if is_float(x.dtype) else g.Sub(x, g.Mul(g.Div(x, y), y))
+    return g.Mod(x, y, fmod=1) if is_float(x.dtype) else g.Sub(x, g.Mul(g.Div(x, _divisor(g, x, y)), y))
 
 
 @rule(

@@ -24,11 +24,14 @@ _X = tensor(2, 3, 4)
 )
 def reshape(g: OnnxBuilder, x: Value, shape: Sequence[Int]) -> Value:
     """The same elements in another shape. A 0 means zero in torch, and "as the input" in ONNX."""
-    return _to_result_shape(g, x) or g.reshape(x, shape)
+    return _to_result_shape(g, x, shape) or g.reshape(x, shape)
 
 
-def _to_result_shape(g: OnnxBuilder, x: Value) -> Value | None:
-    """Reshape with a constant if one will do: 0 keeps an axis as it is, and -1 takes the rest."""
+def _to_result_shape(g: OnnxBuilder, x: Value, asked: Sequence[Int] = ()) -> Value | None:
+    """Reshape with a constant if one will do: 0 keeps an axis as it is, and -1 takes the rest.
+
+    Beside an axis that turns out empty there is no rest to infer, so both stand only where torch infers too.
+    """
     wanted = g.result.shape
     if wanted == x.dims and None not in wanted:
         return x
@@ -37,7 +40,7 @@ def _to_result_shape(g: OnnxBuilder, x: Value) -> Value | None:
         return g.reshape(x, fixed)
     kept = [axis < x.rank and dim is not None and dim == x.shape[axis] for axis, dim in enumerate(wanted)]
     spelled = [dim if isinstance(dim, int) else 0 if keep else -1 for dim, keep in zip(wanted, kept, strict=True)]
-    if 0 in fixed or spelled.count(-1) > 1:
+    if 0 in fixed or spelled.count(-1) > 1 or ({0, -1} <= {*spelled} and -1 not in asked):
         return None
     result: Value = g.Reshape(x, spelled)
     result.dims = wanted
@@ -175,7 +178,11 @@ def chunk(g: OnnxBuilder, x: Value, count: int, axis: int = 0) -> list[Value]:
 def unflatten(g: OnnxBuilder, x: Value, axis: int, sizes: Sequence[Int]) -> Value:
     """Split one axis into several."""
     axis %= x.rank
-    return _to_result_shape(g, x) or g.reshape(x, [*g.sizes(x)[:axis], *sizes, *g.sizes(x)[axis + 1 :]])
+    if simple := _to_result_shape(g, x):
+        return simple
+    given = g.mul(*(size for size in sizes if size != -1))
+    sizes = [g.div(g.size(x, axis), given) if size == -1 else size for size in sizes]
+    return g.reshape(x, [*g.sizes(x)[:axis], *sizes, *g.sizes(x)[axis + 1 :]])
 
 
 @rule("aten.view_as.default", "aten.reshape_as.default", examples=[call(_X, tensor(6, 4))])
