@@ -22,6 +22,8 @@ class Route(ABC):
     name: str
     source_format: str
     target_format: str
+    framework: str = "the source"
+    """What runs the source, as it is called in a sentence."""
     source_suffixes: tuple[str, ...] = ()
     """The endings of the files that the route loads, for file browsers and messages."""
     target_suffix: str = ""

@@ -1,15 +1,29 @@
-"""Learn what an op means: `pictures`, and the course's `check` and `solution`."""
+"""Learn what an op means: `pictures`, and the course's `check` and `solution`. Teachers write an `Exercise`."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["check", "pictures", "solution"]
+if TYPE_CHECKING:
+    from convkit.mapping.examples import call, literal
+    from convkit.teaching.checker import Exercise
+    from convkit.teaching.course import check, solution
+    from convkit.teaching.draws import Draw
+
+_HOMES = {
+    "Draw": "teaching.draws",
+    "Exercise": "teaching.checker",
+    "call": "mapping.examples",
+    "check": "teaching.course",
+    "literal": "mapping.examples",
+    "solution": "teaching.course",
+}
+__all__ = ["Draw", "Exercise", "call", "check", "literal", "pictures", "solution"]
 
 
 def __getattr__(name: str) -> Any:
     """These import torch, which the panels should not wait for."""
     if name == "pictures":
         return importlib.import_module(f"{__name__}.pictures")
-    if name in __all__:
-        return getattr(importlib.import_module(f"{__name__}.course"), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"convkit.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,7 +15,7 @@ from convkit.system.errors import ConvkitError
 from convkit.teaching import diagrams
 from convkit.teaching.drawing import BLUE, VERMILION, Drawing, above, beside, grid, text
 from convkit.teaching.lookup import stem
-from convkit.teaching.trial import FRAMEWORKS, Trial
+from convkit.teaching.trial import Trial
 
 Choice = tuple[int, int]
 """An output's number, and a flat position in it."""
@@ -41,7 +41,7 @@ def outputs(trial: Trial, chosen: Choice | None = None) -> Iterator[list[Drawing
     for number, result in enumerate(trial.results):
         assert trial.conversion is not None
         sides = {
-            FRAMEWORKS[trial.route.source_format]: result.reference,
+            trial.route.framework: result.reference,
             trial.conversion.target.runtime: result.converted,
         }
         if isinstance(result.reference, list) or np.shape(result.reference) != np.shape(result.converted):

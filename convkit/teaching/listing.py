@@ -6,6 +6,7 @@ import re
 import textwrap
 
 from convkit.mapping.conversion import Conversion
+from convkit.mapping.source import GraphSource
 from convkit.report.html import node_lines
 
 _SCAFFOLD = re.compile(r"import |class Example\(|    def |        super\(\)\.__init__\(\)$|$")
@@ -13,14 +14,14 @@ _SCAFFOLD = re.compile(r"import |class Example\(|    def |        super\(\)\.__i
 
 def listing(conversion: Conversion) -> str:
     """The target's nodes as statements; for source code, the translated lines."""
-    if conversion.source.format == "python":
+    if not isinstance(conversion.source, GraphSource):
         return _lines(conversion, "after")
     return node_lines([node for mapping in conversion.mappings for node in mapping.nodes]) or "no node"
 
 
 def original(conversion: Conversion) -> str:
     """The lines of an example that is source code, else nothing."""
-    return _lines(conversion, "before") if conversion.source.format == "python" else ""
+    return "" if isinstance(conversion.source, GraphSource) else _lines(conversion, "before")
 
 
 def _lines(conversion: Conversion, side: str) -> str:

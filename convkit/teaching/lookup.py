@@ -107,3 +107,10 @@ def _spelling(what: Any) -> str:
     named = what if hasattr(what, "__name__") else type(what)
     package = (getattr(named, "__module__", None) or "torch").partition(".")[0]
     return f"{package}.{named.__name__}"
+
+
+def route_of(op: str) -> Route:
+    """The route that maps `op`, or else other ops of its namespace."""
+    routes, space = every_route(), op.partition(".")[0] + "."
+    near = (each for each in routes if any(name.startswith(space) for name in _rules(each).ops))
+    return next((each for each in routes if op in _rules(each)), None) or next(near, routes[0])

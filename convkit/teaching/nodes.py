@@ -17,7 +17,7 @@ from convkit.mapping.examples import Example, Sample
 from convkit.mapping.source import Tensors
 from convkit.report.html import node_lines
 from convkit.system.errors import ConvkitError
-from convkit.teaching.trial import FRAMEWORKS, Result, Trial
+from convkit.teaching.trial import Result, Trial
 
 
 def mapping_of(conversion: Conversion, name: str) -> Mapping:
@@ -114,7 +114,7 @@ class Excerpt(Trial):
             check = Check(measure(values[output], converted[output]), Tolerance())
             trial.results.append(Result(values[output], converted[output], check))
         if not trial.results and not trial.problem:
-            trial.problem = f"{FRAMEWORKS[conversion.source.format]} does not show this node's results."
+            trial.problem = f"{conversion.route.framework} does not show this node's results."
         return trial
 
     @property

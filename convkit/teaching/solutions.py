@@ -103,3 +103,33 @@ def gelu(g: OnnxBuilder, x: Value, *, approximate: str = "none") -> Value:
     else:
         curve = g.Erf(g.Div(x, math.sqrt(2)))
     return g.Mul(g.Mul(x, 0.5), g.Add(curve, 1))
+
+
+@rule("aten.flatten.using_ints")
+def flatten(g: OnnxBuilder, x: Value, first: int = 0, last: int = -1) -> Value:
+    """The sizes that stay are read from `x` as the model runs, and -1 stands for the rest."""
+    sizes = [g.size(x, axis) for axis in range(x.rank)]
+    return g.Reshape(x, [*sizes[: first % x.rank], -1, *sizes[last % x.rank + 1 :]])
+
+
+@rule("aten.mean.dim")
+def mean(g: OnnxBuilder, x: Value, axes: list[int], keepdim: bool = False) -> Value:
+    """The count is a value of the graph, and an integer, so it is cast before it divides."""
+    count = g.mul(*(g.size(x, axis) for axis in axes))
+    return g.Div(g.ReduceSum(x, axes=axes, keepdims=int(keepdim)), g.cast(count, x.dtype))
+
+
+@rule("aten.fake_quantize_per_tensor_affine.default")
+def fake_quantize(g: OnnxBuilder, x: Value, scale: float, zero_point: int, low: int, high: int) -> Value:
+    """Round before adding the zero point: a tie goes to the even number, and an odd zero point would move it."""
+    level = g.Clip(g.Add(g.Round(g.Div(x, scale)), zero_point), low, high)
+    return g.Mul(g.Sub(level, zero_point), scale)
+
+
+@rule("aten.fake_quantize_per_channel_affine.default")
+def per_channel(g: OnnxBuilder, x: Value, scales: Value, zero_points: Value, axis: int, low: int, high: int) -> Value:
+    """Broadcasting lines shapes up from the right, so the scales need a 1 for each axis after theirs."""
+    along = [-1] + [1] * (x.rank - axis - 1)
+    scale, zero_point = g.Reshape(scales, along), g.Reshape(g.cast(zero_points, x.dtype), along)
+    level = g.Clip(g.Add(g.Round(g.Div(x, scale)), zero_point), low, high)
+    return g.Mul(g.Sub(level, zero_point), scale)

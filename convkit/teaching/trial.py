@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from convkit.comparison.difference import Check, Tolerance
+from convkit import api
+from convkit.comparison.difference import Check
 from convkit.ir.graph import REQUIRED, Array, Node, Parameter, is_float, leaves
 from convkit.mapping.binding import signature
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.examples import Example, Sample
 from convkit.mapping.route import Route
-from convkit.mapping.rules import Rule, RuleSet
-from convkit.mapping.source import Source
-from convkit.system.errors import ConvkitError, first_line
+from convkit.mapping.rules import Rule
+from convkit.mapping.source import GraphSource, Source
+from convkit.system.errors import Cancelled, ConvkitError, first_line
 from convkit.system.progress import without_bars
+from convkit.teaching.arguments import feeds_of, samples, values_of
 from convkit.teaching.listing import listing
 
-FRAMEWORKS = {"torch": "torch", "python": "torch", "paddle": "Paddle", "onnx": "onnxruntime"}
 _PLACE = re.compile(r", at example\.py:.*")
+_FILE = re.compile(r"^fix the rule at .*?:(?=\d+: )")
 _INFLUENCE_LIMIT = 400  # input elements; each costs a run of the source
 
 
@@ -63,50 +66,61 @@ class Trial:
         rules: Iterable[Rule] = (),
         source: Source | None = None,
     ) -> Trial:
-        """`source` spares building the example again when only the opset or the rules change."""
+        """`source` is a model for a call that differs at most in its tensors' values. It spares building one."""
         trial = cls(route, op, example)
         try:
             trial.source = source or route.example_source(op, example)
-            if trial.source.graph.inputs:
+            if isinstance(trial.source, GraphSource):
                 trial.source.run(trial.feeds)  # a capture checks less than a run does
+        except Cancelled:
+            raise
         except Exception as error:  # a framework may raise anything at arguments that it dislikes
-            cause = str(error).splitlines()[-1].strip() if isinstance(error, ConvkitError) else first_line(error)
-            trial.problem = f"{FRAMEWORKS[route.source_format]} rejects these arguments. {cause}"
-            return trial
-        opset = (opset or route.default_opset) if route.opsets else None
-        trial.conversion = conversion = route.map(trial.source, opset, RuleSet.of(rules))
-        if conversion.gaps:
-            gap = conversion.gaps[0]
-            advice = "" if "@ck.rule" in gap.hint else f"; {gap.hint}"
-            trial.problem = f"This call has no {conversion.target.label} mapping: {gap.reason}{advice}"
+            trial.problem = rejection(route.framework, error)
             return trial
         try:
-            parity = route.verify(conversion, None, Tolerance(), False)
-            trial.is_random = getattr(parity, "is_random", False)
-            for output in parity.outputs:
-                if output.error.status == "error":
-                    raise ConvkitError(output.error.difference.detail)
-                trial.results.append(Result(*output.tensors(), output.error))
-        except ConvkitError as error:
-            cause = _PLACE.sub("", str(error))
+            trial._convert(opset if route.opsets else None, rules)
+        except Cancelled:
+            raise
+        except (Exception, SystemExit) as error:  # a learner's rule can break any later step
+            cause = _PLACE.sub("", str(error)) if isinstance(error, ConvkitError) else repr(error)
             refusal = cause.removeprefix("The torch code fails: ")
             trial.problem = (
                 f"This call cannot be run: {cause}" if refusal == cause else f"torch rejects these arguments. {refusal}"
             )
         return trial
 
+    def _convert(self, opset: int | None, rules: Iterable[Rule]) -> None:
+        assert self.source is not None
+        self.conversion = conversion = api.map(self.source, self.route.target_format, opset=opset, rules=rules)
+        if conversion.gaps:
+            gap = conversion.gaps[0]
+            advice = "" if "@ck.rule" in gap.hint else f"; {_FILE.sub('see line ', gap.hint)}"
+            self.problem = f"This call has no {conversion.target.label} mapping: {gap.reason}{advice}"
+            return
+        parity = api.verify(conversion, self.feeds if self.is_fed else None, layers=False)
+        self.is_random = getattr(parity, "is_random", False)
+        for output in parity.outputs:
+            if output.error.status == "error":
+                raise ConvkitError(output.error.difference.detail)
+            self.results.append(Result(*output.tensors(), output.error))
+
     @property
     def ok(self) -> bool:
         return not self.problem and all(result.check.ok for result in self.results)
 
+    @property
+    def is_fed(self) -> bool:
+        """Whether the example's tensors are the inputs of a graph, so that others can take their place."""
+        graph = self.source.graph if isinstance(self.source, GraphSource) else None
+        return graph is not None and 0 < len(graph.inputs) == len(samples(self.example))
+
     @cached_property
     def feeds(self) -> dict[str, Any]:
-        assert self.source is not None
-        if self.source.graph.inputs:
+        if self.source is not None and self.is_fed:
+            return feeds_of(self.source, self.example)
+        if isinstance(self.source, GraphSource):
             return self.source.cases()[0].feeds
-        # Source code has no graph to feed; it draws the example's tensors in this order.
-        random, arguments = np.random.default_rng(0), leaves((self.example.args, tuple(self.example.kwargs.values())))
-        return {f"x{i}": sample.draw(random) for i, sample in enumerate(a for a in arguments if isinstance(a, Sample))}
+        return {f"x{index}": data for index, data in enumerate(values_of(self.example))}
 
     @property
     def node(self) -> Node | None:
@@ -147,28 +161,33 @@ class Trial:
 
         It is measured, by changing each element in turn. Inputs that are too large give None.
         """
-        assert self.source is not None
         source, feeds = self.source, self.feeds
-        sizes = [data.size for data in feeds.values() if isinstance(data, np.ndarray) and is_float(data.dtype)]
+        floats = {name: data for name, data in feeds.items() if isinstance(data, np.ndarray) and is_float(data.dtype)}
+        if not isinstance(source, GraphSource) or sum(data.size for data in floats.values()) > _INFLUENCE_LIMIT:
+            return [None] * len(feeds)
+        # An element that meets a weight of 0 is read all the same.
+        nonzero = {name: np.where(data == 0, data.dtype.type(1e-2), data) for name, data in floats.items()}
 
-        def value(name: str, data: Array) -> Any:
-            return np.ravel(source.run(feeds | {name: data})[output])[position]
+        def reads(name: str) -> Array | None:
+            others = feeds | nonzero
+            with suppress(ConvkitError, IndexError, ValueError):
+                return _reads(feeds[name], lambda data: np.ravel(source.run(others | {name: data})[output])[position])
+            return None
 
-        masks: list[Array | None] = []
-        for name, data in feeds.items():
-            usable = isinstance(data, np.ndarray) and is_float(data.dtype) and sum(sizes) <= _INFLUENCE_LIMIT
-            try:
-                masks.append(_reads(data, lambda changed, name=name: value(name, changed)) if usable else None)
-            except (ConvkitError, IndexError, ValueError):
-                masks.append(None)
-        return masks
+        return [reads(name) if name in floats else None for name in feeds]
+
+
+def rejection(framework: str, error: Exception) -> str:
+    """What a framework has against a call."""
+    cause = str(error).splitlines()[-1].strip() if isinstance(error, ConvkitError) else first_line(error)
+    return f"{framework} rejects these arguments. {cause}"
 
 
 def _reads(data: Array, value: Any) -> Array:
     """Halve the elements for as long as raising or lowering a part of them changes the value."""
     mask, before = np.zeros(data.size, bool), value(data)
     waiting = [np.arange(data.size)]
-    shifts = np.random.default_rng(0).uniform(5, 9, data.size)
+    shifts = np.random.default_rng(0).uniform(5, 9, data.size) * np.abs(data[np.isfinite(data)]).max(initial=2) / 2
     while waiting:
         part = waiting.pop()
         for sign in (1, -1):

@@ -26,6 +26,7 @@ class TorchToPaddle(Route):
     name = "torch_paddle"
     source_format = "python"
     target_format = "paddle"
+    framework = "torch"
     source_suffixes = (".py", ".ipynb")
 
     def claims(self, request: Request) -> bool:

@@ -24,6 +24,7 @@ class OnnxToMnn(Route):
     name = "onnx_mnn"
     source_format = "onnx"
     target_format = "mnn"
+    framework = "onnxruntime"
     source_suffixes = (".onnx",)
     target_suffix = ".mnn"
 

@@ -26,6 +26,7 @@ class PaddleToOnnx(Route):
     name = "paddle_onnx"
     source_format = "paddle"
     target_format = "onnx"
+    framework = "Paddle"
     source_suffixes = (".pdmodel", ".json", ".pdiparams")
     target_suffix = ".onnx"
     opsets = range(7, 29)

@@ -29,6 +29,7 @@ class TorchToOnnx(Route):
     name = "torch_onnx"
     source_format = "torch"
     target_format = "onnx"
+    framework = "torch"
     source_suffixes = (".pt2",)
     target_suffix = ".onnx"
     opsets = range(11, 29)

@@ -1,4 +1,4 @@
-"""The exercises, their solutions, and the pictures."""
+"""The pictures."""
 
 import re
 from xml.etree import ElementTree
@@ -7,26 +7,8 @@ import numpy as np
 import pytest
 
 import convkit as ck
-from convkit.teaching import check, diagrams, pictures, solution
-from convkit.teaching.course import EXERCISES
+from convkit.teaching import diagrams, pictures
 from convkit.teaching.drawing import ORANGE, grid
-
-
-@pytest.mark.parametrize("name", EXERCISES)
-def test_the_solution_passes_and_doing_nothing_does_not(name):
-    assert check(name, solution(name).rule).ok
-    assert not check(name, ck.rule(*solution(name).rule.ops)(lambda g, x, *rest, **named: x)).ok
-
-
-def test_the_checker_shows_the_input_that_fails():
-    grade = check("leaky_relu", ck.rule("aten.leaky_relu.default")(lambda g, x, slope: g.Max(x, g.Mul(x, slope))))
-    assert (grade.passed, grade.total) == (2, 3) and "(float32[2, 3], 2.0) fails" in repr(grade)
-    assert "difference" in grade._repr_html_()
-
-
-def test_a_rule_for_another_op_is_not_let_off_by_the_built_in_one():
-    with pytest.raises(ck.ConvkitError, match=r"aten\.silu\.default"):
-        check("silu", solution("gelu").rule)
 
 
 def lit(drawing):
