@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -63,9 +64,15 @@ def padded(g, x, widths, fill):
     return solution("pad").rule(g, x, widths, fill)
 
 
-def convolved(g, x, w, b, stride, padding, dilation, groups, **changes):
-    options = {"strides": stride, "pads": padding * 2, "dilations": dilation, "group": groups}
-    return g.Conv(x, w, b, **options | changes)
+def convolved(**changes):
+    """The right Conv, but for `changes`: each gives an attribute from the right ones."""
+
+    def conv2d(g, x, weight, bias, stride, padding, dilation, groups):
+        right = {"strides": stride, "pads": padding * 2, "dilations": dilation, "group": groups}
+        known = SimpleNamespace(x=x, weight=weight, **right)
+        return g.Conv(x, weight, bias, **right | {name: change(known) for name, change in changes.items()})
+
+    return conv2d
 
 
 def levels(g, level, scale, zero, low, high):
@@ -99,12 +106,12 @@ MISTAKES = {
     "pad: never cuts": lambda g, x, w, fill: padded(g, x, [max(n, 0) for n in w], fill),
     "pad: two axes at most": lambda g, x, w, fill: padded(g, x, w[:4], fill),
     "pad: a whole fill": lambda g, x, w, fill: padded(g, x, w, int(fill)),
-    "conv2d: no groups": lambda g, *a: convolved(g, *a, group=1),
-    "conv2d: groups are depthwise": lambda g, x, *a: convolved(g, x, *a, group=x.shape[1] if a[-1] > 1 else 1),
-    "conv2d: pads by axis": lambda g, *a: convolved(g, *a, pads=[a[4][0], a[4][0], a[4][1], a[4][1]]),
-    "conv2d: one stride": lambda g, *a: convolved(g, *a, strides=a[3][:1] * 2),
-    "conv2d: a square kernel": lambda g, x, w, *a: convolved(g, x, w, *a, kernel_shape=[w.shape[2]] * 2),
-    "conv2d: no bias": lambda g, x, w, b, *a: convolved(g, x, w, None, *a),
+    "conv2d: no groups": convolved(group=lambda c: 1),
+    "conv2d: groups are depthwise": convolved(group=lambda c: c.x.shape[1] if c.group > 1 else 1),
+    "conv2d: pads by axis": convolved(pads=lambda c: [c.pads[0], c.pads[0], c.pads[1], c.pads[1]]),
+    "conv2d: one stride": convolved(strides=lambda c: c.strides[:1] * 2),
+    "conv2d: a square kernel": convolved(kernel_shape=lambda c: [c.weight.shape[2]] * 2),
+    "conv2d: no bias": lambda g, x, w, b, s, p, d, n: convolved()(g, x, w, None, s, p, d, n),
     "embedding: Paddle's padding": lambda g, t, ids, p: g.Where(
         g.Unsqueeze(g.Equal(ids, p), axes=[-1]), 0, g.Gather(t, ids)
     ),
