@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from convkit.comparison.parity import Parity
+    from convkit.ir.origin import Origin
     from convkit.mapping.draft import Gap
 
 
@@ -20,7 +21,14 @@ class ConvkitWarning(UserWarning):
 
 
 class CaptureError(ConvkitError):
-    """A model's code could not be turned into a graph."""
+    """A model's code could not be turned into a graph.
+
+    `origin` is the guilty line. `parts` says of each submodule whether it captures alone; None if it was not tried.
+    """
+
+    def __init__(self, message: str, origin: Origin | None = None, parts: dict[str, bool | None] | None = None) -> None:
+        super().__init__(message)
+        self.origin, self.parts = origin, parts or {}
 
 
 class Unsupported(ConvkitError):

@@ -55,12 +55,14 @@ def explain(error: Exception, module: nn.Module, example: Arguments) -> ConvkitE
     origin = _users_line(error)
     cause, rewrite = _classify(error, origin)
     lines = _statement(name, origin) + [f"  cause: {cause}"] + ([f"  rewrite: {rewrite}"] if rewrite else [])
-    good, bad = _try_parts(module, calls)
+    parts = _try_parts(module, calls)
+    good, bad, untried = ([path for path in parts if parts[path] is outcome] for outcome in (True, False, None))
     if good:
-        lines.append(f"  submodules that capture: {', '.join(good)}")
+        more = f", ({len(untried)} more were not tried)" if untried else ""
+        lines.append(f"  submodules that capture: {', '.join(good)}{more}")
     if good or bad:
         lines.append(f"  submodules that do not: {', '.join(bad) or f'none; the fault is in {name}.forward itself'}")
-    return CaptureError("\n".join(lines))
+    return CaptureError("\n".join(lines), origin, parts)
 
 
 def fixed_axis(module: nn.Module, place: Place, axis: Axis, size: int, origin: Origin) -> CaptureError:
@@ -71,7 +73,7 @@ def fixed_axis(module: nn.Module, place: Place, axis: Axis, size: int, origin: O
         "  rewrite: use x.shape[i] as it is, not int(), len(), range() or a literal size, as in "
         "x.reshape(x.shape[0], -1); if the model needs this size, do not make the axis dynamic",
     ]
-    return CaptureError("\n".join(lines))
+    return CaptureError("\n".join(lines), origin)
 
 
 def _statement(name: str, origin: Origin) -> list[str]:
@@ -127,10 +129,9 @@ def _record_calls(module: nn.Module, example: Arguments) -> dict[str, Arguments]
     return calls
 
 
-def _try_parts(module: nn.Module, calls: dict[str, Arguments]) -> tuple[list[str], list[str]]:
+def _try_parts(module: nn.Module, calls: dict[str, Arguments]) -> dict[str, bool | None]:
     """Capture the children, and the children of those that fail, up to a limit."""
-    good: list[str] = []
-    bad: list[str] = []
+    captures: dict[str, bool | None] = {}
 
     def children(path: str) -> Iterator[str]:
         for name, _ in module.get_submodule(path).named_children():
@@ -146,10 +147,10 @@ def _try_parts(module: nn.Module, calls: dict[str, Arguments]) -> tuple[list[str
         try:
             if list(part.children()) or is_users(inspect.getfile(part.forward)):
                 capture(part, calls[path], {})
-            good.append(path)
+            captures[path] = True
         except Cancelled:
             raise
         except Exception:
-            bad.append(path)
+            captures[path] = False
             waiting[:0] = children(path)
-    return good + [f"({len(waiting)} more were not tried)"] * bool(waiting and good), bad
+    return captures | dict.fromkeys(waiting)
