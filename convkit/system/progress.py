@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TextIO, TypeVar
+from typing import Any, TextIO, TypeVar
 
 Listener = Callable[[str, int, int], None]
 _T = TypeVar("_T")
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_bars: list[Any] = []
 _QUIET_SECONDS = 1.0
 
 
@@ -37,26 +38,42 @@ def without_bars() -> Iterator[None]:
 @contextmanager
 def stage(label: str, total: int = 0) -> Iterator[Callable[[], None]]:
     """A piece of work; call the yielded function after each of its `total` parts."""
-    listener = _listener.get()
-    if listener is None:
-        if (stream := _bar_stream()) is None:
-            yield lambda: None
-            return
+    given, done = _listener.get(), 0
+    with nullcontext(given) if given else _on_the_bar(label, total) as listener:
+
+        def advance() -> None:
+            nonlocal done
+            done += 1
+            listener(label, done, total)
+
+        listener(label, 0, total)
+        yield advance
+
+
+@contextmanager
+def _on_the_bar(label: str, total: int) -> Iterator[Listener]:
+    """There is one bar, and inner stages are named at its end: a notebook cannot take a second line back."""
+    if (stream := _bar_stream()) is None:
+        yield lambda label, done, total: None
+    elif _bars:
+        bar = _bars[0]
+
+        def name_it(label: str, done: int, total: int) -> None:
+            bar.set_postfix_str(f"{label} {done}/{total}" if total else label, refresh=False)
+            bar.update(0)
+
+        yield name_it
+        bar.set_postfix_str("", refresh=False)
+    else:
         from tqdm import tqdm
 
         # A text bar: a widget would leave a dead placeholder in the saved notebook.
-        with tqdm(desc=label, total=total or None, delay=_QUIET_SECONDS, leave=False, file=stream) as bar:
-            yield lambda: bar.update() and None
-        return
-    done = 0
-
-    def advance() -> None:
-        nonlocal done
-        done += 1
-        listener(label, done, total)
-
-    listener(label, 0, total)
-    yield advance
+        with tqdm(desc=label, total=total or None, delay=_QUIET_SECONDS, leave=False, file=stream, miniters=0) as bar:
+            _bars.append(bar)
+            try:
+                yield lambda label, done, total: bar.update(done - bar.n) and None
+            finally:
+                _bars.remove(bar)
 
 
 def _bar_stream() -> TextIO | None:
