@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import importlib
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,23 +36,33 @@ class Loaded:
 
 def from_repository(repository: Repository, task: Task) -> Loaded:
     """The model in float32."""
-    with stage(f"Loading {repository.location}"), _loading(repository):
-        settings = repository.settings()
-        for path in repository.weight_files():
-            check_model_file(path)
-            check_packing(path, path.stat().st_size, path)
-        stored = sum(path.stat().st_size for path in repository.weight_files())
-        if settings.get("model_type") == transfo_xl.MODEL_TYPE:
-            if stored:
-                sizes.check_model(lambda: transfo_xl.skeleton(settings, task.head), stored, repository.location)
-            return Loaded(*transfo_xl.build(settings, _state(repository), task.head))
-        config = _config(repository, settings)
-        head = task.model_class(config, repository.location)
-        if stored and issubclass(head, transformers.PreTrainedModel):
-            sizes.check_model(lambda: head(copy.deepcopy(config)), stored, repository.location)
-        return _filled(
-            head, repository.location, config=config, weights_only=not repository.trust, **repository.options
-        )
+    with stage(f"Loading {repository.location}"):
+        repository.file("config.json")  # downloads stand between turns, so that a slow Hub keeps no other work waiting
+        with _loading(repository):
+            build = _builder(repository, task)
+        repository.download_weights()
+        with _loading(repository):
+            return build()
+
+
+def _builder(repository: Repository, task: Task) -> Callable[[], Loaded]:
+    """Check all that can be checked without the weights."""
+    settings = repository.settings()
+    for path in repository.weight_files():
+        check_model_file(path)
+        check_packing(path, path.stat().st_size, path)
+    stored = sum(path.stat().st_size for path in repository.weight_files())
+    if settings.get("model_type") == transfo_xl.MODEL_TYPE:
+        if stored:
+            sizes.check_model(lambda: transfo_xl.skeleton(settings, task.head), stored, repository.location)
+        return lambda: Loaded(*transfo_xl.build(settings, _state(repository), task.head))
+    config = _config(repository, settings)
+    head = task.model_class(config, repository.location)
+    if stored and issubclass(head, transformers.PreTrainedModel):
+        sizes.check_model(lambda: head(copy.deepcopy(config)), stored, repository.location)
+    return lambda: _filled(
+        head, repository.location, config=config, weights_only=not repository.trust, **repository.options
+    )
 
 
 def from_object(model: Any, task: Task) -> Loaded:

@@ -17,11 +17,11 @@ from huggingface_hub import errors
 
 from convkit.formats.torch.turns import turn
 from convkit.hub import catalogue, sizes
+from convkit.hub.downloads import GATED, download, quiet_client
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 from convkit.system.folders import is_clutter
 from convkit.system.limits import read_whole
-from convkit.system.quiet import without_logs, without_warnings
 
 _COMPANIONS = (
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab*.txt", "*vocab*.json"),
@@ -48,7 +48,7 @@ class Repository:
             return cls(location, Path(location).resolve(), trust=trust)
         try:
             # One request with no retries, so that a machine with no network hears at once.
-            with quiet():
+            with quiet_client():
                 hf.get_hf_file_metadata(hf.hf_hub_url(location, "config.json"), timeout=_PROBE_SECONDS)
         except Exception as error:
             if isinstance(hf.try_to_load_from_cache(location, "config.json"), str):
@@ -65,10 +65,18 @@ class Repository:
         """One of the model's files, downloaded if need be; None if it has no such file."""
         if self.folder:
             return self.folder / name if (self.folder / name).is_file() else None
-        try:
-            return Path(hf.hf_hub_download(self.location, name, local_files_only=self.offline))
-        except errors.EntryNotFoundError:
-            return None
+        return download(self.location, name, local_files_only=self.offline)
+
+    def download_weights(self) -> None:
+        """Bring the checkpoint that transformers would read into the Hub's cache."""
+        for name in () if self.folder else ("model.safetensors", "pytorch_model.bin"):
+            if self.file(name):
+                return
+            if index := self.file(f"{name}.index.json"):
+                shards = read_settings(index).get("weight_map")
+                for shard in sorted({*map(str, shards.values())} if isinstance(shards, dict) else ()):
+                    self.file(shard)
+                return
 
     def settings(self) -> dict[str, Any]:
         """What `config.json` holds."""
@@ -111,7 +119,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 def _why_not(model_id: str, error: Exception) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.GatedRepoError):
-        return "the model is gated. Accept its terms on its Hub page, then log in with: hf auth login"
+        return GATED
     if isinstance(error, errors.HFValidationError):
         return "it is neither a path that exists nor a valid Hugging Face id."
     if isinstance(error, errors.RemoteEntryNotFoundError):
@@ -130,9 +138,7 @@ def _why_not(model_id: str, error: Exception) -> str:
 @contextmanager
 def quiet() -> Iterator[None]:
     """No logs or bars from transformers, and no request but those for the model's files."""
-    with turn(), without_warnings(), without_logs("transformers", "huggingface_hub"), ExitStack() as stack:
+    with turn(), quiet_client(), ExitStack() as stack:
         bars = transformers.utils.logging.set_tqdm_hook
         stack.callback(bars, bars(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True})))
-        stack.callback(setattr, hf.constants, "HF_HUB_DISABLE_TELEMETRY", hf.constants.HF_HUB_DISABLE_TELEMETRY)
-        hf.constants.HF_HUB_DISABLE_TELEMETRY = True
         yield
