@@ -12,14 +12,14 @@ import statistics
 import time
 
 import convkit as ck
-from convkit.teaching import lookup
+from convkit.teaching import ops as known
 from convkit.widgets import OpPlayground
 
 
 def change(playground):
     """The seconds that the playground takes to start an example anew, as it does when an argument moves."""
     start = time.perf_counter()
-    playground._start(playground.trial.op, playground.trial.example)
+    playground._start()
     return time.perf_counter() - start
 
 
@@ -29,8 +29,8 @@ def main():
     parser.add_argument("--only", default="")
     options = parser.parse_args()
     playground = OpPlayground(None)
-    for route in (each for each in lookup.every_route() if options.route in (None, each.name)):
-        ops = [op for op in lookup.ops_of(route) if re.search(options.only, op.name)]
+    for route in (each for each in known.every_route() if options.route in (None, each.name)):
+        ops = [op for op in known.ops_of(route) if re.search(options.only, op.name)]
         explained, times = 0, {}
         for op in ops:
             explanation = ck.explain(op.name, route.name)

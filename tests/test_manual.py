@@ -6,7 +6,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from convkit.teaching.lookup import every_route
+from convkit.teaching.ops import every_route
 from convkit.teaching.tables import op_table
 from tests.notebook_runner import WIDGET, kernel, run
 

@@ -2,50 +2,80 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as w
 
-from convkit.teaching.arguments import parse, spell
-from convkit.widgets.panel import field
+from convkit import ConvkitError
+from convkit.teaching.arguments import MAX_ELEMENTS, parse, spell
+from convkit.widgets.panel import button, field
 
-_SLIDER_LIMIT = 64
-_SLIDERS_IN_A_LIST = 4
+_LARGEST = 2**31  # a browser's numbers cannot hold every int64
+_MOST_BOXES = 8
 
 
 class ArgumentControl:
-    """Sliders for small integers, a box to tick for a flag, and text for everything else."""
+    """A number box for each integer, a box to tick for a flag, and text for everything else."""
 
     def __init__(self, name: str, value: Any, suggestions: list[str], changed: Callable[[], None]) -> None:
-        self.name, self.start = name, value
-        items = value if isinstance(value, (list, tuple)) else [value]
-        small = 0 < len(items) <= _SLIDERS_IN_A_LIST and all(type(i) is int and abs(i) <= _SLIDER_LIMIT for i in items)
+        self.name, self.start, self._changed = name, value, changed
+        self._is_list = isinstance(value, (list, tuple))
+        items = value if self._is_list else [value]
+        self._box = w.HBox().add_class("ck-numbers")
+        self._buttons: list[w.Button] = []
         self.controls: list[Any]
         if isinstance(value, bool):
-            self.controls = [w.Checkbox(value, indent=False)]
-        elif small:
-            self.controls = [
-                w.IntSlider(i, min=min(-2, i - 1), max=max(5, i + 3), continuous_update=False) for i in items
-            ]
+            self.controls = [self._watched(w.Checkbox(value, indent=False))]
+        elif 0 < len(items) <= _MOST_BOXES and all(type(item) is int and abs(item) < _LARGEST for item in items):
+            self.controls = [self._watched(w.IntText(item)) for item in items]
+            if self._is_list:
+                self._buttons = [
+                    button("−", self.shorten, tooltip=f"Drop the last number of {name}"),
+                    button("+", self.lengthen, tooltip=f"Add a number to {name}"),
+                ]
         else:
-            self.controls = [
-                w.Combobox(spell(value), options=suggestions, continuous_update=False, disabled=callable(value))
-            ]
-        for control in self.controls:
-            control.layout.width, control.layout.margin = "100%", "0"
-            control.observe(lambda change: changed(), "value")
-        self.widget = field(name, w.VBox(self.controls), "100%")
+            text = w.Combobox(spell(value), options=suggestions, continuous_update=False, disabled=callable(value))
+            self.controls = [self._watched(text)]
+        self._box.children = [*self.controls, *self._buttons]
+        self.widget = field(name, self._box, "100%")
 
     @property
     def value(self) -> Any:
         """Raises `ConvkitError` for text that is no argument."""
         values = [control.value for control in self.controls]
-        if isinstance(values[0], str):
+        if values and isinstance(values[0], str):
             return parse(values[0], self.start)
-        return type(self.start)(values) if isinstance(self.start, (list, tuple)) else values[0]
+        if not self._is_list:
+            return values[0]
+        if values != list(self.start) and math.prod(abs(size) or 1 for size in values) > MAX_ELEMENTS // 4:
+            raise ConvkitError(f"{self.name} is too large: a tensor here has at most {MAX_ELEMENTS:,} elements.")
+        return type(self.start)(values)
+
+    def lengthen(self) -> None:
+        self._hold([*self.controls, self._watched(w.IntText(self.controls[-1].value if self.controls else 0))])
+
+    def shorten(self) -> None:
+        dropped = self.controls[-1:]
+        self._hold(self.controls[:-1])
+        _close(*dropped)
 
     def close(self) -> None:
-        for widget in (*self.controls, *self.widget.children, self.widget):
-            widget.layout.close()
-            widget.close()
+        _close(*self._box.children, *self.widget.children, self.widget)
+
+    def _hold(self, controls: list[Any]) -> None:
+        self.controls, self._box.children = controls, [*controls, *self._buttons]
+        self._changed()
+
+    def _watched(self, control: Any) -> Any:
+        control.description = self.name  # hidden from sight; it names the control for a screen reader
+        control.observe(lambda change: self._changed(), "value")
+        return control
+
+
+def _close(*widgets: w.Widget) -> None:
+    for widget in widgets:
+        for part in (widget.layout, getattr(widget, "style", None), widget):
+            if part is not None:
+                part.close()

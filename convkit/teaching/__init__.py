@@ -1,4 +1,4 @@
-"""Learn what an op means: `pictures`, and the course's `check` and `solution`. Teachers write an `Exercise`."""
+"""Learn what an op means: `CONCEPTS`, `TRAPS`, `pictures`, and the course's `check`, `solution` and `Exercise`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from convkit.mapping.examples import call, literal
     from convkit.teaching.checker import Exercise
+    from convkit.teaching.concepts import CONCEPTS
     from convkit.teaching.course import check, solution
     from convkit.teaching.draws import Draw
+    from convkit.teaching.traps import TRAPS
 
 _HOMES = {
+    "CONCEPTS": "teaching.concepts",
+    "TRAPS": "teaching.traps",
     "Draw": "teaching.draws",
     "Exercise": "teaching.checker",
     "call": "mapping.examples",
@@ -17,7 +21,7 @@ _HOMES = {
     "literal": "mapping.examples",
     "solution": "teaching.course",
 }
-__all__ = ["Draw", "Exercise", "call", "check", "literal", "pictures", "solution"]
+__all__ = ["CONCEPTS", "TRAPS", "Draw", "Exercise", "call", "check", "literal", "pictures", "solution"]
 
 
 def __getattr__(name: str) -> Any:

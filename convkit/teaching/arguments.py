@@ -36,6 +36,13 @@ def with_samples(example: Example, tensors: Iterable[Sample]) -> Example:
     return replace(example, args=put(example.args), kwargs={name: put(each) for name, each in example.kwargs.items()})
 
 
+def without_values(example: Example) -> str:
+    """Equal for two calls that differ only in what their tensors hold."""
+    bare = with_samples(example, [Sample(sample.shape, sample.dtype) for sample in samples(example)])
+    with np.printoptions(threshold=MAX_ELEMENTS, floatmode="unique"):  # a model's constants count
+        return repr(bare)
+
+
 def values_of(example: Example) -> list[Array]:
     """What the tensor arguments hold."""
     random = np.random.default_rng(0)

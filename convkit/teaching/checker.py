@@ -18,10 +18,10 @@ from convkit.report.markup import banner, styled, tag, ticked
 from convkit.system.errors import Cancelled, ConvkitError, first_line
 from convkit.system.progress import without_bars
 from convkit.teaching import illustration
-from convkit.teaching.arguments import feeds_of, samples, spell_call, with_samples
+from convkit.teaching.arguments import feeds_of, spell_call, without_values
 from convkit.teaching.drawing import above, beside
 from convkit.teaching.draws import FILLINGS, Draw, filled, plainer
-from convkit.teaching.lookup import route_of
+from convkit.teaching.ops import route_of
 from convkit.teaching.trial import Trial
 
 _SHRINKS = 30  # simpler calls that are tried; each costs a capture
@@ -61,8 +61,7 @@ class Exercise:
 
     def source(self, example: Example) -> GraphSource:
         """The model for a call. Calls that differ only in their tensors' values share one."""
-        bare = with_samples(example, [replace(sample, data=None) for sample in samples(example)])
-        if (key := repr(bare)) not in self._sources:
+        if (key := without_values(example)) not in self._sources:
             source = (self.build or self.route.example_source)(self.op, example)
             if not isinstance(source, GraphSource):
                 raise ConvkitError("Exercises are about the ops of a graph.")

@@ -128,7 +128,7 @@ def _per_channel(draw: Draw) -> Example:
 
 
 def _exercise(solution: Rule, *args: Any, **options: Any) -> tuple[str, Exercise]:
-    return solution.name, Exercise(solution.ops[0], *args, solution=solution, **options)
+    return solution.name, Exercise(solution.ops[0], *args, **options | {"solution": solution})
 
 
 _LINE = Sample((513,), low=-8, high=8, data=np.linspace(-8, 8, 513))

@@ -14,7 +14,7 @@ from convkit.mapping.source import Tensors
 from convkit.system.errors import ConvkitError
 from convkit.teaching import diagrams
 from convkit.teaching.drawing import BLUE, VERMILION, Drawing, above, beside, grid, text
-from convkit.teaching.lookup import stem
+from convkit.teaching.ops import stem
 from convkit.teaching.trial import Trial
 
 Choice = tuple[int, int]

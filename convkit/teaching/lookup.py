@@ -1,116 +1,152 @@
-"""Find an op from whatever a learner calls it."""
+"""Find an op from whatever a learner calls it. A name that says its framework is never answered from another."""
 
 from __future__ import annotations
 
 import difflib
 import re
-from dataclasses import dataclass
-from functools import cache
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from convkit import plugins
-from convkit.mapping.examples import Example
 from convkit.mapping.route import Route
 from convkit.mapping.rules import Rule
 from convkit.system.errors import ConvkitError
+from convkit.system.quiet import without_warnings
+from convkit.teaching.concepts import BY_WORD, concepts_of, plain
+from convkit.teaching.ops import Op, counterpart, every_op, every_route, ops_of, route_named, rules_of, stem
 
-_PREFERRED = ("torch_onnx", "paddle_onnx", "onnx_mnn", "torch_paddle")
-_NAMESPACES = {"aten": "torch_onnx", "torch": "torch_onnx", "paddle": "paddle_onnx", "onnx": "onnx_mnn"}
-_OVERLOADS = ("default", "Tensor", "int", "dim")
-
-
-@dataclass(frozen=True)
-class Op:
-    """An op that a route has a rule for."""
-
-    route: Route
-    name: str
-
-    @property
-    def rules(self) -> list[Rule]:
-        """Its rules, oldest first."""
-        return _rules(self.route).versions(self.name)
-
-    @property
-    def examples(self) -> list[tuple[str, Example]]:
-        """Each example with the op that it calls: this op's own first, then those of the rule's other ops."""
-        found = {repr(e): (e.op or rule.ops[0], e) for rule in self.rules for e in rule.examples}
-        return sorted(found.values(), key=lambda pair: pair[0] != self.name)
-
-    @property
-    def relatives(self) -> list[Op]:
-        """The op of the same name on each other route."""
-        same = [op for op in every_op() if stem(op.name) == stem(self.name) and op.route is not self.route]
-        return list({op.route: op for op in reversed(same)}.values())[::-1]
-
-
-@cache
-def _rules(route: Route) -> Any:
-    return route.rules()
-
-
-def every_route() -> list[Route]:
-    return sorted(plugins.routes(), key=lambda route: (*_PREFERRED, route.name).index(route.name))
-
-
-def ops_of(route: Route) -> list[Op]:
-    """The route's ops, with the plainest overload of each first."""
-
-    def rank(name: str) -> tuple[str, bool, int, int]:
-        overload = name.rpartition(".")[2]
-        return stem(name), "._" in name, (*_OVERLOADS, overload).index(overload), len(name)
-
-    return [Op(route, name) for name in sorted(_rules(route).ops, key=rank)]
-
-
-@cache
-def every_op() -> list[Op]:
-    return [op for route in every_route() for op in ops_of(route)]
-
-
-def stem(name: str) -> str:
-    """`maxpool2d` for `aten.max_pool2d.default`, `torch.nn.MaxPool2d` and `max_pool2d`."""
-    parts = name.split(".")
-    return re.sub(r"[^a-z0-9]", "", parts[1 if parts[0] == "aten" and len(parts) > 1 else -1].lower())
+_SHORT = {"F": "torch.nn.functional", "nn": "torch.nn", "Tensor": "torch.Tensor"}
+_ATEN_PREFIXES = dict.fromkeys(["torch", "torch.Tensor", "torch.nn", "torch.nn.functional"], "")
+_ATEN_PREFIXES |= {f"torch.{space}": space for space in ("linalg", "special", "fft")}
+"""Where torch's functions and layers bear the name of their ATen op, with what that name starts with."""
+_NOT_THEIR_NAMESAKES = {"torch.nn.Unfold", "torch.nn.functional.unfold", "torch.cond", "torch.Tensor.index"}
+_PADDLE_SPACES = ("paddle.nn.functional", "paddle.nn", "paddle.linalg", "paddle", "paddle.Tensor")
+_NOT_PADDLES_OP = {"paddle.Tensor.unfold", "paddle.Tensor.norm", "paddle.Tensor.mul", "paddle.linalg.norm"}
+_SPACES = (*_ATEN_PREFIXES, *_PADDLE_SPACES)
 
 
 def find(what: Any, route: str | None = None) -> Op:
-    """The op for a name in any spelling, a class, a function or a layer."""
-    names = [each.name for each in every_route()]
-    if route is not None and route not in names:
-        raise ConvkitError(f"There is no route {route!r}. The routes are {', '.join(names)}.")
-    text = _spelling(what)
-    hinted = route or _NAMESPACES.get(text.partition(".")[0])
-    for each in sorted(every_route(), key=lambda each: each.name != hinted):
-        if route in (None, each.name) and text in _rules(each) and (isinstance(what, str) or each.name == hinted):
-            return Op(each, text)
-    ops = sorted((op for op in every_op() if route in (None, op.route.name)), key=lambda op: op.route.name != hinted)
-    wanted = stem(text)
-    for only_hinted in (True, False):
-        for spelling in (wanted, re.sub(r"[123]d$", "", wanted)):  # BatchNorm2d is batch_norm
-            for op in ops:
-                if stem(op.name) == spelling and (op.route.name == hinted or not only_hinted):
-                    return op
-    by_stem = {stem(op.name): op.name for op in reversed(ops)}
-    near = difflib.get_close_matches(wanted, by_stem, 4) or [name for name in by_stem if wanted and wanted in name][:4]
-    advice = f" Did you mean {', '.join(by_stem[name] for name in near)}?" if near else ""
-    raise ConvkitError(f"No rule is called {text!r}.{advice}")
+    """The op for a name in any spelling, an everyday name, a class, a function or a layer.
+
+    With a `route`, an op of another route stands for this route's op of the same concept.
+    """
+    wanted = None if route is None else route_named(route)
+    name = _name_of(what)
+    if wanted and name in rules_of(wanted):
+        return Op(wanted, name)
+    found = list(_by_path(name) if "." in name and " " not in name else _by_word(name, wanted))
+    if own := next((op for op in found if wanted in (None, op.route)), None):
+        return own
+    if wanted and found:
+        concept = next((op.concept for op in found if op.concept), None)
+        if op := (concept and counterpart(concept, wanted)) or namesake(found[0], wanted):
+            return op
+        raise ConvkitError(f"No rule of the route {route} stands for {name!r}. It has one on {found[0].route.name}.")
+    ops = {stem(op.name): op.name for op in reversed(ops_of(wanted) if wanted else every_op())}
+    ops |= {word: repr(concept.name) for word, concept in BY_WORD.items() if word not in ops}
+    key = stem(name)
+    near = difflib.get_close_matches(key, ops, 4) or [each for each in ops if key and key in each][:4]
+    advice = f" Did you mean {', '.join(dict.fromkeys(ops[each] for each in near))}?" if near else ""
+    raise ConvkitError(f"No rule is called {name!r}.{advice}")
 
 
-def _spelling(what: Any) -> str:
+def namesake(op: Op, route: Route) -> Op | None:
+    """Within torch a name can be trusted: this is the function of an ATen op, or the ATen op of a function."""
+    if op.name.startswith("aten."):
+        return next((each for each in ops_of(route) if _aten_stem(each.name) == stem(op.name)), None)
+    return next((each for each in _by_path(op.name) if each.route is route), None)
+
+
+def _by_word(word: str, wanted: Route | None) -> Iterator[Op]:
+    """ATen's op of this name, then ONNX's if it is spelled as ONNX does, the concept, and any other op."""
+    key, routes = plain(word), [wanted] if wanted else []
+    routes += [route for route in every_route() if route is not wanted]
+    concept = BY_WORD.get(key)
+    named = [op for route in routes for op in ops_of(route) if stem(op.name) == key]
+    yield from _plainest([op for op in named if op.name.startswith("aten.")])
+    yield from (op for op in named if op.name == f"onnx.{word}")
+    yield from filter(None, (counterpart(concept, route) for route in routes if concept))
+    yield from named
+    if (without_rank := re.sub(r"[123]d$", "", key)) != key:
+        yield from (op for op in _by_word(without_rank, wanted) if "norm" in without_rank)
+
+
+def _by_path(name: str) -> Iterator[Op]:
+    """For torch's Python: the ATen op that it calls, and then the name itself."""
+    if key := _aten_stem(name):
+        yield from _plainest([op for op in _starting("aten.") if stem(op.name) == key], name)
+    ops = _starting(name.partition(".")[0].lower() + ".")
+    yield from (op for op in ops if op.name == name)
+    if name.startswith("paddle."):
+        yield from _paddle_ops(name)
+    yield from _plainest([op for op in ops if op.name.startswith("aten.") and op.name.rpartition(".")[0] == name])
+    loose = plain(name)
+    yield from _plainest(
+        [op for op in ops if loose in (plain(op.name), op.name.startswith("aten.") and f"aten{stem(op.name)}")]
+    )
+
+
+def _aten_stem(name: str) -> str:
+    """The stem of the ATen op that a function or a layer of torch would be named after."""
+    space, _, last = name.rpartition(".")
+    if space not in _ATEN_PREFIXES or name in _NOT_THEIR_NAMESAKES or last.startswith("_"):
+        return ""
+    return re.sub(r"(?<=norm)[123]d$", "", plain(_ATEN_PREFIXES[space] + last))  # BatchNorm2d is batch_norm
+
+
+def _paddle_ops(name: str) -> Iterator[Op]:
+    """The op behind a function or a layer of Paddle's Python."""
+    ops = _starting("paddle.")
+    space, _, last = name.rpartition(".")
+    if space in _PADDLE_SPACES and name not in _NOT_PADDLES_OP:
+        yield from (op for op in ops if stem(op.name) == plain(last))
+    for concept in concepts_of(name):
+        if ops and (op := counterpart(concept, ops[0].route)):
+            in_3d = op.name.replace("2d", "3d") if name.lower().endswith(("3d", "3dtranspose")) else ""
+            yield next((replace(each, meant=concept) for each in ops if each.name == in_3d), op)
+
+
+def _starting(prefix: str) -> list[Op]:
+    return [op for op in every_op() if op.name.startswith(prefix)]
+
+
+def _plainest(overloads: list[Op], asked: str = "") -> list[Op]:
+    """The overload that a concept is spelled with comes first."""
+    meant = next(iter(concepts_of(asked)), None)
+    ordered = sorted(overloads, key=lambda op: not any(op.name in each.spelled for each in concepts_of(op.name)))
+    return [replace(op, meant=meant) if meant and meant.holds(op.name) else op for op in ordered]
+
+
+def _name_of(what: Any) -> str:
     if isinstance(what, Rule):
         return what.ops[0]
-    if isinstance(what, str) or type(what).__name__.startswith("OpOverload"):
-        return str(what).strip().removeprefix("torch.ops.").replace("::", ".")
+    if isinstance(what, str) or type(what).__name__.startswith(("OpOverload", "TorchBindOpOverload")):
+        name = str(what).strip().removeprefix("torch.ops.").replace("::", ".")
+        first, dot, rest = name.partition(".")
+        return f"{_SHORT[first]}.{rest}" if dot and first in _SHORT else name
     if isinstance(getattr(what, "op", None), str):  # a gap, a layer or a node
         return str(what.op)
-    named = what if hasattr(what, "__name__") else type(what)
-    package = (getattr(named, "__module__", None) or "torch").partition(".")[0]
-    return f"{package}.{named.__name__}"
+    return _path_of(what if hasattr(what, "__name__") else type(what))
 
 
-def route_of(op: str) -> Route:
-    """The route that maps `op`, or else other ops of its namespace."""
-    routes, space = every_route(), op.partition(".")[0] + "."
-    near = (each for each in routes if any(name.startswith(space) for name in _rules(each).ops))
-    return next((each for each in routes if op in _rules(each)), None) or next(near, routes[0])
+def _path_of(function: Any) -> str:
+    """The dotted name under which a function or a class is public. Its own `__module__` is often a private one."""
+    name, owner = function.__name__, getattr(function, "__self__", None)
+    for space in ("torch.Tensor", "paddle.Tensor"):
+        if isinstance(kind := _resolve(space), type) and isinstance(owner, kind):
+            return f"{space}.{name}"
+    candidates = [f"{space}.{name}" for space in _SPACES]
+    candidates += sorted((op.name for op in every_op()), key=lambda path: not path.endswith(f".{name}"))
+    with without_warnings():
+        found = next((path for path in candidates if _resolve(path) is function), None)
+    return found or f"{getattr(function, '__module__', None) or 'builtins'}.{name}".removeprefix("_")
+
+
+def _resolve(path: str) -> Any:
+    """What a dotted name stands for, among the modules that are imported."""
+    package, *parts = path.split(".")
+    found = sys.modules.get(package)
+    for part in parts:
+        found = getattr(found, part, None)
+    return found

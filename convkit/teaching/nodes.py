@@ -14,7 +14,7 @@ from convkit.ir.graph import Array, Node, Value, is_float, map_leaves
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Mapping
 from convkit.mapping.examples import Example, Sample
-from convkit.mapping.source import Tensors
+from convkit.mapping.source import GraphSource, Tensors
 from convkit.report.html import node_lines
 from convkit.system.errors import ConvkitError
 from convkit.teaching.trial import Result, Trial
@@ -33,13 +33,18 @@ def op_of(conversion: Conversion, name: str) -> str:
     return next((op for op in (node.op, *node.aliases) if op in conversion.route.rules()), node.op)
 
 
-def example_of(conversion: Conversion, name: str, **how: Any) -> tuple[str, Example]:
-    """A node as an op and an example. `how` holds the options of `verify`. Raises if it cannot stand alone."""
+def has_values(conversion: Conversion) -> bool:
+    """Whether a node can be run where it stands. A place in source code cannot."""
+    return isinstance(conversion.source, GraphSource)
+
+
+def example_of(conversion: Conversion, name: str, **how: Any) -> Example:
+    """A node as an example. `how` holds the options of `verify`. Raises if it cannot stand alone."""
     node, source, op = mapping_of(conversion, name).node, conversion.source, op_of(conversion, name)
-    if source.format == "python":
+    if not has_values(conversion):
         from convkit.translate.call_sites import example_at
 
-        return op, example_at(conversion, name, **how)
+        return example_at(conversion, name, **how).of(op)
     if source.format != conversion.route.source_format:
         raise ConvkitError("its conversion takes two steps")
     if node.subgraphs:
@@ -59,7 +64,7 @@ def example_of(conversion: Conversion, name: str, **how: Any) -> tuple[str, Exam
     kwargs = {key: map_leaves(arg, sample) for key, arg in node.kwargs.items()}
     if source.format == "onnx" and len(node.outputs) > 1:
         kwargs["outputs"] = len(node.outputs)
-    return op, Example(map_leaves(node.args, sample), kwargs)
+    return Example(map_leaves(node.args, sample), kwargs, op)
 
 
 def _sample(data: Array) -> Sample:

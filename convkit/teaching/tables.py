@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from convkit.mapping.route import Route
-from convkit.teaching.lookup import every_route
+from convkit.teaching.ops import every_route
 
 
 def op_table(route: Route) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from convkit import api
-from convkit.comparison.difference import Check
+from convkit.comparison.difference import Check, Tolerance, measure
 from convkit.ir.graph import REQUIRED, Array, Node, Parameter, is_float, leaves
 from convkit.mapping.binding import signature
 from convkit.mapping.conversion import Conversion
@@ -22,7 +23,7 @@ from convkit.mapping.rules import Rule
 from convkit.mapping.source import GraphSource, Source
 from convkit.system.errors import Cancelled, ConvkitError, first_line
 from convkit.system.progress import without_bars
-from convkit.teaching.arguments import feeds_of, samples, values_of
+from convkit.teaching.arguments import feeds_of, samples, values_of, with_small_numbers, without_values
 from convkit.teaching.listing import listing
 
 _PLACE = re.compile(r", at example\.py:.*")
@@ -37,6 +38,22 @@ class Result:
     reference: Any
     converted: Any
     check: Check
+
+    @classmethod
+    def of(cls, reference: Any, converted: Any) -> Result:
+        return cls(reference, converted, Check(measure(reference, converted), Tolerance()))
+
+    @property
+    def wrong(self) -> Any:
+        """Which of the converted elements fail the check. All do, if the shapes differ."""
+        if self.check.ok or isinstance(self.converted, list) or np.shape(self.reference) != np.shape(self.converted):
+            return self.check.failed
+        rtol, atol = self.check.tolerance.resolve(self.check.difference)
+        if self.check.difference.kind == "values" and not self.check.difference.precision:
+            return np.asarray(self.converted != self.reference)
+        return ~np.isclose(
+            *(np.asarray(side).astype(complex) for side in (self.converted, self.reference)), rtol, atol, True
+        )
 
 
 @dataclass
@@ -65,8 +82,13 @@ class Trial:
         opset: int | None = None,
         rules: Iterable[Rule] = (),
         source: Source | None = None,
+        *,
+        to: str | None = None,
     ) -> Trial:
-        """`source` is a model for a call that differs at most in its tensors' values. It spares building one."""
+        """`source` is a model for a call that differs at most in its tensors' values. It spares building one.
+
+        `to` is a format beyond the route's own target.
+        """
         trial = cls(route, op, example)
         try:
             trial.source = source or route.example_source(op, example)
@@ -78,7 +100,7 @@ class Trial:
             trial.problem = rejection(route.framework, error)
             return trial
         try:
-            trial._convert(opset if route.opsets else None, rules)
+            trial._convert(to or route.target_format, opset if route.opsets else None, rules)
         except Cancelled:
             raise
         except (Exception, SystemExit) as error:  # a learner's rule can break any later step
@@ -89,9 +111,25 @@ class Trial:
             )
         return trial
 
-    def _convert(self, opset: int | None, rules: Iterable[Rule]) -> None:
+    @classmethod
+    def for_learners(cls, route: Route, op: str, example: Example, opset: int | None, rules: Sequence[Rule]) -> Trial:
+        """An example at an opset that can hold it, on small integers unless they spoil it, as a 0 that divides does."""
+        trial = cls.run(route, op, with_small_numbers(example), opset, rules)
+        if needed := max((gap.needs_opset or 0 for gap in trial.conversion.gaps), default=0) if trial.conversion else 0:
+            trial = trial.again(trial.example, opset := needed, rules)
+        is_finite = all(result.check.difference.finite for result in trial.results)
+        if (trial.ok and is_finite) or repr(trial.example) == repr(example):
+            return trial
+        return trial.again(example, opset, rules)
+
+    def again(self, example: Example, opset: int | None, rules: Sequence[Rule]) -> Trial:
+        """Another call of the op. The model is kept if only its inputs' values change."""
+        is_same = self.is_fed and without_values(example) == without_values(self.example)
+        return self.run(self.route, self.op, example, opset, rules, self.source if is_same else None)
+
+    def _convert(self, to: str, opset: int | None, rules: Iterable[Rule]) -> None:
         assert self.source is not None
-        self.conversion = conversion = api.map(self.source, self.route.target_format, opset=opset, rules=rules)
+        self.conversion = conversion = api.map(self.source, to, opset=opset, rules=rules)
         if conversion.gaps:
             gap = conversion.gaps[0]
             advice = "" if "@ck.rule" in gap.hint else f"; {_FILE.sub('see line ', gap.hint)}"
@@ -113,6 +151,17 @@ class Trial:
         """Whether the example's tensors are the inputs of a graph, so that others can take their place."""
         graph = self.source.graph if isinstance(self.source, GraphSource) else None
         return graph is not None and 0 < len(graph.inputs) == len(samples(self.example))
+
+    @property
+    def size(self) -> int:
+        """How many elements the arguments hold."""
+        arguments = leaves((self.example.args, tuple(self.example.kwargs.values())))
+        return sum(math.prod(leaf.shape) for leaf in arguments if isinstance(leaf, (Sample, np.ndarray)))
+
+    @property
+    def can_light(self) -> bool:
+        """Whether `influence` can be measured."""
+        return self.is_alone and isinstance(self.source, GraphSource) and self.size <= _INFLUENCE_LIMIT
 
     @cached_property
     def feeds(self) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import convkit as ck
-from convkit.teaching.lookup import every_op, every_route, find, ops_of
+from convkit.teaching.lookup import find
+from convkit.teaching.ops import every_op, every_route, ops_of
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ from convkit.teaching.lookup import every_op, every_route, find, ops_of
         ("paddle.conv2d", "paddle.conv2d"),
         ("onnx.conv", "onnx.Conv"),
         ("SplitToSequence", "onnx.SplitToSequence"),
-        ("torch.nn.Linear", "torch.nn.Linear"),
+        ("torch.nn.Linear", "aten.linear.default"),
     ],
 )
 def test_the_spelling_is_forgiven(spelling, op):

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from convkit.teaching.lookup import ops_of
+from convkit.teaching.ops import ops_of
 from convkit.teaching.trial import Trial
 from convkit.translate import ROUTE
 
@@ -46,8 +46,8 @@ def test_every_name_is_one_of_torchs():
 def test_examples_match_or_say_why_they_are_not_run(letter):
     for op in BY_LETTER[letter]:
         assert op.examples and op.rules[0].doc and op.rules[0].source, op.name
-        for name, example in op.examples:
-            trial = Trial.run(ROUTE, name, example)
+        for example in op.examples:
+            trial = Trial.run(ROUTE, name := example.op, example)
             assert trial.emitted and "torch" not in trial.emitted, (name, trial.problem, trial.emitted)
             if trial.source.obstacle:
                 assert trial.source.obstacle in trial.problem

@@ -13,7 +13,7 @@ from convkit.formats.onnx.source import OnnxSource
 from convkit.mapping.examples import Example, Sample
 from convkit.system.errors import ConvkitError, first_line
 
-_OPSET = 22
+OPSET = 22
 
 
 def single_op(op: str, example: Example) -> OnnxSource:
@@ -23,7 +23,7 @@ def single_op(op: str, example: Example) -> OnnxSource:
     An MNN model cannot return a sequence, so one is concatenated.
     """
     op, kwargs = op.removeprefix(spec.PREFIX), dict(example.kwargs)
-    opset, count = kwargs.pop("opset", _OPSET), kwargs.pop("outputs", 1)
+    opset, count = kwargs.pop("opset", OPSET), kwargs.pop("outputs", 1)
     schema, random = spec.schema(op, opset), np.random.default_rng(0)
     feeds, stored, nodes = {}, [], []
     types: dict[str, Any] = {}

@@ -22,6 +22,7 @@ _PUBLIC_FORMS: dict[str, Callable[..., Any]] = {
     "higher_order.scan": scan,
     "higher_order.map_impl": map_slices,
     "convkit.pieces.default": Pieces,
+    "aten.embedding_bag.default": lambda *args: torch.ops.aten.embedding_bag.default(*args)[0],
     "aten.embedding_bag.padding_idx": lambda *args: torch.ops.aten.embedding_bag.padding_idx(*args)[0],
 }
 
