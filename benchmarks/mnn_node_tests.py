@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 import convkit as ck
-from convkit.runtimes.onnxruntime import Session
+from convkit.runtimes.onnxruntime import OrtSession
 
 RTOL, ATOL = 1e-3, 1e-4
 
@@ -54,7 +54,7 @@ def reference_passes(model, feeds, expected):
     if any(array.dtype.kind == "V" or array.dtype.isbuiltin == 2 for array in (*feeds.values(), *expected)):
         return False  # onnxruntime's NumPy interface lacks these types
     try:
-        return not difference(Session(model.SerializeToString()).run(feeds), expected)
+        return not difference(OrtSession(model.SerializeToString()).run(feeds), expected)
     except ck.ConvkitError:
         return False
 

@@ -102,8 +102,8 @@ def in_mnn(path, outputs):
         if limits.wide:
             return None
         arrays = [array.astype(np.int32) if array.dtype == np.int64 else array for array in feeds.values()]
-        arguments = (str(path), list(feeds), outputs, arrays)
-        actual = child.call("convkit.runtimes.mnn_engine:run", *arguments, exact=False, keep=True, timeout=60)
+        arguments = (str(path), dict(zip(feeds, arrays, strict=True)), outputs)
+        actual = child.call("convkit.runtimes.mnn_engine:run", *arguments, exact=False, timeout=60)
         if len(actual) != len(expected):
             raise RuntimeError(child.output())
         problem = difference(actual, expected)

@@ -9,22 +9,19 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from convkit.api import convert, inspect, load, map, verify
-    from convkit.auditing import audit
-    from convkit.comparison.parity import Layer, Parity
+    from convkit.api import audit, convert, inspect, load, map, verify
+    from convkit.comparison.evidence import Layer
+    from convkit.comparison.parity import MismatchError, Parity
     from convkit.ir.origin import Origin
     from convkit.mapping.conversion import Conversion
-    from convkit.mapping.draft import Gap
+    from convkit.mapping.draft import Gap, UnmappedError
     from convkit.mapping.inspection import Inspection
     from convkit.mapping.rules import Rule, rule
-    from convkit.mapping.source import Source
+    from convkit.mapping.source import CaptureError, Source
     from convkit.system.errors import (
         Cancelled,
-        CaptureError,
         ConvkitError,
         ConvkitWarning,
-        MismatchError,
-        UnmappedError,
         Unsupported,
     )
     from convkit.system.progress import watch
@@ -42,17 +39,17 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Each name is imported on first use, so that `import convkit` costs nothing.
 _MODULES = {
-    "api": "convert inspect load map verify",
-    "auditing": "audit",
+    "api": "audit convert inspect load map verify",
     "mapping.conversion": "Conversion",
-    "system.errors": "Cancelled CaptureError ConvkitError ConvkitWarning MismatchError UnmappedError Unsupported",
+    "system.errors": "Cancelled ConvkitError ConvkitWarning Unsupported",
     "mapping.inspection": "Inspection",
-    "mapping.draft": "Gap",
+    "mapping.draft": "Gap UnmappedError",
     "ir.origin": "Origin",
-    "comparison.parity": "Layer Parity",
+    "comparison.evidence": "Layer",
+    "comparison.parity": "MismatchError Parity",
     "system.progress": "watch",
     "mapping.rules": "Rule rule",
-    "mapping.source": "Source",
+    "mapping.source": "CaptureError Source",
     "translate.weights": "copy_weights",
     "teaching.explanation": "explain",
     "tuning.benchmark": "benchmark",

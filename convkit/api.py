@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from collections.abc import Iterable
-from numbers import Integral
+from dataclasses import fields
 from typing import Any
 
 from convkit import plugins
-from convkit.comparison.difference import Tolerance
-from convkit.comparison.parity import Parity
-from convkit.mapping.conversion import Conversion
+from convkit.comparison import verification
+from convkit.comparison.by_value import ByValue
+from convkit.comparison.options import VerifyOptions
+from convkit.comparison.parity import MismatchError, Parity
+from convkit.mapping.conversion import Conversion, Correspondence, map_along
 from convkit.mapping.inspection import Inspection
-from convkit.mapping.route import Route
-from convkit.mapping.rules import Rule, RuleSet
-from convkit.mapping.source import Request, Source
-from convkit.system.errors import ConvkitError, MismatchError
+from convkit.mapping.options import MapOptions
+from convkit.mapping.rules import Rule
+from convkit.mapping.source import GraphSource, Request, Source
+from convkit.mapping.target import GraphTarget
+from convkit.system.errors import ConvkitError, explained
 from convkit.system.files import PathLike, as_path
 
 
@@ -44,7 +46,9 @@ def load(
         raise ConvkitError('Name a model: a path, a Hugging Face id, or "demo".')
     others = (other_inputs,) if hasattr(other_inputs, "shape") or hasattr(other_inputs, "keys") else tuple(other_inputs)
     request = Request(what, inputs, others, dynamic_shapes, task, trust, path)
-    source = plugins.loader(request).load(request)
+    with explained(f"load {what if path else type(what).__name__}"):
+        source = plugins.loader(request).load(request)
+    source.request = request
     if path is not None and os.path.isfile(path):
         source.files.append(path.resolve())
     return source
@@ -60,25 +64,17 @@ def map(
 ) -> Conversion:
     """Map every op that can be mapped, and record the others as gaps. It never captures again.
 
-    `rules` take the place of built-in ones for this call. `options` belong to the route.
+    `rules` take the place of built-in ones for this call. `options` are `float16` and `external_data`.
     """
     _expect(source, Source, "map", "ck.load(model)")
-    overrides = RuleSet.of(rules)
-    *before, route = plugins.path(source.format, to)
-    for step in before:
-        first = step.map(source, _opset(step, source, opset), overrides)
-        if first.gaps:
-            return first
-        source, opset = route.continue_from(first), None
-    conversion = route.map(source, _opset(route, source, opset), overrides, **options)
-    if not before:
-        conversion.notes.extend(_idle_rules(conversion))
-    return conversion
+    asked = MapOptions.of("map", to=to, opset=opset, rules=rules, **options)
+    with explained(f"map {source.name}"):
+        return map_along(plugins.way(source.format, to or source.default_target), source, asked)
 
 
-def inspect(conversion: Conversion) -> Inspection:
+def inspect(conversion: Correspondence) -> Inspection:
     """A conversion's gaps, its ops with their rules, and the lowest opset that would do."""
-    _expect(conversion, Conversion, "inspect", "ck.map(source)")
+    _expect(conversion, Correspondence, "inspect", "ck.map(source)")
     return Inspection(conversion)
 
 
@@ -94,37 +90,58 @@ def verify(
     """Run the source and the converted model, and compare their outputs and every layer.
 
     Without `inputs` it uses the examples, a second size on every dynamic axis and a padded mask.
-    Tolerances follow the dtype unless given. `options` belong to the route.
+    Tolerances follow each tensor unless given. `options` are the other fields of `VerifyOptions`.
     """
     _expect(conversion, Conversion, "verify", "ck.map(source)")
-    return conversion.route.verify(conversion, inputs, Tolerance(rtol, atol), layers, **options)
+    asked = VerifyOptions.of("verify", inputs=inputs, rtol=rtol, atol=atol, layers=layers, **options)
+    route, target = conversion.route, conversion.target
+    with explained(f"verify {conversion.source.name}"):
+        if isinstance(route, verification.VerifyingRoute):
+            return route.verify(conversion, asked)
+        assert isinstance(target, GraphTarget)
+        runtime = target.runtime if asked.runtime is None else plugins.runtime(asked.runtime, target.format)
+        return verification.verify(conversion, asked, runtime)
 
 
-def convert(
-    what: Any,
-    out: PathLike,
+def audit(
+    source: Source,
+    path: PathLike,
     inputs: Any = None,
     *,
-    to: str | None = None,
-    opset: int | None = None,
-    rules: Rule | Iterable[Rule] = (),
-    other_inputs: Iterable[Any] = (),
-    dynamic_shapes: Any = None,
-    task: str | None = None,
-    trust: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
     layers: bool = True,
     **options: Any,
 ) -> Parity:
+    """Compare any exporter's ONNX file with `source`, and name the source layers that it gets wrong.
+
+    A layer whose value cannot be found in the file, because it was fused away, is not compared.
+    """
+    from convkit.formats.onnx.foreign import OnnxFile
+
+    _expect(source, Source, "audit", "ck.load(model)")
+    if not isinstance(source, GraphSource):
+        raise ConvkitError(f"audit compares a model with a file, and {source.name} is no model that can be run.")
+    asked = VerifyOptions.of("audit", inputs=inputs, rtol=rtol, atol=atol, layers=layers, **options)
+    source.require_unchanged()
+    with explained(f"audit {path}"):
+        runtime = plugins.runtime(asked.runtime or "onnxruntime", "onnx")
+        return verification.compare(ByValue(source, OnnxFile(as_path(path)), asked, runtime), asked, Parity)
+
+
+def convert(what: Any, out: PathLike, inputs: Any = None, **options: Any) -> Parity:
     """Load, map, verify and save. On a gap or a mismatch it raises, and writes nothing.
 
-    `options` go to `verify`, such as `entry` for source code.
+    It takes the keywords of all three steps, and gives each to its own.
     """
-    to = to or plugins.target_for(as_path(out))
-    source = load(what, inputs, other_inputs=other_inputs, dynamic_shapes=dynamic_shapes, task=task, trust=trust)
-    conversion = map(source, to, opset=opset, rules=rules)
-    parity = verify(conversion, rtol=rtol, atol=atol, layers=layers, **options)
+    loading = [field.name for field in fields(Request) if field.name not in ("what", "inputs", "path")]
+    steps = (loading, MapOptions.names(), VerifyOptions.names())
+    if unknown := [name for name in options if not any(name in names for names in steps)]:
+        raise ConvkitError(f"convert takes no option {', '.join(unknown)}. It takes those of load, map and verify.")
+    to_load, to_map, to_verify = ({name: options[name] for name in names if name in options} for names in steps)
+    to_map["to"] = to_map.get("to") or plugins.target_for(as_path(out))
+    conversion = map(load(what, inputs, **to_load), **to_map)
+    parity = verify(conversion, **to_verify)
     if not parity.ok:
         raise MismatchError(repr(parity), parity)
     conversion.save(out)
@@ -134,28 +151,3 @@ def convert(
 def _expect(value: Any, kind: type, step: str, maker: str) -> None:
     if not isinstance(value, kind):
         raise ConvkitError(f"{step} takes the result of {maker}, not a {type(value).__name__}.")
-
-
-def _opset(route: Route, source: Source, opset: int | None) -> int | None:
-    if opset is None:
-        return (source.default_opset or route.default_opset) if route.opsets else None
-    if not route.opsets:
-        raise ConvkitError(f"The target {route.target_format} has no opsets, so opset={opset!r} means nothing.")
-    if not isinstance(opset, Integral) or opset not in route.opsets:
-        limits = f"{route.opsets[0]} to {route.opsets[-1]}"
-        raise ConvkitError(
-            f"Cannot map {source.name} at opset {opset!r}: the opset must be a whole number from {limits}."
-        )
-    return int(opset)
-
-
-def _idle_rules(conversion: Conversion) -> list[str]:
-    """A note for each of the user's rules whose op looks like a misspelling of one in the model."""
-    ops = {op for node in conversion.source.graph.walk() for op in (node.op, *node.aliases)}
-    known = ops | {op.rpartition(".")[0] for op in ops}
-    notes = []
-    for op in conversion.overrides.ops:
-        if op not in known and op not in conversion.route.rules():
-            if near := difflib.get_close_matches(op, ops, 1, cutoff=0.8):
-                notes.append(f"The rule for {op} matches no op in the model. Did you mean {near[0]}?")
-    return notes

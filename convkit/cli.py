@@ -66,12 +66,12 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
     _check_destinations(out, options.report and as_path(options.report), options.force)
     if options.command == "audit":
         source = ck.load(options.source, _read_inputs(options.inputs), task=options.task, trust=options.trust)
-        parity = ck.audit(source, options.file, rtol=options.rtol, atol=options.atol)
+        parity = ck.audit(source, options.file, rtol=options.rtol, atol=options.atol, runtime=options.runtime)
         return int(not parity.ok), _present(parity, options, None)
     rules = [rule for path in options.rules for rule in _read_rules(as_path(path))]
     inputs = _read_inputs(options.inputs)
     given = {name: value for name, value in vars(options).items() if value is not None}
-    checking = {name: given[name] for name in ("rtol", "atol", "entry", "reference") if name in given}
+    checking = {name: given[name] for name in ("rtol", "atol", "entry", "reference", "runtime") if name in given}
     # Source code is loaded as text; its inputs belong to the model that `--entry` builds.
     is_code = menu.is_code(options.source)
     source = ck.load(options.source, None if is_code else inputs, task=options.task, trust=options.trust)
@@ -193,6 +193,7 @@ def _parser() -> argparse.ArgumentParser:
             add("--entry", metavar="MODULE:CALL", help="for source code: the model to verify, as model:Net(10)")
             add("--reference", metavar="FILE.npz", help="for a Paddle model: stored outputs to verify against")
         if name != "inspect":
+            add("--runtime", metavar="NAME", help="what runs the converted model (default: onnxruntime, or MNN)")
             add("--rtol", type=float, help="relative tolerance (default: by dtype)")
             add("--atol", type=float, help="absolute tolerance (default: by dtype)")
         add("--trust", action="store_true", help="let the model run its own code or unpickle objects as it loads")

@@ -41,6 +41,11 @@ def opsets() -> list[int]:
     return sorted({opset for route in plugins.routes() for opset in route.opsets})
 
 
+def runtimes(format: str | None = None) -> list[str]:
+    """The names of the runtimes for a target format, the default first; or of all."""
+    return [runtime.name for runtime in plugins.runtimes() if format in (None, runtime.format)]
+
+
 def is_model_file(path: Path) -> bool:
     """Whether a file browser should offer this file."""
     suffixes = {suffix for route in plugins.routes() for suffix in route.source_suffixes}
@@ -57,7 +62,7 @@ def is_model(value: Any) -> bool:
 def is_code(path: str) -> bool:
     """Whether a path is Python source, which is verified on a model that the user names."""
     request = Request(path, path=as_path(path))
-    return bool(path) and next((r.source_format for r in plugins.routes() if r.claims(request)), "") == "python"
+    return bool(path) and next((r.needs_entry for r in plugins.routes() if r.claims(request)), False)
 
 
 def notes_unannounced() -> AbstractContextManager[None]:

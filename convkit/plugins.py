@@ -1,25 +1,62 @@
-"""The routes, and the way from a source to a target."""
+"""The routes and runtimes, ours and those of other packages, and the way from a source to a target."""
 
 from __future__ import annotations
 
-import importlib
+import warnings
 from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any, TypeVar
 
-from convkit.mapping.route import Route
+from convkit import translate
+from convkit.mapping.route import ContinuingRoute, Route
 from convkit.mapping.source import Request
-from convkit.system.errors import ConvkitError
+from convkit.routes import onnx_mnn, paddle_onnx, torch_onnx
+from convkit.runtimes.runtime import Runtime
+from convkit.system.errors import ConvkitError, ConvkitWarning, first_line
 from convkit.system.files import check_model_file
+
+_T = TypeVar("_T", Route, Runtime)
 
 
 @cache
 def routes() -> list[Route]:
     """Every route, in the order in which they are asked to load a model."""
-    modules = (
-        importlib.import_module(f"convkit.{name}")
-        for name in ("routes.onnx_mnn", "routes.paddle_onnx", "routes.torch_onnx", "translate")
-    )
-    return sorted((module.ROUTE for module in modules), key=lambda route: route.last_resort)
+    ours: list[Route] = [onnx_mnn.ROUTE, paddle_onnx.ROUTE, torch_onnx.ROUTE, translate.ROUTE]
+    return sorted(_with_plugins(ours, "convkit.routes", Route), key=lambda route: route.last_resort)
+
+
+@cache
+def runtimes() -> list[Runtime]:
+    """Every runtime, ours first."""
+    from convkit.runtimes.mnn import MNN
+    from convkit.runtimes.onnxruntime import ONNXRUNTIME
+
+    return _with_plugins([ONNXRUNTIME, MNN], "convkit.runtimes", Runtime)
+
+
+def _with_plugins(ours: list[_T], group: str, kind: Any) -> list[_T]:
+    """A broken package is named in a warning, and does not stop the work that needs none of it."""
+    found = {each.name: each for each in ours}
+    for entry in sorted(entry_points(group=group), key=lambda entry: entry.name):
+        try:
+            plugin: Any = entry.load()
+            if not isinstance(plugin, kind):
+                raise TypeError(f"it is no instance of {kind.__name__}")
+            if found.setdefault(plugin.name, plugin) is not plugin:
+                raise ValueError(f"the name {plugin.name!r} is taken")
+        except Exception as error:
+            warnings.warn(f"The plug-in {entry.value} is left out: {first_line(error)}", ConvkitWarning, stacklevel=2)
+    return list(found.values())
+
+
+def runtime(name: str, format: str) -> Runtime:
+    """The runtime of this name, which must run `format`."""
+    fitting = {each.name.lower(): each for each in runtimes() if each.format == format}
+    if str(name).lower() not in fitting:
+        known = " or ".join(repr(each.name) for each in fitting.values())
+        raise ConvkitError(f"There is no runtime {name!r} for {format} models. Use {known}.")
+    return fitting[name.lower()]
 
 
 def loader(request: Request) -> Route:
@@ -39,13 +76,14 @@ def loader(request: Request) -> Route:
     raise ConvkitError(f"{path} {what}. It reads Hugging Face folders, and files that end in {known}.")
 
 
-def path(source_format: str, target_format: str | None) -> list[Route]:
+def way(source_format: str, target_format: str) -> list[Route]:
     """The route to a target, or the two that lead there."""
     firsts = [route for route in routes() if route.source_format == source_format]
     ways = [[route] for route in firsts]
-    ways += [[a, b] for a in firsts for b in routes() if b.source_format == a.target_format]
+    seconds = [route for route in routes() if isinstance(route, ContinuingRoute)]
+    ways += [[a, b] for a in firsts for b in seconds if b.source_format == a.target_format]
     for way in ways:
-        if target_format is None or str(target_format).lower() == way[-1].target_format:
+        if str(target_format).lower() == way[-1].target_format:
             return way
     targets = " or ".join(dict.fromkeys(repr(way[-1].target_format) for way in ways))
     raise ConvkitError(f"A {source_format} source cannot be mapped to {target_format!r}, only to {targets}.")

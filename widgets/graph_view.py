@@ -8,7 +8,7 @@ import anywidget
 import ipywidgets as w
 import traitlets as t
 
-from convkit.report import sketch
+from convkit.formats.onnx import sketch
 from convkit.report.markup import join, tag
 from convkit.widgets.netron_bundle import bundle
 from convkit.widgets.panel import Panel, asset, html

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from convkit.report import html as report
+from convkit.mapping.views import mapping_details
 from convkit.report.markup import empty
 from convkit.widgets.panel import Panel, html
 
@@ -22,9 +22,9 @@ class NodeView(Panel):
         conversion, layer = self.state.conversion, self.state.layer
         mapping = conversion.mapping(self.state.selected) if conversion else None
         if mapping is not None:
-            content = report.mapping_details(mapping, layer)
+            content = mapping_details(mapping, layer and layer.errors())
         elif layer is not None:
-            content = report.body(layer)
+            content = layer.html()
         else:
             content = empty("Select a node in the table, the graph or the plot to see its line and its rule.")
         self.content.value = str(content)

@@ -10,8 +10,8 @@ import traitlets as t
 from markupsafe import Markup
 
 import convkit as ck
-from convkit.report import figures, markup, plots
-from convkit.report import html as report
+from convkit.comparison import plots
+from convkit.report import figures, markup
 from convkit.widgets.panel import Panel, asset, button, field, html, reveal, row
 
 _WORST_SHOWN = 5
@@ -75,7 +75,7 @@ class ParityPanel(Panel):
         if parity is None:
             self.plot.figure, self.detail.value, self._wanted = {}, "", None
             return
-        self.verdict.value = str(report.verdict(parity))
+        self.verdict.value = str(parity.verdict_html())
         self.plot.figure = _layer_figure(parity)
         options = [(f"output {output.name!r}", f"output:{output.name}") for output in parity.outputs]
         options += [(f"{index}  {x.op}  {x.origin}", f"layer:{x.name}") for index, x in enumerate(parity.layers)]

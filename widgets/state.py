@@ -51,7 +51,7 @@ class State(t.HasTraits):
             subject = subject.conversion
         if isinstance(subject, ck.Parity):
             state.show(subject.conversion, subject)
-            state.verify_options = dict(getattr(subject, "options", {}))
+            state.verify_options = subject.options.keywords()
         elif subject is not None:
             state.show(subject if isinstance(subject, ck.Conversion) else ck.map(ck.load(subject)))
         if state.conversion is not None:

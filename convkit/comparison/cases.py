@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.ir.graph import Array, Value, is_float
-from convkit.mapping.source import Case, Tensors
+from convkit.ir.graph import Array, Tensors, Value, is_float
+from convkit.mapping.source import Case
 from convkit.system.errors import ConvkitError
 
 Sizes = dict[str, int]

@@ -8,8 +8,10 @@ from functools import cache, cached_property, total_ordering
 from typing import Any, Literal
 
 import numpy as np
+from markupsafe import Markup
 
 from convkit.ir.graph import Array, DType, is_float
+from convkit.report.markup import badge, join, muted
 from convkit.system.errors import ConvkitError
 
 Kind = Literal["values", "nan", "inf", "shape", "dtype", "error", "not compared"]
@@ -112,6 +114,10 @@ class Check:
     @property
     def max_abs(self) -> float:
         return self.difference.max_abs
+
+    def html(self) -> Markup:
+        measured = self.difference.kind == "values"
+        return join([badge(self.status), f"{self.max_abs:.2g}" if measured else muted(self.difference.detail)], " ")
 
     def __float__(self) -> float:
         return self.max_abs

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from convkit.comparison.difference import Difference
-
-if TYPE_CHECKING:
-    from convkit.comparison.parity import Layer, Parity, Run
+from convkit.comparison.evidence import Evidence, Layer, Run
 
 Kind = Literal[
     "wrong mapping",
@@ -36,7 +34,7 @@ class Finding:
     fails: bool = True
 
 
-def diagnose(parity: Parity) -> list[Finding]:
+def diagnose(parity: Evidence) -> list[Finding]:
     """Failures first, then warnings."""
     findings = [*_culprits(parity), *_non_finite(parity)]
     explained = {case for layer in parity.culprits for case in layer.failing_cases}
@@ -52,7 +50,7 @@ def diagnose(parity: Parity) -> list[Finding]:
     return sorted(findings, key=lambda finding: not finding.fails)
 
 
-def _passes(parity: Parity, differences: dict[str, Difference]) -> bool:
+def _passes(parity: Evidence, differences: dict[str, Difference]) -> bool:
     return all(parity.judge(difference).ok for difference in differences.values())
 
 
@@ -69,7 +67,7 @@ def _on(run: Run) -> str:
     return f"case '{run.case}'" + (f" ({run.shapes})" if run.shapes else "")
 
 
-def _culprits(parity: Parity) -> Iterator[Finding]:
+def _culprits(parity: Evidence) -> Iterator[Finding]:
     groups: dict[tuple[object, ...], list[Layer]] = {}
     for layer in parity.culprits:
         key = (layer.op, layer.origin.file, layer.origin.line, layer.isolated.status, layer.failing_cases[0])
@@ -90,7 +88,7 @@ def _culprits(parity: Parity) -> Iterator[Finding]:
         yield Finding(kind, text + _quote(layer), layer.name)
 
 
-def _non_finite(parity: Parity) -> Iterator[Finding]:
+def _non_finite(parity: Evidence) -> Iterator[Finding]:
     made = next((layer for layer in parity.layers if layer.accumulated.status in ("nan", "inf")), None)
     if made is not None:
         name = "NaN" if made.accumulated.status == "nan" else "inf"
@@ -107,7 +105,7 @@ def _non_finite(parity: Parity) -> Iterator[Finding]:
         break
 
 
-def _without_culprit(parity: Parity, run: Run) -> Finding:
+def _without_culprit(parity: Evidence, run: Run) -> Finding:
     """Why a case's outputs fail although no layer is wrong on its own."""
     name, check = next((n, c) for n, d in run.outputs.items() if not (c := parity.judge(d)).ok)
     what = f"output {name!r} on {_on(run)}: {check!r}"
@@ -140,7 +138,7 @@ def _without_culprit(parity: Parity, run: Run) -> Finding:
     )
 
 
-def _weaknesses(parity: Parity) -> Iterator[Finding]:
+def _weaknesses(parity: Evidence) -> Iterator[Finding]:
     for output in parity.outputs:
         checks = [check for check in output.checks if check.ok]
         differences = [check.difference for check in checks]

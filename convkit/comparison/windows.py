@@ -5,15 +5,13 @@ from __future__ import annotations
 import ast
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 from convkit.comparison.cases import Sizes, sizes_of
-from convkit.ir.graph import Dim
-from convkit.mapping.conversion import Conversion
-from convkit.mapping.draft import Mapping
-from convkit.mapping.source import Tensors
+from convkit.ir.graph import Dim, Node, Tensors, Value
+from convkit.mapping.source import GraphSource
 
 WINDOW_BYTES = 512 << 20
 """About how much memory the outputs of one window take, on each side."""
@@ -27,25 +25,41 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
-def windows(conversion: Conversion, feeds: Tensors) -> Iterator[list[Mapping]]:
-    """The layers in order, in groups of about `WINDOW_BYTES`."""
-    sizes = sizes_of(conversion.source.graph.inputs, feeds)
-    length = cache(lambda dim: _estimate(dim, sizes))
-    values = [value for mapping in conversion.mappings for value in mapping.node.outputs]
-    counts = {value.name: math.prod(map(length, value.dims or ())) for value in values}
-    # A guess that is far too high would cost a run for each layer, so then the source is asked.
-    if sum(counts[value.name] * value.dtype.itemsize for value in values) > WINDOW_BYTES:
-        counts |= conversion.source.element_counts(feeds)
-    window: list[Mapping] = []
-    total = 0
-    for mapping in conversion.mappings:
-        total += sum(counts[value.name] * value.dtype.itemsize for value in mapping.node.outputs)
-        window.append(mapping)
-        if total > WINDOW_BYTES:
-            yield window
-            window, total = [], 0
-    if window:
-        yield window
+class Windows:
+    """A source's nodes in order, as slices of about `WINDOW_BYTES` each."""
+
+    def __init__(self, source: GraphSource, nodes: Sequence[Node], feeds: Tensors) -> None:
+        self.nodes, self.feeds = nodes, feeds
+        sizes = sizes_of(source.graph.inputs, feeds)
+        length = cache(lambda dim: _estimate(dim, sizes))
+        values = [value for node in nodes for value in node.outputs]
+        self._counts = {value.name: math.prod(map(length, value.dims or ())) for value in values}
+        # A guess that is far too high would cost a run for each layer, so then the source is asked.
+        if len(nodes) > 1 and self._bytes(values) > WINDOW_BYTES:
+            self._counts |= source.element_counts(feeds)
+        self._last_read = {v.name: i for i, node in enumerate(nodes) for v in node.inputs if v.kind != "sequence"}
+
+    def __iter__(self) -> Iterator[slice]:
+        start = total = 0
+        for end, node in enumerate(self.nodes, 1):
+            total += self._bytes(node.outputs)
+            if total > WINDOW_BYTES or end == len(self.nodes):
+                yield slice(start, end)
+                start, total = end, 0
+
+    def carried(self, window: slice, values: Tensors) -> Tensors:
+        """The inputs, and those of `values` that a later window reads. A run resumes from these."""
+        return {
+            name: data for name, data in values.items() if self._last_read.get(name, -1) >= window.stop
+        } | self.feeds
+
+    def _bytes(self, values: Iterable[Value]) -> int:
+        return sum(self._counts[value.name] * value.dtype.itemsize for value in values)
+
+
+def source_values(source: GraphSource, values: Iterable[Value], known: Tensors) -> Tensors:
+    """What is known, and those of `values` that the source computes from it."""
+    return known | source.trace(known, {value.name for value in values if value.const is None} - known.keys())
 
 
 def _estimate(dim: Dim, sizes: Sizes) -> int:

@@ -25,7 +25,8 @@ from convkit.hub.models.with_past import PAST, WithPast
 from convkit.hub.processing import Processors
 from convkit.hub.repository import Repository, quiet
 from convkit.hub.tasks import Task
-from convkit.mapping.source import Case, Request, Tensors
+from convkit.ir.graph import Tensors
+from convkit.mapping.source import Case, Request
 from convkit.system.errors import ConvkitError, first_line
 
 _HEAD_PARTS = ("pooler", "mask_token", "crossattention")

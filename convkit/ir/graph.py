@@ -16,6 +16,9 @@ DType: TypeAlias = np.dtype[Any]
 Dim: TypeAlias = int | str | None
 """A fixed size, the name of a dynamic one, or None when nothing is known."""
 
+Tensors: TypeAlias = dict[str, Any]
+"""Arrays by name; a sequence is a list of arrays."""
+
 REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "REQUIRED"})()
 
 
@@ -190,3 +193,17 @@ class Names:
             name = f"{wish}_{self._next[wish]}"
         self._next[name] = 0
         return name
+
+
+def describe(arg: Any) -> str:
+    """An argument in a few characters: the type of a tensor, the value of anything else."""
+    if isinstance(arg, Value):
+        return arg.type
+    if isinstance(arg, Graph):
+        return f"graph of {len(arg.nodes)} nodes"
+    if isinstance(arg, np.ndarray):
+        return Value.of("", arg).type
+    if isinstance(arg, (list, tuple)):
+        more = ", …" if len(arg) > 8 else ""
+        return f"[{', '.join(describe(item) for item in arg[:8])}{more}]"
+    return arg.name if isinstance(arg, np.dtype) else repr(arg)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convkit.ir.graph import REQUIRED, Graph, Node, Parameter, Value
+from convkit.ir.graph import REQUIRED, Node, Parameter, describe
 from convkit.mapping.rules import Rule
 from convkit.system.errors import Unsupported
 
@@ -97,20 +97,6 @@ def skeleton(node: Node) -> str:
         f"@ck.rule({_quoted(node.op)})\ndef {function}({', '.join(words)}):\n{comments}"
         f"    raise NotImplementedError  # return {words[0]}.SomeOp(...)\n"
     )
-
-
-def describe(arg: Any) -> str:
-    """An argument in a few characters: the type of a tensor, the value of anything else."""
-    if isinstance(arg, Value):
-        return arg.type
-    if isinstance(arg, Graph):
-        return f"graph of {len(arg.nodes)} nodes"
-    if isinstance(arg, np.ndarray):
-        return Value.of("", arg).type
-    if isinstance(arg, (list, tuple)):
-        more = ", …" if len(arg) > 8 else ""
-        return f"[{', '.join(describe(item) for item in arg[:8])}{more}]"
-    return arg.name if isinstance(arg, np.dtype) else repr(arg)
 
 
 def python_name(name: str) -> str:

@@ -6,11 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from markupsafe import Markup
+
 from convkit.ir.graph import Node, Value
 from convkit.ir.origin import Origin
 from convkit.mapping.binding import skeleton
-from convkit.mapping.display import Displayed
 from convkit.mapping.rules import Rule
+from convkit.report.code import source_context
+from convkit.report.markup import Displayed, banner, code, details, join, tag
+from convkit.system.errors import ConvkitError
 
 Status = Literal["unmapped", "custom", "decomposed", "mapped"]
 
@@ -31,8 +35,24 @@ class Gap(Displayed):
     traceback: str = ""
     """Where a rule raised, if one did."""
 
+    def html(self) -> Markup:
+        heading = banner("bad", code(self.op), f": {self.reason}")
+        return join([heading, tag("p", code(self.signature)), source_context(self.origin), self.next_step()])
+
+    def next_step(self) -> Markup:
+        trace = details("traceback", tag("pre", self.traceback)) if self.traceback else ""
+        return join([tag("pre" if "\n" in self.hint else "p", self.hint), trace])
+
     def __repr__(self) -> str:
         return f"<Gap {self.op} at {self.origin or self.name}: {self.reason}>"
+
+
+class UnmappedError(ConvkitError):
+    """A step needs a whole model, and `gaps` remain."""
+
+    def __init__(self, message: str, gaps: list[Gap] | None = None) -> None:
+        super().__init__(message)
+        self.gaps = gaps or []
 
 
 @dataclass(frozen=True, eq=False, repr=False)

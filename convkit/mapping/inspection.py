@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
-from convkit.mapping.conversion import Conversion
-from convkit.mapping.display import Displayed, report
+from markupsafe import Markup
+
+from convkit.ir.origin import Origin
+from convkit.mapping.conversion import Conversion, Correspondence
 from convkit.mapping.draft import Gap, Mapping, Status, describe_gaps
 from convkit.mapping.rules import Rule
-from convkit.system.files import PathLike
+from convkit.report.code import short_ops
+from convkit.report.markup import badge, code, join, muted, table, tag
+from convkit.report.page import Reported
 
 _WORST_FIRST = get_args(Status)
 
@@ -30,10 +35,10 @@ class OpUse:
     nodes: tuple[str, ...]
 
 
-class Inspection(Displayed):
+class Inspection(Reported):
     """What `inspect` returns."""
 
-    def __init__(self, conversion: Conversion) -> None:
+    def __init__(self, conversion: Correspondence) -> None:
         self.conversion = conversion
         self.unmapped: list[Gap] = list(conversion.gaps)
         """A gap for each unmapped node, in execution order."""
@@ -60,30 +65,57 @@ class Inspection(Displayed):
 
     @cached_property
     def _floor(self) -> tuple[int | None, str | None]:
-        conversion, route = self.conversion, self.conversion.route
-        if not route.opsets:
+        conversion = self.conversion
+        if not isinstance(conversion, Conversion) or not conversion.route.opsets:
             return None, None
-        opset, op = route.opsets[0], None
+        opset, op = conversion.route.opsets[0], None
         while True:
-            trial = conversion
+            trial = conversion.target
             if opset != conversion.opset:
-                trial = route.map(conversion.source, opset, conversion.overrides)
-            needs = [(gap.needs_opset, gap.op) for gap in trial.gaps if (gap.needs_opset or 0) > opset]
+                trial = conversion.route.map(conversion.source, replace(conversion.options, opset=opset))
+            gaps = (gap for mapping in trial.mappings for gap in mapping.gaps)
+            needs = [(gap.needs_opset, gap.op) for gap in gaps if (gap.needs_opset or 0) > opset]
             if not needs:
                 return opset, op
             opset, op = max((need or 0, op) for need, op in needs)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON report, as plain data."""
-        return dict(report("data").as_dict(self.conversion))
+    def html(self) -> Markup:
+        rows = (
+            (code(x.op), x.count, badge(x.status), code(x.rule and x.rule.name), muted(short_ops(x.becomes)))
+            for x in self.ops.values()
+        )
+        return join([self.conversion.html(), table(["op", "count", "status", "rule", "becomes"], rows)])
 
-    def save_report(self, path: PathLike) -> Path:
-        """Write one self-contained HTML page, or JSON if `path` ends in `.json`."""
-        return Path(report("page").save(path, self.conversion))
+    def report_data(self) -> dict[str, Any]:
+        conversion = self.conversion
+        if not isinstance(conversion, Conversion):
+            return {"ok": True, "parity": None}
+        return {
+            "ok": not self.unmapped,
+            "source": conversion.source.name,
+            "route": conversion.route.name,
+            "opset": conversion.opset,
+            "notes": [*conversion.source.notes, *conversion.notes],
+            "ops": [
+                {"op": use.op, "count": use.count, "status": use.status, "rule": use.rule and use.rule.name}
+                for use in self.ops.values()
+            ],
+            "unmapped": [asdict(gap) for gap in self.unmapped],
+            "parity": None,
+        }
+
+    def report_page(self) -> tuple[str, Sequence[object]]:
+        source = self.conversion.source
+        return self.conversion.title, [tag("h2", "Ops"), self.html(), tag("h2", "Source"), source.html()]
+
+    def provenance(self) -> tuple[Sequence[Origin], Sequence[Path]]:
+        source = self.conversion.source
+        placed: list[Any] = [*source.graph.walk(), *self.unmapped, *source.assumptions]
+        return [each.origin for each in placed], self.conversion.files
 
     def __repr__(self) -> str:
         conversion = self.conversion
-        if self.unmapped:
+        if self.unmapped and isinstance(conversion, Conversion):
             return describe_gaps(self.unmapped, conversion.target.label, conversion.opset)
         return f"{conversion.title}: all {len(conversion.mappings)} ops mapped, of {len(self.ops)} kinds"
 

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
 
-from convkit.system.errors import ConvkitError
-
-if TYPE_CHECKING:
-    from convkit.comparison.difference import Tolerance
-    from convkit.comparison.parity import Parity
-    from convkit.mapping.conversion import Conversion
-    from convkit.mapping.examples import Example
-    from convkit.mapping.rules import RuleSet
-    from convkit.mapping.source import Request, Source
+from convkit.mapping.examples import Example
+from convkit.mapping.options import MapOptions
+from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import Request, Source
+from convkit.mapping.target import Target
 
 
 class Route(ABC):
-    """Each folder in `convkit/routes` has one, named `ROUTE`, and imports its frameworks late."""
+    """Rules between two formats. Its module is imported at start-up, so it imports its frameworks late."""
 
     name: str
     source_format: str
@@ -32,6 +27,10 @@ class Route(ABC):
     default_opset: int | None = None
     last_resort: bool = False
     """Whether the route is asked last, because it claims any string that might be a Hub id."""
+    options: tuple[str, ...] = ()
+    """The fields of `MapOptions` that it honours, beside `to`, `opset` and `rules`."""
+    needs_entry: bool = False
+    """Whether `verify` must be told which model to build, and on which inputs."""
 
     @abstractmethod
     def claims(self, request: Request) -> bool:
@@ -46,19 +45,21 @@ class Route(ABC):
         """The built-in rules."""
 
     @abstractmethod
-    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
-        """Map what can be mapped, and record the rest."""
+    def map(self, source: Source, options: MapOptions) -> Target:
+        """Map what can be mapped, and record the rest. `options.opset` is one of `opsets`, if there are any."""
 
+
+class ExampleRoute(Route):
+    """A route whose ops can be run one by one: for its rules' tests, `explain` and the playground."""
+
+    @abstractmethod
     def example_source(self, op: str, example: Example) -> Source:
         """A model that is one call of `op`, with its random tensors drawn from a fixed seed."""
-        raise ConvkitError(f"The {self.name} route cannot run a single op.")
 
-    def continue_from(self, conversion: Conversion) -> Source:
-        """The target of another route's conversion, as a source for this one."""
-        raise ConvkitError(f"The {self.name} route cannot start from another conversion.")
 
-    def verify(self, conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bool, **options: Any) -> Parity:
-        """Compare the target with the source."""
-        from convkit.comparison.verification import verify
+class ContinuingRoute(Route):
+    """A route that can also start from what another route made."""
 
-        return verify(conversion, inputs, tolerance, layers, **options)
+    @abstractmethod
+    def map_on(self, first: Target, options: MapOptions) -> Target:
+        """The target for the model that `first` was mapped from."""

@@ -8,16 +8,27 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
+
+from markupsafe import Markup
 
 from convkit.ir.assumption import Assumption
-from convkit.ir.graph import Graph
+from convkit.ir.graph import Graph, Tensors
+from convkit.ir.origin import Origin
 from convkit.ir.wiring import Wiring
-from convkit.mapping.display import Displayed
-from convkit.system.errors import ConvkitWarning, RunError
+from convkit.report.markup import Displayed, code, join, muted, notes, table, tag
+from convkit.system.errors import ConvkitError, ConvkitWarning, RunError
 
-Tensors: TypeAlias = dict[str, Any]
-"""Arrays by name; a sequence is a list of arrays."""
+
+class CaptureError(ConvkitError):
+    """A model's code could not be turned into a graph.
+
+    `origin` is the guilty line. `parts` says of each submodule whether it captures alone; None if it was not tried.
+    """
+
+    def __init__(self, message: str, origin: Origin | None = None, parts: dict[str, bool | None] | None = None) -> None:
+        super().__init__(message)
+        self.origin, self.parts = origin, parts or {}
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,8 @@ class Case:
     """We made these inputs up, so the source may reject them without being at fault."""
     probe: bool = False
     """Compare the layers only if the outputs fail."""
+    expected: list[Any] | None = None
+    """Outputs that the source gave earlier. They take the place of running it, and no layer is compared."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,11 @@ class Source(Displayed):
     """What `load` returns. Mapping it, any number of times, does not change it."""
 
     format: str
+    default_target: str
+    """The format that `map` goes to unless it is told one."""
     default_opset: int | None = None
+    request: Request | None = None
+    """What `load` was asked for."""
 
     def __init__(self, name: str, graph: Graph) -> None:
         self.name = name
@@ -67,6 +84,13 @@ class Source(Displayed):
         """Add a note that should not wait until somebody reads the notes."""
         self.notes.append(note)
         warnings.warn(note, ConvkitWarning, stacklevel=2)
+
+    def html(self) -> Markup:
+        graph = self.graph
+        rows = [("input", code(value.name), code(value.type)) for value in graph.inputs]
+        rows += [("output", code(n), code(v.type)) for n, v in zip(graph.output_names, graph.outputs, strict=False)]
+        title = tag("p", tag("b", self.name), muted(f" · {self.format} · {len(graph.nodes)} ops"))
+        return join([title, table(["", "name", "type"], rows) if rows else "", notes(self.notes)])
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(repr, self.graph.inputs))
@@ -99,6 +123,12 @@ class GraphSource(Source, ABC):
 
         `known` holds the inputs, and any inner values from which the run resumes.
         """
+
+    def stored_case(self, inputs: Any, reference: Any) -> Case | None:
+        """The one case to check on, if stored outputs are to take the place of running the source."""
+        if reference is not None:
+            raise ConvkitError(f"Verifying {self.name} takes no option reference, which is for Paddle models.")
+        return None
 
     def element_counts(self, feeds: Tensors) -> dict[str, int]:
         """The sizes of values in a run, by name, from a source whose graph leaves many of them unknown."""

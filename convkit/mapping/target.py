@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.ir.passes import prune, substitute
+from convkit.ir.wiring import Wiring
 from convkit.mapping.draft import Draft, Mapping
-from convkit.mapping.source import Tensors
-from convkit.system.errors import ConvkitError, RunError
+from convkit.runtimes.runtime import RunOptions, Runtime, Session
+from convkit.system.errors import RunError
 
 _LAYERS_IN_A_CUT = 1000  # runtimes slow down more than in proportion on graphs with thousands of inputs
+
+Tolerances = dict[str, tuple[float, float]]
+"""rtol and atol, by the name of a value."""
 
 
 @dataclass(frozen=True)
@@ -25,93 +32,122 @@ class Cut:
     feeds: Tensors
 
 
-class Runner(ABC):
-    """Runs a target. A runner may hold sessions and processes until it is closed."""
-
-    @abstractmethod
-    def run(self, feeds: Tensors, *, optimize: bool = True) -> list[Any]:
-        """The outputs of the artifact as it is saved. Raises `RunError`.
-
-        With `optimize` off, the runtime must not rewrite the graph.
-        """
-
-    @abstractmethod
-    def trace(self, feeds: Tensors, values: Sequence[Value]) -> Tensors:
-        """The target's counterparts of source `values`, by the source's names, from one run."""
-
-    @abstractmethod
-    def isolate(self, layers: Sequence[Mapping], reference: Tensors) -> Tensors:
-        """The outputs of `layers`, each fed from `reference`; a `RunError` for one that fails."""
-
-    def close(self) -> None:  # noqa: B027 - most runners hold nothing
-        """Release sessions, files and processes."""
-
-
 class Target(ABC):
     """The result of mapping, in the target's format."""
 
     format: str
     label: str
     """The format's name in a sentence, such as `ONNX`."""
-    runtime: str
     graph: Graph
     """The graph as it is saved. `Node.layer` leads back to the source."""
+    mappings: list[Mapping]
+    notes: Sequence[str] = ()
+    saves_partial = False
+    """Whether it is of use while gaps remain."""
 
     @abstractmethod
     def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
         """Write atomically, never over one of `sources`, and return the path of the model."""
 
-    def save_partial(self, path: Path, sources: Collection[Path] = ()) -> Path:
-        """Write what is mapped, with the gaps marked."""
-        raise ConvkitError(f"A partial {self.label} model cannot run, so it cannot be saved.")
 
-    @abstractmethod
-    def runner(self, **options: Any) -> Runner:
-        """Something that runs this target."""
+class GraphTarget(Target):
+    """A target that a runtime can run, as a whole and layer by layer."""
 
-    def write_reproducer(
-        self, layer: Mapping, reference: Tensors, tolerances: dict[str, tuple[float, float]], folder: Path
-    ) -> None:
-        """Write one layer, its inputs, the expected outputs and a `run.py` into an empty folder.
-
-        `tolerances` holds rtol and atol for each output that must be compared.
-        """
-        raise ConvkitError(f"There are no reproducers for {self.label} targets.")
-
-
-class DraftRunner(Runner):
-    """Traces and isolates the layers of a draft, given a way to run any target graph."""
+    runtime: Runtime
+    """The one that runs it by default."""
+    precision = ""
+    """The coarsest float that it computes or stores in, if that is coarser than its types say."""
+    lossy: frozenset[str] = frozenset()
+    """The layers that were made less exact on purpose. If there are any, `precision` holds for these alone."""
 
     def __init__(self, source: Graph, draft: Draft) -> None:
-        self.source, self.draft = source, draft
+        self.source, self.draft, self.mappings = source, draft, draft.mappings
+
+    def runner(self, runtime: Runtime | None = None, options: RunOptions | None = None) -> Runner:
+        """Something that runs this target, until it is closed."""
+        return Runner(self, runtime or self.runtime, options or RunOptions())
 
     @abstractmethod
-    def execute(self, graph: Graph, feeds: Tensors) -> list[Any]:
-        """Run `graph` without rewriting it, and return its outputs in the source's dtypes."""
+    def write(self, folder: Path) -> Path:
+        """Write the model, as `save` would, into an empty folder."""
 
-    def trace(self, feeds: Tensors, values: Sequence[Value]) -> Tensors:
-        bound = self.draft.bound
+    @abstractmethod
+    def call(self, session: Session, feeds: Tensors) -> list[Any]:
+        """The written model's outputs for the source's inputs, in the source's dtypes."""
+
+    @abstractmethod
+    def execute(self, graph: Graph, feeds: Tensors, runtime: Runtime, options: RunOptions) -> list[Any]:
+        """Run some of the draft's nodes, and return their outputs in the source's dtypes."""
+
+    @abstractmethod
+    def write_reproducer(self, layer: Mapping, reference: Tensors, tolerances: Tolerances, folder: Path) -> None:
+        """Write one layer, its inputs, the expected outputs and a `run.py` into an empty folder."""
+
+
+class Runner:
+    """Runs the saved file for a target's outputs, and its draft for the layers."""
+
+    def __init__(self, target: GraphTarget, runtime: Runtime, options: RunOptions) -> None:
+        self.target, self.runtime, self.options = target, runtime, options
+        self._held = ExitStack()
+        self._path: Path | None = None
+        self._sessions: dict[bool, Session] = {}
+
+    def run(self, feeds: Tensors, *, optimize: bool = True) -> list[Any]:
+        """The outputs of the file as it is saved. Raises `RunError`."""
+        if self._path is None:
+            folder = self._held.enter_context(tempfile.TemporaryDirectory(prefix="convkit-"))
+            self._path = self.target.write(Path(folder))
+        if optimize not in self._sessions:
+            self._sessions[optimize] = self.runtime.open(self._path, replace(self.options, optimize=optimize))
+            self._held.callback(self._sessions[optimize].close)
+        return self.target.call(self._sessions[optimize], feeds)
+
+    def trace(self, known: Tensors, values: Sequence[Value]) -> Tensors:
+        """The target's counterparts of source `values`, by the source's names.
+
+        `known` holds the inputs, and any earlier results of this method, from which the run resumes.
+        """
+        bound = self.target.draft.bound
         values = [value for value in values if value in bound]
-        nodes = [node for mapping in self.draft.mappings for node in mapping.nodes]
-        inputs = [bound[value] for value in self.source.inputs]
-        names = [value.name for value in values]
-        graph = prune(Graph(inputs, nodes, [bound[value] for value in values], names))
-        return dict(zip(names, self.execute(graph, feeds), strict=True)) if values else {}
+        outputs, names = [bound[value] for value in values], [value.name for value in values]
+        nodes, starts = self._wiring.before(outputs, lambda v: v.const is None and self._names.get(v) in known)
+        graph = prune(Graph(starts, nodes, outputs, names))
+        feeds = {value.name: known[self._names[value]] for value in starts}
+        return dict(zip(names, self._execute(graph, feeds), strict=True)) if values else {}
 
     def isolate(self, layers: Sequence[Mapping], reference: Tensors) -> Tensors:
+        """The outputs of `layers`, each fed from `reference`; a `RunError` for one that fails."""
         if len(layers) > _LAYERS_IN_A_CUT:
             starts = range(0, len(layers), _LAYERS_IN_A_CUT)
             parts = (self.isolate(layers[start : start + _LAYERS_IN_A_CUT], reference) for start in starts)
             return {name: value for part in parts for name, value in part.items()}
-        piece = cut(self.draft, layers, reference)
+        piece = cut(self.target.draft, layers, reference)
         names = piece.graph.output_names
         try:
-            return dict(zip(names, self.execute(piece.graph, piece.feeds), strict=True)) if names else {}
+            return dict(zip(names, self._execute(piece.graph, piece.feeds), strict=True)) if names else {}
         except RunError as error:
             if len(layers) == 1:
                 return dict.fromkeys(names, error)
         half = len(layers) // 2
         return self.isolate(layers[:half], reference) | self.isolate(layers[half:], reference)
+
+    def close(self) -> None:
+        """Release sessions and files. A later run opens them again."""
+        self._sessions, self._path = {}, None
+        self._held.close()
+
+    def _execute(self, graph: Graph, feeds: Tensors) -> list[Any]:
+        return self.target.execute(graph, feeds, self.runtime, replace(self.options, optimize=False))
+
+    @cached_property
+    def _wiring(self) -> Wiring:
+        return Wiring([node for mapping in self.target.draft.mappings for node in mapping.nodes])
+
+    @cached_property
+    def _names(self) -> dict[Value, str]:
+        bound, made = self.target.draft.bound, (v for mapping in self.target.mappings for v in mapping.node.outputs)
+        return {bound[value]: value.name for value in (*made, *self.target.source.inputs) if value in bound}
 
 
 def cut(draft: Draft, layers: Sequence[Mapping], reference: Tensors) -> Cut:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
@@ -52,6 +53,10 @@ def banner(tone: str, *children: object) -> Markup:
     return tag("div", tag("b", _SYMBOLS[tone], css="ck-sign"), tag("div", *children), css=f"ck-banner ck-{tone}")
 
 
+def notes(texts: Iterable[str]) -> Markup:
+    return join(banner("warn", text) for text in texts)
+
+
 def empty(text: str) -> Markup:
     """What a panel shows while it has nothing, saying what to do."""
     return tag("div", text, css="ck-empty")
@@ -69,3 +74,14 @@ def details(summary: object, *children: object) -> Markup:
 def styled(*children: object) -> str:
     """A fragment that brings its own style, for a notebook's output."""
     return str(tag("div", tag("style", Markup(stylesheet())), *children, css="ck"))
+
+
+class Displayed(ABC):
+    """A result that shows as HTML in a notebook."""
+
+    @abstractmethod
+    def html(self) -> Markup:
+        """A fragment, without its style."""
+
+    def _repr_html_(self) -> str:
+        return styled(self.html())

@@ -43,18 +43,18 @@ def forward(module: Any, arrays: list[Any]) -> list[Any]:
     return results
 
 
-def run(path: str, inputs: list[str], outputs: list[str], arrays: list[Any], *, exact: bool, keep: bool) -> list[Any]:
-    """Load and run. With `keep`, the module serves later calls too, as it would in an app."""
+def run(path: str, feeds: dict[str, Any], outputs: list[str], *, exact: bool) -> list[Any]:
+    """Run a model, which stays loaded until it is forgotten."""
     try:
-        module = _loaded.get((path, exact)) or load(path, inputs, outputs, exact=exact)
-        if keep:
-            _loaded[path, exact] = module
-        return forward(module, arrays)
+        if (path, exact) not in _loaded:
+            _loaded[path, exact] = load(path, list(feeds), outputs, exact=exact)
+        return forward(_loaded[path, exact], list(feeds.values()))
     finally:
         if sys.platform != "win32":  # MNN explains its failures through C's buffered printf
             ctypes.CDLL(None).fflush(None)
 
 
-def forget() -> None:
-    """Release the modules that were kept."""
-    _loaded.clear()
+def forget(path: str | None = None) -> None:
+    """Release a model, or all of them."""
+    for key in [key for key in _loaded if path in (None, key[0])]:
+        del _loaded[key]

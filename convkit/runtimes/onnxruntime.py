@@ -7,17 +7,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 
-from convkit.formats.onnx import spec
-from convkit.formats.onnx.write import outline
-from convkit.ir.graph import Graph
-from convkit.mapping.source import Tensors
+from convkit.ir.graph import Tensors
+from convkit.runtimes.runtime import RunOptions, Runtime, Session
 from convkit.system.errors import ConvkitError, RunError, first_line
 
+_BFLOAT16 = 16  # in ONNX's TensorProto.DataType
 
-class Session:
+
+class Onnxruntime(Runtime):
+    """The default runtime for ONNX."""
+
+    name = "onnxruntime"
+    format = "onnx"
+    options = ("providers",)
+
+    def open(self, path: Path, options: RunOptions) -> OrtSession:
+        return OrtSession(path, optimize=options.optimize, providers=options.providers, threads=options.threads)
+
+
+class OrtSession(Session):
     """An onnxruntime session that takes and gives NumPy arrays, and raises `RunError`."""
 
     def __init__(
@@ -26,10 +38,8 @@ class Session:
         *,
         optimize: bool = True,
         providers: Sequence[Any] | None = None,
-        data_folder: Path | None = None,
         threads: int = 0,
     ) -> None:
-        """`data_folder` is where a model given as bytes keeps its external data. 0 `threads` is one a core."""
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # errors are raised, and need not be printed too
@@ -37,8 +47,6 @@ class Session:
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        if data_folder is not None:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
         try:
             self._session = ort.InferenceSession(
                 model if isinstance(model, bytes) else str(model), options, _providers(providers), enable_fallback=False
@@ -50,27 +58,18 @@ class Session:
         self.inputs: list[str] = [value.name for value in self._session.get_inputs()]
         self.outputs: list[str] = [value.name for value in self._session.get_outputs()]
 
-    def run(self, feeds: Tensors) -> list[Any]:
-        """Every output, in order."""
+    def run(self, feeds: Tensors, outputs: Sequence[str] = ()) -> list[Any]:
+        """Every output, unless some are named."""
+        outputs = list(outputs) or self.outputs
         try:
             wanted = {name: feeds[name] for name in self.inputs if name in feeds}
             types = (value.type for value in (*self._session.get_inputs(), *self._session.get_outputs()))
             if "tensor(bfloat16)" not in types:
-                return list(self._session.run(None, wanted))
+                return list(self._session.run(outputs, wanted))
             values = {name: _ort_value(data) for name, data in wanted.items()}
-            return [_array(value) for value in self._session.run_with_ort_values(self.outputs, values)]
+            return [_array(value) for value in self._session.run_with_ort_values(outputs, values)]
         except Exception as error:
             raise RunError(_cause(error)) from error
-
-
-def execute(graph: Graph, opset: int, feeds: Tensors, providers: Sequence[Any] | None = None) -> list[Any]:
-    """Run a graph exactly as it stands. Its weights are fed, so they are never serialised."""
-    model = outline(graph, opset)
-    proto = model.with_weights_as_inputs()
-    for output in proto.graph.output:  # a declared shape must not decide what a wrong rule gives
-        if output.type.HasField("tensor_type"):
-            output.type.tensor_type.ClearField("shape")
-    return Session(proto.SerializeToString(), optimize=False, providers=providers).run(feeds | model.weights)
 
 
 def _providers(wanted: Sequence[Any] | None) -> list[Any]:
@@ -92,11 +91,14 @@ def _ort_value(data: Any) -> Any:
     data = np.asarray(data, order="C")
     if data.dtype.name != "bfloat16":
         return ort.OrtValue.ortvalue_from_numpy(data)
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(data.view(np.uint16), spec.type_code(data.dtype))
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(data.view(np.uint16), _BFLOAT16)
 
 
 def _array(value: Any) -> Any:
     if value.data_type() != "tensor(bfloat16)":
         return value.numpy()
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(data, spec.dtype_of(value.element_type())).reshape(value.shape())
+    return np.frombuffer(data, ml_dtypes.bfloat16).reshape(value.shape())
+
+
+ONNXRUNTIME = Onnxruntime()

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from convkit.comparison.parity import Parity
-    from convkit.ir.origin import Origin
-    from convkit.mapping.draft import Gap
 
 
 class ConvkitError(Exception):
@@ -20,17 +16,6 @@ class ConvkitWarning(UserWarning):
     """Something that does not stop a conversion but changes what it means."""
 
 
-class CaptureError(ConvkitError):
-    """A model's code could not be turned into a graph.
-
-    `origin` is the guilty line. `parts` says of each submodule whether it captures alone; None if it was not tried.
-    """
-
-    def __init__(self, message: str, origin: Origin | None = None, parts: dict[str, bool | None] | None = None) -> None:
-        super().__init__(message)
-        self.origin, self.parts = origin, parts or {}
-
-
 class Unsupported(ConvkitError):
     """Raised by a rule that cannot honour its arguments; the node becomes a gap."""
 
@@ -39,22 +24,6 @@ class Unsupported(ConvkitError):
         self.reason = reason
         self.hint = hint
         self.needs_opset = needs_opset
-
-
-class UnmappedError(ConvkitError):
-    """A step needs a whole model, and `gaps` remain."""
-
-    def __init__(self, message: str, gaps: list[Gap] | None = None) -> None:
-        super().__init__(message)
-        self.gaps = gaps or []
-
-
-class MismatchError(ConvkitError):
-    """The converted model does not match its source; `parity` says where."""
-
-    def __init__(self, message: str, parity: Parity | None = None) -> None:
-        super().__init__(message)
-        self.parity = parity
 
 
 class RunError(ConvkitError):
@@ -73,6 +42,17 @@ def first_line(error: BaseException, limit: int = 300) -> str:
     """The part of somebody else's exception that fits in one of our messages."""
     line = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
     return (line[: limit - 1] + "…" if len(line) > limit else line) or type(error).__name__
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Give any failure that nothing inside foresaw as a `ConvkitError`, with the original as its cause."""
+    try:
+        yield
+    except (ConvkitError, Warning):
+        raise
+    except Exception as error:
+        raise ConvkitError(f"Cannot {doing}: {type(error).__name__}: {first_line(error)}") from error
 
 
 def install_advice(package: str, extra: str) -> str:

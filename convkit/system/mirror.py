@@ -210,4 +210,4 @@ def _install() -> None:
 
     sys.addaudithook(_audit)
     builtins.open = io.open = open_large_in_place
-    os.stat, os.lstat, os.access = map(_looking, (os.stat, os.lstat, os.access))
+    os.stat, os.lstat, os.access = _looking(os.stat), _looking(os.lstat), _looking(os.access)

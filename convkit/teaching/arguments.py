@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from convkit.ir.graph import Array, DType, is_float, leaves
+from convkit.ir.graph import Array, DType, Tensors, is_float, leaves
 from convkit.mapping.examples import Example, Sample
-from convkit.mapping.source import Source, Tensors
+from convkit.mapping.source import Source
 from convkit.system.errors import ConvkitError
 
 MAX_ELEMENTS = 20_000_000

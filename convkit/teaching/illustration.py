@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from convkit.ir.graph import Array, Node, is_float
+from convkit.ir.graph import Array, Node, Tensors, is_float
 from convkit.mapping.conversion import Conversion
-from convkit.mapping.source import Tensors
 from convkit.system.errors import ConvkitError
 from convkit.teaching import diagrams
 from convkit.teaching.drawing import BLUE, VERMILION, Drawing, above, beside, grid, text
@@ -42,7 +41,7 @@ def outputs(trial: Trial, chosen: Choice | None = None) -> Iterator[list[Drawing
         assert trial.conversion is not None
         sides = {
             trial.route.framework: result.reference,
-            trial.conversion.target.runtime: result.converted,
+            getattr(getattr(trial.conversion.target, "runtime", None), "name", "Paddle"): result.converted,
         }
         if isinstance(result.reference, list) or np.shape(result.reference) != np.shape(result.converted):
             yield [_tensor(data, title) for title, data in sides.items()]

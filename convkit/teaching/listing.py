@@ -7,7 +7,7 @@ import textwrap
 
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.source import GraphSource
-from convkit.report.html import node_lines
+from convkit.report.code import node_lines
 
 _SCAFFOLD = re.compile(r"import |class Example\(|    def |        super\(\)\.__init__\(\)$|$")
 

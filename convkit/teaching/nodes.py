@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from convkit.comparison.difference import Check, Tolerance, measure
-from convkit.comparison.verification import source_values
-from convkit.ir.graph import Array, Node, Value, is_float, map_leaves
+from convkit.comparison.by_provenance import layer_values
+from convkit.comparison.options import VerifyOptions
+from convkit.comparison.windows import source_values
+from convkit.ir.graph import Array, Node, Tensors, Value, is_float, map_leaves
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Mapping
 from convkit.mapping.examples import Example, Sample
-from convkit.mapping.source import GraphSource, Tensors
-from convkit.report.html import node_lines
+from convkit.mapping.source import GraphSource
+from convkit.report.code import node_lines
 from convkit.system.errors import ConvkitError
 from convkit.teaching.trial import Result, Trial
 
@@ -44,7 +44,7 @@ def example_of(conversion: Conversion, name: str, **how: Any) -> Example:
     if not has_values(conversion):
         from convkit.translate.call_sites import example_at
 
-        return example_at(conversion, name, **how).of(op)
+        return example_at(conversion, name, VerifyOptions(**how)).of(op)
     if source.format != conversion.route.source_format:
         raise ConvkitError("its conversion takes two steps")
     if node.subgraphs:
@@ -74,6 +74,7 @@ def _sample(data: Array) -> Sample:
 
 
 def _values(conversion: Conversion, wanted: list[Value], inputs: Any) -> Tensors:
+    assert isinstance(conversion.source, GraphSource)
     return source_values(conversion.source, wanted, conversion.source.cases(inputs)[0].feeds)
 
 
@@ -93,7 +94,7 @@ class Excerpt(Trial):
     def at(self, opset: int) -> Excerpt:
         """The same node, after mapping its model at another opset."""
         assert self.conversion is not None
-        again = self.route.map(self.conversion.source, opset, self.conversion.overrides)
+        again = self.conversion.remap(opset=opset)
         return self._measured(again, self.name, self.values)
 
     @classmethod
@@ -105,19 +106,13 @@ class Excerpt(Trial):
             trial.problem = f"This node has no {conversion.target.label} mapping: {mapping.gaps[0].reason}"
             return trial
         try:
-            with closing(conversion.target.runner()) as runner:
-                converted = runner.isolate([mapping], values)
-                if not converted and not conversion.gaps:  # the source does not show all that the node reads
-                    feeds = {value.name: values[value.name] for value in conversion.source.graph.inputs}
-                    converted = runner.trace(feeds, [v for v in mapping.node.outputs if v.name in values])
+            feeds = {value.name: values[value.name] for value in conversion.source.graph.inputs}
+            for pair in layer_values(conversion, name, feeds).values():
+                if isinstance(pair.actual, ConvkitError):
+                    raise pair.actual
+                trial.results.append(Result(pair.reference, pair.actual, pair.check()))
         except ConvkitError as error:
-            converted = dict.fromkeys((value.name for value in mapping.node.outputs), error)
-        for output in (value.name for value in mapping.node.outputs if value.name in values.keys() & converted.keys()):
-            if isinstance(converted[output], Exception):
-                trial.problem = f"This node cannot be run: {converted[output]}"
-                break
-            check = Check(measure(values[output], converted[output]), Tolerance())
-            trial.results.append(Result(values[output], converted[output], check))
+            trial.problem = f"This node cannot be run: {error}"
         if not trial.results and not trial.problem:
             trial.problem = f"{conversion.route.framework} does not show this node's results."
         return trial

@@ -8,7 +8,6 @@ import numpy as np
 from markupsafe import Markup
 
 from convkit.mapping.rules import Rule
-from convkit.report.html import check
 from convkit.report.markup import banner, details, join, muted, tag, ticked
 from convkit.teaching import figures, illustration
 from convkit.teaching.concepts import Concept
@@ -48,7 +47,7 @@ def body(trial: Trial, columns: Sequence[Column], chosen: Choice | None, notes: 
     hint = muted(" · click a cell to light up what it reads" if trial.can_light else "")
     for result, drawings in zip(trial.results, illustration.outputs(trial, chosen), strict=True):
         shape = f" {list(result.reference.shape)} " if isinstance(result.reference, np.ndarray) else " "
-        verdict = muted("random") if trial.is_random else check(result.check)
+        verdict = muted("random") if trial.is_random else result.check.html()
         parts.append(_section(join(["Result of converting it", shape, verdict, hint]), drawings))
     if trial.conversion is not None and trial.emitted:
         texts = {"PyTorch": original(trial.conversion), f"Emitted {trial.conversion.target.label}": trial.emitted}

@@ -171,7 +171,7 @@ def sequence() -> Drawing:
     """Sequence ops step by step, beside the TensorArray ops that they become in MNN."""
     from onnx import parser
 
-    import convkit as ck
+    from convkit import api
     from convkit.teaching.illustration import sequence_steps
 
     model = parser.parse_model("""
@@ -187,4 +187,4 @@ def sequence() -> Drawing:
         "extra": np.zeros((1, 2), np.float32),
         "where": np.array(1),
     }
-    return sequence_steps(ck.map(ck.load(model, feeds), to="mnn"), feeds)
+    return sequence_steps(api.map(api.load(model, feeds), to="mnn"), feeds)

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from convkit import api
-from convkit.comparison.difference import Check, Tolerance, measure
+from convkit.comparison.difference import Check
+from convkit.comparison.pairing import Pair
 from convkit.ir.graph import REQUIRED, Array, Node, Parameter, is_float, leaves
 from convkit.mapping.binding import signature
 from convkit.mapping.conversion import Conversion
@@ -41,7 +42,7 @@ class Result:
 
     @classmethod
     def of(cls, reference: Any, converted: Any) -> Result:
-        return cls(reference, converted, Check(measure(reference, converted), Tolerance()))
+        return cls(reference, converted, Pair(reference, converted).check())
 
     @property
     def wrong(self) -> Any:

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
 
+from convkit.comparison.options import VerifyOptions
+from convkit.comparison.parity import Parity
+from convkit.comparison.verification import VerifyingRoute
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.examples import Example
-from convkit.mapping.route import Route
+from convkit.mapping.options import MapOptions
+from convkit.mapping.route import ExampleRoute
 from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import Request, Source
+from convkit.mapping.target import Target
 from convkit.system.errors import ConvkitError
 from convkit.system.folders import files_under, is_clutter
 
-if TYPE_CHECKING:
-    from pathlib import Path
 
-    from convkit.comparison.difference import Tolerance
-    from convkit.comparison.parity import Parity
-
-
-class TorchToPaddle(Route):
+class TorchToPaddle(ExampleRoute, VerifyingRoute):
     """Rules over the places where code uses torch."""
 
     name = "torch_paddle"
@@ -28,6 +27,7 @@ class TorchToPaddle(Route):
     target_format = "paddle"
     framework = "torch"
     source_suffixes = (".py", ".ipynb")
+    needs_entry = True
 
     def claims(self, request: Request) -> bool:
         path = request.path
@@ -58,21 +58,17 @@ class TorchToPaddle(Route):
 
         return built_in()
 
-    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
+    def map(self, source: Source, options: MapOptions) -> Target:
         from convkit.translate.source import PythonSource
         from convkit.translate.target import PaddleCode
 
         assert isinstance(source, PythonSource)
-        if options:
-            raise ConvkitError(f"Translating to Paddle takes no option {', '.join(options)}.")
-        translations = source.translations(overrides)
-        mappings = [mapping for translation in translations for mapping in translation.mappings]
-        return Conversion(source, self, None, mappings, PaddleCode(source, translations), overrides)
+        return PaddleCode(source, source.translations(options.overrides))
 
-    def verify(self, conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bool, **options: Any) -> Parity:
+    def verify(self, conversion: Conversion, options: VerifyOptions) -> Parity:
         from convkit.translate.verification import verify
 
-        return verify(conversion, inputs, tolerance, layers, **options)
+        return verify(conversion, options)
 
 
 def _is_model_folder(folder: Path) -> bool:

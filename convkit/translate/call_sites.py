@@ -10,6 +10,7 @@ from typing import Any
 import libcst as cst
 import numpy as np
 
+from convkit.comparison.options import VerifyOptions
 from convkit.formats.python import tree
 from convkit.formats.python.printing import printed
 from convkit.mapping.conversion import Conversion
@@ -24,7 +25,7 @@ from convkit.translate.target import PaddleCode
 _WATCH = "__convkit_watch__"
 
 
-def example_at(conversion: Conversion, name: str, **how: Any) -> Example:
+def example_at(conversion: Conversion, name: str, how: VerifyOptions) -> Example:
     """The first call at a node. `how` holds the options of `verify`; with an `entry`, this runs the user's code."""
     source, target, mapping = conversion.source, conversion.target, conversion.mapping(name)
     assert isinstance(source, PythonSource) and isinstance(target, PaddleCode) and mapping is not None
@@ -34,14 +35,14 @@ def example_at(conversion: Conversion, name: str, **how: Any) -> Example:
     watched = _watched(site, is_method=op.startswith("torch.Tensor."))
     if watched is None or frames.BY_OP.get(op, "{arguments}").count("{arguments}") != 1 or ".Module." in op:
         raise ConvkitError(f"here {op} is no call on tensors that can stand alone")
-    if not (how.get("entry") or source.entry):
+    if not (how.entry or source.entry):
         raise ConvkitError("its arguments are known only when the model runs; name a model and its inputs for that")
 
     def swapped(node: Any) -> Any:
         return watched if node is site else tree.rebuilt(node, swapped)
 
     module = swapped(document.module)
-    example = verification.run_in_torch(source, {document.name: printed(module, module)}, first_call, **how)
+    example = verification.run_in_torch(source, {document.name: printed(module, module)}, first_call, how)
     if example is None:
         raise ConvkitError("the model does not reach it with these inputs")
     return example

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import libcst as cst
 
@@ -13,11 +13,9 @@ from convkit.formats.python.documents import Notebook
 from convkit.formats.python.scopes import bound_by, imported_from
 from convkit.translate import tables
 from convkit.translate.catalogue import entries, namespaces
+from convkit.translate.ledger import Ledger
 from convkit.translate.library import helpers
 from convkit.translate.names import is_torch
-
-if TYPE_CHECKING:
-    from convkit.translate.translation import Translation
 
 _BLOCKS = (cst.Module, cst.IndentedBlock)
 _CATCHES_IMPORTS = re.compile(r"\b(ImportError|ModuleNotFoundError|Exception)\b")
@@ -26,7 +24,7 @@ _CATCHES_IMPORTS = re.compile(r"\b(ImportError|ModuleNotFoundError|Exception)\b"
 class Imports:
     """Leaves a placeholder for each statement that goes, and fills them in once the file's needs are known."""
 
-    def __init__(self, translation: Translation) -> None:
+    def __init__(self, translation: Ledger) -> None:
         self.translation, self.names, self.scopes = translation, translation.names, translation.scopes
         self._slots: dict[cst.CSTNode, list[Any]] = {}
         self._headers: set[cst.CSTNode] = set()

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import libcst as cst
 
 from convkit.formats.python import tree
 from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
-
-if TYPE_CHECKING:
-    from convkit.translate.translation import Translation
+from convkit.translate.ledger import Ledger
+from convkit.translate.views import Views
 
 _NAMES = {
     **{"Add": "add", "Subtract": "sub", "Multiply": "mul", "Divide": "truediv", "FloorDivide": "floordiv"},
@@ -23,7 +22,8 @@ _NAMES = {
 class Operators:
     """The part of a translation that rewrites operators."""
 
-    def __init__(self, translation: Translation) -> None:
+    def __init__(self, translation: Ledger, views: Views) -> None:
+        self.views = views
         self.translation, self.kinds = translation, translation.kinds
 
     def binary(self, node: cst.BinaryOperation) -> Any:
@@ -52,7 +52,7 @@ class Operators:
         return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, right))
 
     def update(self, node: cst.AugAssign) -> Any:
-        return self.translation.views.after_assignment(node, self._in_place(node), [node.target])
+        return self.views.after_assignment(node, self._in_place(node), [node.target])
 
     def _in_place(self, node: cst.AugAssign) -> Any:
         """`a += b` becomes `a = compat.op_iadd(a, b)` wherever `a` may be a tensor with an alias."""
@@ -74,7 +74,7 @@ class Operators:
             return new  # the target would be computed twice
         value = self._call(node, f"__i{name}__", helper, new.target, new.value)
         if isinstance(target, cst.Name):
-            value = self.translation.views.rejoined(target, value)
+            value = self.views.rejoined(target, value)
         return self.translation.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
 
     def builtin(self, node: cst.Call, new: cst.Call) -> Any:

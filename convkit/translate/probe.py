@@ -131,8 +131,10 @@ def _settle_spectral_norms(model: Any, torch: Any) -> None:
     """Until training settles them, they divide by a number near zero, which turns rounding into a mismatch."""
     from torch.nn.utils.spectral_norm import SpectralNorm
 
+    from convkit.formats.torch.compat import pre_hooks
+
     for module in model.modules():
-        for hook in module._forward_pre_hooks.values():
+        for hook in pre_hooks(module):
             for _ in range(10 if isinstance(hook, SpectralNorm) else 0):
                 with torch.no_grad():
                     hook.compute_weight(module, do_power_iteration=True)
@@ -150,8 +152,10 @@ def _calibrate(side: _Side, torch: Any) -> None:
             module.running_mean.add_(torch.rand_like(module.running_mean) * 0.2 * power**0.5)
             module.running_var.copy_((1 + torch.rand_like(module.running_var) * 0.2) * power)
 
-    norms = [module for module in side.modules.values() if isinstance(module, torch.nn.modules.batchnorm._NormBase)]
-    hooks = [module.register_forward_pre_hook(fit) for module in norms if module.running_var is not None]
+    norms = [module for module in side.modules.values() if hasattr(module, "track_running_stats")]
+    hooks = [
+        module.register_forward_pre_hook(fit) for module in norms if getattr(module, "running_var", None) is not None
+    ]
     if hooks:
         side.trace(None)
     for hook in hooks:
@@ -195,7 +199,8 @@ class _Side:
     def __init__(self, model: Any, job: Job, framework: Any, tensor: Callable[[Array], Any]) -> None:
         self.model, self.job, self.framework, self.tensor = model, job, framework, tensor
         self.modules = {
-            name or ROOT * (ROOT not in model._modules) or "(model)": m for name, m in model.named_modules()
+            name or ROOT * (ROOT not in dict(model.named_children())) or "(model)": m
+            for name, m in model.named_modules()
         }
         self.open: list[str] = []
         model.train(False)

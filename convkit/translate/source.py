@@ -17,15 +17,17 @@ from convkit.system.errors import ConvkitError
 from convkit.system.progress import track
 from convkit.translate.catalogue import entries, namespaces
 from convkit.translate.kinds import Kind, Kinds
+from convkit.translate.ledger import Shared
 from convkit.translate.names import Names, is_torch
 from convkit.translate.tables import SETTINGS
-from convkit.translate.translation import Shared, Translation
+from convkit.translate.translation import Translation
 
 
 class PythonSource(Source):
     """A node is a place where the code uses torch. Nothing of the user's is run to find them."""
 
     format = "python"
+    default_target = "paddle"
     obstacle = ""
     """Why this code is not to be run, if that is so."""
 

@@ -7,12 +7,11 @@ import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from convkit.formats.python.documents import Notebook
 from convkit.ir.graph import Graph
 from convkit.ir.origin import Origin
-from convkit.mapping.target import Runner, Target
+from convkit.mapping.target import Target
 from convkit.system.errors import ConvkitError, ConvkitWarning
 from convkit.system.writer import Staging, check_ending, writing
 from convkit.translate import library
@@ -38,12 +37,13 @@ class PaddleCode(Target):
 
     format = "paddle"
     label = "Paddle"
-    runtime = "Paddle"
+    saves_partial = True  # each gap is marked by a comment above its statement
 
     def __init__(self, source: PythonSource, translations: list[Translation]) -> None:
         self.project, self.translations = source.project, translations
         self.helper_name = f"{source.helper_module}.py"
-        self.graph = Graph([], [node for t in translations for mapping in t.mappings for node in mapping.nodes], [])
+        self.mappings = [mapping for translation in translations for mapping in translation.mappings]
+        self.graph = Graph([], [node for mapping in self.mappings for node in mapping.nodes], [])
         self.texts = {d.name: d.text for d in self.project.documents} | {t.document.name: t.text for t in translations}
         self.files = {
             d.name: TranslatedFile(d.name, d.readable(d.text), d.readable(self.texts[d.name]))
@@ -106,13 +106,6 @@ class PaddleCode(Target):
                 name = str(place / self.helper_name)
                 (staging.new / name).write_bytes(self._helper_with(_earlier_helper(staging, name)).encode())
         return path
-
-    def save_partial(self, path: Path, sources: Collection[Path] = ()) -> Path:
-        """As `save`: each gap is already marked by a comment above its statement."""
-        return self.save(path, sources)
-
-    def runner(self, **options: Any) -> Runner:
-        raise ConvkitError("Translated code is run by ck.verify, given an entry.")
 
 
 def _made_room(path: Path) -> Path:

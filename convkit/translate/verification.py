@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import ast
 import importlib.util
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from convkit.comparison.difference import Difference, Tolerance, measure
-from convkit.comparison.parity import Parity, Replay, Run, Subject
+from convkit.comparison.options import VerifyOptions
+from convkit.comparison.pairing import LayerPair, Pair, Pairing, Pairs, Subject
+from convkit.comparison.parity import Parity
+from convkit.comparison.verification import compare
 from convkit.formats.python.documents import Document
 from convkit.ir.origin import Origin
-from convkit.mapping.conversion import Conversion
+from convkit.mapping.conversion import Conversion, map_along
+from convkit.mapping.source import Case
 from convkit.system.errors import ConvkitError, RunError, install_advice
 from convkit.system.files import PathLike, as_path, check_model_file
 from convkit.system.progress import stage
@@ -30,9 +33,8 @@ from convkit.translate.workspace import Workspace, module_name, runnable_name
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CASE = "given inputs"
 DEFAULT_STEPS = 5
-Pairs = dict[str, tuple[Any, Any]]
+_OPTIONS = ("inputs", "rtol", "atol", "layers", "entry", "gradients", "steps", "weights", "timeout", "partial")
 _T = TypeVar("_T")
 
 
@@ -43,8 +45,6 @@ class CodeParity(Parity):
     losses: dict[str, list[float]] = field(default_factory=dict)
     is_random: bool = False
     """The torch model gave other numbers on its second call."""
-    options: dict[str, Any] = field(default_factory=dict)
-    """The arguments with which `verify` would run the same check again."""
 
     def plot_losses(self) -> Figure:
         """Both loss curves."""
@@ -61,75 +61,84 @@ class CodeParity(Parity):
         return figure
 
 
-def verify(
-    conversion: Conversion,
-    inputs: Any,
-    tolerance: Tolerance,
-    layers: bool,
-    *,
-    entry: str | None = None,
-    gradients: bool = False,
-    steps: int = 0,
-    weights: PathLike | None = None,
-    timeout: float | None = None,
-    partial: bool = False,
-    **unknown: Any,
-) -> CodeParity:
+def verify(conversion: Conversion, options: VerifyOptions) -> CodeParity:
     """Naming an `entry` runs the user's code: its file is imported, and the expression is evaluated there."""
-    source = conversion.source
-    assert isinstance(source, PythonSource)
-    if unknown:
-        known = "entry, gradients, steps, weights, timeout and partial"
-        raise ConvkitError(f"Verifying source code takes no option {', '.join(unknown)}; it takes {known}.")
-    if source.obstacle:
-        raise ConvkitError(f"{source.obstacle}.")
-    if not isinstance(steps, int) or steps < 0:
-        raise ConvkitError(f"steps must be a whole number of 0 or more, not {steps!r}.")
-    if not partial or not (entry or source.entry):
-        conversion.require_complete()
-    document, expression = _entry(source, entry or source.entry)
-    if importlib.util.find_spec("paddle") is None:
-        raise ConvkitError(install_advice("paddle", "paddle"))
-    count = DEFAULT_STEPS if steps is True else steps
-    job = replace(_job(source, expression, inputs, weights), layers=layers, gradients=bool(gradients), steps=count)
-    options = {"inputs": inputs, "entry": entry or source.entry, "weights": weights, "timeout": timeout}
-    options |= {"gradients": gradients, "steps": steps, "partial": partial}
-
-    def run() -> tuple[Record, Record]:
-        return _run_both(conversion, document, job, timeout)
-
-    theirs, ours = run()
+    pairing = ByModuleCall(conversion, options)
+    theirs, ours = pairing.records
     if not theirs.outputs:
-        raise ConvkitError(f"{expression} in {document.name} returns no tensor, so there is nothing to compare.")
-    accumulated, isolated = (
-        {name: _measured(pairs) for name, pairs in _layer_pairs(theirs, ours, alone).items()} for alone in (False, True)
-    )
-    if ours.failed_in in theirs.calls:
-        isolated[ours.failed_in] = {"output": Difference("error", ours.error, math.inf)}
-    by_name = {runnable_name(each): each for each in source.project.documents}
-    subjects = [Subject(name, call.op, _origin(by_name, name, *call.place)) for name, call in theirs.calls.items()]
-    notes = [*source.notes, *conversion.notes]
-    if conversion.gaps:
-        files = ", ".join(dict.fromkeys(m.node.native.file for m in conversion.mappings if m.gaps))
-        notes.append(f"The model ran none of the gaps that remain in {files}. They still keep it from being saved.")
-    if theirs.is_random:
-        notes.append("The torch model gives other numbers on each call, so no translation of it can match.")
-    runs = [Run(CASE, _measured(_output_pairs(theirs, ours)), accumulated, isolated)]
-    losses = {"torch": theirs.losses, "Paddle": ours.losses} if count else {}
-    replay = _Replay(run, _paired(theirs.outputs, ours.outputs) if not ours.error else {})
-    return CodeParity(
-        conversion.title,
-        runs,
-        subjects,
-        tolerance,
-        replay,
-        conversion,
-        "Paddle",
-        notes,
-        losses,
-        theirs.is_random,
-        options,
-    )
+        entry = f"{pairing.job.expression} in {pairing.document.name}"
+        raise ConvkitError(f"{entry} returns no tensor, so there is nothing to compare.")
+    losses = {"torch": theirs.losses, "Paddle": ours.losses} if options.steps else {}
+    return compare(pairing, options, partial(CodeParity, losses=losses, is_random=theirs.is_random))
+
+
+class ByModuleCall(Pairing):
+    """The torch code and its translation, each in a process of its own. A layer is one call of a module."""
+
+    runtime = "Paddle"
+    conversion: Conversion
+
+    def __init__(self, conversion: Conversion, options: VerifyOptions) -> None:
+        super().__init__(conversion)
+        source, steps = conversion.source, options.steps
+        assert isinstance(source, PythonSource)
+        options.require_only(_OPTIONS, "Verifying source code")
+        if source.obstacle:
+            raise ConvkitError(f"{source.obstacle}.")
+        if not isinstance(steps, int) or steps < 0:
+            raise ConvkitError(f"steps must be a whole number of 0 or more, not {steps!r}.")
+        if not options.partial or not (options.entry or source.entry):
+            conversion.require_complete()
+        self.source, self.timeout = source, options.timeout
+        self.document, expression = _entry(source, options.entry or source.entry)
+        if importlib.util.find_spec("paddle") is None:
+            raise ConvkitError(install_advice("paddle", "paddle"))
+        job = _job(source, expression, options.inputs, options.weights)
+        count = DEFAULT_STEPS if steps is True else steps
+        self.job = replace(job, layers=options.layers, gradients=bool(options.gradients), steps=count)
+        self._kept: Pairs = {}
+
+    @cached_property
+    def records(self) -> tuple[Record, Record]:
+        theirs, ours = _run_both(self.conversion, self.document, self.job, self.timeout)
+        self._kept = {
+            name: pair for name, pair in _paired(theirs.outputs, ours.outputs).items() if pair.actual is not None
+        }
+        return theirs, ours
+
+    def cases(self) -> list[Case]:
+        if self.conversion.gaps:
+            files = ", ".join(dict.fromkeys(m.node.native.file for m in self.conversion.mappings if m.gaps))
+            self.notes.append(
+                f"The model ran none of the gaps that remain in {files}. They still keep it from being saved."
+            )
+        if self.records[0].is_random:
+            self.notes.append("The torch model gives other numbers on each call, so no translation of it can match.")
+        return [Case("given inputs", {})]
+
+    def subjects(self) -> list[Subject]:
+        documents = {runnable_name(each): each for each in self.source.project.documents}
+        calls = self.records[0].calls
+        return [Subject(name, call.op, _origin(documents, name, *call.place)) for name, call in calls.items()]
+
+    def outputs(self, case: Case) -> Pairs:
+        return _output_pairs(*self.records)
+
+    def output(self, case: Case, name: str) -> Pair:
+        """The model's outputs are kept. Gradients and layers are too large for that, and are computed again."""
+        return self._kept.get(name) or super().output(case, name)
+
+    def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
+        theirs, ours = self.records
+        for isolated in (False, True):
+            layers = _layer_pairs(theirs, ours, isolated)
+            if isolated and ours.failed_in in theirs.calls:
+                layers[ours.failed_in] = {"output": Pair(None, RunError(ours.error))}
+            for layer, pairs in layers.items():
+                yield from (LayerPair(layer, value, isolated, pair) for value, pair in pairs.items())
+
+    def close(self) -> None:
+        vars(self).pop("records", None)
 
 
 def _job(source: PythonSource, expression: str, inputs: Any, weights: PathLike | None) -> Job:
@@ -139,12 +148,13 @@ def _job(source: PythonSource, expression: str, inputs: Any, weights: PathLike |
     return Job([], "", expression, args, kwargs, False, False, 0, str(weights) if weights else None)
 
 
-def run_in_torch(source: PythonSource, changed: dict[str, str], function: Callable[[Job], _T], **how: Any) -> _T:
+def run_in_torch(
+    source: PythonSource, changed: dict[str, str], function: Callable[[Job], _T], how: VerifyOptions
+) -> _T:
     """What `function` gives in the child, for the entry in `how`, with some files' text changed."""
-    document, expression = _entry(source, how.get("entry") or source.entry)
-    job = _job(source, expression, how.get("inputs"), how.get("weights"))
-    workspace = Workspace(source.project, document)
-    return workspace.call("torch code", function, job, texts=changed, timeout=how.get("timeout"))
+    document, expression = _entry(source, how.entry or source.entry)
+    job = _job(source, expression, how.inputs, how.weights)
+    return Workspace(source.project, document).call("torch code", function, job, texts=changed, timeout=how.timeout)
 
 
 def _gap_lines(conversion: Conversion, source: PythonSource) -> dict[str, set[int]]:
@@ -237,7 +247,7 @@ def _with_entry(conversion: Conversion, source: PythonSource, document: Document
     text = f"{document.runnable(document.text)}\n{probe.ENTRY} = lambda: ({expression})\n"
     extended = Document(document.path, document.name, text.encode(getattr(document, "encoding", "utf-8")))
     documents = [extended if each is document else each for each in source.project.documents]
-    again = conversion.route.map(PythonSource(replace(source.project, documents=documents)), None, conversion.overrides)
+    again = map_along(conversion.way, PythonSource(replace(source.project, documents=documents)), conversion.options)
     if len(again.gaps) > len(conversion.gaps):
         again.require_complete()
     assert isinstance(again.target, PaddleCode)
@@ -250,18 +260,18 @@ def _origin(documents: dict[str, Document], module: str, file: str, line: int) -
 
 
 def _paired(theirs: dict[str, Any], ours: dict[str, Any], prefix: str = "", absent: Any = None) -> Pairs:
-    return {prefix + name: (value, ours.get(name, absent)) for name, value in theirs.items()}
+    return {prefix + name: Pair(value, ours.get(name, absent)) for name, value in theirs.items()}
 
 
 def _output_pairs(theirs: Record, ours: Record) -> Pairs:
     absent = RunError(ours.error or "the Paddle code does not give this value")
     pairs = _paired(theirs.outputs, ours.outputs, absent=absent)
-    pairs |= {name: (np.zeros(0), value) for name, value in ours.outputs.items() if name not in pairs}
+    pairs |= {name: Pair(np.zeros(0), value) for name, value in ours.outputs.items() if name not in pairs}
     # Paddle may report no gradient where torch reports zeros.
     zeros = {} if ours.error else {name: np.zeros_like(value) for name, value in theirs.gradients.items()}
     pairs |= _paired(theirs.gradients, zeros | ours.gradients, "gradient of ", absent)
     if theirs.losses:
-        pairs["loss curve"] = (
+        pairs["loss curve"] = Pair(
             np.array(theirs.losses, "float32"),
             absent if ours.error else np.array(ours.losses, "float32"),
         )
@@ -278,28 +288,3 @@ def _layer_pairs(theirs: Record, ours: Record, isolated: bool) -> dict[str, Pair
             if not theirs.calls[call.parent].op.startswith(("torch.nn.Transformer", "torch.nn.Sequential")):
                 pairs[call.parent] |= _paired(shared, calls[name].inputs, f"{name} ")
     return pairs
-
-
-def _measured(pairs: Pairs) -> dict[str, Difference]:
-    return {name: measure(*pair) for name, pair in pairs.items()}
-
-
-class _Replay(Replay):
-    """The model's outputs are kept. Gradients and layers are too large for that, and are computed again."""
-
-    def __init__(self, run: Callable[[], tuple[Record, Record]], outputs: Pairs) -> None:
-        self.run, self.outputs = run, {name: pair for name, pair in outputs.items() if pair[1] is not None}
-
-    def output(self, name: str, case: str) -> tuple[Any, Any]:
-        if name in self.outputs:
-            return self.outputs[name]
-        return _values(_output_pairs(*self.run()).get(name))
-
-    def layer(self, name: str, value: str, case: str, isolated: bool) -> tuple[Any, Any]:
-        return _values(_layer_pairs(*self.run(), isolated).get(name, {}).get(value))
-
-
-def _values(pair: tuple[Any, Any] | None) -> tuple[Any, Any]:
-    if pair is None or isinstance(pair[1], Exception):
-        raise pair[1] if pair else RunError("The Paddle code fails before it gives this value.")
-    return pair

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import libcst as cst
 
 from convkit.formats.python import tree
 from convkit.translate import tables
+from convkit.translate.imports import Imports
 from convkit.translate.kinds import TENSORS, Kind
-
-if TYPE_CHECKING:
-    from convkit.translate.translation import Translation
+from convkit.translate.ledger import Ledger
 
 
 class Views:
     """The part of a translation that tells a base of a change to its view."""
 
-    def __init__(self, translation: Translation) -> None:
+    def __init__(self, translation: Ledger, imports: Imports) -> None:
+        self.imports = imports
         self.translation, self.scopes, self.kinds = translation, translation.scopes, translation.kinds
         self._last_read = {(self.scopes.scope[name], name.value): name for name in self.scopes.reads}
 
@@ -33,7 +33,7 @@ class Views:
         if not calls:
             return new
         statements = [new.with_changes(semicolon=cst.MaybeSentinel.DEFAULT), *map(cst.Expr, calls)]
-        return self.translation.imports.replaced(old, statements)
+        return self.imports.replaced(old, statements)
 
     def _call(self, base: Any, view: Any) -> cst.Call:
         return cst.Call(self.translation.uses.refer("rejoined"), [cst.Arg(base.deep_clone()), cst.Arg(view)])

@@ -16,33 +16,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from convkit.comparison.cases import resized, sizes_of
-from convkit.ir.graph import Names
+from convkit.ir.graph import Names, Tensors
 from convkit.mapping.conversion import Conversion
-from convkit.mapping.source import Source, Tensors
-from convkit.report import html, markup
-from convkit.runtimes.onnxruntime import Session
+from convkit.mapping.source import GraphSource
+from convkit.report import markup
+from convkit.runtimes.onnxruntime import OrtSession
 from convkit.system.errors import ConvkitError, RunError
 from convkit.system.progress import track
 from convkit.tuning.text import aligned, short
+from convkit.tuning.timing import Timing
 from convkit.tuning.tuned import onnx_target, weight_bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BATCHES, _LENGTHS = (1, 4), (16, 64, 128)
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One variant at one shape. A size is None where the model has no such dynamic axis."""
-
-    variant: str
-    batch: int | None
-    length: int | None
-    milliseconds: float
-    """The median of the runs."""
-    fastest: float
-    slowest: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +47,7 @@ class Benchmark:
         """Latency over length for each batch size, and the sizes."""
         from convkit.tuning.charts import benchmark_figure
 
-        return benchmark_figure(self)
+        return benchmark_figure(self.timings, self.sizes)
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         shapes = list(dict.fromkeys((t.batch, t.length) for t in self.timings))
@@ -75,7 +63,7 @@ class Benchmark:
         return "\n".join([self.title, *aligned([heads, *rows]), *self.notes])
 
     def _repr_html_(self) -> str:
-        return markup.styled(markup.tag("p", self.title), markup.table(*self._table()), html.notes(self.notes))
+        return markup.styled(markup.tag("p", self.title), markup.table(*self._table()), markup.notes(self.notes))
 
 
 def benchmark(
@@ -92,6 +80,7 @@ def benchmark(
     """
     variants = _variants(conversions)
     source = next(iter(variants.values())).source
+    assert isinstance(source, GraphSource)
     if not isinstance(repeats, Integral) or repeats < 1:
         raise ConvkitError(f"repeats must be a whole number of 1 or more, not {repeats!r}.")
     shapes = _shapes(source, batches, lengths)
@@ -103,7 +92,7 @@ def benchmark(
         for index, name in enumerate(track(list(variants), "Loading variants")):
             path = variants[name].save(Path(folder, str(index), "model.onnx"))
             sizes[name] = sum(file.stat().st_size for file in path.parent.iterdir())
-            sessions[name] = Session(path, providers=providers, threads=threads)
+            sessions[name] = OrtSession(path, providers=providers, threads=threads)
         for shape in track(list(shapes), "Timing"):
             feeds = shapes[shape]
             prepared = getattr(source, "prepared", None)
@@ -137,7 +126,7 @@ def _variants(given: Sequence[Any]) -> dict[str, Conversion]:
     return variants
 
 
-def _shapes(source: Source, batches: Any, lengths: Any) -> dict[tuple[Any, Any], Tensors]:
+def _shapes(source: GraphSource, batches: Any, lengths: Any) -> dict[tuple[Any, Any], Tensors]:
     """Inputs by batch size and length. The length is the first input's only other dynamic axis."""
     inputs, example = source.graph.inputs, source.cases()[0].feeds
     first, *rest = (inputs[0].dims if inputs else None) or (None,)

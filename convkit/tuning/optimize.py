@@ -10,7 +10,6 @@ from convkit.formats.torch.source import TorchSource
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.dispatch import Toolkit, dispatch
 from convkit.mapping.rules import RuleSet
-from convkit.report import html, markup
 from convkit.system.errors import ConvkitError
 from convkit.tuning import kernels, patterns
 from convkit.tuning.tuned import Tuned, onnx_target
@@ -28,13 +27,6 @@ class Optimized(Tuned):
         """What fused, and what that did to the number of nodes."""
         counts = ", ".join(f"{count} {op}" for op, count in self.fused.items()) or "nothing"
         return f"fused {counts}; {len(self.base.target.graph.nodes)} → {len(self.target.graph.nodes)} nodes"
-
-    def __repr__(self) -> str:
-        return f"<Conversion {self.title}: {self.summary}>"
-
-    def _repr_html_(self) -> str:
-        heading = markup.banner("good" if self.fused else "warn", markup.tag("b", self.title), f": {self.summary}.")
-        return markup.styled(heading, html.notes(self.notes))
 
 
 def optimize(conversion: Conversion) -> Optimized:
@@ -58,12 +50,14 @@ def optimize(conversion: Conversion) -> Optimized:
     nothing = [] if groups else ["Nothing was fused: fusion knows the float32 transformer blocks of torch models."]
     return Optimized(
         source,
-        conversion.route,
         conversion.opset,
-        draft.mappings,
-        target.with_draft(draft),
-        conversion.overrides,
         [*conversion.notes, *nothing],
+        conversion.options,
+        conversion.way,
+        conversion.route,
+        target.with_draft(draft),
+        step=("optimize", {}),
+        redo=optimize,
         base=conversion,
         variant="optimized",
         absorbed={member.name: group.fused.name for group in groups for member in group.members},

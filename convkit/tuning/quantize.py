@@ -6,14 +6,13 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Draft
-from convkit.report import html, markup
 from convkit.system.errors import ConvkitError
 from convkit.system.progress import track
-from convkit.tuning.damage import RankingRoute
 from convkit.tuning.fp16 import Fp16
 from convkit.tuning.int8 import Int8
 from convkit.tuning.text import short
@@ -36,13 +35,6 @@ class Quantized(Tuned):
         before, after = (weight_bytes(each.target.graph) / 1e6 for each in (self.base, self))
         excluded = f", {len(self.excluded)} excluded" if self.excluded else ""
         return f"{len(self.quantized)} layers quantized{excluded}; weights {short(before)} → {short(after)} MB"
-
-    def __repr__(self) -> str:
-        return f"<Conversion {self.title}: {self.summary}>"
-
-    def _repr_html_(self) -> str:
-        heading = markup.banner("good" if self.quantized else "warn", markup.tag("b", self.title), f": {self.summary}.")
-        return markup.styled(heading, html.notes(self.notes))
 
 
 def quantize(
@@ -79,19 +71,25 @@ def quantize(
     result = target.with_draft(Draft(mappings, target.draft.bound))
     result.graph = tool.finish(result.graph)
     tuned = conversion if isinstance(conversion, Tuned) else None
+    result.lossy, result.precision = frozenset(changed), "float16" if mode == "fp16" and changed else ""
+    kept = tuple(layer.node.name for layer in mappings if layer.node.name in excluded)
+    keywords: dict[str, Any] = {"mode": mode} | ({"exclude": kept} if kept else {})
+    keywords |= {name: False for name, on in (("per_channel", per_channel), ("reduce_range", reduce_range)) if not on}
     return Quantized(
         conversion.source,
-        RankingRoute(conversion.route, frozenset(changed), "float16" if mode == "fp16" else ""),
         conversion.opset,
-        mappings,
-        result,
-        conversion.overrides,
         conversion.notes + ([] if changed else [f"No layer was quantized: none that is left can be held in {mode}."]),
+        conversion.options,
+        conversion.way,
+        conversion.route,
+        result,
+        step=("quantize", keywords),
+        redo=partial(quantize, **keywords),
         base=conversion,
         variant=f"{tuned.variant} {mode}" if tuned else mode,
         absorbed=tuned.absorbed if tuned else {},
         quantized=changed,
-        excluded=tuple(layer.node.name for layer in mappings if layer.node.name in excluded),
+        excluded=kept,
     )
 
 

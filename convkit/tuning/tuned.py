@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from abc import abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
+
+from markupsafe import Markup
 
 from convkit.formats.onnx.target import OnnxTarget
 from convkit.ir.graph import Array, Graph
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Mapping
+from convkit.report.markup import banner, join, notes, tag
 from convkit.system.errors import ConvkitError
 
 
@@ -23,6 +27,30 @@ class Tuned(Conversion):
     """Such as `optimized` or `optimized int8`."""
     absorbed: dict[str, str] = field(default_factory=dict)
     """For each source node that became part of a fused layer, the name of that layer."""
+    step: tuple[str, dict[str, Any]]
+    """The function that made it from `base`, with its keywords."""
+    redo: Callable[[Conversion], Conversion]
+    """The same step, for another base."""
+
+    @property
+    def steps(self) -> tuple[tuple[str, dict[str, Any]], ...]:
+        return (*self.base.steps, self.step)
+
+    def remap(self, **changes: Any) -> Conversion:
+        base = self.base.remap(**changes)
+        return base if base.gaps else self.redo(base)
+
+    @property
+    @abstractmethod
+    def summary(self) -> str:
+        """What the step changed."""
+
+    def html(self) -> Markup:
+        tone = "good" if len(self.notes) == len(self.base.notes) else "warn"
+        return join([banner(tone, tag("b", self.title), f": {self.summary}."), notes(self.notes)])
+
+    def __repr__(self) -> str:
+        return f"<Conversion {self.title}: {self.summary}>"
 
     def mapping(self, name: str) -> Mapping | None:
         return super().mapping(self.absorbed.get(name, name))

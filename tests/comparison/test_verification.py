@@ -11,7 +11,7 @@ from torch import nn
 
 import convkit as ck
 from convkit.comparison import windows
-from convkit.formats.onnx.target import OnnxRunner
+from convkit.mapping.target import Runner
 from convkit.system.errors import RunError
 from tests.torch_cases import load
 
@@ -104,10 +104,8 @@ def test_a_rule_that_ignores_the_mask_fails_on_padding_only(demo):
 
 
 def test_a_difference_that_the_runtimes_optimizer_causes_is_told_apart(demo, monkeypatch):
-    honest = OnnxRunner.run
-    monkeypatch.setattr(
-        OnnxRunner, "run", lambda self, feeds, optimize=True: [y + optimize for y in honest(self, feeds)]
-    )
+    honest = Runner.run
+    monkeypatch.setattr(Runner, "run", lambda self, feeds, optimize=True: [y + optimize for y in honest(self, feeds)])
     parity = verified(demo)
     assert not parity.ok and parity.culprits == [] and kinds(parity) == ["optimizer"]
 
@@ -130,7 +128,7 @@ def test_a_check_that_proves_little_says_so(function, why):
 
 def test_a_new_tolerance_needs_no_new_run(demo, monkeypatch):
     parity = verified(demo, wrong_gelu)
-    monkeypatch.setattr(OnnxRunner, "execute", None)
+    monkeypatch.setattr(Runner, "_execute", None)
     assert parity.with_tolerance(atol=10).ok and not parity.ok
     assert len(parity.with_tolerance(rtol=0, atol=0).culprits) > 2
 
@@ -157,7 +155,7 @@ def test_a_size_that_follows_from_the_inputs_is_worked_out_for_the_windows(monke
     model = nn.Sequential(nn.AvgPool2d(16), *(nn.Tanh() for _ in range(5))).eval()
     source = ck.load(model, torch.randn(1, 1, 64, 64), dynamic_shapes={"input": {2: "height", 3: "width"}})
     monkeypatch.setattr(windows, "WINDOW_BYTES", 2 * 4 * 4 * 4)
-    assert [len(window) for window in windows.windows(ck.map(source), source.cases()[0].feeds)] == [3, 3]
+    assert list(windows.Windows(source, source.graph.nodes, source.cases()[0].feeds)) == [slice(0, 3), slice(3, 6)]
 
 
 def test_layers_that_the_source_cannot_trace_are_not_passed_in_silence(demo, monkeypatch):

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from torch import nn
 
 import convkit as ck
-from convkit.report.plots import Pair
-from convkit.report.sketch import modules, part, sketch
+from convkit.comparison.plots import Pair
+from convkit.formats.onnx.sketch import modules, part, sketch
 
 HOSTILE = "<img src=x onerror=alert(1)>$^^$"
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,6 +85,10 @@ class Arithmetic(Movement):
         """The product."""
         kept = [factor for factor in factors if isinstance(factor, Value) or factor != 1] or [1]
         return functools.reduce(self._times, kept)
+
+    @abstractmethod
+    def reduce(self, kind: str, x: Value, axes: Sequence[int] | Value | None, keep: bool = False) -> Value:
+        """One of MNN's reductions over `axes`."""
 
     def _times(self, a: Any, b: Any) -> Any:
         if not self._is_wide_integer(a, b):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 
+from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.spec import PREFIX
 from convkit.ir.graph import Graph, Node, Value
 from convkit.ir.passes import fold_constants, merge_duplicates, prune
 from convkit.mapping.draft import Draft
-from convkit.runtimes.onnxruntime import execute
 from convkit.system.errors import RunError
 
 _RANDOM = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial", "onnx.Dropout")

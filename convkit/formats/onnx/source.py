@@ -12,12 +12,13 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
 from convkit.comparison.cases import as_feeds, variations
+from convkit.formats.onnx import spec
 from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
 from convkit.formats.onnx.tensors import all_tensors
-from convkit.ir.graph import Array, Graph, Node, Value, is_float
-from convkit.mapping.source import Case, GraphSource, Tensors
-from convkit.runtimes.onnxruntime import Session
+from convkit.ir.graph import Array, Graph, Node, Tensors, Value, is_float
+from convkit.mapping.source import Case, GraphSource
+from convkit.runtimes.onnxruntime import OrtSession
 from convkit.system.errors import ConvkitError, RunError
 from convkit.system.limits import MADE_UP
 
@@ -28,6 +29,7 @@ class OnnxSource(GraphSource):
     """The model's own nodes and opsets are what runs, not a graph that we wrote back."""
 
     format = "onnx"
+    default_target = "mnn"
 
     def __init__(
         self, model: ModelProto, name: str, path: Path | None = None, inputs: Any = None, others: Sequence[Any] = ()
@@ -55,13 +57,39 @@ class OnnxSource(GraphSource):
     def run(self, feeds: Tensors) -> list[Any]:
         return self._session.run(feeds | self.outline.weights)
 
-    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
-        made = [value.name for node in self.graph.nodes for value in node.outputs if value.name in names]
-        found = {name: feeds[name] for name in names if name in feeds}
+    def trace(self, known: Tensors, names: Collection[str]) -> Tensors:
+        found = {name: known[name] for name in names if name in known}
+        made = [self.wiring.named[name] for name in names if name in self.wiring.named and name not in known]
+        nodes, starts = self.wiring.before(made, lambda value: value.name in known)
         if made:
-            results = self._open(made).run(feeds | self.outline.weights)
-            found |= zip(made, results, strict=True)
+            session = OrtSession(
+                self._part(nodes, {v.name: known[v.name] for v in starts}, made).SerializeToString(), optimize=False
+            )
+            found |= zip(session.outputs, session.run(known | self.outline.weights), strict=True)
         return found
+
+    def _part(self, nodes: Sequence[Node], fed: Tensors, outputs: Sequence[Value]) -> ModelProto:
+        """The model's own protos for some of its nodes."""
+        whole = self._fed_weights
+        needed = {value.name for node in nodes for value in (*node.inputs, *node.outputs)}
+        declared = {value.name for value in whole.graph.input}
+        inner = {name: spec.type_code(data.dtype) for name, data in fed.items() if name not in declared}
+        graph = helper.make_graph(
+            [node for node in whole.graph.node if any(name in needed and name not in fed for name in node.output)],
+            whole.graph.name or "part",
+            [value for value in whole.graph.input if value.name in needed]
+            + [helper.make_tensor_value_info(name, code, None) for name, code in inner.items()],
+            [helper.make_empty_tensor_value_info(value.name) for value in outputs],
+            [tensor for tensor in whole.graph.initializer if tensor.name in needed],
+            sparse_initializer=[tensor for tensor in whole.graph.sparse_initializer if tensor.values.name in needed],
+        )
+        return ModelProto(
+            graph=graph, opset_import=whole.opset_import, ir_version=whole.ir_version, functions=whole.functions
+        )
+
+    @cached_property
+    def _fed_weights(self) -> ModelProto:
+        return self.outline.with_weights_as_inputs()
 
     def element_counts(self, feeds: Tensors) -> dict[str, int]:
         names = self._unsized
@@ -78,15 +106,15 @@ class OnnxSource(GraphSource):
         return [value.name for value in tensors if value in read and (value.dims is None or None in value.dims)]
 
     @cached_property
-    def _counter(self) -> Session:
+    def _counter(self) -> OrtSession:
         nodes = [helper.make_node("Size", [name], [f"{name}/convkit size"]) for name in self._unsized]
         return self._open([node.output[0] for node in nodes], nodes)
 
     @cached_property
-    def _session(self) -> Session:
+    def _session(self) -> OrtSession:
         return self._open(None)
 
-    def _open(self, outputs: list[str] | None, more: Sequence[NodeProto] = ()) -> Session:
+    def _open(self, outputs: list[str] | None, more: Sequence[NodeProto] = ()) -> OrtSession:
         """Weights are fed, so that they are neither copied nor serialised."""
         model = self.outline.with_weights_as_inputs()
         model.graph.node.extend(more)
@@ -94,7 +122,7 @@ class OnnxSource(GraphSource):
         if outputs is not None:
             del model.graph.output[:]
             model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in outputs)
-        return Session(model.SerializeToString(), optimize=False)
+        return OrtSession(model.SerializeToString(), optimize=False)
 
     def _feeds(self, given: Any) -> Tensors:
         def plain(item: Any) -> Any:

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import copy
-import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.finish import finish
 from convkit.formats.onnx.saving import save
 from convkit.formats.onnx.write import Outline, outline
-from convkit.ir.graph import Graph
+from convkit.ir.graph import Graph, Node, Tensors
 from convkit.mapping.draft import Draft, Mapping
 from convkit.mapping.reproducer import write_case
-from convkit.mapping.source import Tensors
-from convkit.mapping.target import DraftRunner, Target, cut
-from convkit.runtimes.onnxruntime import Session, execute
-from convkit.system.errors import ConvkitError
+from convkit.mapping.target import Cut, GraphTarget, Tolerances, cut
+from convkit.runtimes.onnxruntime import ONNXRUNTIME
+from convkit.runtimes.runtime import RunOptions, Runtime, Session
 
 
-class OnnxTarget(Target):
-    """A mapped graph that is written as ONNX and run in onnxruntime."""
+class OnnxTarget(GraphTarget):
+    """A mapped graph that is written as ONNX."""
 
     format = "onnx"
     label = "ONNX"
-    runtime = "onnxruntime"
+    runtime = ONNXRUNTIME
 
     def __init__(
         self,
@@ -38,15 +37,15 @@ class OnnxTarget(Target):
         companions: Callable[[Path, Path], None] | None = None,
     ) -> None:
         """With `companions`, the model can be saved to a folder, and they write the files beside it."""
-        self.source, self.draft, self.opset, self.external_data = source, draft, opset, external_data
-        self.companions = companions
+        super().__init__(source, draft)
+        self.opset, self.external_data, self.companions = opset, external_data, companions
         self.graph = finish(source, draft, opset)
 
     def with_draft(self, draft: Draft) -> Self:
         """A target with the same settings, for another mapping of the same source."""
         twin = copy.copy(self)
         vars(twin).pop("outline", None)
-        twin.draft, twin.graph = draft, finish(self.source, draft, self.opset)
+        twin.draft, twin.mappings, twin.graph = draft, draft.mappings, finish(self.source, draft, self.opset)
         return twin
 
     @cached_property
@@ -56,43 +55,23 @@ class OnnxTarget(Target):
     def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
         return save(self.outline, path, sources, external=self.external_data, companions=self.companions)
 
-    def runner(self, *, providers: Sequence[Any] | None = None, **unknown: Any) -> OnnxRunner:
-        if unknown:
-            raise ConvkitError(f"Verifying an ONNX model takes no option {', '.join(unknown)}.")
-        return OnnxRunner(self, providers)
+    def write(self, folder: Path) -> Path:
+        self.outline.write(folder / "model.onnx", external=self.external_data)
+        return folder / "model.onnx"
 
-    def write_reproducer(
-        self, layer: Mapping, reference: Tensors, tolerances: dict[str, tuple[float, float]], folder: Path
-    ) -> None:
-        piece = cut(self.draft, [layer], reference)
-        outline(piece.graph, self.opset, name=layer.node.name).write(folder / "model.onnx")
-        feeds = {value.name: piece.feeds[value.name] for value in piece.graph.inputs}
-        write_case(folder, self.format, layer.node, feeds, {n: (reference[n], t) for n, t in tolerances.items()})
+    def call(self, session: Session, feeds: Tensors) -> list[Any]:
+        graph = self.outline.model.graph
+        return session.run(feeds, [output.name for output in graph.output])
+
+    def execute(self, graph: Graph, feeds: Tensors, runtime: Runtime, options: RunOptions) -> list[Any]:
+        return execute(graph, self.opset, feeds, runtime, options)
+
+    def write_reproducer(self, layer: Mapping, reference: Tensors, tolerances: Tolerances, folder: Path) -> None:
+        expected = {name: (reference[name], tolerance) for name, tolerance in tolerances.items()}
+        write_cut(cut(self.draft, [layer], reference), self.opset, layer.node, expected, folder)
 
 
-class OnnxRunner(DraftRunner):
-    """Runs the saved file for the outputs, and the draft for the layers."""
-
-    def __init__(self, target: OnnxTarget, providers: Sequence[Any] | None) -> None:
-        super().__init__(target.source, target.draft)
-        self.target, self.providers = target, providers
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._shipped: Session | None = None
-
-    def run(self, feeds: Tensors, *, optimize: bool = True) -> list[Any]:
-        if not optimize:
-            return self.execute(self.target.graph, feeds)
-        if self._shipped is None:
-            self._folder = self._folder or tempfile.TemporaryDirectory(prefix="convkit-")
-            path = Path(self._folder.name, "model.onnx")
-            self.target.outline.write(path, external=self.target.external_data)
-            self._shipped = Session(path, providers=self.providers)
-        return self._shipped.run(feeds)
-
-    def execute(self, graph: Graph, feeds: Tensors) -> list[Any]:
-        return execute(graph, self.target.opset, feeds, self.providers)
-
-    def close(self) -> None:
-        self._shipped = None
-        if self._folder is not None:
-            self._folder.cleanup()
+def write_cut(piece: Cut, opset: int, layer: Node, expected: dict[str, Any], folder: Path) -> None:
+    """Write a reproducer of the nodes that stand for `layer`. `expected` is as for `write_case`."""
+    outline(piece.graph, opset, name=layer.name).write(folder / "model.onnx")
+    write_case(folder, "onnx", layer, {value.name: piece.feeds[value.name] for value in piece.graph.inputs}, expected)

@@ -18,8 +18,8 @@ from convkit.formats.paddle import locate
 from convkit.formats.paddle.model import read_model
 from convkit.formats.paddle.source import PaddleSource
 from convkit.ir.graph import Array
-from convkit.mapping.source import Request
-from convkit.system.errors import CaptureError, ConvkitError
+from convkit.mapping.source import CaptureError, Request
+from convkit.system.errors import ConvkitError
 from convkit.system.objects.copying import Copier
 from convkit.system.objects.undo import Record, diverted
 from convkit.system.quiet import without_warnings

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convkit.ir.graph import Array, Graph, Value, is_float
-from convkit.mapping.source import Tensors
+from convkit.ir.graph import Array, Graph, Tensors, Value, is_float
 from convkit.system.limits import MADE_UP
 
 _ROWS = 9  # of a table that is itself an input, of dynamic size

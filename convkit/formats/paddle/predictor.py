@@ -12,8 +12,7 @@ import numpy as np
 from paddle import inference
 
 from convkit.formats.paddle.program import dtype_named
-from convkit.ir.graph import Array
-from convkit.mapping.source import Tensors
+from convkit.ir.graph import Array, Tensors
 from convkit.system.errors import RunError
 
 _KEPT = 3  # a model, and its twins that give every layer and the size of each

@@ -13,8 +13,7 @@ import numpy as np
 
 from convkit.formats.paddle import stages
 from convkit.formats.paddle.model import Model
-from convkit.ir.graph import Array
-from convkit.mapping.source import Tensors
+from convkit.ir.graph import Array, Tensors
 from convkit.system.errors import ConvkitError, RunError, install_advice
 from convkit.system.worker import worker
 

@@ -11,10 +11,10 @@ import numpy as np
 from convkit.comparison.cases import SECOND_SIZE, as_feeds, resized, sizes_of
 from convkit.formats.paddle.made_up import FIRST, SECOND, InputMaker
 from convkit.formats.paddle.model import Model
-from convkit.formats.paddle.reference import Reference
-from convkit.formats.paddle.stored import split_arrays
-from convkit.ir.graph import is_float
-from convkit.mapping.source import Case, GraphSource, Tensors
+from convkit.formats.paddle.reference import Reference, paddle_is_installed
+from convkit.formats.paddle.stored import split_arrays, stored_case
+from convkit.ir.graph import Tensors, is_float
+from convkit.mapping.source import Case, GraphSource
 from convkit.system.errors import ConvkitError, RunError
 
 _TRIAL_SECONDS = 120  # made-up inputs may keep a loop running for ever
@@ -24,6 +24,7 @@ class PaddleSource(GraphSource):
     """An inference model in either format. Only `cases`, `run` and `trace` need Paddle."""
 
     format = "paddle"
+    default_target = "onnx"
 
     def __init__(self, name: str, model: Model, inputs: Any = None, other_inputs: Sequence[Any] = ()) -> None:
         super().__init__(name, model.graph)
@@ -41,6 +42,16 @@ class PaddleSource(GraphSource):
 
     def cases(self, inputs: Any = None) -> list[Case]:
         return self._own_cases if inputs is None else [Case("given inputs", self.feeds(inputs))]
+
+    def stored_case(self, inputs: Any, reference: Any) -> Case | None:
+        """Without Paddle, outputs that came with the inputs serve too."""
+        if inputs is None and self.examples:
+            inputs, outputs = self.examples[0], self.stored_outputs
+        else:
+            inputs, outputs = split_arrays(self.graph, inputs)
+        if reference is None and not paddle_is_installed():
+            reference = outputs
+        return None if reference is None else stored_case(self, reference, inputs)
 
     @cached_property
     def _own_cases(self) -> list[Case]:
@@ -102,7 +113,9 @@ class PaddleSource(GraphSource):
             return unread
         return unread | {name: int(count.item()) for name, count in zip(names, found, strict=True)}
 
-    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
-        wanted = sorted(name for name in names if name in self.model.probes)
-        given = {name: data for name, data in feeds.items() if name in names}
+    def trace(self, known: Tensors, names: Collection[str]) -> Tensors:
+        """Paddle's predictor takes a program's own inputs alone, so each run starts from those."""
+        feeds = {value.name: known[value.name] for value in self.graph.inputs}
+        wanted = sorted(name for name in names if name in self.model.probes and name not in known)
+        given = {name: data for name, data in known.items() if name in names}
         return given | (dict(zip(wanted, self._reference.run(feeds, wanted), strict=True)) if wanted else {})

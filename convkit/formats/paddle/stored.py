@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from convkit.comparison.cases import as_feeds
 from convkit.formats.npz import read_npz
 from convkit.ir.graph import Graph
-from convkit.mapping.source import Case, GraphSource, Tensors
+from convkit.mapping.source import Case, Source
 from convkit.system.errors import ConvkitError
 
 
@@ -32,40 +32,24 @@ def split_arrays(graph: Graph, arrays: Any) -> tuple[Any, list[Any] | None]:
     return inputs, [arrays[name] for name in wanted] if found else None
 
 
-class StoredSource(GraphSource):
-    """Stands in for a source during verification, with one case whose outputs are known."""
-
-    format = "paddle"
-
-    def __init__(self, source: GraphSource, reference: Any, inputs: Any) -> None:
-        """`reference` is an `.npz` file or its arrays, or just the outputs for `inputs`."""
-        super().__init__(source.name, source.graph)
-        graph = source.graph
-        stored, outputs = split_arrays(graph, reference)
-        if outputs is None and isinstance(stored, dict):
-            if set(stored) != set(graph.output_names):
-                raise ConvkitError(
-                    f"The reference for {source.name} must hold in.<name> and out.0, out.1 and so on, "
-                    f"or the outputs {', '.join(graph.output_names)}; it holds {', '.join(map(str, stored))}."
-                )
-            outputs = [stored[name] for name in graph.output_names]
-            stored = None
-        elif outputs is None:
-            stored, outputs = None, list(stored) if isinstance(stored, (list, tuple)) else [stored]
-        if len(outputs) != len(graph.outputs):
-            raise ConvkitError(f"Got {len(outputs)} reference outputs, but {source.name} gives {len(graph.outputs)}.")
-        given = stored or split_arrays(graph, inputs)[0]
-        if given is None and graph.inputs:
-            raise ConvkitError(f"Pass the inputs on which {source.name} gave the reference outputs.")
-        self.feeds, self.outputs = as_feeds(graph.inputs, given if graph.inputs else {}), [*map(np.asarray, outputs)]
-        self.notes = [*source.notes, "Compared with stored outputs, on one case; the layers need Paddle itself."]
-
-    def cases(self, inputs: Any = None) -> list[Case]:
-        return [Case("stored", self.feeds)]
-
-    def run(self, feeds: Tensors) -> list[Any]:
-        return self.outputs
-
-    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
-        pairs = zip(self.graph.outputs, self.outputs, strict=True)
-        return {value.name: data for value, data in pairs if value.name in names}
+def stored_case(source: Source, reference: Any, inputs: Any) -> Case:
+    """`reference` is an `.npz` file or its arrays, or just the outputs for `inputs`."""
+    graph = source.graph
+    stored, outputs = split_arrays(graph, reference)
+    if outputs is None and isinstance(stored, dict):
+        if set(stored) != set(graph.output_names):
+            raise ConvkitError(
+                f"The reference for {source.name} must hold in.<name> and out.0, out.1 and so on, "
+                f"or the outputs {', '.join(graph.output_names)}; it holds {', '.join(map(str, stored))}."
+            )
+        outputs = [stored[name] for name in graph.output_names]
+        stored = None
+    elif outputs is None:
+        stored, outputs = None, list(stored) if isinstance(stored, (list, tuple)) else [stored]
+    if len(outputs) != len(graph.outputs):
+        raise ConvkitError(f"Got {len(outputs)} reference outputs, but {source.name} gives {len(graph.outputs)}.")
+    given = stored or split_arrays(graph, inputs)[0]
+    if given is None and graph.inputs:
+        raise ConvkitError(f"Pass the inputs on which {source.name} gave the reference outputs.")
+    feeds = as_feeds(graph.inputs, given if graph.inputs else {})
+    return Case("stored", feeds, expected=[*map(np.asarray, outputs)])

@@ -18,9 +18,8 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
-from convkit.formats.torch.compat import SERIALIZED_DTYPES, drop_guard_code
+from convkit.formats.torch.compat import SERIALIZED_DTYPES, drop_guard_code, pytree
 from convkit.formats.torch.turns import quiet_turn
 from convkit.system import limits
 from convkit.system.errors import ConvkitError, first_line

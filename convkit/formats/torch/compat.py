@@ -97,6 +97,11 @@ def has_call_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or global_hooks())
 
 
+def pre_hooks(module: nn.Module) -> list[Any]:
+    """The module's own hooks that run before it."""
+    return list(module._forward_pre_hooks.values())
+
+
 def global_hooks() -> list[Callable[..., Any]]:
     """The hooks that run when any module is called."""
     return [*module_hooks._global_forward_pre_hooks.values(), *module_hooks._global_forward_hooks.values()]
@@ -114,7 +119,8 @@ def wrapped_kernels(ops: Iterable[Any], wrapper: Callable[..., Any]) -> Iterator
         for op in ops:
             stack.callback(op._dispatch_cache.clear)
             keys = (DispatchKey.CompositeImplicitAutograd, DispatchKey.Autograd)
-            for table, key in [(decomposition_table, op), *((op.py_kernels, key) for key in keys)]:
+            places: list[tuple[Any, Any]] = [(decomposition_table, op), *((op.py_kernels, key) for key in keys)]
+            for table, key in places:
                 if key in table:
                     stack.callback(table.__setitem__, key, table[key])
                     table[key] = partial(wrapper, table[key])

@@ -19,7 +19,8 @@ from convkit.formats.torch.frames import is_users
 from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.snapshot import sandbox
 from convkit.ir.origin import Origin
-from convkit.system.errors import Cancelled, CaptureError, ConvkitError, first_line
+from convkit.mapping.source import CaptureError
+from convkit.system.errors import Cancelled, ConvkitError, first_line
 from convkit.system.progress import track
 
 _MAX_PARTS = 12

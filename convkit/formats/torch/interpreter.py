@@ -13,9 +13,8 @@ from convkit.formats.torch.pieces import AS_SEQUENCE, cut
 from convkit.formats.torch.randomness import draws, own_generator
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.formats.torch.turns import turn
-from convkit.ir.graph import Graph, Node, Value, leaves, map_leaves
+from convkit.ir.graph import Graph, Node, Tensors, Value, leaves, map_leaves
 from convkit.ir.wiring import Wiring
-from convkit.mapping.source import Tensors
 from convkit.system.errors import RunError, first_line
 
 aten = torch.ops.aten

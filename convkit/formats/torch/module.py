@@ -20,7 +20,7 @@ from convkit.formats.torch.snapshot import is_shared, sandbox, snapshot, to_eval
 from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.formats.torch.weights import Fingerprints
-from convkit.mapping.source import Tensors
+from convkit.ir.graph import Tensors
 from convkit.system.errors import ConvkitError
 
 

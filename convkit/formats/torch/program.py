@@ -18,8 +18,7 @@ from convkit.formats.torch.reference import reference_run
 from convkit.formats.torch.source import TorchSource, weight_of
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.formats.torch.weights import Fingerprints
-from convkit.ir.graph import Value, is_float
-from convkit.mapping.source import Tensors
+from convkit.ir.graph import Tensors, Value, is_float
 from convkit.system.errors import ConvkitError
 from convkit.system.limits import MADE_UP
 

@@ -23,10 +23,10 @@ from convkit.formats.torch.randomness import draws
 from convkit.formats.torch.reader import Reader
 from convkit.formats.torch.tensors import to_numpy
 from convkit.formats.torch.turns import tracing
-from convkit.ir.graph import Graph
+from convkit.ir.graph import Graph, Tensors
 from convkit.ir.passes import prune
-from convkit.mapping.source import Case, GraphSource, Tensors
-from convkit.system.errors import CaptureError, ConvkitError, first_line
+from convkit.mapping.source import CaptureError, Case, GraphSource
+from convkit.system.errors import ConvkitError, first_line
 
 _MAX_PROBES = 3
 
@@ -35,6 +35,7 @@ class TorchSource(GraphSource):
     """A captured graph, with the examples to check it on."""
 
     format = "torch"
+    default_target = "onnx"
 
     @tracing()
     def __init__(self, name: str, captured: Capture) -> None:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
 
-from convkit.mapping.conversion import Conversion
 from convkit.mapping.examples import Example
-from convkit.mapping.route import Route
+from convkit.mapping.options import MapOptions
+from convkit.mapping.route import ContinuingRoute, ExampleRoute
 from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import Request, Source
+from convkit.mapping.target import Target
 from convkit.system.errors import ConvkitError
 
-if TYPE_CHECKING:
-    from convkit.comparison.difference import Tolerance
-    from convkit.comparison.parity import Parity
 
-
-class OnnxToMnn(Route):
+class OnnxToMnn(ExampleRoute, ContinuingRoute):
     """Rules that write MNN's FlatBuffer themselves. Only verifying needs MNN."""
 
     name = "onnx_mnn"
@@ -27,6 +23,7 @@ class OnnxToMnn(Route):
     framework = "onnxruntime"
     source_suffixes = (".onnx",)
     target_suffix = ".mnn"
+    options = ("float16",)
 
     def claims(self, request: Request) -> bool:
         if request.path is None:
@@ -51,29 +48,20 @@ class OnnxToMnn(Route):
 
         return single_op(op, example)
 
-    def continue_from(self, conversion: Conversion) -> Source:
-        from convkit.routes.onnx_mnn.chain import Halfway
-
-        return Halfway(conversion)
-
     def rules(self) -> RuleSet:
         from convkit.routes.onnx_mnn.registry import RULES
 
         return RULES.filled_from(f"{__name__}.rules")
 
-    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
-        """`float16=True` stores the weights in half the room."""
-        from convkit.routes.onnx_mnn.mapping import map_source
+    def map(self, source: Source, options: MapOptions) -> Target:
+        from convkit.routes.onnx_mnn.mapping import map_model
 
-        float16 = bool(options.pop("float16", False))
-        if options:
-            raise ConvkitError(f"Mapping to MNN takes no option {', '.join(options)}. It takes float16.")
-        return map_source(self, source, overrides, float16)
+        return map_model(source, self.rules(), options)
 
-    def verify(self, conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bool, **options: Any) -> Parity:
-        from convkit.routes.onnx_mnn.mapping import tolerance_for
+    def map_on(self, first: Target, options: MapOptions) -> Target:
+        from convkit.routes.onnx_mnn.mapping import map_second_leg
 
-        return super().verify(conversion, inputs, tolerance_for(conversion, tolerance), layers, **options)
+        return map_second_leg(first, self.rules(), options)
 
 
 ROUTE = OnnxToMnn()

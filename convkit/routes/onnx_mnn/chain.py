@@ -6,70 +6,48 @@ straight to MNN nodes and is compared with its own framework, so a fault in eith
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
-from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.target import OnnxTarget
 from convkit.ir.graph import Graph, Node, Value
 from convkit.ir.passes import prune
-from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Draft, Mapping
-from convkit.mapping.source import Case, GraphSource, Tensors
 from convkit.routes.onnx_mnn.builder import declared
 
 
-class Halfway(GraphSource):
-    """The first leg's ONNX nodes, before any pass has mixed those of different layers."""
+def onnx_nodes(first: OnnxTarget) -> Graph:
+    """The first leg's nodes, before any pass has mixed those of different layers."""
 
-    format = "onnx"
-
-    def __init__(self, first: Conversion) -> None:
-        assert isinstance(first.target, OnnxTarget)
-        self.first, self.draft, self.opset = first, first.target.draft, first.target.opset
-        original, bound = first.source.graph, self.draft.bound
-        nodes = [node for mapping in self.draft.mappings for node in mapping.nodes]
-        # Every value that a layer reads counts as an output here, so that each can be compared.
-        read = (value for node in original.nodes for value in node.inputs)
-        kept = [bound[value] for value in dict.fromkeys((*original.outputs, *read)) if value in bound]
-        graph = Graph([bound[value] for value in original.inputs], nodes, kept)
-        super().__init__(first.source.name, prune(self._declared(graph)))
-
-    def _declared(self, graph: Graph) -> Graph:
+    def typed(graph: Graph) -> Graph:
         nodes = [
-            declared(node.rewritten(lambda arg: self._declared(arg) if isinstance(arg, Graph) else arg), self.opset)
+            declared(node.rewritten(lambda arg: typed(arg) if isinstance(arg, Graph) else arg), first.opset)
             for node in graph.nodes
             if any(value.const is None for value in node.outputs)
         ]
         return replace(graph, nodes=nodes)
 
-    def decompose(self, node: Node) -> Graph | None:
-        return expand(node)
+    original, bound = first.source, first.draft.bound
+    nodes = [node for mapping in first.mappings for node in mapping.nodes]
+    # Every value that a layer reads counts as an output here, so that each can be compared.
+    read = (value for node in original.nodes for value in node.inputs)
+    kept = [bound[value] for value in dict.fromkeys((*original.outputs, *read)) if value in bound]
+    return prune(typed(Graph([bound[value] for value in original.inputs], nodes, kept)))
 
-    def join(self, second: Draft) -> Draft:
-        """The original's layers, each with the MNN nodes that its ONNX nodes became."""
-        parts: dict[str, list[Mapping]] = {}
-        for mapping in second.mappings:
-            parts.setdefault(mapping.node.layer, []).append(mapping)
-        mappings = []
-        for layer in self.draft.mappings:
-            name, own = layer.node.name, parts.get(layer.node.name, [])
-            nodes = tuple(_credited(node, name) for mapping in own for node in mapping.nodes)
-            gaps = tuple(replace(gap, name=name) for mapping in own for gap in mapping.gaps)
-            chosen = next((mapping for mapping in own if mapping.status == "custom"), layer)
-            mappings.append(Mapping(layer.node, "unmapped" if gaps else chosen.status, chosen.rule, nodes, gaps))
-        pairs = ((value, second.bound.get(middle)) for value, middle in self.draft.bound.items())
-        return Draft(mappings, {value: twin for value, twin in pairs if twin is not None})
 
-    def cases(self, inputs: Any = None) -> list[Case]:
-        return self.first.source.cases(inputs)
-
-    def run(self, feeds: Tensors) -> list[Any]:
-        return self.first.source.run(feeds)
-
-    def trace(self, feeds: Tensors, names: Collection[str]) -> Tensors:
-        return self.first.source.trace(feeds, names)
+def joined(first: Draft, second: Draft) -> Draft:
+    """The original's layers, each with the MNN nodes that its ONNX nodes became."""
+    parts: dict[str, list[Mapping]] = {}
+    for mapping in second.mappings:
+        parts.setdefault(mapping.node.layer, []).append(mapping)
+    mappings = []
+    for layer in first.mappings:
+        name, own = layer.node.name, parts.get(layer.node.name, [])
+        nodes = tuple(_credited(node, name) for mapping in own for node in mapping.nodes)
+        gaps = tuple(replace(gap, name=name) for mapping in own for gap in mapping.gaps)
+        chosen = next((mapping for mapping in own if mapping.status == "custom"), layer)
+        mappings.append(Mapping(layer.node, "unmapped" if gaps else chosen.status, chosen.rule, nodes, gaps))
+    pairs = ((value, second.bound.get(middle)) for value, middle in first.bound.items())
+    return Draft(mappings, {value: twin for value, twin in pairs if twin is not None})
 
 
 def _credited(node: Node, layer: str) -> Node:

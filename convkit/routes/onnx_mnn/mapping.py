@@ -5,51 +5,38 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convkit.comparison.difference import DEFAULTS, Tolerance
 from convkit.formats.mnn.dtypes import held_as, misfit
 from convkit.formats.mnn.target import MnnTarget
+from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.source import OnnxSource
+from convkit.formats.onnx.target import OnnxTarget
 from convkit.ir.graph import Graph, Node, Value
-from convkit.mapping.conversion import Conversion
 from convkit.mapping.dispatch import Toolkit, dispatch
 from convkit.mapping.draft import Draft, Gap, Mapping
-from convkit.mapping.route import Route
+from convkit.mapping.options import MapOptions
 from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import Source
+from convkit.mapping.target import Target
 from convkit.routes.onnx_mnn.builder import Builder
-from convkit.routes.onnx_mnn.chain import Halfway
-from convkit.system.errors import ConvkitError
+from convkit.routes.onnx_mnn.chain import joined, onnx_nodes
 
 
-def map_source(route: Route, source: Source, overrides: RuleSet, float16: bool) -> Conversion:
-    """The conversion of an ONNX model, or of the model that a first leg turned into ONNX."""
-    if not isinstance(source, (OnnxSource, Halfway)):
-        raise ConvkitError(f'{source.name} is no ONNX model. ck.map(source, to="mnn") takes it through ONNX.')
-    draft = dispatch(source.graph, Toolkit(Builder, route.rules(), overrides, range(0), source.decompose), source.opset)
-    notes = []
-    if isinstance(source, Halfway):
-        draft, notes, source = source.join(draft), list(source.first.notes), source.first.source
-    target = MnnTarget(source.graph, draft, float16=float16)
-    if float16:
-        notes.append("Weights are stored as float16, so verify uses float16's tolerance unless it is given one.")
-    if _has_float64(target):
-        notes.append("MNN computes float64 in float32, so verify uses float32's tolerance unless it is given one.")
-    return Conversion(source, route, None, _with_boundary_gaps(source.graph, draft), target, overrides, notes)
+def map_model(source: Source, rules: RuleSet, options: MapOptions) -> MnnTarget:
+    """An ONNX model in MNN."""
+    assert isinstance(source, OnnxSource)
+    toolkit = Toolkit(Builder, rules, options.overrides, range(0), source.decompose)
+    return _target(source.graph, dispatch(source.graph, toolkit, source.opset), options)
 
 
-def tolerance_for(conversion: Conversion, asked: Tolerance) -> Tolerance:
-    """The default tolerance follows the precision that the model has in MNN, where that is below its source's."""
-    target = conversion.target
-    assert isinstance(target, MnnTarget)
-    if not target.float16 and not _has_float64(target):
-        return asked
-    rtol, atol = DEFAULTS["float16" if target.float16 else "float32"]
-    return Tolerance(rtol if asked.rtol is None else asked.rtol, atol if asked.atol is None else asked.atol)
+def map_second_leg(first: Target, rules: RuleSet, options: MapOptions) -> MnnTarget:
+    """The model that a first leg turned into ONNX, in MNN."""
+    assert isinstance(first, OnnxTarget)
+    second = dispatch(onnx_nodes(first), Toolkit(Builder, rules, options.overrides, range(0), expand), first.opset)
+    return _target(first.source, joined(first.draft, second), options)
 
 
-def _has_float64(target: MnnTarget) -> bool:
-    values = (*target.source.inputs, *(value for node in target.source.nodes for value in node.outputs))
-    return any(value.dtype.name == "float64" for value in values)
+def _target(source: Graph, draft: Draft, options: MapOptions) -> MnnTarget:
+    return MnnTarget(source, replace(draft, mappings=_with_boundary_gaps(source, draft)), float16=bool(options.float16))
 
 
 def _problems(graph: Graph, draft: Draft) -> Iterator[tuple[Value, str, str]]:

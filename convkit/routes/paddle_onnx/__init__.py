@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from convkit.formats.paddle import locate
-from convkit.mapping.conversion import Conversion
 from convkit.mapping.examples import Example
-from convkit.mapping.route import Route
+from convkit.mapping.options import MapOptions
+from convkit.mapping.route import ExampleRoute
 from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import Request, Source
+from convkit.mapping.target import Target
 from convkit.system.errors import ConvkitError
 
-if TYPE_CHECKING:
-    from convkit.comparison.difference import Tolerance
-    from convkit.comparison.parity import Parity
 
-
-class PaddleToOnnx(Route):
+class PaddleToOnnx(ExampleRoute):
     """One set of rules over both of Paddle's formats."""
 
     name = "paddle_onnx"
@@ -31,6 +26,7 @@ class PaddleToOnnx(Route):
     target_suffix = ".onnx"
     opsets = range(7, 29)
     default_opset = 18
+    options = ("external_data",)
 
     def claims(self, request: Request) -> bool:
         if request.path is not None:
@@ -69,38 +65,15 @@ class PaddleToOnnx(Route):
 
         return RULES.filled_from(f"{__name__}.rules")
 
-    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
+    def map(self, source: Source, options: MapOptions) -> Target:
         from convkit.formats.onnx.target import OnnxTarget
         from convkit.mapping.dispatch import Toolkit, dispatch
         from convkit.routes.paddle_onnx.builder import PaddleBuilder, values_read
 
-        assert opset is not None
-        external_data = bool(options.pop("external_data", False))
-        if options:
-            raise ConvkitError(f"Mapping to ONNX takes no option {', '.join(options)}.")
+        assert options.opset is not None
         builder = partial(PaddleBuilder, read=values_read(source.graph))
-        draft = dispatch(source.graph, Toolkit(builder, self.rules(), overrides, self.opsets), opset)
-        target = OnnxTarget(source.graph, draft, opset, external_data=external_data)
-        return Conversion(source, self, opset, draft.mappings, target, overrides)
-
-    def verify(self, conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bool, **options: Any) -> Parity:
-        """The option `reference` gives stored outputs, which take the place of running Paddle."""
-        from convkit.formats.paddle.reference import paddle_is_installed
-        from convkit.formats.paddle.source import PaddleSource
-        from convkit.formats.paddle.stored import StoredSource, split_arrays
-
-        source, reference = conversion.source, options.pop("reference", None)
-        if inputs is None and isinstance(source, PaddleSource) and source.examples:
-            own, outputs = source.examples[0], source.stored_outputs
-        else:
-            own, outputs = split_arrays(source.graph, inputs)
-        if reference is None and not paddle_is_installed():
-            reference = outputs
-        if reference is None:
-            return super().verify(conversion, inputs, tolerance, layers, **options)
-        stored = StoredSource(source, reference, own)
-        parity = super().verify(replace(conversion, source=stored), stored.feeds, tolerance, False, **options)
-        return replace(parity, conversion=conversion)
+        draft = dispatch(source.graph, Toolkit(builder, self.rules(), options.overrides, self.opsets), options.opset)
+        return OnnxTarget(source.graph, draft, options.opset, external_data=bool(options.external_data))
 
 
 ROUTE = PaddleToOnnx()

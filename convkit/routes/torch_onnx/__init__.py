@@ -6,14 +6,13 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
-from convkit.mapping.conversion import Conversion
 from convkit.mapping.examples import Example
-from convkit.mapping.route import Route
+from convkit.mapping.options import MapOptions
+from convkit.mapping.route import ExampleRoute
 from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import Request, Source
-from convkit.system.errors import ConvkitError
+from convkit.mapping.target import Target
 
 CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 _FOLDER_MARKS = ("config.json", "model.safetensors", "pytorch_model.bin")
@@ -23,7 +22,7 @@ _FILE_ENDING = re.compile(
 )
 
 
-class TorchToOnnx(Route):
+class TorchToOnnx(ExampleRoute):
     """Rules over the graph that `torch.export` captures."""
 
     name = "torch_onnx"
@@ -34,6 +33,7 @@ class TorchToOnnx(Route):
     target_suffix = ".onnx"
     opsets = range(11, 29)
     default_opset = 18
+    options = ("external_data",)
     last_resort = True
 
     def claims(self, request: Request) -> bool:
@@ -72,20 +72,17 @@ class TorchToOnnx(Route):
 
         return RULES.filled_from(f"{__name__}.rules")
 
-    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
+    def map(self, source: Source, options: MapOptions) -> Target:
         from convkit.formats.onnx.builder import OnnxBuilder
         from convkit.formats.onnx.target import OnnxTarget
         from convkit.formats.torch.source import TorchSource
         from convkit.mapping.dispatch import Toolkit, dispatch
 
-        assert isinstance(source, TorchSource) and opset is not None
-        external_data = bool(options.pop("external_data", source.external_data))
-        if options:
-            raise ConvkitError(f"Mapping to ONNX takes no option {', '.join(options)}.")
-        toolkit = Toolkit(OnnxBuilder, self.rules(), overrides, self.opsets, source.decompose)
-        draft = dispatch(source.graph, toolkit, opset)
-        target = OnnxTarget(source.graph, draft, opset, external_data=external_data, companions=source.write_companions)
-        return Conversion(source, self, opset, draft.mappings, target, overrides)
+        assert isinstance(source, TorchSource) and options.opset is not None
+        toolkit = Toolkit(OnnxBuilder, self.rules(), options.overrides, self.opsets, source.decompose)
+        draft = dispatch(source.graph, toolkit, options.opset)
+        apart = source.external_data if options.external_data is None else bool(options.external_data)
+        return OnnxTarget(source.graph, draft, options.opset, external_data=apart, companions=source.write_companions)
 
 
 ROUTE = TorchToOnnx()

@@ -6,7 +6,7 @@ import pytest
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.onnx.write import outline
 from convkit.ir.graph import Graph, Value
-from convkit.runtimes.onnxruntime import Session
+from convkit.runtimes.onnxruntime import OrtSession
 from convkit.system.errors import Unsupported
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 7
@@ -18,7 +18,7 @@ def run(build, data=X, opset=18):
     result = build(g, x)
     model = outline(Graph([x], g.nodes, [result], ["y"]), opset)
     model.check()
-    return Session(model.model.SerializeToString()).run({"x": data})[0]
+    return OrtSession(model.model.SerializeToString()).run({"x": data})[0]
 
 
 IDIOMS = {

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper, parser
 from convkit import ConvkitError
 from convkit.formats.onnx.read import open_model, opset_of, read_graph
 from convkit.formats.onnx.write import outline
-from convkit.runtimes.onnxruntime import Session
+from convkit.runtimes.onnxruntime import OrtSession
 
 FUZZER = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/mnn_fuzz_reader.py"))
 WEIGHT = np.arange(4096, dtype=np.float32).reshape(64, 64)
@@ -52,7 +52,7 @@ def test_a_graph_with_branches_and_functions_is_written_back():
     written = outline(graph, opset_of(model))
     written.check()
     feeds = {"x": np.random.default_rng(0).normal(size=(3, 1, 4, 4)).astype(np.float32), "c": np.array(False)}
-    np.testing.assert_allclose(Session(written.model.SerializeToString()).run(feeds), Session(before).run(feeds))
+    np.testing.assert_allclose(OrtSession(written.model.SerializeToString()).run(feeds), OrtSession(before).run(feeds))
 
 
 def test_nodes_out_of_order_are_sorted_and_stale_shapes_ignored():

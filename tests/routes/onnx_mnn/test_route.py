@@ -13,8 +13,8 @@ import torch
 from onnx import numpy_helper, parser
 
 import convkit as ck
-from convkit.formats.mnn.runtime import run_file
-from convkit.formats.mnn.write import Signature
+from convkit.runtimes.mnn import MNN
+from convkit.runtimes.runtime import RunOptions
 
 ROOT = Path(__file__).parents[3]
 SMALL = "g (float[N,4] x) => (float[N,4] y) { a = Relu (x)  b = Sigmoid (a)  y = Mul (b, x) }"
@@ -38,7 +38,7 @@ def test_a_file_with_external_data_converts_and_keeps_its_names(tmp_path):
     parity = ck.convert(path, out)
     assert parity.ok and "second size" in [run.case for run in parity.runs]
     x = np.ones((5, 64), np.float32)
-    np.testing.assert_allclose(run_file(out, Signature(["x"], ["y"]), [x])[0], x @ weight, atol=1e-5)
+    np.testing.assert_allclose(MNN.open(out, RunOptions()).run({"x": x}, ["y"])[0], x @ weight, atol=1e-5)
 
 
 def test_mapping_and_saving_import_neither_mnn_nor_torch(tmp_path):

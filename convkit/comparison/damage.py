@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from convkit.comparison.difference import Difference, Tolerance, coarsest
+from markupsafe import Markup
+
+from convkit.comparison.difference import Difference
+from convkit.comparison.evidence import Layer
 from convkit.comparison.findings import Finding, diagnose
-from convkit.comparison.parity import Layer, Parity, Run
-from convkit.mapping.conversion import Conversion
-from convkit.mapping.route import Route
-from convkit.mapping.rules import RuleSet
-from convkit.mapping.source import Request, Source
-from convkit.report import html, markup
+from convkit.comparison.parity import Parity
+from convkit.report import markup
 
 _WORST_SHOWN = 5
 
@@ -63,61 +61,21 @@ class RankedParity(Parity):
         error = max(output.error.max_abs for output in self.outputs)
         return f"Outside the tolerance: largest output error {error:.2g}, with {len(self.ranking)} layers quantized."
 
-    def _repr_html_(self) -> str:
+    def html(self) -> Markup:
         rows = [
             (f"{self.damage[x.name]:.2g}", markup.code(x.op), x.origin.module or x.name, f"{x.isolated.max_abs:.2g}")
             for x in self.ranking[: 2 * _WORST_SHOWN]
         ]
         others = [f for f in self.findings if f.kind != "rounding" or f.layer not in self.quantized]
-        return markup.styled(
-            markup.banner("good" if self.ok else "bad", markup.tag("b", self.verdict), " ", markup.muted(self.title)),
-            *(markup.banner("bad" if finding.fails else "warn", finding.message) for finding in others),
-            html.output_table(self),
-            markup.table(["damage", "op", "module", "isolated error"], rows) if rows else "",
-        )
-
-
-class RankingRoute(Route):
-    """The route of the float32 conversion, whose verification ends in a ranking."""
-
-    def __init__(self, route: Route, quantized: frozenset[str], precision: str) -> None:
-        self.route, self.quantized, self.precision = route, quantized, precision
-        for name in Route.__annotations__:
-            setattr(self, name, getattr(route, name))
-
-    def claims(self, request: Request) -> bool:
-        return False
-
-    def load(self, request: Request) -> Source:
-        return self.route.load(request)
-
-    def rules(self) -> RuleSet:
-        return self.route.rules()
-
-    def map(self, source: Source, opset: int | None, overrides: RuleSet, **options: Any) -> Conversion:
-        return self.route.map(source, opset, overrides, **options)
-
-    def verify(self, conversion: Conversion, inputs: Any, tolerance: Tolerance, layers: bool, **options: Any) -> Parity:
-        parity = self.route.verify(conversion, inputs, tolerance, layers, **options)
-        measured = {field.name: getattr(parity, field.name) for field in fields(Parity)}
-        measured["runs"] = [self._in_precision(run) for run in parity.runs]
-        return RankedParity(**measured, quantized=self.quantized)
-
-    def _in_precision(self, run: Run) -> Run:
-        """Values are compared as float32, but the default tolerance must be that of the type they passed through."""
-
-        def coarsened(differences: dict[str, Difference]) -> dict[str, Difference]:
-            return {
-                name: replace(d, precision=d.precision and coarsest(d.precision, self.precision))
-                for name, d in differences.items()
-            }
-
-        return replace(
-            run,
-            outputs=coarsened(run.outputs),
-            unoptimized=coarsened(run.unoptimized),
-            accumulated={name: coarsened(each) for name, each in run.accumulated.items()},
-            isolated={name: coarsened(each) if name in self.quantized else each for name, each in run.isolated.items()},
+        return markup.join(
+            [
+                markup.banner(
+                    "good" if self.ok else "bad", markup.tag("b", self.verdict), " ", markup.muted(self.title)
+                ),
+                *(markup.banner("bad" if finding.fails else "warn", finding.message) for finding in others),
+                self.output_table(),
+                markup.table(["damage", "op", "module", "isolated error"], rows) if rows else "",
+            ]
         )
 
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from convkit.comparison.difference import Check, flatten
-from convkit.comparison.parity import Layer, Output, Parity
+from convkit.comparison.evidence import Evidence, Layer, Output
 from convkit.ir.graph import Array
 from convkit.report.figures import BLUE, DIVERGING, GREY, INK, ORANGE, VERMILION, label, new_figure, say
 from convkit.system.errors import ConvkitError
@@ -70,7 +70,7 @@ class Pair:
         return [(place, float(self.reference[place]), float(self.converted[place])) for place in places]
 
 
-def choose(parity: Parity, tensor: Layer | Output | str | None) -> Layer | Output:
+def choose(parity: Evidence, tensor: Layer | Output | str | None) -> Layer | Output:
     """The tensor of that name; by default the first culprit, else the worst output."""
     if isinstance(tensor, (Layer, Output)):
         return tensor
@@ -83,7 +83,7 @@ def choose(parity: Parity, tensor: Layer | Output | str | None) -> Layer | Outpu
     raise ConvkitError(f"There is no output or layer named {tensor!r}.")
 
 
-def overview(parity: Parity, tensor: Layer | Output | str | None = None) -> Figure:
+def overview(parity: Evidence, tensor: Layer | Output | str | None = None) -> Figure:
     """What `Parity.plot` returns."""
     subject = choose(parity, tensor)
     figure = new_figure(10.5, 5.6)
@@ -98,7 +98,7 @@ def overview(parity: Parity, tensor: Layer | Output | str | None = None) -> Figu
     return figure
 
 
-def layer_figure(parity: Parity) -> Figure:
+def layer_figure(parity: Evidence) -> Figure:
     """Error by layer, alone."""
     figure = new_figure(10.5, 2.5)
     draw_layers(figure.add_subplot(), parity)
@@ -112,7 +112,7 @@ def tensor_figure(pair: Pair) -> Figure:
     return figure
 
 
-def draw_layers(axes: Axes, parity: Parity) -> None:
+def draw_layers(axes: Axes, parity: Evidence) -> None:
     """Errors as multiples of the tolerance, since each element of each layer has a tolerance of its own."""
     if not parity.layers:
         say(axes, "Only the outputs were compared. Verify with layers=True for the error of each layer.")

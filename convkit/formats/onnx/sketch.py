@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 
 from convkit.formats.onnx.write import outline
-from convkit.ir.graph import Graph, Node, Value, leaves
-from convkit.mapping.binding import describe, signature
+from convkit.ir.graph import Graph, Node, Value, describe, leaves
+from convkit.mapping.binding import signature
 from convkit.mapping.dispatch import GAP
 
 _SHOWN_ELEMENTS = 16  # enough for a shape or a scale, too few for a weight

@@ -1,10 +1,10 @@
-"""Run graphs in the real MNN, in a child process."""
+"""Run MNN graphs on a source's tensors, whose dtypes and sequences MNN does not have."""
 
 from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
-from importlib.util import find_spec
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +15,9 @@ from convkit.formats.mnn.builder import MnnBuilder
 from convkit.formats.mnn.dtypes import exchanged_as, misfit
 from convkit.formats.mnn.finish import finish
 from convkit.formats.mnn.write import Signature, write
-from convkit.ir.graph import Array, Graph, Node, Value
-from convkit.mapping.source import Tensors
-from convkit.system.errors import ConvkitError, RunError, install_advice
-from convkit.system.worker import worker
-
-TIMEOUT = 600.0
-"""Seconds for one run. A wrong rule can make a loop endless."""
-_ENGINE = "convkit.runtimes.mnn_engine"
-
-
-def require_mnn() -> None:
-    """Say how to install MNN if it is missing, without importing it here."""
-    if find_spec("MNN") is None:
-        raise ConvkitError(install_advice("MNN", "mnn"))
+from convkit.ir.graph import Array, Graph, Node, Tensors, Value
+from convkit.runtimes.runtime import RunOptions, Runtime, Session
+from convkit.system.errors import RunError
 
 
 def narrow_input(name: str, data: Array) -> Array:
@@ -38,28 +27,10 @@ def narrow_input(name: str, data: Array) -> Array:
     return np.asarray(data, exchanged_as(data.dtype))
 
 
-def run_file(
-    path: Path, signature: Signature, inputs: Sequence[Array], *, exact: bool = False, keep: bool = False
-) -> list[Array]:
-    """The outputs of a written model. With `keep`, it stays loaded until `forget`."""
-    narrowed = [narrow_input(name, data) for name, data in zip(signature.inputs, inputs, strict=True)]
-    child = worker("MNN")
-    arguments = (str(path), signature.inputs, signature.outputs, narrowed)
-    results = child.call(f"{_ENGINE}:run", *arguments, exact=exact, keep=keep, timeout=TIMEOUT)
-    if len(results) != len(signature.outputs):
-        said = [
-            line
-            for line in child.output().splitlines()
-            if not line.startswith(("The device supports", "code=", "MNN use"))
-        ]
-        raise RunError("; ".join(said) or "MNN gave no outputs")
-    return list(results)
-
-
-def forget() -> None:
-    """Release the models that the child keeps."""
-    if worker("MNN").pid is not None:
-        worker("MNN").call(f"{_ENGINE}:forget")
+def call(session: Session, signature: Signature, inputs: Sequence[Array]) -> list[Array]:
+    """The outputs of a written model."""
+    feeds = {name: narrow_input(name, data) for name, data in zip(signature.inputs, inputs, strict=True)}
+    return session.run(feeds, signature.outputs)
 
 
 def restore(data: Array, value: Value) -> Array:
@@ -68,7 +39,7 @@ def restore(data: Array, value: Value) -> Array:
         return data.astype(value.dtype, copy=False)
 
 
-def execute(graph: Graph, feeds: Tensors, *, float16: bool = False) -> list[Any]:
+def execute(graph: Graph, feeds: Tensors, runtime: Runtime, options: RunOptions, *, float16: bool) -> list[Any]:
     """Run a draft's nodes with no fusion and no shortcut. Sequences go in and come out as lists."""
     g = MnnBuilder(None)
     inputs, data = _unpack_inputs(g, graph, feeds)
@@ -81,7 +52,9 @@ def execute(graph: Graph, feeds: Tensors, *, float16: bool = False) -> list[Any]
             plain = finish(Graph(inputs, g.nodes, wanted, [f"output{i}" for i in range(len(wanted))]), optimize=False)
             with tempfile.TemporaryDirectory(prefix="convkit-") as folder:
                 path = Path(folder, "layers.mnn")
-                found = run_file(path, write(plain, path, float16=float16), data, exact=True)
+                signature = write(plain, path, float16=float16)
+                with closing(runtime.open(path, options)) as session:
+                    found = call(session, signature, data)
             results |= dict(zip(wanted, found, strict=True))
         return {value: restore(result, value) for value, result in results.items()}
 

@@ -1,0 +1,92 @@
+"""A source against our own conversion of it, where every target value knows the source value that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from convkit.comparison.difference import coarsest, precision_of
+from convkit.comparison.options import VerifyOptions
+from convkit.comparison.pairing import GraphPairing, LayerPair, Pair, Pairs
+from convkit.comparison.windows import Windows, source_values
+from convkit.ir.graph import Tensors
+from convkit.mapping.conversion import Conversion
+from convkit.mapping.draft import Mapping
+from convkit.mapping.source import Case
+from convkit.mapping.target import GraphTarget, Tolerances
+from convkit.runtimes.runtime import Runtime
+from convkit.system.errors import ConvkitError, RunError
+from convkit.system.progress import stage
+
+
+class ByProvenance(GraphPairing):
+    """Outputs come from the file as it is saved, and layers from the draft, whose layers share nothing."""
+
+    def __init__(self, conversion: Conversion, options: VerifyOptions, runtime: Runtime) -> None:
+        assert isinstance(conversion.target, GraphTarget)
+        self.target = conversion.target
+        super().__init__(conversion, options, runtime, self.target.precision)
+        self.runner = self.target.runner(runtime, self.run_options)
+        graph = self.source.graph
+        self.used = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
+
+    def run(self, case: Case, optimize: bool) -> list[Any]:
+        return self.runner.run(case.feeds, optimize=optimize)
+
+    def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
+        mappings = [self._mapping(only)] if only else self.conversion.mappings
+        windows = Windows(self.source, [mapping.node for mapping in mappings], case.feeds)
+        theirs, ours = case.feeds, case.feeds
+        for window in windows:
+            with stage(f"Comparing layers ({case.name})", 3) as advance:
+                layers = mappings[window]
+                made = [(m, value) for m in layers for value in m.node.outputs if value in self.used]
+                reference = self._reference(layers, theirs)
+                advance()
+                try:
+                    traced = {} if self.conversion.gaps else self.runner.trace(ours, [value for _, value in made])
+                except RunError:
+                    traced = {}  # the isolated run finds the layer that fails
+                theirs, ours = windows.carried(window, reference), windows.carried(window, ours | traced)
+                for mapping, value in made:
+                    pair = Pair(reference.get(value.name), traced.pop(value.name, None), self.precision[value])
+                    yield LayerPair(mapping.node.name, value.name, False, pair)
+                advance()
+                isolated = self.runner.isolate(layers, reference)
+                for mapping, value in made:
+                    pair = Pair(reference.get(value.name), isolated.pop(value.name, None), self._own_precision(mapping))
+                    yield LayerPair(mapping.node.name, value.name, True, pair)
+                del reference
+                advance()
+
+    def write_reproducer(self, case: Case, layer: str, tolerances: Tolerances, folder: Path) -> None:
+        mapping = self._mapping(layer)
+        self.target.write_reproducer(mapping, self._reference([mapping], case.feeds), tolerances, folder)
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def _reference(self, layers: Sequence[Mapping], known: Tensors) -> Tensors:
+        """What is known, with the source's values that `layers` read and make."""
+        return source_values(self.source, (v for m in layers for v in (*m.node.inputs, *m.node.outputs)), known)
+
+    def _own_precision(self, mapping: Mapping) -> str:
+        is_coarse = mapping.node.name in self.target.lossy or not self.target.lossy
+        own = self.target.precision if is_coarse else ""
+        return coarsest(own, *(precision_of(value.dtype) for value in mapping.node.inputs))
+
+    def _mapping(self, name: str) -> Mapping:
+        if (mapping := self.conversion.mapping(name)) is None:
+            raise ConvkitError(f"There is no layer named {name!r}.")
+        return mapping
+
+
+def layer_values(conversion: Conversion, name: str, inputs: Any = None) -> Pairs:
+    """One layer's own results on the first case, even while other layers are unmapped."""
+    assert isinstance(conversion.target, GraphTarget)
+    with closing(ByProvenance(conversion, VerifyOptions(inputs), conversion.target.runtime)) as pairing:
+        found = pairing.layers(pairing.cases()[0], name)
+        # Isolated values come last. There are none where the source does not show all that the layer reads.
+        return {x.value: x.pair for x in found if x.pair.reference is not None and x.pair.actual is not None}

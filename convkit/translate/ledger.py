@@ -1,0 +1,111 @@
+"""What the parts of a translation share: the file, and the record of what became of each use of torch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import libcst as cst
+
+from convkit.formats.python import tree
+from convkit.formats.python.documents import Document
+from convkit.ir.graph import Node
+from convkit.mapping.draft import Gap, Mapping, Status
+from convkit.mapping.rules import Rule, RuleSet
+from convkit.translate.builder import Uses
+from convkit.translate.kinds import Kinds
+from convkit.translate.names import Names
+from convkit.translate.rules import built_in
+
+GAP_MARK = "# TODO(convkit):"
+
+
+@dataclass(frozen=True)
+class Site:
+    """`Node.native` on this route: the file's name in the project, and lines of the text that the diff shows."""
+
+    file: str
+    line: int
+    end_line: int
+
+
+@dataclass
+class Shared:
+    """What every file's translation must agree on."""
+
+    overrides: RuleSet
+    helper_module: str
+    packaged: bool
+    """The project's root is itself a package, so the helper module may need a relative import."""
+    passed_around: set[str] = field(default_factory=set)
+    defined: set[str] = field(default_factory=set)
+    swaps: dict[str, str] = field(default_factory=dict)
+    """Helpers that stand in for Paddle's own classes, because the project does with one what Paddle's gets wrong."""
+
+
+class Ledger(ABC):
+    """One file while it is rewritten."""
+
+    def __init__(self, names: Names, kinds: Kinds, shared: Shared) -> None:
+        self.document: Document = names.document
+        self.names, self.kinds, self.shared, self.scopes = names, kinds, shared, names.scopes
+        taken = {name.value for name in self.scopes.reads if not names.of(name).startswith("paddle")}
+        taken |= self.scopes.defined | {name for name in self.scopes.top.bindings if name != "paddle"}
+        self.uses = Uses(_free("paddle", taken), _free("compat", taken), swaps=shared.swaps)
+        self.mappings: list[Mapping] = []
+        self.sites: dict[str, cst.CSTNode] = {}
+        """Each node's place in the original tree. For a method, that is the whole call."""
+        self._calls: dict[cst.CSTNode, cst.Call] = {}
+        self._comments: list[str] = []
+        self._is_one_line = False
+        """Whether the statement at hand has no room for a comment inside."""
+        self._counts: Counter[int] = Counter()
+
+    @abstractmethod
+    def rewrite(self, node: Any) -> Any:
+        """The translation of any node."""
+
+    def inside(self, node: Any) -> Any:
+        """`node` with its children translated."""
+        return tree.rebuilt(node, self.rewrite)
+
+    def replace(self, old: Any, new: Any) -> Any:
+        """`new` in the parentheses of `old`. Comments that it has no room for move above the statement."""
+        if isinstance(old, cst.BaseExpression) and old.lpar and new.lpar is not old.lpar:
+            new = new.with_changes(lpar=old.lpar, rpar=old.rpar)
+        if not self._is_one_line and "#" in tree.code(old):
+            self._comments += (Counter(tree.comments(old)) - Counter(tree.comments(new))).elements()
+        return new
+
+    def record(self, at: Any, op: str, becomes: list[str], rule: Rule | None = None, status: Status = "mapped") -> None:
+        """Note that the use of `op` at a node of the original tree was translated."""
+        node = self._node(at, op)
+        made = (Node(f"{node.name}/{i}", name, origin=node.origin, layer=node.name) for i, name in enumerate(becomes))
+        self.mappings.append(Mapping(node, status, rule or built_in().find(op, None), tuple(made)))
+
+    def gap(self, at: Any, op: str, reason: str, hint: str = "", trace: str = "", rule: Rule | None = None) -> None:
+        """Note a use that stays as it is, and mark it in the code."""
+        node = self._node(at, op)
+        gap = Gap(op, reason, hint, node.origin, node.name, traceback=trace)
+        self.mappings.append(Mapping(node, "unmapped", rule, gaps=(gap,)))
+        self._comments.append(" ".join(f"{GAP_MARK} {op}: {reason}".split()))
+
+    def no_rule(self, at: Any, op: str) -> None:
+        name = op.rpartition(".")[2]
+        start = f'@ck.rule("{op}")\ndef {name}(g, *args, **kwargs):\n    return g.paddle.{name}(*args, **kwargs)'
+        self.gap(at, op, "no rule", start)
+
+    def _node(self, at: Any, op: str) -> Node:
+        line, end = self.document.positions.of(at)
+        self._counts[line] += 1
+        name = f"{self.document.name}:{line}" + (f"#{self._counts[line]}" if self._counts[line] > 1 else "")
+        self.sites[name] = self._calls.get(at, at)
+        return Node(name, op, origin=self.document.origin(line), native=Site(self.document.name, line, end))
+
+
+def _free(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
