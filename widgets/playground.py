@@ -216,10 +216,8 @@ class OpPlayground(Panel):
             return
         run = Trial.run if index < self._given_first else Trial.for_learners
         self.trial = trial = run(route, example.op or self._shown.name, example, self.opset.value, self._rules)
-        names = [parameter.name for parameter in trial.parameters if not parameter.keyword_only]
-        names += [f"x{place}" for place in range(len(names), len(example.args))]
-        self._positional = names[: len(example.args)]
-        self._given = dict(zip(self._positional, trial.example.args, strict=True)) | trial.example.kwargs
+        self._given = trial.arguments
+        self._positional = list(self._given)[: len(example.args)]
         with self._deaf():
             self.trap.value = self._trap.name if self._trap and self._trap.name in TRAPS else ""
             if route.opsets and trial.conversion:

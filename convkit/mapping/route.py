@@ -52,6 +52,9 @@ class Route(ABC):
 class ExampleRoute(Route):
     """A route whose ops can be run one by one: for its rules' tests, `explain` and the playground."""
 
+    examples_are_nodes: bool = False
+    """Whether an example is a node, not a call: it holds constants and sequences, and counts its `outputs`."""
+
     @abstractmethod
     def example_source(self, op: str, example: Example) -> Source:
         """A model that is one call of `op`, with its random tensors drawn from a fixed seed."""

@@ -21,7 +21,7 @@ from convkit.teaching import illustration
 from convkit.teaching.arguments import feeds_of, spell_call, without_values
 from convkit.teaching.drawing import above, beside
 from convkit.teaching.draws import FILLINGS, Draw, filled, plainer
-from convkit.teaching.ops import route_of
+from convkit.teaching.ops import model_of, route_of
 from convkit.teaching.trial import Trial
 
 _SHRINKS = 30  # simpler calls that are tried; each costs a capture
@@ -62,7 +62,7 @@ class Exercise:
     def source(self, example: Example) -> GraphSource:
         """The model for a call. Calls that differ only in their tensors' values share one."""
         if (key := without_values(example)) not in self._sources:
-            source = (self.build or self.route.example_source)(self.op, example)
+            source = self.build(self.op, example) if self.build else model_of(self.route, self.op, example)
             if not isinstance(source, GraphSource):
                 raise ConvkitError("Exercises are about the ops of a graph.")
             if len(self._sources) >= _KEPT:

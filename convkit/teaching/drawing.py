@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,7 @@ CELL = 36, 26
 _GAP = 22
 _LETTER = 6.9  # the width of one, at the size of a title
 _MAX_ROWS = 9
+_GROWN = 16  # lit rows, columns or planes
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,49 +89,90 @@ def grid(
     *,
     lit: Any = False,
     faint: Any = False,
+    focus: Any = None,
     tone: str = ORANGE,
     key: str = "",
+    first: int = 0,
     room: int = 18,
+    grow: bool = False,
 ) -> Drawing:
     """A tensor, with its last two axes as a table and the others as planes side by side.
 
-    `lit` cells are filled and outlined, and `faint` ones dashed. With a `key`, each cell carries
-    it and its flat position, so that a click can be told. A tensor that is wider than
-    `room` cells is cut, and says so; planes with lit cells are shown first.
+    `lit` cells are filled and outlined, and `faint` ones dashed. With a `key`, each cell carries it
+    and its flat position, counted from `first`, so that a click can be told. A tensor that is wider
+    than `room` cells is cut to the part around its lit cells, and that part's rows and columns are
+    numbered. With `grow`, lit cells may take more room than that. `focus` takes their place in this.
     """
     array = np.asarray(data)
     shape = (1, 1, *array.shape)[-max(array.ndim, 2) :]
-    positions = np.arange(array.size).reshape(shape)
-    values, on, off = (np.broadcast_to(each, array.shape).reshape(shape) for each in (array, lit, faint))
-    planes = list(itertools.islice(np.ndindex(shape[:-2]), 4096))
-    shown = sorted(sorted(planes, key=lambda plane: not on[plane].any())[: max(1, min(4, room // max(shape[-1], 1)))])
+    flat = (math.prod(shape[:-2]), *shape[-2:])
+    values, on, off = (np.broadcast_to(each, array.shape).reshape(flat) for each in (array, lit, faint))
+    abreast = max(1, min(4, room // max(flat[2], 1)))
+    wanted = on if focus is None else np.broadcast_to(focus, array.shape).reshape(flat)
+    planes = _around(wanted.any((1, 2)), abreast, _GROWN if grow else 0)
+    rows = _around(wanted[planes].any((0, 2)), _MAX_ROWS, _GROWN if grow else 0)
+    columns = _around(wanted[planes].any((0, 1)), room, _GROWN if grow else 0)
     drawn = []
-    for plane in shown:
-        cells = [
-            _cell(row, column, values[place], on[place], off[place], tone, key and f"{key}:{positions[place]}")
-            for row in range(min(shape[-2], _MAX_ROWS))
-            for column in range(min(shape[-1], room))
-            for place in [(*plane, row, column)]
-        ]
-        table = Drawing(min(shape[-1], room) * CELL[0], min(shape[-2], _MAX_ROWS) * CELL[1], "".join(cells))
-        drawn.append(above(text(str(list(plane))), table, gap=1) if len(planes) > 1 else table)
-    cut = len(shown) < len(planes) or shape[-2] > _MAX_ROWS or shape[-1] > room
-    heading = title + " (in part)" * cut + " (empty)" * (not array.size)
-    return above(*[text(heading, bold=True)] * bool(heading), beside(*drawn, gap=10), gap=4)
+    for plane in planes:
+        index = [int(i) for i in np.unravel_index(plane, shape[:-2])] if array.ndim > 2 else []
+        cells = []
+        for (y, row), (x, column) in itertools.product(enumerate(rows), enumerate(columns)):
+            place, position = (plane, row, column), first + (plane * flat[1] + row) * flat[2] + column
+            name = [*index, row, column][len(shape) - array.ndim :]
+            cells.append(_cell(y, x, values[place], on[place], off[place], tone, key and f"{key}:{position}", name))
+        table = Drawing(len(columns) * CELL[0], len(rows) * CELL[1], "".join(cells))
+        table = _numbered(table, rows if len(rows) < flat[1] else [], columns if len(columns) < flat[2] else [])
+        drawn.append(above(text(str(index)), table, gap=1) if flat[0] > 1 else table)
+    remarks = [title]
+    if not array.size:
+        remarks.append("(empty)")
+    elif (len(planes), len(rows), len(columns)) != flat:
+        remarks.append("(in part)")
+    lines = [beside(*drawn[start : start + abreast], gap=10) for start in range(0, len(drawn), abreast)]
+    heading = " ".join(remarks).strip()
+    return above(*([text(heading, bold=True)] if heading else []), *lines, gap=4)
 
 
-def _cell(row: int, column: int, value: Any, lit: bool, faint: bool, tone: str, key: str) -> str:
+def _around(lit: Any, room: int, most: int) -> list[int]:
+    """Which places of an axis to show: the lit ones, up to `room` or `most`, and then those nearest to them."""
+    wanted = np.flatnonzero(lit)[: max(room, most)]
+    if len(lit) <= room or not wanted.size or wanted[-1] < room:
+        return list(range(min(len(lit), room)))
+    near = (int(place) + side * step for step in range(room) for place in wanted for side in (-1, 1))
+    return sorted([*dict.fromkeys(place for place in near if 0 <= place < len(lit))][: max(room, wanted.size)])
+
+
+def _numbered(table: Drawing, rows: Sequence[int], columns: Sequence[int]) -> Drawing:
+    left, top = 7 * len(str(rows[-1])) + 4 if rows else 0, 13 if columns else 0
+    marks = [(left - 3, top + n * CELL[1] + 17, "end", row) for n, row in enumerate(rows)]
+    marks += [(left + n * CELL[0] + CELL[0] // 2, 10, "middle", column) for n, column in enumerate(columns)]
+    body = "".join(
+        f'<text x="{x}" y="{y}" text-anchor="{anchor}" font-size="10" opacity=".65">{label}</text>'
+        for x, y, anchor, label in marks
+    )
+    return Drawing(table.width + left, table.height + top, body + table.at(left, top)) if marks else table
+
+
+def _cell(row: int, column: int, value: Any, lit: bool, faint: bool, tone: str, key: str, name: list[int]) -> str:
     (width, height), label = CELL, number(value)
     x, y = column * width, row * height
     look = f'fill="{tone}" fill-opacity=".35" stroke="{tone}" stroke-width="1.6"'
     look = look if lit else f'fill="#888" fill-opacity="{0 if faint else 0.1}" stroke="#888" stroke-opacity=".55"'
-    look += ' stroke-dasharray="3 2"' * bool(faint)
+    look += ' stroke-dasharray="3 2"' if faint else ""
     opening = f'<g data-cell="{escape(key)}" cursor="pointer">' if key else "<g>"
     return (
         f'{opening}<rect x="{x + 1}" y="{y + 1}" width="{width - 2}" height="{height - 2}" rx="2" {look}/>'
         f'<text x="{x + width / 2:g}" y="{y + 17}" text-anchor="middle" font-size="{11 if len(label) < 5 else 10}"'
-        f' opacity="{0.55 if faint and not lit else 1}">{escape(label)}</text></g>'
+        f' opacity="{0.55 if faint and not lit else 1}">{escape(label)}</text>'
+        f"<title>{name} = {escape(str(value))}</title></g>"
     )
+
+
+def place_in(shape: Sequence[int], at: Sequence[int]) -> list[int]:
+    """`at`, which may count from the end, counted from the start."""
+    if len(at) != len(shape) or not all(-size <= index < size for index, size in zip(at, shape, strict=True)):
+        raise IndexError(f"{list(at)} is no place in a tensor of shape {list(shape)}")
+    return [operator.index(index) % size for index, size in zip(at, shape, strict=True)]
 
 
 def one_hot(shape: Sequence[int], place: Sequence[int]) -> Array:

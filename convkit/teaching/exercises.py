@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ def _per_channel(draw: Draw) -> Example:
 
 
 def _exercise(solution: Rule, *args: Any, **options: Any) -> tuple[str, Exercise]:
-    return solution.name, Exercise(solution.ops[0], *args, **options | {"solution": solution})
+    return solution.name, replace(Exercise(solution.ops[0], *args, **options), solution=solution)
 
 
 _LINE = Sample((513,), low=-8, high=8, data=np.linspace(-8, 8, 513))

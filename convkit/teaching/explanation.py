@@ -16,7 +16,7 @@ from convkit.teaching.arguments import spell_call
 from convkit.teaching.concepts import Concept
 from convkit.teaching.listing import listing, original
 from convkit.teaching.lookup import find
-from convkit.teaching.ops import Op
+from convkit.teaching.ops import Op, model_of
 from convkit.teaching.side_by_side import spellings
 from convkit.teaching.traps import Trap, traps_of
 
@@ -138,7 +138,7 @@ def explain(op: Any, route: str | None = None) -> Explanation:
 @without_bars()
 def _translate(op: Op, example: Example) -> tuple[list[Translation], dict[str, Any], str]:
     """What an example becomes, the ops that occur with an opset for each, and its lines if it is code."""
-    route, source = op.route, op.route.example_source(example.op, example)
+    route, source = op.route, model_of(op.route, example.op, example)
     translations: list[Translation] = []
     seen: dict[str, int | None] = {op.name: None}
     opsets: list[int | None] = [*route.opsets] or [None]

@@ -16,6 +16,7 @@ from convkit.teaching.side_by_side import Column
 from convkit.teaching.spelling import Arguments
 
 _STYLE = Markup(
+    ".ck .ck-grids{display:flex;flex-wrap:wrap;align-items:flex-start;gap:4px 8px}"
     ".ck .ck-cards{display:grid;grid-template-columns:repeat(auto-fit,minmax(168px,1fr));gap:6px;margin:4px 0}"
     ".ck .ck-card{min-width:0;padding:5px 7px;border:1px solid var(--ck-line);border-radius:5px;overflow-wrap:anywhere}"
     ".ck .ck-differs{border-color:#d55e00}.ck .ck-card .ck-muted,.ck .ck-card p{font-size:11px}"

@@ -75,6 +75,6 @@ def at_opset(example: Example, opset: int | None = None) -> Example | str:
     if len(args) > schema.native.max_input:
         return f"{name} takes fewer inputs"
     for index, formal in enumerate(schema.native.inputs):
-        if formal.option.name == "Single" and (index >= len(args) or args[index] is None):
+        if formal.option == schema.native.FormalParameterOption.Single and (index >= len(args) or args[index] is None):
             return f"{name} needs {formal.name}"
     return Example(tuple(args), kwargs | {"opset": opset}, example.op)

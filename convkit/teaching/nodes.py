@@ -14,6 +14,7 @@ from convkit.ir.graph import Array, Node, Tensors, Value, is_float, map_leaves
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Mapping
 from convkit.mapping.examples import Example, Sample
+from convkit.mapping.route import ExampleRoute
 from convkit.mapping.source import GraphSource
 from convkit.report.code import node_lines
 from convkit.system.errors import ConvkitError
@@ -40,29 +41,31 @@ def has_values(conversion: Conversion) -> bool:
 
 def example_of(conversion: Conversion, name: str, **how: Any) -> Example:
     """A node as an example. `how` holds the options of `verify`. Raises if it cannot stand alone."""
-    node, source, op = mapping_of(conversion, name).node, conversion.source, op_of(conversion, name)
+    node, op = mapping_of(conversion, name).node, op_of(conversion, name)
     if not has_values(conversion):
         from convkit.translate.call_sites import example_at
 
         return example_at(conversion, name, VerifyOptions(**how)).of(op)
-    if source.format != conversion.route.source_format:
+    if len(conversion.steps) > 1:
         raise ConvkitError("its conversion takes two steps")
+    if not isinstance(route := conversion.route, ExampleRoute):
+        raise ConvkitError("its route cannot build a single op")
     if node.subgraphs:
         raise ConvkitError("it runs other graphs")
     values = _values(conversion, node.inputs, how.get("inputs"))
 
     def sample(value: Value) -> Any:
         data = value.const if value.const is not None else values.get(value.name)
-        if isinstance(data, list) and data and source.format == "onnx":
+        if isinstance(data, list) and data and route.examples_are_nodes:
             return [_sample(item) for item in data]
         if not isinstance(data, np.ndarray):
             raise ConvkitError(f"it reads {value!r}, which no control can hold")
-        if value.const is not None and source.format == "onnx":
+        if value.const is not None and route.examples_are_nodes:
             return data  # there, what a rule emits depends on which inputs are constant
         return data.item() if value.kind == "number" else _sample(data)
 
     kwargs = {key: map_leaves(arg, sample) for key, arg in node.kwargs.items()}
-    if source.format == "onnx" and len(node.outputs) > 1:
+    if route.examples_are_nodes and len(node.outputs) > 1:
         kwargs["outputs"] = len(node.outputs)
     return Example(map_leaves(node.args, sample), kwargs, op)
 

@@ -7,8 +7,9 @@ from functools import cache
 
 from convkit import plugins
 from convkit.mapping.examples import Example
-from convkit.mapping.route import Route
+from convkit.mapping.route import ExampleRoute, Route
 from convkit.mapping.rules import Rule, RuleSet
+from convkit.mapping.source import Source
 from convkit.system.errors import ConvkitError
 from convkit.teaching.concepts import Concept, concepts_of, plain
 from convkit.teaching.frameworks import at_opset
@@ -86,6 +87,13 @@ def counterpart(concept: Concept, route: Route) -> Op | None:
     if spelling and spelling.op in rules:
         return Op(route, spelling.op, concept)
     return next((Op(route, op.name, concept) for op in ops_of(route) if concept.holds(op.name)), None)
+
+
+def model_of(route: Route, op: str, example: Example) -> Source:
+    """A model that is this one call."""
+    if not isinstance(route, ExampleRoute):
+        raise ConvkitError(f"The route {route.name} cannot run a single op.")
+    return route.example_source(op, example)
 
 
 @cache

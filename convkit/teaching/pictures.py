@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
@@ -11,8 +12,10 @@ import torch
 from torch.nn import functional as F
 
 from convkit.system.errors import ConvkitError, first_line
+from convkit.system.quiet import without_warnings
 from convkit.teaching import diagrams
-from convkit.teaching.drawing import BLUE, Drawing, above, beside, grid
+from convkit.teaching.arguments import MAX_ELEMENTS
+from convkit.teaching.drawing import VERMILION, Drawing, above, beside, grid, place_in, text
 
 __all__ = [
     "attention",
@@ -28,6 +31,7 @@ __all__ = [
     "sequence",
 ]
 _P = ParamSpec("_P")
+Sizes = int | Sequence[int]
 
 
 def _explained(draw: Callable[_P, Drawing]) -> Callable[_P, Drawing]:
@@ -35,34 +39,53 @@ def _explained(draw: Callable[_P, Drawing]) -> Callable[_P, Drawing]:
     def picture(*args: _P.args, **kwargs: _P.kwargs) -> Drawing:
         try:
             return draw(*args, **kwargs)
-        except (RuntimeError, IndexError, ValueError) as error:
+        except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:
             raise ConvkitError(f"These arguments give no {draw.__name__}: {first_line(error)}") from error
 
     return picture
 
 
 def _digits(*shape: int, low: int = 0, high: int = 10) -> torch.Tensor:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise ValueError(f"a tensor here has at most {MAX_ELEMENTS:,} elements")
     return torch.from_numpy(np.random.default_rng(1).integers(low, high, shape)).float()
+
+
+def _pair(name: str, sizes: Sizes) -> list[int]:
+    """One number stands for both the rows and the columns."""
+    listed = np.ravel(sizes)
+    if listed.size not in (1, 2) or listed.dtype.kind not in "iu":
+        raise ValueError(f"{name} is a whole number or a pair of them, not {sizes!r}")
+    return [int(size) for size in np.resize(listed, 2)]
 
 
 @_explained
 def convolution(
-    size: int = 5,
-    kernel: int = 3,
+    size: Sizes = 5,
+    kernel: Sizes = 3,
     *,
-    stride: int = 1,
-    padding: int = 0,
-    dilation: int = 1,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
     channels: int = 1,
     groups: int = 1,
+    bias: bool = False,
     at: Sequence[int] = (0, 0, 0),
 ) -> Drawing:
     """A convolution, with the receptive field of the output `at` (channel, row, column) lit."""
-    image, weight = _digits(channels, size, size), _digits(channels, channels // groups, kernel, kernel, low=-1, high=2)
-    result = F.conv2d(image, weight, None, stride, padding, dilation, groups).numpy()
-    return diagrams.window(
-        image.numpy(), result, at, [kernel] * 2, [stride] * 2, [padding] * 4, [dilation] * 2, weight.numpy()
-    )
+    kernel, stride, dilation = _pair("kernel", kernel), _pair("stride", stride), _pair("dilation", dilation)
+    image = _digits(channels, *_pair("size", size))
+    weight = _digits(channels, channels // groups, *kernel, low=-1, high=2)
+    biases = _digits(channels, low=1) if bias else None
+    if isinstance(padding, str):
+        reach = [gap * (length - 1) if padding == "same" else 0 for gap, length in zip(dilation, kernel, strict=True)]
+        pads = [total // 2 for total in reach] + [total - total // 2 for total in reach]
+    else:
+        pads = (padding := _pair("padding", padding)) * 2
+    with without_warnings():  # that an uneven 'same' takes a copy
+        result = F.conv2d(image, weight, biases, stride, padding, dilation, groups).numpy()
+    filters = diagrams.Filters(weight.numpy(), None if biases is None else biases.numpy())
+    return diagrams.window(image.numpy(), result, at, diagrams.Window(kernel, stride, pads, dilation), filters)
 
 
 @_explained
@@ -73,39 +96,41 @@ def pad_order(top: int = 1, bottom: int = 2, left: int = 3, right: int = 0) -> D
 
 @_explained
 def pooling(
-    size: int = 5,
-    kernel: int = 3,
+    size: Sizes = 5,
+    kernel: Sizes = 3,
     *,
-    stride: int = 2,
-    padding: int = 1,
+    stride: Sizes | None = 2,
+    padding: Sizes = 1,
     ceil_mode: bool = False,
     at: Sequence[int] = (0, 0),
 ) -> Drawing:
     """Max pooling with one window lit, and the two averages that differ in whether padding counts."""
-    image = _digits(1, size, size)
+    kernel, padding = _pair("kernel", kernel), _pair("padding", padding)
+    image, stride = _digits(1, *_pair("size", size)), kernel if stride is None else _pair("stride", stride)
     result = F.max_pool2d(image, kernel, stride, padding, ceil_mode=ceil_mode).numpy()
-    window = diagrams.window(image.numpy(), result, (0, *at), [kernel] * 2, [stride] * 2, [padding] * 4, [1, 1])
+    at = (0, *place_in(result.shape[1:], at))
+    window = diagrams.window(image.numpy(), result, at, diagrams.Window(kernel, stride, padding * 2), "max")
     counted, excluded = (
         F.avg_pool2d(image, kernel, stride, padding, ceil_mode, counts)[0].numpy() for counts in (True, False)
     )
     titles = {"average, padding counted (torch)": counted, "padding left out (ONNX, Paddle)": excluded}
-    return above(
-        window, beside(*(grid(data, title, lit=counted != excluded, tone=BLUE) for title, data in titles.items()))
-    )
+    averages = (grid(data, title, lit=counted != excluded, tone=VERMILION) for title, data in titles.items())
+    return above(window, beside(*averages), text("The two averages differ where they are lit."))
 
 
 @_explained
-def embedding(ids: Sequence[int] = (2, 0, 3, 0), padding_idx: int = 0, *, at: int = 0) -> Drawing:
+def embedding(ids: Sequence[int] = (2, 0, 3, 0), padding_idx: int | None = 0, *, at: int = 0) -> Drawing:
     """A lookup, and the same with the padding id masked, which is what Paddle's embedding gives."""
     table, index = _digits(5, 3, low=1), torch.tensor(ids)
-    rows = F.embedding(index, table, padding_idx)
-    results = {"torch, ONNX": rows.numpy(), "Paddle": rows.masked_fill((index == padding_idx)[:, None], 0).numpy()}
-    return diagrams.lookup(table.numpy(), index.numpy(), results, at, padding_idx)
+    padding = None if padding_idx is None else place_in([len(table)], [padding_idx])[0]
+    rows = F.embedding(index, table, padding).numpy()
+    masked = np.where(np.asarray(index.numpy() == padding)[..., None], 0, rows)
+    return diagrams.lookup(table.numpy(), index.numpy(), {"torch, ONNX": rows, "Paddle": masked}, at, padding)
 
 
 @_explained
 def resize(size: int = 4, to: int = 7) -> Drawing:
-    """Where each convention samples. Resizing the ramp 0, 1, 2, … gives those places."""
+    """Where each convention samples. Resizing the ramp 0, 1, 2, … gives the places; only a cubic bends it."""
     ramp = torch.arange(size, dtype=torch.float32)[None, None]
     conventions: dict[str, dict[str, Any]] = {
         "linear, align_corners=False (ONNX: half_pixel)": {"mode": "linear", "align_corners": False},
@@ -113,9 +138,9 @@ def resize(size: int = 4, to: int = 7) -> Drawing:
         "nearest (ONNX: asymmetric, floor)": {"mode": "nearest"},
         "nearest-exact (ONNX: half_pixel, round_prefer_ceil)": {"mode": "nearest-exact"},
     }
-    return diagrams.sampling(
-        size, {title: F.interpolate(ramp, to, **how)[0, 0].numpy() for title, how in conventions.items()}
-    )
+    places = {title: F.interpolate(ramp, to, **how)[0, 0].numpy() for title, how in conventions.items()}
+    places["bicubic, align_corners=False (ONNX: half_pixel)"] = diagrams.coordinates("half_pixel", size, to, to / size)
+    return diagrams.sampling(size, places)
 
 
 @_explained
@@ -130,9 +155,9 @@ def scatter(axis: int = 1, *, at: Sequence[int] = (0, 0)) -> Drawing:
     """torch's scatter, which ONNX calls ScatterElements."""
     data, index = torch.zeros(3, 3, dtype=torch.int64), torch.tensor([[2, 0], [1, 2], [0, 1]])
     values = torch.arange(1, 7).reshape(3, 2)
-    return diagrams.placing(
-        data.numpy(), index.numpy(), values.numpy(), data.scatter(axis, index, values).numpy(), axis, at
-    )
+    result = data.scatter(axis, index, values).numpy()
+    target = diagrams.destination(index.numpy(), result.shape, axis, at)
+    return diagrams.placing(index.numpy(), values.numpy(), result, axis, target)
 
 
 @_explained
@@ -160,6 +185,8 @@ def attention(length: int = 4, *, left_padding: int = 1, causal: bool = True) ->
     """A mask and its weights, in torch's attention and after a plain Softmax."""
     allowed = torch.ones(length, length, dtype=torch.bool)
     allowed = allowed.tril() if causal else allowed
+    if left_padding < 0:
+        raise ValueError("left_padding counts keys, so it is 0 or more")
     allowed[:, :left_padding] = False
     query = key = _digits(length, 2, high=3)
     weights = F.scaled_dot_product_attention(query, key, torch.eye(length), allowed, scale=1)

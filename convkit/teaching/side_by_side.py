@@ -18,7 +18,7 @@ from convkit.teaching.concepts import Concept
 from convkit.teaching.concepts.concept import WAYS
 from convkit.teaching.frameworks import at_opset, in_paddle, in_torch
 from convkit.teaching.lookup import namesake
-from convkit.teaching.ops import Op, call_on, counterpart, route_named
+from convkit.teaching.ops import Op, call_on, counterpart, model_of, route_named
 from convkit.teaching.spelling import Arguments, code
 from convkit.teaching.trial import Result, Trial
 
@@ -207,7 +207,7 @@ def _onnx(call: Call, opset: int | None) -> Column:
         return Column(f"ONNX {opset}", problem=example)
 
     def run() -> list[Any]:
-        source = route_named(WAYS["onnx"]).example_source(example.op, example)
+        source = model_of(route_named(WAYS["onnx"]), example.op, example)
         assert isinstance(source, GraphSource)
         return source.run(feeds_of(source, example))
 

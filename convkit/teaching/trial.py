@@ -19,13 +19,14 @@ from convkit.ir.graph import REQUIRED, Array, Node, Parameter, is_float, leaves
 from convkit.mapping.binding import signature
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.examples import Example, Sample
-from convkit.mapping.route import Route
+from convkit.mapping.route import ExampleRoute, Route
 from convkit.mapping.rules import Rule
 from convkit.mapping.source import GraphSource, Source
 from convkit.system.errors import Cancelled, ConvkitError, first_line
 from convkit.system.progress import without_bars
 from convkit.teaching.arguments import feeds_of, samples, values_of, with_small_numbers, without_values
 from convkit.teaching.listing import listing
+from convkit.teaching.ops import model_of
 
 _PLACE = re.compile(r", at example\.py:.*")
 _FILE = re.compile(r"^fix the rule at .*?:(?=\d+: )")
@@ -52,9 +53,8 @@ class Result:
         rtol, atol = self.check.tolerance.resolve(self.check.difference)
         if self.check.difference.kind == "values" and not self.check.difference.precision:
             return np.asarray(self.converted != self.reference)
-        return ~np.isclose(
-            *(np.asarray(side).astype(complex) for side in (self.converted, self.reference)), rtol, atol, True
-        )
+        ours, theirs = np.asarray(self.converted).astype(complex), np.asarray(self.reference).astype(complex)
+        return ~np.isclose(ours, theirs, rtol, atol, equal_nan=True)
 
 
 @dataclass
@@ -92,13 +92,13 @@ class Trial:
         """
         trial = cls(route, op, example)
         try:
-            trial.source = source or route.example_source(op, example)
+            trial.source = source or model_of(route, op, example)
             if isinstance(trial.source, GraphSource):
                 trial.source.run(trial.feeds)  # a capture checks less than a run does
         except Cancelled:
             raise
         except Exception as error:  # a framework may raise anything at arguments that it dislikes
-            trial.problem = rejection(route.framework, error)
+            trial.problem = rejection(route.framework, error) if isinstance(route, ExampleRoute) else str(error)
             return trial
         try:
             trial._convert(to or route.target_format, opset if route.opsets else None, rules)
@@ -189,13 +189,17 @@ class Trial:
         return {parameter.name: parameter.default for parameter in self.parameters if parameter.default is not REQUIRED}
 
     @property
-    def inputs(self) -> dict[str, Any]:
-        """The tensor arguments, by the op's own names for them where those are known."""
+    def arguments(self) -> dict[str, Any]:
+        """What the call gives, positional arguments first, by the op's own names for them where those are known."""
         names = [parameter.name for parameter in self.parameters if not parameter.keyword_only]
         names += [f"x{index}" for index in range(len(names), len(self.example.args))]
-        arguments = dict(zip(names, self.example.args, strict=False)) | self.example.kwargs
+        return dict(zip(names, self.example.args, strict=False)) | self.example.kwargs
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The tensor arguments, by name."""
         titles = []
-        for name, argument in arguments.items():
+        for name, argument in self.arguments.items():
             samples = [leaf for leaf in leaves(argument) if isinstance(leaf, Sample)]
             titles += [name] if len(samples) == 1 else [f"{name}[{index}]" for index in range(len(samples))]
         feeds = self.feeds if self.source else {}

@@ -23,6 +23,7 @@ class OnnxToMnn(ExampleRoute, ContinuingRoute):
     framework = "onnxruntime"
     source_suffixes = (".onnx",)
     target_suffix = ".mnn"
+    examples_are_nodes = True
     options = ("float16",)
 
     def claims(self, request: Request) -> bool:

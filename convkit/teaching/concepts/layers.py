@@ -240,13 +240,15 @@ CONCEPTS = [
         "Change an image's size. Each output mixes the two nearest elements on each axis.",
         "bilinear",
         "linear",
-        r"aten\.upsample_(tri)?linear\w+\.\w+ paddle\.(tri)?linear_interp \w+\.nn\.UpsamplingBilinear2[dD]",
+        r"aten\._?upsample_(bi|tri)?linear\w+\.\w+ paddle\.(bi|tri)?linear_interp(_v1)? "
+        r"\w+\.nn\.UpsamplingBilinear2[dD]",
     ),
     _resize(
         "cubic resize, bicubic, bicubic interpolation",
         "Change an image's size. Each output mixes the four nearest elements on each axis.",
         "bicubic",
         "cubic",
+        r"aten\._upsample_bicubic2d_aa\.\w+",
     ),
     concept(
         "grid sampling, grid sample, warp",

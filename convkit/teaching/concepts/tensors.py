@@ -63,16 +63,24 @@ CONCEPTS = [
     _reduction(
         "largest element, reduce max",
         "The largest element along some axes.",
-        *("amax", "amax", "max", "ReduceMax"),
+        "amax",
+        "amax",
+        "max",
+        "ReduceMax",
         r"aten\.max\.(default|dim) torch\.(Tensor\.)?max paddle\.amax",
     ),
     _reduction(
         "smallest element, reduce min",
         "The smallest element along some axes.",
-        *("amin", "amin", "min", "ReduceMin"),
+        "amin",
+        "amin",
+        "min",
+        "ReduceMin",
         r"aten\.min\.(default|dim) torch\.(Tensor\.)?min paddle\.amin",
     ),
-    _reduction("logsumexp", "log(sum(exp(x))), without overflow.", *["logsumexp"] * 3, "ReduceLogSumExp"),
+    _reduction(
+        "logsumexp", "log(sum(exp(x))), without overflow.", "logsumexp", "logsumexp", "logsumexp", "ReduceLogSumExp"
+    ),
     concept(
         "product, reduce prod",
         "Multiply along an axis.",
