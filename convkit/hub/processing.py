@@ -39,6 +39,12 @@ class Processors:
         """Where the model came from, if that is known."""
         return self._find()
 
+    @property
+    def tokenizer(self) -> Any:
+        """Raises if the model has none."""
+        with quiet():
+            return self._load("AutoTokenizer", "tokenizer")
+
     def encode(self, inputs: Any) -> dict[str, Any] | None:
         """Tensors by input name; None if `inputs` are tensors or numbers already."""
         raw, tensors = self._sorted(inputs)
