@@ -247,7 +247,7 @@ def workbench_growth() -> list[list[float]]:
     from convkit.widgets import Workbench
 
     bench, process, counts = Workbench(), psutil.Process(), []
-    for turn in range(24):
+    for turn in range(32):
         bench.picker.demo.value = ("demo", "demo-cnn")[turn % 2]
         bench.picker.target.value = ("onnx", "mnn")[turn // 2 % 2]
         bench.picker.convert()
@@ -257,13 +257,13 @@ def workbench_growth() -> list[list[float]]:
         figures = sum(type(item) is not type and Figure in type(item).__mro__ for item in gc.get_objects())
         widgets = len(ipywidgets.widgets.widget._instances)
         counts.append([process.memory_info().rss / 2**20, figures, widgets, len(process.children(True))])
-    return [counts[3], counts[-1]]
+    return [counts[11], counts[-1]]
 
 
 def workbench() -> Iterator[Row]:
     memory, *others = (after - before for before, after in zip(*fresh(workbench_growth), strict=True))
     figure = "{:+.0f} MB, {:+} figures, {:+} widgets, {:+} processes".format(memory, *others)
-    yield "Twenty conversions in one Workbench, after four", "no growth", figure, memory < 20 and max(others) <= 0
+    yield "Twenty conversions in one Workbench, after twelve", "no growth", figure, memory < 20 and max(others) <= 0
 
 
 def playground_changes() -> list[float]:

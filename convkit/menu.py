@@ -9,6 +9,7 @@ from typing import Any
 
 from convkit import plugins
 from convkit.hub import DEMOS, catalogue
+from convkit.mapping.conversion import Conversion, Correspondence
 from convkit.mapping.source import Request, Source
 from convkit.system.errors import ConvkitWarning
 from convkit.system.files import as_path
@@ -63,6 +64,20 @@ def is_code(path: str) -> bool:
     """Whether a path is Python source, which is verified on a model that the user names."""
     request = Request(path, path=as_path(path))
     return bool(path) and next((r.needs_entry for r in plugins.routes() if r.claims(request)), False)
+
+
+def can_tune(conversion: Correspondence | None) -> bool:
+    """Whether `optimize` and `quantize` take it."""
+    from convkit.formats.onnx.target import OnnxTarget
+
+    return isinstance(conversion, Conversion) and isinstance(conversion.target, OnnxTarget) and not conversion.gaps
+
+
+def providers() -> list[str]:
+    """onnxruntime's providers that compute on this machine."""
+    import onnxruntime
+
+    return [name for name in onnxruntime.get_available_providers() if name != "AzureExecutionProvider"]
 
 
 def notes_unannounced() -> AbstractContextManager[None]:

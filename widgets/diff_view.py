@@ -38,14 +38,13 @@ class DiffView(Panel):
 
     @property
     def _files(self) -> dict[str, Any]:
-        conversion = self.state.conversion
-        return getattr(conversion.target, "files", {}) if conversion else {}
+        return dict(self.state.result.texts) if self.state.result else {}
 
     def _refresh(self) -> None:
         conversion, parity, files = self.state.conversion, self.state.parity, self._files
         nodes = [mapping.node for mapping in conversion.mappings] if conversion and files else []
         self._places = {node.name: (node.native.file, node.native.line) for node in nodes}
-        target: Any = conversion and conversion.target
+        target: Any = getattr(conversion, "target", None)
         for layer in parity.layers if parity is not None and files else ():
             if place := target.place(layer.origin):
                 self._places[layer.name] = place

@@ -1,7 +1,8 @@
-"""The source or target graph in Netron."""
+"""The source and the target graph in Netron, side by side."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import anywidget
@@ -9,92 +10,147 @@ import ipywidgets as w
 import traitlets as t
 
 from convkit.formats.onnx import sketch
+from convkit.report import folding
 from convkit.report.markup import join, tag
 from convkit.widgets.netron_bundle import bundle
-from convkit.widgets.panel import Panel, asset, html
+from convkit.widgets.panel import Panel, asset, button, html, offer, reveal
 
-MAX_NODES = 1000
-"""A larger graph opens on one part, because Netron takes seconds to lay it out."""
-_RUN = 500  # nodes in each part of a graph that has no modules
+MAX_NODES = 200
+"""A larger graph opens as its modules."""
+_MODULES, _WHOLE = "Modules", "Whole model"
 _LEGEND = {"good": "matches", "warn": "inherits an error", "bad": "culprit or unmapped", "plain": "not compared"}
 
 
 class Netron(anywidget.AnyWidget):
-    """Netron in a sandboxed frame. `drawing` holds a weightless model, and each node's layer."""
+    """Netron in a sandboxed frame. `drawing` holds a weightless model, each node's layer, and each box's layers."""
 
-    _esm = asset("netron.js")
+    _esm = asset("elements.js") + asset("netron.js")
+    title = t.Unicode().tag(sync=True)
+    note = t.Unicode().tag(sync=True)
     drawing = t.Dict().tag(sync=True)
     marks = t.Dict().tag(sync=True)
     selected = t.Unicode().tag(sync=True)
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.on_msg(lambda widget, content, buffers: self.send("netron", [bundle()]))
+    def __init__(self, title: str, layer_of: Callable[[Any], str], on_open: Callable[[str], None]) -> None:
+        super().__init__(title=title)
+        self.layer_of, self._on_open = layer_of, on_open
+        self.boxes: dict[str, folding.Group] = {}
+        self.show(None, None)
+        self.on_msg(self._receive)
+
+    def _receive(self, widget: Any, content: Any, buffers: Any) -> None:
+        if content == "netron":
+            self.send("netron", [bundle()])
+        elif content["open"] in self.boxes:
+            self._on_open(self.boxes[content["open"]].name)
+
+    def show(self, graph: Any, opset: int | None) -> None:
+        self.graph, self._opset = graph, opset
+        self.modules = sketch.modules(graph) if graph else {}
+        self._outline = folding.outline(graph) if graph else folding.Group("", [])
+        self._drawn: object = None
+
+    def holds(self, nodes: list[Any], layer: str) -> bool:
+        return any(self.layer_of(node) == layer for node in nodes)
+
+    def draw(self, part: str, opened: set[str], layer: str) -> None:
+        """One module, the whole graph, or its modules with some open: those named, and those around `layer`."""
+        if self.graph is None:
+            self.drawing = {}
+            return
+        members: list[Any] = self.modules.get(part, self.graph.nodes)
+        if part == _MODULES:
+
+            def is_open(group: folding.Group) -> bool:
+                most = len(group.nodes) > len(self.graph.nodes) / 2
+                named = any(f"{name}.".startswith(f"{group.name}.") for name in opened)
+                return most or named or (bool(layer) and self.holds(group.nodes, layer))
+
+            members = list(self._outline.shown(is_open))
+        if self._drawn == (part, members):
+            return
+        self._drawn = part, members
+        graph, self.boxes = (
+            folding.folded(self.graph, members) if part == _MODULES else (sketch.part(self.graph, members), {})
+        )
+        inner = ((node, each) for node in graph.nodes for body in node.subgraphs for each in body.walk())
+        layers = {each.name: self.layer_of(node) for node, each in inner}
+        layers |= {node.name: self.layer_of(node) for node in graph.nodes if node.name not in self.boxes}
+        boxes = {name: list({*map(self.layer_of, group.nodes)}) for name, group in self.boxes.items()}
+        self.drawing = {"bytes": sketch.sketch(graph, self._opset), "layers": layers, "boxes": boxes}
 
 
 class GraphView(Panel):
-    """Netron in the cell, coloured by error. It opens no port, asks no outside host and gets no weights."""
+    """Both graphs, linked and coloured by error. It opens no port, asks no outside host and gets no weights."""
 
     def __init__(self, subject: Any = None) -> None:
         super().__init__(subject, "Graph", "ck-graph-view")
-        self.netron = Netron()
-        self.side = w.ToggleButtons(options=["Source", "Target"], value="Target")
-        self.focus_on = w.Dropdown(layout={"flex": "1", "width": "0", "margin": "0"}, tooltip="Focus on one module")
+        self.source = Netron("Source", lambda node: self._layer(node.name), self.expand)
+        self.netron = self.target = Netron("Target", lambda node: self._layer(node.layer), self.expand)
+        self.side = w.ToggleButtons(options=["Both", "Source", "Target"])
+        self.focus_on = w.Dropdown(description="Part to draw").add_class("ck-grow").add_class("ck-unlabelled")
+        self.fold_button = button("Fold", self.fold)
         self._legend = html()
-        self._parts: dict[str, list[Any]] = {}
-        tools = w.HBox([self.side, self.focus_on], layout={"margin": "0 0 6px", "height": "28px"})
-        self.fill(tools, self.netron, self._legend)
-        t.link((self.state, "selected"), (self.netron, "selected"))
-        self.side.observe(lambda change: self._list_parts(), "value")
-        self.focus_on.observe(self._draw, "value")
-        self.follow(self._list_parts, "conversion")
-        self.follow(self._colour, "conversion", "parity")
-        self.follow(self._bring_selection_into_view, "selected")
+        self._opened: set[str] = set()
+        self._around = ""
+        self._conversion: Any = None
+        tools = w.HBox([self.side, self.focus_on, self.fold_button]).add_class("ck-bar")
+        self.fill(tools, w.HBox([self.source, self.target]).add_class("ck-graphs"), self._legend)
+        for pane in (self.source, self.target):
+            self.on_edit(lambda pane=pane: setattr(self.state, "selected", pane.selected), pane, trait="selected")  # type: ignore[misc]
+        self.on_edit(self._draw, self.side, self.focus_on)
+        self.follow(self._refresh_both, "conversion", "selected")
+        self.follow(self._colour, "entry")
 
-    @property
-    def _graph(self) -> Any:
-        conversion = self.state.conversion
-        return conversion and (conversion.source if self.side.value == "Source" else conversion.target).graph
+    def expand(self, module: str) -> None:
+        """Show what a module's box holds, on both sides."""
+        with self.state.lock:
+            self._opened.add(module)
+            self._draw()
 
-    def _layer(self, node: Any) -> str:
-        return str(node.name if self.side.value == "Source" else node.layer)
+    def fold(self) -> None:
+        """Close every module."""
+        with self.state.lock:
+            self._opened, self._around = set(), ""
+            self._draw()
 
-    def _list_parts(self) -> None:
-        graph, before = self._graph, self.focus_on.value
-        nodes = graph.nodes if graph else []
-        self._parts = {"Whole model": nodes} | (sketch.modules(graph) if graph else {})
-        if len(nodes) > MAX_NODES:
-            for start in range(0, len(nodes), _RUN):
-                self._parts[f"Nodes {start + 1} to {min(start + _RUN, len(nodes))}"] = nodes[start : start + _RUN]
-        keep = before in self._parts and len(self._parts[before]) <= MAX_NODES
-        self.focus_on.unobserve(self._draw, "value")
-        self.focus_on.options = [
-            (f"{name} ({len(part)} nodes)" if part else name, name) for name, part in self._parts.items()
-        ]
-        self.focus_on.value = before if keep else self._part_with(self.state.selected) or self._part_with(None)
-        self.focus_on.observe(self._draw, "value")
+    def _layer(self, name: str) -> str:
+        """A source node's name, or that of the fused layer which it is part of."""
+        mapping = self.state.conversion.mapping(name) if self.state.conversion else None
+        return mapping.node.name if mapping else name
+
+    def _refresh_both(self) -> None:
+        """A selection reaches the browser together with the drawing that it is in."""
+        with self.source.hold_sync(), self.target.hold_sync():
+            self._refresh()
+
+    def _refresh(self) -> None:
+        conversion, layer, part = self.state.conversion, self._layer(self.state.selected), self.focus_on.value
+        self.source.selected = self.target.selected = self._around = layer
+        if conversion is not self._conversion:
+            if not (conversion and self._conversion and conversion.source is self._conversion.source):
+                self._opened, part = set(), None
+            self._conversion = conversion
+            drawn = conversion if self.state.result and not self.state.result.texts else None
+            self.source.show(drawn and drawn.source.graph, drawn.opset if drawn else None)
+            self.target.show(drawn and drawn.graph, drawn.opset if drawn else None)
+        large = any(pane.graph and len(pane.graph.nodes) > MAX_NODES for pane in (self.source, self.target))
+        parts = [*([_MODULES] if large else []), _WHOLE, *self.source.modules]
+        within = self.source.modules.get(part)
+        if part not in parts or (within and layer and not self.source.holds(within, layer)):
+            part = parts[0]
+        offer(self.focus_on, [(name, name) for name in parts], part)
+        gone = layer and self.target.graph and conversion and conversion.mapping(layer)
+        gone = gone and not self.target.holds(self.target.graph.nodes, layer)
+        self.target.note = f"no node for {layer}: folded away or merged" if gone else ""
         self._draw()
 
-    def _part_with(self, layer: str | None) -> str | None:
-        """The first part that draws quickly and holds `layer`; the outermost modules come first."""
-        small = (name for name, part in self._parts.items() if len(part) <= MAX_NODES)
-        return next((name for name in small if layer is None or self._holds(name, layer)), None)
-
-    def _holds(self, part: str, layer: str) -> bool:
-        return any(self._layer(node) == layer for node in self._parts[part])
-
-    def _bring_selection_into_view(self) -> None:
-        selected = self.state.selected
-        if selected and not self._holds(self.focus_on.value, selected):
-            self.focus_on.value = self._part_with(selected) or self.focus_on.value
-
-    def _draw(self, change: Any = None) -> None:
-        if self.state.conversion is None:
-            self.netron.drawing = {}
-            return
-        graph = sketch.part(self._graph, self._parts[self.focus_on.value])
-        layers = {node.name: self._layer(node) for node in graph.nodes}
-        self.netron.drawing = {"bytes": sketch.sketch(graph, self.state.conversion.opset), "layers": layers}
+    def _draw(self) -> None:
+        for pane in (self.source, self.target):
+            reveal(pane, shown := self.side.value in ("Both", pane.title))
+            if shown:
+                pane.draw(self.focus_on.value, self._opened, self._around)
+        reveal(self.fold_button, self.focus_on.value == _MODULES)
 
     def _colour(self) -> None:
         conversion, parity = self.state.conversion, self.state.parity
@@ -102,9 +158,8 @@ class GraphView(Panel):
         for layer in parity.layers if parity is not None else []:
             passed = "good" if layer.isolated.ok or layer.accumulated.ok else "plain"
             marks[layer.name] = "bad" if layer.isolated.failed else "warn" if layer.accumulated.failed else passed
-        self.netron.marks = marks
-        keys = (
-            tag("span", tag("i", css=f"ck-{tone}"), text) for tone, text in _LEGEND.items() if tone in marks.values()
-        )
-        hint = tag("span", "Click twice for details") if conversion else ""
+        self.source.marks = self.target.marks = marks
+        tones = set(marks.values())
+        keys = (tag("span", tag("i", css=f"ck-{tone}"), text) for tone, text in _LEGEND.items() if tone in tones)
+        hint = tag("span", "Click a node twice for details") if conversion else ""
         self._legend.value = str(tag("div", join(keys), hint, css="ck-foot"))

@@ -1,4 +1,4 @@
-// The widget around Netron's frame.
+// The widget around Netron's frame. `make` comes from elements.js.
 const bytesOf = (view) => new Uint8Array(view.buffer, view.byteOffset, view.byteLength).slice();
 
 // Netron is asked for, not kept in a trait, so that it is never saved with a notebook.
@@ -13,12 +13,14 @@ function fetchNetron(model) {
 }
 
 function render({ model, el }) {
-  const frame = Object.assign(document.createElement('iframe'), { title: 'Netron' });
-  const notice = Object.assign(document.createElement('div'), { className: 'ck-empty' });
+  const frame = make('iframe', { title: `${model.get('title')} graph` });
+  const notice = make('div', { className: 'ck-empty' });
+  const note = make('span', { role: 'status' });
   frame.sandbox = 'allow-scripts allow-downloads';
-  notice.style.cssText = 'height: 400px; box-sizing: border-box';
   el.classList.add('ck-graph');
-  el.append(notice);
+  el.append(make('div', { className: 'ck-caption' }, make('b', {}, model.get('title')), note), notice);
+  const annotate = () => { note.textContent = note.title = model.get('note'); };
+  annotate();
   let netron = null;
   let loaded = false;
   let visible = false;
@@ -36,7 +38,7 @@ function render({ model, el }) {
 
   // Text has no size while it is hidden, so a graph that was laid out then would overlap itself.
   async function update() {
-    const { bytes, layers } = model.get('drawing');
+    const { bytes, layers, boxes } = model.get('drawing');
     if (!bytes) return say('Convert a model to see its graph here.');
     if (!visible || !stale) return;
     if (!netron) {
@@ -50,7 +52,8 @@ function render({ model, el }) {
     say('');
     stale = false;
     delete frame.dataset.nodes;
-    post({ type: 'draw', bytes: bytesOf(bytes), layers });
+    delete frame.dataset.selected;
+    post({ type: 'draw', bytes: bytesOf(bytes), layers, boxes });
     mark();
     select();
   }
@@ -67,6 +70,10 @@ function render({ model, el }) {
       frame.dataset.nodes = data.nodes;
     } else if (data.type === 'failed') {
       say(`Netron could not draw this graph: ${data.text}`);
+    } else if (data.type === 'selected') {
+      frame.dataset.selected = data.layer;
+    } else if (data.type === 'opened') {
+      model.send({ open: data.box });
     } else if (data.type === 'clicked') {
       model.set('selected', data.layer);
       model.save_changes();
@@ -74,11 +81,16 @@ function render({ model, el }) {
   }
 
   const theme = new MutationObserver(followTheme);
-  const size = new ResizeObserver(() => { visible = el.offsetWidth > 0; update(); });
+  const size = new ResizeObserver(() => {
+    visible = el.offsetWidth > 0;
+    stale ||= !visible && !frame.dataset.nodes; // hidden halfway through a drawing
+    update();
+  });
   theme.observe(document.body, { attributeFilter: ['data-jp-theme-light'] });
   size.observe(el);
   addEventListener('message', receive);
   model.on('change:drawing', () => { stale = true; update(); });
+  model.on('change:note', annotate);
   model.on('change:marks', mark);
   model.on('change:selected', select);
   return () => {

@@ -2,8 +2,13 @@
 (() => {
   const report = (message) => parent.postMessage(message, '*');
   const asUrl = (source) => URL.createObjectURL(new Blob([source], { type: 'text/javascript' }));
+  const ZOOM = 0.85;
   let view, BinaryStream, darkRules;
-  let layers = {};
+  let layers = new Map(), boxes = new Map(), newest = null, opened = null;
+
+  // Netron takes the focus whenever it draws, which would end a walk through the table or the plot.
+  const { focus } = HTMLElement.prototype;
+  HTMLElement.prototype.focus = function focusIfOurs(options) { if (document.hasFocus()) focus.call(this, options); };
 
   // Netron's modules import each other by relative path, which a blob has none of.
   function installModules(files) {
@@ -39,15 +44,35 @@
     })();
   }
 
-  const layerOf = (node) => (Object.hasOwn(layers, node.name) ? layers[node.name] : undefined);
+  const layerOf = (node) => layers.get(node.name);
+  const layersOf = (node) => boxes.get(node.name) ?? [layerOf(node)];
+  const WORST_FIRST = ['bad', 'warn', 'good', 'plain'];
   const nodes = () => view.activeTarget?.nodes ?? [];
   let tones = new Map();
 
   function paint() {
     for (const node of nodes()) {
       const classes = view.target.find(node)?.element?.classList;
-      for (const tone of ['good', 'warn', 'bad', 'plain']) classes?.toggle(`mark-${tone}`, tones.get(layerOf(node)) === tone);
+      const worst = WORST_FIRST.find((tone) => layersOf(node).some((layer) => tones.get(layer) === tone));
+      for (const tone of WORST_FIRST) classes?.toggle(`mark-${tone}`, tone === worst);
+      classes?.toggle('module', boxes.has(node.name));
     }
+  }
+
+  // With nothing selected, the view opens on the largest module, or else at the top.
+  function opening() {
+    const size = (node) => layersOf(node).length;
+    if (boxes.size) return nodes().reduce((best, node) => (size(node) > size(best) ? node : best));
+    const top = (node) => view.target.find(node).element.getBoundingClientRect().top;
+    return nodes().reduce((best, node) => (top(node) < top(best) ? node : best), nodes()[0]);
+  }
+
+  // Netron would scroll a node just past the edge, where a small frame shows none of its neighbours.
+  function centre(elements) {
+    const [first, container] = [elements[0]?.getBoundingClientRect(), document.getElementById('target')];
+    const inView = (element) => { const box = element.getBoundingClientRect(); return box.top > 16 && box.left > 0 && box.bottom < innerHeight && box.right < innerWidth; };
+    if (!first || elements.some(inView)) return;
+    container.scrollBy({ left: first.left + first.width / 2 - innerWidth / 2, top: first.top - innerHeight / (elements.length > 1 ? 8 : 3), behavior: 'instant' });
   }
 
   const commands = {
@@ -57,6 +82,10 @@
       const [{ Host }, { View }] = await Promise.all([import('netron/browser.js'), import('netron/view.js')]);
       view = window.__view__ = new (class extends View {
         showNodeProperties(node, source) {
+          if (boxes.has(node.name)) {
+            opened = layersOf(node);
+            return report({ type: 'opened', box: node.name });
+          }
           if (layerOf(node)) report({ type: 'clicked', layer: layerOf(node) });
           // In a narrow frame the sidebar would hide the graph, so it waits for a second click.
           if (this.lastClicked === node || !layerOf(node)) super.showNodeProperties(node, source);
@@ -72,7 +101,8 @@
     },
 
     async draw(message) {
-      layers = message.layers;
+      if (message !== newest) return;
+      [layers, boxes] = [message.layers, message.boxes].map((each) => new Map(Object.entries(each)));
       const { host } = view;
       await view.open({
         identifier: 'model.onnx',
@@ -83,6 +113,7 @@
         error: (error) => host.exception(error),
       });
       view.show(null);
+      if (view.target) view.target.zoom = ZOOM;
       report({ type: 'drawn', nodes: nodes().length });
     },
 
@@ -100,14 +131,21 @@
     },
 
     select({ layer }) {
-      const chosen = nodes().filter((node) => layer && layerOf(node) === layer);
-      if (view.target) view.target.scrollTo(view.target.select(chosen, 'notebook'), 'instant');
+      if (!view.target) return;
+      const holding = (wanted) => nodes().filter((node) => layersOf(node).some((each) => each && wanted.includes(each)));
+      const elements = view.target.select(holding([layer]), 'notebook');
+      // A box that was clicked keeps the view, wherever the selection is.
+      const first = holding(opened ?? [])[0] ?? (layer ? null : opening());
+      centre(first ? [view.target.find(first).element] : elements);
+      opened = null;
+      report({ type: 'selected', layer });
     },
   };
 
   let queue = Promise.resolve();
   addEventListener('message', ({ source, data }) => {
     if (source !== parent) return;
+    if (data.type === 'draw') newest = data;
     queue = queue.then(() => commands[data.type](data)).catch((error) => report({ type: 'failed', text: error.message }));
   });
   addEventListener('load', () => report({ type: 'loaded' }));

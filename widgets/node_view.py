@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from convkit.mapping.views import mapping_details
-from convkit.report.markup import empty
+from convkit.report.markup import empty, muted
 from convkit.widgets.panel import Panel, html
 
 
@@ -16,13 +16,15 @@ class NodeView(Panel):
         super().__init__(subject, "", "ck-node-view")
         self.content = html()
         self.fill(self.content)
-        self.follow(self._refresh, "conversion", "parity", "selected")
+        self.follow(self._refresh, "entry", "selected")
 
     def _refresh(self) -> None:
         conversion, layer = self.state.conversion, self.state.layer
         mapping = conversion.mapping(self.state.selected) if conversion else None
         if mapping is not None:
-            content = mapping_details(mapping, layer and layer.errors())
+            content = mapping_details(mapping, layer.errors() if layer else None)
+            if mapping.node.name != self.state.selected:
+                content += muted(f"{self.state.selected} is part of this fused layer.")
         elif layer is not None:
             content = layer.html()
         else:

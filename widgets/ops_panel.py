@@ -26,9 +26,15 @@ class OpsPanel(Panel):
     def __init__(self, subject: Any = None) -> None:
         super().__init__(subject, "Ops", "ck-ops")
         self.table = OpTable()
-        t.link((self.state, "selected"), (self.table, "selected"))
+        self.on_edit(lambda: setattr(self.state, "selected", self.table.selected), self.table, trait="selected")
         self.fill(self.table)
-        self.follow(self._refresh, "conversion", "parity")
+        self.follow(self._refresh, "entry")
+        self.follow(self._show_selection, "selected", "entry")
+
+    def _show_selection(self) -> None:
+        """A node that was fused stands in the table as its fused layer."""
+        mapping = self.state.conversion.mapping(self.state.selected) if self.state.conversion else None
+        self.table.selected = mapping.node.name if mapping else self.state.selected
 
     def _refresh(self) -> None:
         conversion, parity = self.state.conversion, self.state.parity
@@ -42,10 +48,19 @@ class OpsPanel(Panel):
             wrong = use.status != "unmapped" and not culprits.isdisjoint(use.nodes)
             rule = use.rule.name if use.rule else ""
             rows.append({"op": use.op, "status": "culprit" if wrong else use.status, "rule": rule, "nodes": nodes})
+        kinds = len(rows)
+        if assumptions := [_assumption(each) for each in conversion.source.assumptions]:
+            rows.insert(0, {"op": "assumptions", "status": "assumed", "rule": "", "nodes": assumptions})
         unmapped = sum(bool(mapping.gaps) for mapping in conversion.mappings)
         with self.table.hold_sync():
             self.table.rows = sorted(rows, key=lambda row: (row["status"] != "unmapped", row["status"] != "culprit"))
-            self.table.summary = f"{len(conversion.mappings)} ops of {len(rows)} kinds, {unmapped or 'none'} unmapped"
+            self.table.summary = f"{len(conversion.mappings)} ops of {kinds} kinds, {unmapped or 'none'} unmapped"
+
+
+def _assumption(assumption: Any) -> dict[str, str]:
+    origin = assumption.origin
+    said = {"module": assumption.condition, "reason": f"The model holds only while {assumption.condition}"}
+    return {"name": assumption.node, "status": "assumed", "line": origin.location, "text": origin.text, **said}
 
 
 def _node(mapping: Any, culprits: set[str]) -> dict[str, str]:

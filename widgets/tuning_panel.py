@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets as w
-from markupsafe import Markup
 
 import convkit as ck
+from convkit import menu
+from convkit.recipe.result import Recipe, Result, Step
 from convkit.report import figures, markup
-from convkit.widgets.panel import Activity, Panel, button, field, html, reveal, row
-from convkit.widgets.state import State
+from convkit.widgets.panel import Panel, button, field, html, offer, reveal, row
+from convkit.widgets.state import Entry
 
 _CPU = "CPUExecutionProvider"
-_PLAIN = "onnx"
+_PLACE = "tune"
 
 
 class TuningPanel(Panel):
-    """Each result is a variant of the conversion. The one that is chosen is what the other panels show and save."""
+    """A variant is the latest result of its kind in the history, so its settings stay with it."""
 
     def __init__(self, state: Any = None) -> None:
         super().__init__(state, "Optimize, quantize, benchmark", "ck-tuning")
         self.variants: dict[str, ck.Conversion] = {}
         self.result: Any = None
-        """The last benchmark."""
-        self._parities: dict[str, ck.Parity] = {}
-        self._syncing = False
+        """The last benchmark, for as long as the variants are those that it timed."""
+        self._results: dict[str, Result] = {}
+        self._timed: tuple[dict[str, ck.Conversion], list[str]] = {}, []
+        self._shown: Recipe | None = None
         self.variant, self.provider = w.Dropdown(), w.Dropdown(options=[_CPU])
         self.mode = w.Dropdown(options=["int8", "fp16"])
         self.exclude = w.Text(placeholder="layers, modules or patterns, such as *.output.dense")
@@ -36,122 +38,126 @@ class TuningPanel(Panel):
         self.worst_button = button("Exclude the worst", self.exclude_worst)
         self.benchmark_button = button("Benchmark", self.benchmark)
         self.summary, self.chart = html(), html().add_class("ck-figure")
+        precision, kept = field("Precision", self.mode, "80px"), field("Keep in float32", self.exclude)
         self._controls = [
             row(field("Variant on show", self.variant), field("Provider", self.provider), self.optimize_button),
-            row(
-                field("Precision", self.mode, "110px"),
-                field("Keep in float32", self.exclude),
-                self.quantize_button,
-                self.worst_button,
-            ),
+            row(precision, kept, self.quantize_button, self.worst_button),
             row(field("Batch sizes", self.batches), field("Lengths", self.lengths), self.benchmark_button),
         ]
-        # In a Workbench, the picker shows the progress.
-        activity = [] if isinstance(state, State) else [Activity(self.state)]
-        self.fill(*self._controls, *activity, self.summary, self.chart)
-        self.variant.observe(self._choose, "value")
-        self.provider.observe(lambda change: self._pass_provider(), "value")
-        self.follow(self._refresh, "conversion", "parity", "busy")
+        self.fill(*self._controls, *self.activity(), self.message(_PLACE), self.chart, self.summary)
+        self.on_edit(self._choose, self.variant)
+        self.on_edit(self._use_provider, self.provider)
+        self.follow(self._refresh, "entry", "busy")
 
     def optimize(self) -> None:
         """Fuse the plain conversion, and verify the result."""
-        self._make("Optimizing", lambda: ck.optimize(self.variants[_PLAIN]))
+        self._make("Optimizing", [("optimize", {})])
 
     def quantize(self) -> None:
         """Quantize the float32 variant behind the one on show, and verify the result."""
-        conversion, mode, exclude = self.state.conversion, self.mode.value, _items(self.exclude)
-        if conversion is not None:
-            self._make("Quantizing", lambda: ck.quantize(conversion, mode, exclude))
+        steps = self.state.result.recipe.tuning if self.state.result else ()
+        before = {**dict(steps).get("quantize", {}), "mode": self.mode.value, "exclude": _items(self.exclude)}
+        keywords = {name: value for name, value in before.items() if value != []}
+        self._make("Quantizing", [*(step for step in steps if step[0] != "quantize"), ("quantize", keywords)])
 
     def exclude_worst(self) -> None:
         """Add the most damaging layer to those kept in float32, and quantize again."""
         for layer in getattr(self.state.parity, "ranking", [])[:1]:
+            self._show_settings()
             self.exclude.value = ", ".join([*_items(self.exclude), layer.name])
-            self.mode.value = self.variant.value.split()[-1]
             self.quantize()
 
     def benchmark(self) -> None:
         """Time the source and every variant."""
+        variants, providers = dict(self.variants), self._providers()
 
         def work() -> None:
-            batches, lengths = _numbers(self.batches), _numbers(self.lengths)
-            self.result = ck.benchmark(
-                dict(self.variants), batches=batches, lengths=lengths, providers=self._providers()
-            )
-            self.chart.value = figures.svg(self.result.plot()) + self.result._repr_html_()
+            batches, lengths = _numbers("Batch sizes", self.batches), _numbers("Lengths", self.lengths)
+            result = ck.benchmark(variants, batches=batches, lengths=lengths, providers=providers)
+            chart = result._repr_html_() + figures.svg(result.plot())
+            self.result, self._timed, self.chart.value = result, (variants, providers), chart
 
-        self.state.run("Benchmarking", work)
+        self.state.run("Benchmarking", work, _PLACE)
 
-    def _make(self, label: str, make: Callable[[], ck.Conversion]) -> None:
-        def work() -> None:
-            conversion = make()
-            self.state.show(conversion)
-            self.state.show(conversion, ck.verify(conversion, **self.state.verify_options))
-
-        self.state.run(label, work)
+    def _make(self, label: str, steps: list[Step]) -> None:
+        """A variant keeps its own tolerance. A new one starts with that of the variant which it is made from."""
+        known = {_kind(result.recipe.tuning): result.recipe for result in self._results.values()}
+        own = next((known[kind] for end in range(len(steps), -1, -1) if (kind := _kind(steps[:end])) in known), None)
+        bounds = {name: own and own.verify.get(name) for name in ("rtol", "atol")}
+        self.state.change(
+            label, lambda recipe: replace(recipe, tuning=tuple(steps)).changed("verify", **bounds), _PLACE
+        )
 
     def _providers(self) -> list[str]:
-        return list(dict.fromkeys([self.provider.value, _CPU]))
+        return list(dict.fromkeys([self.provider.value or _CPU, _CPU]))
 
-    def _pass_provider(self) -> None:
-        """Only onnxruntime takes providers, so other targets must not be given any."""
-        self.state.verify_options.pop("providers", None)
-        if self.variants and self.provider.value != _CPU:
-            self.state.verify_options["providers"] = self._providers()
+    def _use_provider(self) -> None:
+        providers = None if self.provider.value == _CPU else self._providers()
+        self.state.change("Verifying", lambda recipe: recipe.changed("verify", providers=providers), _PLACE)
 
-    def _choose(self, change: Any) -> None:
-        if not self._syncing and change.new in self.variants:
-            self.state.show(self.variants[change.new], self._parities.get(change.new))
+    def _choose(self) -> None:
+        result = self._results[self.variant.value]
+        if entry := next((entry for entry in self.state.history if entry.result is result), None):
+            self.state.go_back(entry.number)
+        else:
+            self.state.change("Verifying", lambda recipe: result.recipe, _PLACE)
 
     def _refresh(self) -> None:
-        conversion, parity = self.state.conversion, self.state.parity
-        usable = conversion is not None and conversion.target.format == "onnx" and not conversion.gaps
-        self._remember(conversion if usable else None)
-        self._pass_provider()
+        state, result = self.state, self.state.result
+        conversion = result.converted if result else None
+        usable = menu.can_tune(conversion)
+        self._results = _variants(result, state.history) if result and usable else {}
+        self.variants = {name: each.converted for name, each in self._results.items() if each.converted}
+        offer(self.variant, [(name, name) for name in self.variants], conversion and _name(conversion))
         reveal(self._controls, usable)
-        ranked = bool(getattr(parity, "ranking", None))
-        for control in (self.variant, self.optimize_button, self.quantize_button, self.benchmark_button):
-            control.disabled = self.state.busy
-        self.worst_button.disabled = self.state.busy or not ranked
-        if conversion is None or not usable:
-            advice = "Convert a model to ONNX, with no unmapped op, to fuse, quantize and time it here."
-            self.summary.value = str(markup.empty(advice))
-            return
-        shown: list[Any] = [conversion] * (self.variant.value != _PLAIN) + [parity] * ranked
-        self.summary.value = str(markup.join(Markup(each._repr_html_()) for each in shown))
+        ranked = bool(getattr(state.parity, "ranking", None))
+        for control in (self.variant, self.provider, self.optimize_button, self.quantize_button, self.benchmark_button):
+            control.disabled = state.busy
+        self.worst_button.disabled = state.busy or not ranked
+        if result and usable and not state.busy:
+            provider = next(iter(result.recipe.verify.get("providers") or [_CPU]))
+            offer(self.provider, [(name, name) for name in menu.providers()], provider)
+        if (result and result.recipe) is not self._shown:
+            self._show_settings()
+        timed, providers = self._timed
+        if providers != self._providers() or any(self.variants.get(name) is not each for name, each in timed.items()):
+            self.result, self._timed, self.chart.value = None, ({}, []), ""
+        shown = [conversion if result and result.recipe.tuning else None, state.parity if ranked else None]
+        advice = markup.empty("Convert a model to ONNX, with no unmapped op, to fuse, quantize and time it here.")
+        summary = markup.join(each.html() for each in shown if each is not None)
+        self.summary.value = str(summary if usable else advice)
 
-    def _remember(self, conversion: ck.Conversion | None) -> None:
-        """Keep the variants of the conversion on show, and let go of those of any other."""
-        chain = [conversion] if conversion else []
-        while chain and hasattr(chain[0], "base"):
-            chain.insert(0, chain[0].base)
-        if not chain or self.variants.get(_PLAIN) is not chain[0]:
-            self.variants, self._parities, self.result, self.chart.value = {}, {}, None, ""
-        name = None
-        for each in chain:
-            name = getattr(each, "variant", _PLAIN)
-            if self.variants.get(name) is not each:
-                self.variants[name] = each
-                self._parities.pop(name, None)
-        if name and self.state.parity is not None and self.state.parity.conversion is conversion:
-            self._parities[name] = self.state.parity
-        self._syncing = True
-        self.variant.options = list(self.variants)
-        self.variant.value = name
-        self._syncing = False
-        if chain and len(self.provider.options) == 1:
-            import onnxruntime  # here, so that an empty panel opens at once
+    def _show_settings(self) -> None:
+        self._shown = self.state.result.recipe if self.state.result else None
+        settings = dict(self._shown.tuning).get("quantize", {}) if self._shown else {}
+        self.mode.value, self.exclude.value = settings.get("mode", "int8"), ", ".join(settings.get("exclude", ()))
 
-            # Azure's provider calls a remote service, and runs no model itself.
-            offered = [name for name in onnxruntime.get_available_providers() if not name.startswith("Azure")]
-            self.provider.options = list(dict.fromkeys([_CPU, *offered]))
+
+def _variants(shown: Result, history: tuple[Entry, ...]) -> dict[str, Result]:
+    """The latest result of each kind that was tuned from the same plain conversion as `shown`."""
+    found = {}
+    for done, conversion in enumerate(shown.chain):  # a conversion that was tuned in a cell brings its own
+        recipe = replace(shown.recipe, tuning=shown.recipe.tuning[:done]).changed("verify", rtol=None, atol=None)
+        found[_name(conversion)] = Result(recipe, shown.source, conversion)
+    for result in (*(entry.result for entry in history), shown):
+        if result.converted and result.chain[0] is shown.chain[0]:
+            found[_name(result.converted)] = result
+    return found
+
+
+def _name(conversion: ck.Conversion) -> str:
+    return getattr(conversion, "variant", conversion.target.format)
+
+
+def _kind(steps: Any) -> tuple[str, ...]:
+    return tuple(keywords.get("mode", "int8") if step == "quantize" else step for step, keywords in steps)
 
 
 def _items(control: w.Text) -> list[str]:
     return str(control.value).replace(",", " ").split()
 
 
-def _numbers(control: w.Text) -> list[int] | None:
+def _numbers(title: str, control: w.Text) -> list[int] | None:
     if not all(item.isdecimal() for item in _items(control)):
-        raise ck.ConvkitError(f"Sizes are whole numbers, such as {control.placeholder}; got {control.value}.")
+        raise ck.ConvkitError(f"“{title}” takes whole numbers, such as {control.placeholder}; not {control.value}.")
     return [int(item) for item in _items(control)] or None

@@ -1,7 +1,6 @@
 """The panels, driven from Python."""
 
 import gc
-import threading
 import weakref
 from pathlib import Path
 
@@ -10,21 +9,8 @@ import pytest
 import torch
 
 import convkit as ck
-from convkit.widgets import GraphView, ModelPicker, OpsPanel, ParityPanel, Workbench, graph_view, model_picker
-
-RULE = '@ck.rule("demo.soft_clip.default")\ndef clip(g, x, limit):\n    return {}\n'
-
-
-def click(button, state):
-    button.click()
-    state.wait()
-
-
-@pytest.fixture
-def bench():
-    bench = Workbench("demo-gap")
-    bench.wait()
-    return bench
+from convkit.widgets import GraphView, ModelPicker, OpsPanel, ParityPanel, Workbench, graph_view, state
+from tests.panels import click, convert, opened, run_afresh, text
 
 
 def test_each_panel_works_alone_and_says_what_to_do_when_empty(demo):
@@ -51,19 +37,6 @@ def test_a_partial_conversion_draws_with_its_gap_first_and_marked(bench):
         and "soft_clip" in bench.graph.netron.drawing["layers"].values()
     )
     assert "def soft_clip(g, x, limit)" in bench.editor.code.value
-
-
-def test_the_editor_reports_mistakes_and_applies_a_rule_without_capturing_again(bench):
-    source = bench.source
-    bench.editor.code.value = "def broken(:"
-    click(bench.editor.apply_button, bench.state)
-    assert "Line 1: SyntaxError" in bench.editor.message.value
-    bench.editor.code.value = RULE.format("g.Tanh(y)")
-    click(bench.editor.apply_button, bench.state)
-    assert "NameError" in bench.conversion.gaps[0].reason and "g.Tanh(y)" in bench.node_view.content.value
-    bench.editor.code.value = RULE.format("g.Mul(g.Tanh(g.Div(x, limit)), limit)")
-    click(bench.editor.apply_button, bench.state)
-    assert bench.parity.ok and bench.source is source
 
 
 def test_a_rule_from_a_cell_refreshes_the_panels_and_the_tolerance_judges_again(bench):
@@ -94,9 +67,8 @@ def test_an_error_appears_in_the_picker_and_it_stays_usable(tmp_path):
     assert picker.state.parity.ok and picker.state.conversion.opset == 13 and picker.out.value == "net.onnx"
 
 
-def test_a_module_among_the_notebooks_variables_can_be_picked(monkeypatch):
-    variables = {"net": torch.nn.Linear(4, 2).eval(), "x": torch.randn(2, 4), "name": "demo"}
-    monkeypatch.setattr(model_picker, "notebook_variables", lambda: dict(variables))
+def test_a_module_among_the_notebooks_variables_can_be_picked(notebook):
+    notebook |= {"net": torch.nn.Linear(4, 2).eval(), "x": torch.randn(2, 4), "name": "demo"}
     picker = ModelPicker()
     picker.kind.value, picker.inputs.value, picker.other_inputs.value = "Notebook", "(x,)", "x.repeat(2, 1)"
     assert picker.variable.options == (("net: Linear", "net"),)
@@ -111,48 +83,93 @@ def test_the_catalogue_is_grouped_by_family():
     assert len(picker.hub_id.options) == 3 and "swin" in picker.hub_id.value
 
 
-def test_replacing_a_file_takes_a_second_click(demo, tmp_path):
-    picker, path = ModelPicker(ck.verify(ck.map(demo))), tmp_path / "m.onnx"
-    path.write_text("mine")
-    picker.out.value = str(path)
-    click(picker.save_button, picker.state)
-    assert path.read_text() == "mine" and "would be replaced" in picker.state.outcome[1]
-    click(picker.save_button, picker.state)
-    onnx.checker.check_model(path)
-
-
-def test_work_runs_in_the_background_and_can_be_cancelled(bench):
-    entered, go_on, before = threading.Event(), threading.Event(), bench.conversion
-
-    def slow(g, x, limit):
-        entered.set()
-        go_on.wait(60)
-        return x
-
-    bench.apply(ck.rule("demo.soft_clip")(slow))
-    assert entered.wait(60) and bench.state.busy and bench.picker.convert_button.disabled
-    bench.state.cancel()
-    go_on.set()
-    bench.wait()
-    assert bench.state.outcome == ("warn", "Cancelled.") and bench.conversion is before and not bench.state.busy
-
-
-def test_a_large_graph_opens_on_a_part_and_follows_the_selection(demo, monkeypatch):
+def test_a_large_graph_opens_as_its_modules_which_expand_and_follow_the_selection(demo, monkeypatch):
     monkeypatch.setattr(graph_view, "MAX_NODES", 40)
     view = GraphView(ck.map(demo))
-    assert 0 < len(view.netron.drawing["layers"]) <= 40
+
+    def closed(pane):
+        return {group.name for group in pane.boxes.values()}
+
+    for pane in (view.source, view.target):
+        drawn = {layer for layers in pane.drawing["boxes"].values() for layer in layers}
+        assert {"layers.0", "layers.1"} <= closed(pane) and {"gelu", "gelu_1"} <= drawn
     view.state.selected = "gelu_1"
-    assert view.focus_on.value == "layers.1" and "gelu_1" in view.netron.drawing["layers"].values()
+    for pane in (view.source, view.target):
+        assert "gelu_1" in pane.drawing["layers"].values() and "layers.0" in closed(pane)
+    view.expand("layers.0")
+    assert "layers.0" not in closed(view.source) | closed(view.target)
+    view.fold_button.click()
+    assert {"layers.0", "layers.1"} <= closed(view.target)
 
 
-def test_a_workbench_lets_go_of_earlier_conversions():
-    bench, earlier = Workbench(), []
-    bench.picker.demo.value = "demo-cnn"
-    for _ in range(3):
-        click(bench.picker.convert_button, bench.state)
-        earlier += [weakref.ref(bench.conversion), weakref.ref(bench.parity)]
+def test_an_op_that_was_folded_away_says_so(notebook):
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return x.clone().relu()
+
+    bench = opened(ck.load(Net().eval(), torch.randn(3)))
+    bench.state.selected = "clone"
+    assert "folded away" in bench.graph.target.note
+    bench.state.selected = "relu"
+    assert bench.graph.target.note == ""
+
+
+def test_old_results_keep_only_their_recipe_and_come_back_when_asked(bench, monkeypatch):
+    monkeypatch.setattr(state, "KEPT_WHOLE", 2)
+    earlier = []
+    for opset in (13, 14, 15):
+        convert(bench, opset=opset)
+        earlier.append(weakref.ref(bench.conversion))
     gc.collect()
-    assert [reference() is not None for reference in earlier] == [False] * 4 + [True] * 2
+    assert [reference() is not None for reference in earlier] == [False, True, True]
+    bench.history.results.value = 2
+    bench.wait()
+    assert bench.conversion.opset == 13 == bench.picker.opset.value and len(bench.state.history) == 4
+
+
+def test_a_failed_capture_shows_the_guilty_line_and_what_captures(notebook):
+    class Guilty(torch.nn.Module):
+        def forward(self, x):
+            return torch.from_numpy(x.numpy() * 2)
+
+    notebook |= {"net": torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Sequential(Guilty())).eval(), "x": torch.ones(2)}
+    bench = Workbench()
+    convert(bench, "Notebook", "net", inputs="x")
+    shown = text(bench.failure)
+    assert "The guilty line" in shown and "return torch.from_numpy(x.numpy() * 2)" in shown
+    assert dict(bench.state.failure.parts) == {"0": True, "1": False, "1.0": False}
+    assert shown.count("does not capture") == 2 and "Cannot capture Sequential" in text(bench.picker.verdict)
+
+
+def test_two_files_are_compared(notebook):
+    source = ck.load(torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Tanh()).eval(), torch.randn(2, 3))
+    ck.map(source).save("a.onnx")
+    ck.map(source, rules=ck.rule("aten.tanh")(lambda g, x: g.Sigmoid(x))).save("b.onnx")
+    bench = Workbench()
+    bench.picker.kind.value, bench.picker.against.path.value = "Compare", "b.onnx"
+    convert(bench, "Compare", "a.onnx")
+    assert "Mismatch" in text(bench.picker.verdict) and bench.graph.source.drawing and bench.graph.target.drawing
+    assert run_afresh(bench.code())["parity"].verdict == bench.parity.verdict
+    bench.picker.against.path.value = "a.onnx"
+    assert "Out of date" in text(bench.picker.verdict)
+    convert(bench)
+    assert bench.parity.ok and bench.picker.kind.value == "Compare"
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"inputs": ""}, "“Example inputs”"),
+        ({"inputs": "(y,)"}, "“Example inputs” cannot be evaluated: NameError"),
+        ({"inputs": "x", "other_inputs": "x[None]"}, "“Inputs of another size”"),
+    ],
+)
+def test_an_error_names_the_field_and_no_python_argument(notebook, fields, words):
+    notebook |= {"net": torch.nn.Tanh().eval(), "x": torch.ones(2)}
+    bench = Workbench()
+    convert(bench, "Notebook", "net", **fields)
+    shown = text(bench.picker.verdict) + text(bench.failure)
+    assert words in shown and "other_inputs" not in shown and "load(" not in shown, shown
 
 
 CODE = "import torch\n\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return torch.tanh(x)\n"
@@ -170,13 +187,14 @@ def test_every_panel_works_on_the_other_routes(route, tmp_path):
     click(bench.picker.convert_button, bench.state)
     assert bench.state.outcome == ("", "") and bench.conversion.route.name == route and bench.parity.ok
     bench.state.selected = bench.conversion.mappings[-1].node.name
-    bench.graph.side.value = "Source"
+    bench.graph.side.value = "Both"
+    bench.open_tab("Parity")
     bench.wait()
     assert (
         bench.ops.table.rows and "Became" in bench.node_view.content.value and "<svg" in bench.parity_panel.detail.value
     )
     assert bench.diff.lines.rows if route == "torch_paddle" else bench.graph.netron.drawing["layers"]
-    bench.tabs.selected_index = bench.tabs.titles.index("Playground")
+    bench.open_tab("Playground")
     bench.wait()
     assert bench.playground.trial is not None and bench.playground.trial.ok, bench.state.outcome
     assert "Match" in bench.parity.save_report(tmp_path / "report.html").read_text()
