@@ -117,14 +117,15 @@ class Alignment:
         self.pairs: dict[Value, Value] = {}
         self.lost: Value | None = None
         """The first value after which nothing could be aligned, if that happened."""
-        self._known = feeds
+        self.known = feeds
+        """The source's values that are held now, by name."""
         self._telling: set[Value] = set()
         self._expected = Index({}, width)
         self._reached = self._failed_trials = 0
 
     def __iter__(self) -> Iterator[Found]:
         nodes = self.source.graph.nodes
-        parts = windows.Windows(self.source, nodes, self._known)
+        parts = windows.Windows(self.source, nodes, self.known)
         for window in parts:
             values = self._trace(nodes[window])
             self.file.largest = max([self.file.largest, *(self._data(value).nbytes for value in values)])
@@ -136,8 +137,8 @@ class Alignment:
                 if value in self.pairs and self._repeats_an_input(value):
                     shared.add(value)
             yield from self._measured([value for value in values if value in self.pairs], shared)
-            self._known = parts.carried(window, self._known)
-            self._expected.discard([value for value in self._telling if value.name not in self._known])
+            self.known = parts.carried(window, self.known)
+            self._expected.discard([value for value in self._telling if value.name not in self.known])
             self.file.release(max(self._reached, self.file.end - 2 * _REACH) if self.lost else self._reached)
 
     def piece(self, found: Found) -> Cut:
@@ -159,15 +160,15 @@ class Alignment:
     def _trace(self, nodes: Sequence[Node]) -> list[Value]:
         """The telling values that `nodes` make. Their data is held from here on."""
         made = [value for node in nodes for value in node.outputs]
-        self._known = windows.source_values(self.source, made, self._known)
-        held = (value for value in made if isinstance(self._known.get(value.name), np.ndarray))
+        self.known = windows.source_values(self.source, made, self.known)
+        held = (value for value in made if isinstance(self.known.get(value.name), np.ndarray))
         telling = [v for v in held if v in self._telling or v in self.foreign.ends or is_telling(self._data(v))]
         self._expected.add({value: self._data(value) for value in telling if value not in self._telling})
         self._telling.update(telling)
         return telling
 
     def _data(self, value: Value) -> Array:
-        data: Array = self._known[value.name]
+        data: Array = self.known[value.name]
         return data
 
     def _as_theirs(self, ours: Value, theirs: Value) -> Array:
@@ -177,14 +178,15 @@ class Alignment:
     def _repeats_an_input(self, value: Value) -> bool:
         """Of several layers that share one of the file's values, the first computed it."""
         same = (v for v in self.wiring.maker[value].inputs if self.pairs.get(v) is self.pairs[value])
-        return any(v.name in self._known and distance(self._data(v), self._data(value)) == 0 for v in same)
+        return any(v.name in self.known and distance(self._data(v), self._data(value)) == 0 for v in same)
 
     def _align(self, value: Value) -> None:
         file, is_wrong = self.file, False
         if (found := self._match(value)) is None:
-            later = self._trace(self.wiring.after([value], 3 * _LOOKAHEAD))[:_LOOKAHEAD]
-            while file.end < min(len(file.nodes), self._reached + 2 * _REACH) and not self._matched([value, *later]):
-                file.extend()
+            self._extend_until([value], _LOOKAHEAD)
+            ahead = min(3 * _LOOKAHEAD, max(_LOOKAHEAD // 2, windows.WINDOW_BYTES // file.largest))
+            later = [] if self._matched([value]) else self._trace(self.wiring.after([value], ahead))[:_LOOKAHEAD]
+            self._extend_until([value, *later], 2 * _REACH)
             if (found := self._match(value)) is None:
                 found, is_wrong = self._search(value, later), True
         if found is not None:
@@ -194,6 +196,10 @@ class Alignment:
             if is_wrong:
                 file.mend(found)
 
+    def _extend_until(self, values: Sequence[Value], reach: int) -> None:
+        while self.file.end < min(len(self.file.nodes), self._reached + reach) and not self._matched(values):
+            self.file.extend()
+
     def _matched(self, values: Sequence[Value], index: Index | None = None) -> int:
         return sum((index or self.file.index).find(self._data(value)) is not None for value in values)
 
@@ -201,7 +207,7 @@ class Alignment:
         """A layer that hardly changes its input, as adding an epsilon does, must not be taken for that input."""
         found = self.file.index.find(self._data(value))
         for before in self.wiring.maker[value].inputs:
-            if found is not None and self.pairs.get(before) is found and before.name in self._known:
+            if found is not None and self.pairs.get(before) is found and before.name in self.known:
                 return found if distance(self._data(value), self._data(before)) == 0 else None
         return found
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from convkit.comparison.difference import coarsest, precision_of
+from convkit.comparison.graph_pairing import GraphPairing
 from convkit.comparison.options import VerifyOptions
-from convkit.comparison.pairing import GraphPairing, LayerPair, Pair, Pairs
+from convkit.comparison.pairing import LayerPair, Pair, Pairs
+from convkit.comparison.probes import AT_OTHER_VALUES, probe
 from convkit.comparison.windows import Windows, source_values
 from convkit.ir.graph import Tensors
 from convkit.mapping.conversion import Conversion
@@ -29,6 +31,8 @@ class ByProvenance(GraphPairing):
         self.target = conversion.target
         super().__init__(conversion, options, runtime, self.target.precision)
         self.runner = self.target.runner(runtime, self.run_options)
+        self._probes = options.inputs is None and self.source.resumes and not self.target.lossy
+        self._first_case = ""
         graph = self.source.graph
         self.used = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
 
@@ -36,6 +40,7 @@ class ByProvenance(GraphPairing):
         return self.runner.run(case.feeds, optimize=optimize)
 
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
+        self._first_case = self._first_case or case.name
         mappings = [self._mapping(only)] if only else self.conversion.mappings
         windows = Windows(self.source, [mapping.node for mapping in mappings], case.feeds)
         theirs, ours = case.feeds, case.feeds
@@ -54,19 +59,38 @@ class ByProvenance(GraphPairing):
                     pair = Pair(reference.get(value.name), traced.pop(value.name, None), self.precision[value])
                     yield LayerPair(mapping.node.name, value.name, False, pair)
                 advance()
-                isolated = self.runner.isolate(layers, reference)
-                for mapping, value in made:
-                    pair = Pair(reference.get(value.name), isolated.pop(value.name, None), self._own_precision(mapping))
-                    yield LayerPair(mapping.node.name, value.name, True, pair)
+                yield from self._alone(case, layers, reference)
+                if self._probes and case.name == self._first_case:
+                    for mapping in layers:
+                        if probed := self._probed(mapping, reference):
+                            yield from self._alone(case, [mapping], probed, AT_OTHER_VALUES)
                 del reference
                 advance()
 
     def write_reproducer(self, case: Case, layer: str, tolerances: Tolerances, folder: Path) -> None:
         mapping = self._mapping(layer)
-        self.target.write_reproducer(mapping, self._reference([mapping], case.feeds), tolerances, folder)
+        reference = self._reference([mapping], case.feeds)
+        ending = AT_OTHER_VALUES if next(iter(tolerances)).endswith(AT_OTHER_VALUES) else ""
+        chosen = {v.name: tolerances[v.name + ending] for v in mapping.node.outputs if v.name + ending in tolerances}
+        self.target.write_reproducer(mapping, self._probed(mapping, reference) if ending else reference, chosen, folder)
 
     def close(self) -> None:
         self.runner.close()
+
+    def _alone(
+        self, case: Case, layers: Sequence[Mapping], reference: Tensors, ending: str = ""
+    ) -> Iterator[LayerPair]:
+        isolated = self.runner.isolate(layers, reference)
+        for mapping in layers:
+            for value in (value for value in mapping.node.outputs if value in self.used):
+                pair = Pair(reference.get(value.name), isolated.pop(value.name, None), self._own_precision(mapping))
+                pair = self.isolated(case, mapping.node, value, reference, pair)
+                yield LayerPair(mapping.node.name, value.name + ending, True, pair)
+
+    def _probed(self, mapping: Mapping, reference: Tensors) -> Tensors:
+        """Other inputs for a layer whose own prove little, with what the source makes of them."""
+        inputs = probe(mapping.node, reference)
+        return inputs and inputs | self.source.trace(inputs, {value.name for value in mapping.node.outputs})
 
     def _reference(self, layers: Sequence[Mapping], known: Tensors) -> Tensors:
         """What is known, with the source's values that `layers` read and make."""
@@ -89,4 +113,8 @@ def layer_values(conversion: Conversion, name: str, inputs: Any = None) -> Pairs
     with closing(ByProvenance(conversion, VerifyOptions(inputs), conversion.target.runtime)) as pairing:
         found = pairing.layers(pairing.cases()[0], name)
         # Isolated values come last. There are none where the source does not show all that the layer reads.
-        return {x.value: x.pair for x in found if x.pair.reference is not None and x.pair.actual is not None}
+        return {
+            x.value: x.pair
+            for x in found
+            if not x.value.endswith(AT_OTHER_VALUES) and x.pair.reference is not None and x.pair.actual is not None
+        }

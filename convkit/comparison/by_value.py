@@ -15,8 +15,9 @@ from markupsafe import Markup
 from convkit.comparison.alignment import Alignment, Found
 from convkit.comparison.difference import Check, coarsest, precision_of
 from convkit.comparison.foreign import Foreign, ForeignFile
+from convkit.comparison.graph_pairing import GraphPairing
 from convkit.comparison.options import VerifyOptions
-from convkit.comparison.pairing import GraphPairing, LayerPair, Pair, Pairs
+from convkit.comparison.pairing import LayerPair, Pair, Pairs
 from convkit.ir.graph import Graph, Node, is_float
 from convkit.mapping.conversion import Correspondence
 from convkit.mapping.draft import Mapping
@@ -94,19 +95,22 @@ class ByValue(GraphPairing):
         return self.foreign.run(case.feeds, optimize)
 
     def outputs(self, case: Case) -> Pairs:
-        return {name: _in_one_float(*pair) for name, pair in super().outputs(case).items()}
+        return {name: _in_one_float(*pair[:3]) for name, pair in super().outputs(case).items()}
 
     def unoptimized(self, case: Case) -> Pairs:
-        return {name: _in_one_float(*pair) for name, pair in super().unoptimized(case).items()}
+        return {name: _in_one_float(*pair[:3]) for name, pair in super().unoptimized(case).items()}
 
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
         alignment = Alignment(self.source, self.foreign, case.feeds, self.width)
         layer_of: dict[Node, Node] = {}
         for found in alignment:
             total, own = (self._pair(found, data) for data in (found.accumulated, found.isolated))
+            node = self.source.wiring.maker[found.ours]
+            fused = any(value in self.source.wiring.maker and value not in alignment.pairs for value in node.inputs)
+            own = self.isolated(case, node, found.ours, alignment.known, own, fused=fused)
             layer = self._layer(alignment, found, own)
-            for node in alignment.file.cut([found.theirs]):
-                layer_of.setdefault(node, layer)
+            for theirs in alignment.file.cut([found.theirs]):
+                layer_of.setdefault(theirs, layer)
             yield LayerPair(layer.name, found.ours.name, False, total)
             yield LayerPair(layer.name, found.ours.name, True, own)
         if not self.conversion.layer_of:

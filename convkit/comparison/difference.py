@@ -23,6 +23,7 @@ DEFAULTS = {
     "bfloat16": (5e-2, 5e-2),
 }
 """rtol and atol by dtype, from the most precise to the least."""
+_UNDERFLOW = {"float64": 1e-307, "float16": 2.4e-7}  # below these, a runtime may give 0
 _MASK_LEVEL = 9e3  # attention masks add -1e4 or less; such entries say nothing of a tensor's scale
 
 
@@ -43,6 +44,20 @@ class Difference:
     constant: bool = False
     finite: bool = True
     """Whether the reference is free of NaN and inf."""
+    scale: float = 1.0
+    """What the default atol is multiplied by: the median magnitude above 1, else the root mean square up to 1."""
+    noise: float = 0.0
+    """An error that rounding was shown to explain. The default atol is no less."""
+    excused: int = 0
+    """How many elements differ only where the source promises nothing. They are left out of `frontier`."""
+
+    @property
+    def unit_atol(self) -> float:
+        """The default atol, had the tensor no entries below 1."""
+        return _defaults(self.precision)[1] * max(1.0, self.typical) if self.precision else 0.0
+
+    def with_noise(self, noise: float) -> Difference:
+        return replace(self, noise=max(self.noise, noise)) if math.isfinite(noise) else self
 
 
 @dataclass(frozen=True)
@@ -60,13 +75,13 @@ class Tolerance:
     def resolve(self, difference: Difference) -> tuple[float, float]:
         """rtol and atol for one tensor.
 
-        The default atol grows with a tensor whose typical entry is above 1, because a sum of
-        large terms that comes out near zero still carries their rounding.
+        The default atol follows the tensor's scale: a sum that comes out near zero still carries the
+        rounding of its terms, and a tensor of small numbers must not pass for being small.
         """
         if not difference.precision:
             return 0.0, 0.0
-        rtol, atol = DEFAULTS.get(difference.precision, DEFAULTS["bfloat16"])
-        atol *= max(1.0, difference.typical)
+        rtol, atol = _defaults(difference.precision)
+        atol = max(atol * difference.scale, difference.noise, _UNDERFLOW.get(difference.precision, 1e-37))
         return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
 
 
@@ -139,6 +154,15 @@ class Check:
             return f"{self.status}: {self.difference.detail}" if self.difference.detail else self.status
         times = f", {self.ratio:,.1f}× the tolerance" if 1 < self.ratio < 1e9 else ""
         return f"{self.status}: max error {self.max_abs:.2g}{times}"
+
+
+def passes(difference: Difference) -> bool:
+    """Whether it is within the default tolerance."""
+    return Check(difference, Tolerance()).ok
+
+
+def _defaults(precision: str) -> tuple[float, float]:
+    return DEFAULTS.get(precision, DEFAULTS["bfloat16"])
 
 
 def worst(checks: list[Check]) -> Check:
@@ -231,7 +255,17 @@ def _measure_floats(reference: Array, actual: Array) -> Difference:
     constant = bool(reference.size > 1 and reference[0] == reference[-1] and (reference == reference[0]).all())
     frontier = _frontier(size, error)
     largest = max((error for _, error in frontier), default=0.0)
-    return Difference("values", "", largest, "", frontier, typical, float(size.max()), constant, finite)
+    scale = (
+        typical
+        if typical > 1
+        else min(1.0, float(np.sqrt(np.einsum("i,i", size, size, dtype=_sum_type(size)) / size.size)))
+    )
+    return Difference("values", "", largest, "", frontier, typical, float(size.max()), constant, finite, scale)
+
+
+def _sum_type(size: Array) -> Any:
+    """float32 is several times as fast, but its squares vanish below 1e-19."""
+    return np.float64 if size[0] < 1e-15 else size.dtype
 
 
 def _frontier(size: Array, error: Array) -> tuple[tuple[float, float], ...]:

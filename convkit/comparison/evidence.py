@@ -147,6 +147,7 @@ class Layer(Displayed):
         if not self.isolated.compared:
             raise ConvkitError(f"Layer {self.name} was {self.isolated!r}, so there is nothing to reproduce.")
         checks = [check for check in self._isolated if check.case == self.isolated.case and check.compared]
+        checks.sort(key=lambda check: check is not self.isolated)
         tolerances = {check.value: check.tolerance.resolve(check.difference) for check in checks}
         with reproducer_folder(as_path(folder)) as scratch:
             self._replay.write_reproducer(self.name, self.isolated.case, tolerances, scratch)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from convkit.comparison.difference import Difference
 from convkit.comparison.evidence import Evidence, Layer, Run
+from convkit.comparison.probes import AT_OTHER_VALUES
 
 Kind = Literal[
     "wrong mapping",
@@ -85,6 +86,8 @@ def _culprits(parity: Evidence) -> Iterator[Finding]:
             kind, text = "runtime", f"{parity.runtime} cannot run {place}: {layer.isolated.difference.detail}"
         else:
             kind, text = "wrong mapping", f"Wrong mapping: {place}: {layer.isolated!r}."
+            if layer.isolated.value.endswith(AT_OTHER_VALUES):
+                text += " That is on inputs from -7 to 7: the example gives this layer too narrow a range."
         yield Finding(kind, text + _quote(layer), layer.name)
 
 
@@ -144,10 +147,15 @@ def _weaknesses(parity: Evidence) -> Iterator[Finding]:
         differences = [check.difference for check in checks]
         if not checks or not all(difference.finite for difference in differences):
             continue
+        if count := max(difference.excused for difference in differences):
+            text = f"Output {output.name!r} differs in {count} elements, only where the source promises nothing: "
+            yield Finding("weak check", f"{text}among equal values, or where rounding crosses a step.", fails=False)
         if all(difference.constant for difference in differences):
             why = "is constant or empty"
         elif all(c.difference.precision and c.difference.peak <= c.tolerance.resolve(c.difference)[1] for c in checks):
             why = "is smaller than atol throughout"
+        elif any(difference.noise > max(1e-2 * difference.scale, difference.unit_atol) for difference in differences):
+            why = "is changed this much by the source's own rounding"
         else:
             continue
         yield Finding(

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from convkit.comparison.cases import sizes_of
-from convkit.comparison.difference import Check, Difference, Tolerance, coarsest, measure, precision_of
-from convkit.comparison.options import VerifyOptions
-from convkit.ir.graph import Graph, Value
+from convkit.comparison.difference import Check, Difference, Tolerance, measure, passes
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Correspondence
-from convkit.mapping.source import Case, GraphSource
+from convkit.mapping.source import Case
 from convkit.mapping.target import Tolerances
-from convkit.runtimes.runtime import RunOptions, Runtime
-from convkit.system.errors import ConvkitError, RunError
+from convkit.system.errors import ConvkitError
 
 
 class Subject(NamedTuple):
@@ -35,9 +30,12 @@ class Pair(NamedTuple):
     actual: Any
     precision: str = ""
     """The coarsest float that led to it."""
+    second_look: Callable[[Difference], Difference] | None = None
+    """Takes out of a difference that fails what rounding or ties explain. It may be slow."""
 
     def measure(self) -> Difference:
-        return measure(self.reference, self.actual, self.precision)
+        found = measure(self.reference, self.actual, self.precision)
+        return self.second_look(found) if self.second_look and found.kind == "values" and not passes(found) else found
 
     def check(self) -> Check:
         """Judged under the default tolerance."""
@@ -45,6 +43,7 @@ class Pair(NamedTuple):
 
 
 Pairs: TypeAlias = dict[str, Pair]
+Differences: TypeAlias = dict[str, Difference]
 
 
 class LayerPair(NamedTuple):
@@ -93,6 +92,10 @@ class Pairing(ABC):
         """The source's graph against the original model, where these are two things."""
         return {}
 
+    def reconsider(self, case: Case, outputs: Differences, accumulated: Differences) -> Differences:
+        """Outputs that fail although no layer is wrong, without what the layers' rounding explains."""
+        return {name: difference.with_noise(difference.unit_atol) for name, difference in outputs.items()}
+
     def sizes(self, case: Case) -> dict[str, int]:
         """The size of each dynamic axis."""
         return {}
@@ -103,68 +106,3 @@ class Pairing(ABC):
 
     def close(self) -> None:  # noqa: B027 - not every pairing holds something
         """Release sessions and tensors. A later call opens them again."""
-
-
-class GraphPairing(Pairing):
-    """A pairing whose reference is a source's graph, and whose second side is a file in a runtime."""
-
-    def __init__(self, conversion: Correspondence, options: VerifyOptions, runtime: Runtime, precision: str) -> None:
-        super().__init__(conversion)
-        assert isinstance(conversion.source, GraphSource)
-        self.source, self.options, self.runtime = conversion.source, options, runtime.name
-        self.run_options = RunOptions(providers=options.providers, winograd=options.winograd)
-        self.precision = _upstream_precision(self.source.graph, precision)
-        usual = ("inputs", "extra_inputs", "rtol", "atol", "layers", "runtime", "reference")
-        options.require_only((*usual, *runtime.options), f"Verifying in {runtime.name}")
-
-    @abstractmethod
-    def run(self, case: Case, optimize: bool) -> list[Any]:
-        """The second side's counterparts of the source's outputs. Raises `RunError`."""
-
-    def cases(self) -> list[Case]:
-        source, options = self.source, self.options
-        if stored := source.stored_case(options.inputs, options.reference):
-            self.notes.append("Compared with stored outputs, on one case; the layers need the source's own framework.")
-        extra = [replace(source.cases(x)[0], name=f"extra {n}") for n, x in enumerate(options.extra_inputs, 1)]
-        return [*([stored] if stored else source.cases(options.inputs)), *extra]
-
-    def outputs(self, case: Case) -> Pairs:
-        return self._beside_reference(case, lambda: self.run(case, True))
-
-    def unoptimized(self, case: Case) -> Pairs:
-        return self._beside_reference(case, lambda: self.run(case, False))
-
-    def captured(self, case: Case) -> Pairs:
-        def traced() -> list[Any]:
-            values = self.source.trace(case.feeds, {value.name for value in self.source.graph.outputs})
-            return [values.get(value.name, value.const) for value in self.source.graph.outputs]
-
-        return self._beside_reference(case, traced) if case.expected is None else {}
-
-    def sizes(self, case: Case) -> dict[str, int]:
-        return sizes_of(self.source.graph.inputs, case.feeds)
-
-    def _beside_reference(self, case: Case, compute: Callable[[], list[Any]]) -> Pairs:
-        reference = self.source.run(case.feeds) if case.expected is None else case.expected
-        actual: list[Any]
-        try:
-            actual = compute()
-        except RunError as error:
-            actual = [RunError(self._with_source_op(str(error)))] * len(reference)
-        rows = zip(self.source.graph.output_names, self.source.graph.outputs, reference, actual, strict=True)
-        return {name: Pair(theirs, ours, self.precision.get(value, "")) for name, value, theirs, ours in rows}
-
-    def _with_source_op(self, message: str) -> str:
-        """A runtime's message, with the source op behind the node that it names."""
-        named = [node for node in self.conversion.graph.walk() if node.name in message]
-        mapping = self.conversion.mapping(max(named, key=lambda node: len(node.name)).layer) if named else None
-        return f"{message} (from {mapping.node.op} at {mapping.node.origin})" if mapping else message
-
-
-def _upstream_precision(graph: Graph, floor: str) -> dict[Value, str]:
-    """For each computed value, the coarsest float type on any path that leads to it."""
-    found: dict[Value, str] = {}
-    for node in graph.nodes:
-        before = coarsest(floor, *(found.get(value) or precision_of(value.dtype) for value in node.inputs))
-        found.update((value, coarsest(before, precision_of(value.dtype))) for value in node.outputs)
-    return found

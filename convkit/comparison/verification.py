@@ -11,10 +11,10 @@ from typing import TypeVar
 
 from convkit.comparison.by_provenance import ByProvenance
 from convkit.comparison.damage import RankedParity
-from convkit.comparison.difference import Check, Difference, Tolerance
+from convkit.comparison.difference import Check, Tolerance, passes
 from convkit.comparison.evidence import Replay, Run
 from convkit.comparison.options import VerifyOptions
-from convkit.comparison.pairing import Pairing, Pairs
+from convkit.comparison.pairing import Differences, Pairing, Pairs
 from convkit.comparison.parity import Parity
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.route import Route
@@ -23,6 +23,7 @@ from convkit.runtimes.runtime import Runtime
 from convkit.system.errors import RunError
 from convkit.system.progress import stage
 
+_ByLayer = dict[str, Differences]
 _P = TypeVar("_P", bound=Parity)
 
 
@@ -68,26 +69,48 @@ def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P])
     return result(pairing.conversion, options, runs, subjects, Replay(pairing, checked), pairing.runtime, notes)
 
 
-def _run(pairing: Pairing, case: Case, outputs: dict[str, Difference], options: VerifyOptions) -> Run:
+def _run(pairing: Pairing, case: Case, outputs: Differences, options: VerifyOptions) -> Run:
     run = Run(case.name, outputs, shapes=", ".join(f"{axis}={size}" for axis, size in pairing.sizes(case).items()))
-    failed = not _pass(outputs, options.tolerance)
-    if failed:
+    doubted = any(difference.kind == "values" and not passes(difference) for difference in outputs.values())
+    shown = options.layers and case.expected is None and not (case.probe and _pass(outputs, options.tolerance))
+    if case.expected is not None:
+        run = replace(run, outputs={name: each.with_noise(each.unit_atol) for name, each in outputs.items()})
+    elif shown or doubted:
+        accumulated, isolated, are_right = _layers(pairing, case, until_a_fault=not shown)
+        if are_right:
+            accumulated = {
+                layer: {v: d.with_noise(d.unit_atol) for v, d in each.items()} for layer, each in accumulated.items()
+            }
+            if doubted:
+                by_value = {value: each for values in accumulated.values() for value, each in values.items()}
+                run = replace(run, outputs=pairing.reconsider(case, outputs, by_value))
+        if shown:
+            run = replace(run, accumulated=accumulated, isolated=isolated, has_layers=True)
+    if not _pass(run.outputs, options.tolerance):
         run = replace(run, unoptimized=_measured(pairing.unoptimized(case)), captured=_measured(pairing.captured(case)))
-    if options.layers and case.expected is None and (failed or not case.probe):
-        try:
-            for layer, value, isolated, pair in pairing.layers(case):
-                (run.isolated if isolated else run.accumulated).setdefault(layer, {})[value] = pair.measure()
-        except RunError as error:
-            pairing.notes.append(f"Not every layer was compared on case '{case.name}': {error}")
-        run = replace(run, has_layers=True)
     return run
 
 
-def _measured(pairs: Pairs) -> dict[str, Difference]:
+def _layers(pairing: Pairing, case: Case, *, until_a_fault: bool) -> tuple[_ByLayer, _ByLayer, bool]:
+    """The accumulated and the isolated differences, and whether no layer is wrong under the default tolerance."""
+    found: tuple[_ByLayer, _ByLayer] = ({}, {})
+    are_right = True
+    try:
+        for layer, value, isolated, pair in pairing.layers(case):
+            found[isolated].setdefault(layer, {})[value] = difference = pair.measure()
+            are_right &= not (isolated and Check(difference, Tolerance()).failed)
+            if until_a_fault and not are_right:
+                break
+    except RunError as error:
+        pairing.notes.append(f"Not every layer was compared on case '{case.name}': {error}")
+    return *found, are_right
+
+
+def _measured(pairs: Pairs) -> Differences:
     return {name: pair.measure() for name, pair in pairs.items()}
 
 
-def _pass(differences: dict[str, Difference], tolerance: Tolerance) -> bool:
+def _pass(differences: Differences, tolerance: Tolerance) -> bool:
     return all(Check(difference, tolerance).ok for difference in differences.values())
 
 

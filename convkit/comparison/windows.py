@@ -49,9 +49,11 @@ class Windows:
 
     def carried(self, window: slice, values: Tensors) -> Tensors:
         """The inputs, and those of `values` that a later window reads. A run resumes from these."""
-        return {
-            name: data for name, data in values.items() if self._last_read.get(name, -1) >= window.stop
-        } | self.feeds
+        return {name: data for name, data in values.items() if self.is_read_from(name, window.stop)} | self.feeds
+
+    def is_read_from(self, name: str, position: int) -> bool:
+        """Whether the node at `position`, or a later one, reads this value."""
+        return self._last_read.get(name, -1) >= position
 
     def _bytes(self, values: Iterable[Value]) -> int:
         return sum(self._counts[value.name] * value.dtype.itemsize for value in values)

@@ -100,6 +100,8 @@ class Source(Displayed):
 class GraphSource(Source, ABC):
     """A source whose graph can be run, as a whole and layer by layer."""
 
+    resumes = True
+    """Whether `trace` goes on from inner values, so that these can be replaced."""
     external_data = False
     """Whether the weights go to a file of their own even if they would fit in the model's."""
     write_companions: Callable[[Path, Path], None] | None = None
@@ -123,6 +125,10 @@ class GraphSource(Source, ABC):
 
         `known` holds the inputs, and any inner values from which the run resumes.
         """
+
+    def trace_in_float64(self, known: Tensors, names: Collection[str]) -> Tensors:
+        """As `trace`, with so little rounding that it shows how much the source's own is; empty if it cannot."""
+        return {}
 
     def stored_case(self, inputs: Any, reference: Any) -> Case | None:
         """The one case to check on, if stored outputs are to take the place of running the source."""

@@ -87,6 +87,7 @@ def reference(job: Job) -> Record:
                 model.load_state_dict(torch.load(job.checkpoint, "cpu", weights_only=True))
             side = _Side(model, job, torch, lambda array: torch.from_numpy(array.copy()))
             if not job.checkpoint:
+                _stir_weights(model, torch)
                 _settle_spectral_norms(model, torch)
             _calibrate(side, torch)
             record.weights = _values(model.state_dict(), "")
@@ -125,6 +126,16 @@ def _watching_gaps(job: Job, record: Record) -> Iterator[None]:
         yield
     finally:
         sys.settrace(before)
+
+
+def _stir_weights(model: Any, torch: Any) -> None:
+    """A fresh weight that is one value throughout, as a gate of 0 is, would hide what it multiplies or adds."""
+    with torch.no_grad():
+        for weight in model.parameters():
+            is_made = not isinstance(weight, torch.nn.parameter.UninitializedParameter) and weight.numel() > 0
+            if is_made and weight.is_floating_point() and weight.requires_grad and bool(weight.min() == weight.max()):
+                size = 0.5 if weight.numel() == 1 else 0.1 if weight.dim() == 1 else weight[0].numel() ** -0.5
+                weight.add_(size * (0.5 + torch.rand_like(weight) if weight.numel() == 1 else torch.randn_like(weight)))
 
 
 def _settle_spectral_norms(model: Any, torch: Any) -> None:

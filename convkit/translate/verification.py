@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from convkit.comparison.difference import Difference
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import LayerPair, Pair, Pairing, Pairs, Subject
 from convkit.comparison.parity import Parity
+from convkit.comparison.rounding import ULPS, epsilon, peak
 from convkit.comparison.verification import compare
 from convkit.formats.python.documents import Document
+from convkit.ir.graph import is_float
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Conversion, map_along
 from convkit.mapping.source import Case
@@ -135,7 +138,10 @@ class ByModuleCall(Pairing):
             if isolated and ours.failed_in in theirs.calls:
                 layers[ours.failed_in] = {"output": Pair(None, RunError(ours.error))}
             for layer, pairs in layers.items():
-                yield from (LayerPair(layer, value, isolated, pair) for value, pair in pairs.items())
+                look = partial(_with_noise_of, theirs.calls[layer].inputs) if isolated else None
+                yield from (
+                    LayerPair(layer, value, isolated, pair._replace(second_look=look)) for value, pair in pairs.items()
+                )
 
     def close(self) -> None:
         vars(self).pop("records", None)
@@ -288,3 +294,10 @@ def _layer_pairs(theirs: Record, ours: Record, isolated: bool) -> dict[str, Pair
             if not theirs.calls[call.parent].op.startswith(("torch.nn.Transformer", "torch.nn.Sequential")):
                 pairs[call.parent] |= _paired(shared, calls[name].inputs, f"{name} ")
     return pairs
+
+
+def _with_noise_of(inputs: Mapping[str, Any], difference: Difference) -> Difference:
+    """A module is many ops, so its small result may carry the rounding of numbers as large as 1 or its inputs."""
+    size = max([1.0, *(peak(data) for data in inputs.values() if is_float(data.dtype))])
+    noise = 2 * ULPS * epsilon(difference.precision or "float64") * size
+    return difference.with_noise(min(difference.unit_atol, noise))

@@ -122,7 +122,7 @@ def test_a_node_that_fails_at_run_time_is_traced_to_its_source_op():
     [(lambda x: x * 0 + 1, "constant"), (lambda x: x * 1e-9, "smaller than atol"), (torch.log, "NaN")],
 )
 def test_a_check_that_proves_little_says_so(function, why):
-    parity = verified(load(function, torch.randn(9)))
+    parity = verified(load(function, torch.randn(9)), atol=1e-4)
     assert parity.ok and why in parity.warnings[0]
 
 

@@ -25,6 +25,7 @@ class PaddleSource(GraphSource):
 
     format = "paddle"
     default_target = "onnx"
+    resumes = False
 
     def __init__(self, name: str, model: Model, inputs: Any = None, other_inputs: Sequence[Any] = ()) -> None:
         super().__init__(name, model.graph)

@@ -88,7 +88,6 @@ class TorchSource(GraphSource):
         return interpreter.trace(self.wiring, known, names)
 
     def trace_in_float64(self, known: Tensors, names: Collection[str]) -> Tensors:
-        """As `trace`, with so little rounding that it shows how much the source's own is."""
         return interpreter.trace(self.wiring, known, names, double=True)
 
 
