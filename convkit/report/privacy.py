@@ -18,11 +18,12 @@ from convkit.ir.origin import Origin
 
 _PATH = re.compile(r"""(?<![\w./\\)\]-])(?:/|[A-Za-z]:[\\/])[^\s'"<>,;:()]+""")
 _FRAME = re.compile(r'(^ *File ".*", line \d+.*)(\n {4}.*)+', re.MULTILINE)
+_RULE_LINE = re.compile(r"(fix the rule at .*?:\d+): .*")
 _TEXT = re.compile(r"(?<=>)[^<]+")
 
 
 class Redactor:
-    """Cuts paths down to their last part, and drops comments and the source lines of tracebacks."""
+    """Cuts paths down to their last part, and drops comments and the lines of rules."""
 
     def __init__(self, origins: Iterable[Origin], files: Iterable[Path]) -> None:
         origins = set(origins)
@@ -37,7 +38,7 @@ class Redactor:
         if "#" in text or os.sep in text:
             for old, new in self.swaps:
                 text = text.replace(old, new)
-        return _PATH.sub(_last_part, _FRAME.sub(r"\1", text))
+        return _PATH.sub(_last_part, _RULE_LINE.sub(r"\1", _FRAME.sub(r"\1", text)))
 
     def data(self, data: Any) -> Any:
         if isinstance(data, dict):

@@ -73,7 +73,12 @@ def quantize(
     tuned = conversion if isinstance(conversion, Tuned) else None
     result.lossy, result.precision = frozenset(changed), "float16" if mode == "fp16" and changed else ""
     kept = tuple(layer.node.name for layer in mappings if layer.node.name in excluded)
-    keywords: dict[str, Any] = {"mode": mode} | ({"exclude": kept} if kept else {})
+    # Under another rule a group may not fuse, so a step names the group's members.
+    parts = (
+        *kept,
+        *(name for name, layer in (tuned.absorbed if tuned else {}).items() if layer in kept and name != layer),
+    )
+    keywords: dict[str, Any] = {"mode": mode} | ({"exclude": parts} if parts else {})
     keywords |= {name: False for name, on in (("per_channel", per_channel), ("reduce_range", reduce_range)) if not on}
     return Quantized(
         conversion.source,
