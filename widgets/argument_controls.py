@@ -9,7 +9,7 @@ from typing import Any
 import ipywidgets as w
 
 from convkit import ConvkitError
-from convkit.teaching.arguments import MAX_ELEMENTS, parse, spell
+from convkit.teaching.arguments import MAX_ELEMENTS, parse, spell, tensor_like
 from convkit.widgets.panel import button, field
 
 _LARGEST = 2**31  # a browser's numbers cannot hold every int64
@@ -19,8 +19,10 @@ _MOST_BOXES = 8
 class ArgumentControl:
     """A number box for each integer, a box to tick for a flag, and text for everything else."""
 
-    def __init__(self, name: str, value: Any, suggestions: list[str], changed: Callable[[], None]) -> None:
+    def __init__(self, name: str, value: Any, others: list[Any], changed: Callable[[], None]) -> None:
+        """`others` are what the op's other examples pass for this argument."""
         self.name, self.start, self._changed = name, value, changed
+        self._like = value if value is not None else tensor_like(name, others)
         self._is_list = isinstance(value, (list, tuple))
         items = value if self._is_list else [value]
         self._box = w.HBox().add_class("ck-numbers")
@@ -36,6 +38,7 @@ class ArgumentControl:
                     button("+", self.lengthen, tooltip=f"Add a number to {name}"),
                 ]
         else:
+            suggestions = list(dict.fromkeys(map(spell, others)))
             text = w.Combobox(spell(value), options=suggestions, continuous_update=False, disabled=callable(value))
             self.controls = [self._watched(text)]
         self._box.children = [*self.controls, *self._buttons]
@@ -46,7 +49,7 @@ class ArgumentControl:
         """Raises `ConvkitError` for text that is no argument."""
         values = [control.value for control in self.controls]
         if values and isinstance(values[0], str):
-            return parse(values[0], self.start)
+            return parse(values[0], self._like)
         if not self._is_list:
             return values[0]
         if values != list(self.start) and math.prod(abs(size) or 1 for size in values) > MAX_ELEMENTS // 4:

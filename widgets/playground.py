@@ -228,7 +228,7 @@ class OpPlayground(Panel):
     def _set_controls(self, values: dict[str, Any]) -> None:
         earlier = self.controls.values()
         self.controls = {
-            name: ArgumentControl(name, value, self._suggestions(name), self._on(self._run))
+            name: ArgumentControl(name, value, self._others(name), self._on(self._run))
             for name, value in values.items()
         }
         self._arguments.children = [control.widget for control in self.controls.values()]
@@ -236,10 +236,10 @@ class OpPlayground(Panel):
         for control in earlier:
             control.close()
 
-    def _suggestions(self, name: str) -> list[str]:
+    def _others(self, name: str) -> list[Any]:
         """What the op's other examples pass for this argument."""
         calls = (dict(zip(self._positional, e.args, strict=False)) | e.kwargs for e in self._examples if e)
-        return list(dict.fromkeys(arguments.spell(given[name]) for given in calls if name in given))
+        return [given[name] for given in calls if name in given]
 
     def _run(self) -> None:
         if (trial := self.trial) is None:

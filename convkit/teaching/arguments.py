@@ -95,6 +95,12 @@ def spell_call(op: str, example: Example, *, values: bool = True) -> str:
     return f"{op}({', '.join([*(spell(argument, values=values) for argument in example.args), *named])})"
 
 
+def tensor_like(name: str, others: Iterable[Any]) -> Any:
+    """For an argument that is None: a tensor if it takes one, by its name or by what `others` pass, else None."""
+    known = next((other for other in others if isinstance(other, (Sample, np.ndarray))), None)
+    return Sample(()) if known is None and name in ("bias", "weight", "attn_mask", "B") else known
+
+
 def parse(text: str, before: Any) -> Any:
     """A literal, a dtype, a tensor, or a list of these. Numbers in the place of a tensor are its values."""
     if text.strip() == spell(before):

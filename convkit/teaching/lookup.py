@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import importlib
+import inspect
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from convkit.mapping.route import Route
@@ -20,7 +23,8 @@ _SHORT = {"F": "torch.nn.functional", "nn": "torch.nn", "Tensor": "torch.Tensor"
 _ATEN_PREFIXES = dict.fromkeys(["torch", "torch.Tensor", "torch.nn", "torch.nn.functional"], "")
 _ATEN_PREFIXES |= {f"torch.{space}": space for space in ("linalg", "special", "fft")}
 """Where torch's functions and layers bear the name of their ATen op, with what that name starts with."""
-_NOT_THEIR_NAMESAKES = {"torch.nn.Unfold", "torch.nn.functional.unfold", "torch.cond", "torch.Tensor.index"}
+_NOT_THEIR_NAMESAKES = {"torch.nn.Unfold", "torch.nn.functional.unfold", "torch.Tensor.index"}
+_CAPTURED_AS = {"torch.cond": "higher_order.cond", "torch.while_loop": "higher_order.while_loop"}
 _PADDLE_SPACES = ("paddle.nn.functional", "paddle.nn", "paddle.linalg", "paddle", "paddle.Tensor")
 _NOT_PADDLES_OP = {"paddle.Tensor.unfold", "paddle.Tensor.norm", "paddle.Tensor.mul", "paddle.linalg.norm"}
 _SPACES = (*_ATEN_PREFIXES, *_PADDLE_SPACES)
@@ -32,10 +36,17 @@ def find(what: Any, route: str | None = None) -> Op:
     With a `route`, an op of another route stands for this route's op of the same concept.
     """
     wanted = None if route is None else route_named(route)
-    name = _name_of(what)
-    if wanted and name in rules_of(wanted):
-        return Op(wanted, name)
-    found = list(_by_path(name) if "." in name and " " not in name else _by_word(name, wanted))
+    if wanted and isinstance(what, str) and what in rules_of(wanted):
+        return Op(wanted, what)
+    with without_warnings():  # some names are deprecated
+        names = _names_of(what)
+    name = what.strip() if isinstance(what, str) else names[0]
+    if exact := next((each for each in names if wanted and each in rules_of(wanted)), None):
+        assert wanted is not None
+        return Op(wanted, exact)
+    found = [
+        op for each in names for op in (_by_path(each) if "." in each and " " not in each else _by_word(each, wanted))
+    ]
     if own := next((op for op in found if wanted in (None, op.route)), None):
         return own
     if wanted and found:
@@ -64,9 +75,12 @@ def _by_word(word: str, wanted: Route | None) -> Iterator[Op]:
     routes += [route for route in every_route() if route is not wanted]
     concept = BY_WORD.get(key)
     named = [op for route in routes for op in ops_of(route) if stem(op.name) == key]
+    meant = list(filter(None, (counterpart(concept, route) for route in routes if concept)))
+    if concept and plain(concept.name) == key:
+        yield from (op for op in meant if op.name.startswith("aten."))
     yield from _plainest([op for op in named if op.name.startswith("aten.")])
     yield from (op for op in named if op.name == f"onnx.{word}")
-    yield from filter(None, (counterpart(concept, route) for route in routes if concept))
+    yield from meant
     yield from named
     if (without_rank := re.sub(r"[123]d$", "", key)) != key:
         yield from (op for op in _by_word(without_rank, wanted) if "norm" in without_rank)
@@ -74,6 +88,7 @@ def _by_word(word: str, wanted: Route | None) -> Iterator[Op]:
 
 def _by_path(name: str) -> Iterator[Op]:
     """For torch's Python: the ATen op that it calls, and then the name itself."""
+    name = _CAPTURED_AS.get(name, name)
     if key := _aten_stem(name):
         yield from _plainest([op for op in _starting("aten.") if stem(op.name) == key], name)
     ops = _starting(name.partition(".")[0].lower() + ".")
@@ -107,6 +122,7 @@ def _paddle_ops(name: str) -> Iterator[Op]:
             yield next((replace(each, meant=concept) for each in ops if each.name == in_3d), op)
 
 
+@cache
 def _starting(prefix: str) -> list[Op]:
     return [op for op in every_op() if op.name.startswith(prefix)]
 
@@ -118,29 +134,50 @@ def _plainest(overloads: list[Op], asked: str = "") -> list[Op]:
     return [replace(op, meant=meant) if meant and meant.holds(op.name) else op for op in ordered]
 
 
-def _name_of(what: Any) -> str:
+def _names_of(what: Any) -> list[str]:
+    """One function can have several dotted names, and each of them must find what the function does."""
     if isinstance(what, Rule):
-        return what.ops[0]
-    if isinstance(what, str) or type(what).__name__.startswith(("OpOverload", "TorchBindOpOverload")):
-        name = str(what).strip().removeprefix("torch.ops.").replace("::", ".")
+        return [what.ops[0]]
+    if type(what).__name__.startswith(("OpOverload", "TorchBindOpOverload")):
+        return [str(what)]
+    if isinstance(what, str):
+        name = what.strip().removeprefix("torch.ops.").replace("::", ".")
         first, dot, rest = name.partition(".")
-        return f"{_SHORT[first]}.{rest}" if dot and first in _SHORT else name
+        name = f"{_SHORT[first]}.{rest}" if dot and first in _SHORT else name
+        if name.startswith("torch."):
+            importlib.import_module("torch")
+            if inspect.isroutine(function := _resolve(name)) or inspect.isclass(function):
+                return [*_paths_of(function), name]
+        return [name]
     if isinstance(getattr(what, "op", None), str):  # a gap, a layer or a node
-        return str(what.op)
-    return _path_of(what if hasattr(what, "__name__") else type(what))
+        return [str(what.op)]
+    function = what if hasattr(what, "__name__") else type(what)
+    module = getattr(function, "__module__", None) or "builtins"
+    return _paths_of(function) or [f"{module}.{function.__name__}".removeprefix("_")]
 
 
-def _path_of(function: Any) -> str:
-    """The dotted name under which a function or a class is public. Its own `__module__` is often a private one."""
-    name, owner = function.__name__, getattr(function, "__self__", None)
+def _paths_of(function: Any) -> list[str]:
+    """The dotted names under which a function or a class is public. Its own `__module__` is often a private one."""
+    name = function.__name__
     for space in ("torch.Tensor", "paddle.Tensor"):
-        if isinstance(kind := _resolve(space), type) and isinstance(owner, kind):
-            return f"{space}.{name}"
-    candidates = [f"{space}.{name}" for space in _SPACES]
-    candidates += sorted((op.name for op in every_op()), key=lambda path: not path.endswith(f".{name}"))
-    with without_warnings():
-        found = next((path for path in candidates if _resolve(path) is function), None)
-    return found or f"{getattr(function, '__module__', None) or 'builtins'}.{name}".removeprefix("_")
+        if isinstance(kind := _resolve(space), type) and isinstance(getattr(function, "__self__", None), kind):
+            return [f"{space}.{name}"]
+    spelled = [f"{space}.{each}" for space in _SPACES for each in (name, name.strip("_"))]
+    known = _torch_names().get(id(function), [])
+    if str(getattr(function, "__module__", "")).startswith("torchvision"):
+        known = [op.name for op in _starting("torchvision.")]
+    paths = [path for path in dict.fromkeys([*spelled, *known]) if _resolve(path) is function]
+    return [path for path in paths if path.count(".") > 1] if _NOT_PADDLES_OP & set(paths) else paths
+
+
+@cache
+def _torch_names() -> dict[int, list[str]]:
+    """The names that have a rule, by the identity of what they stand for."""
+    importlib.import_module("torch")
+    names: dict[int, list[str]] = {}
+    for op in _starting("torch."):
+        names.setdefault(id(_resolve(op.name)), []).append(op.name)
+    return names
 
 
 def _resolve(path: str) -> Any:

@@ -74,6 +74,7 @@ _ATEN: dict[str, Example] = {
     "max_unpool3d": call(tensor(1, 1, 1, 1, 2), literal([[[[[1, 14]]]]], "int64"), [2, 2, 4], [2] * 3, [0] * 3),
     "conv_transpose1d": call(_SPACES[1], tensor(1, 1, 2), None, [2]),
     "conv_transpose3d.input": call(tensor(1, 1, 1, 2, 2), tensor(1, 1, 2, 2, 2), None, [2] * 3),
+    "_adaptive_avg_pool3d": call(_SPACES[3], [2, 2, 2]),
     "upsample_linear1d upsample_linear1d.vec": call(_SPACES[1], [7], False, None),
     "upsample_trilinear3d upsample_trilinear3d.vec": call(_SPACES[3], [2, 3, 7], False, None),
 }
@@ -83,7 +84,7 @@ for _axes, _x in _SPACES.items():
     if _axes > 1:
         _ATEN[f"reflection_pad{_d} replication_pad{_d}"] = call(_x, [2, 1, *[1, 0] * (_axes - 1)])
     if _axes != 2:
-        _ATEN[f"adaptive_avg_pool{_d} _adaptive_avg_pool{_d} adaptive_max_pool{_d}"] = call(_x, _twos)
+        _ATEN[f"adaptive_avg_pool{_d} adaptive_max_pool{_d}"] = call(_x, _twos)
         _ATEN[f"avg_pool{_d} max_pool{_d} max_pool{_d}_with_indices"] = call(_x, _twos, _ones)
         _ATEN[f"conv{_d}.padding"] = call(_x, tensor(1, 1, *[3] * _axes), None, _ones, "same")
         _ATEN[f"upsample_nearest{_d}.vec _upsample_nearest_exact{_d}.vec"] = call(_x, [*_x.shape[2:-1], 7], None)

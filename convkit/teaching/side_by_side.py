@@ -87,10 +87,14 @@ def call_in(trial: Trial, meant: Concept | None = None) -> Call | None:
             return call  # the framework rejects it; the others may not
         way = next(way for way in concept.spellings if WAYS[way] == trial.route.name)
         again = _onnx(call, trial.example.kwargs.get("opset")) if way == "onnx" else _eager(call, _EAGER[way])
-        pairs = zip(trial.results, again.outputs, strict=False)
-        if trial.results and again.outputs and all(Result.of(ran.reference, output).check.ok for ran, output in pairs):
+        if _agree(trial, again.outputs):
             return call
     return None
+
+
+def _agree(trial: Trial, outputs: list[Any]) -> bool:
+    checks = [Result.of(ran.reference, output).check for ran, output in zip(trial.results, outputs, strict=False)]
+    return bool(checks) and all(check.ok for check in checks)
 
 
 def carried(op: Op, trial: Trial, route: Route) -> tuple[Op, list[Example], str]:
@@ -98,16 +102,21 @@ def carried(op: Op, trial: Trial, route: Route) -> tuple[Op, list[Example], str]
     if route is op.route:
         return op, [trial.example.of(trial.op)] if trial.is_alone else [], ""
     call = call_in(trial, op.meant) if trial.is_alone else None
+    twin = namesake(op, route)
+    if twin and not call and trial.is_alone:
+        again = Trial.run(route, twin.name, example := trial.example.of(twin.name))
+        if _agree(trial, [result.reference for result in again.results]):
+            return twin, [example], ""
     concept = call.concept if call else op.concept
-    found = (concept and counterpart(concept, route)) or namesake(op, route)
+    found = (concept and counterpart(concept, route)) or twin
     if found is None:
         raise ConvkitError(
             f"The route {route.name} has no op like {op.name}. Choose an op, or go back to keep the call."
         )
     with suppress(ConvkitError):
-        if call and (example := call_on(route, call.concept, call.arguments)) and example.op == found.name:
+        if call and (written := call_on(route, call.concept, call.arguments)) and written.op == found.name:
             lost = call.lost_on(route.name)
-            return found, [example], f"{found.name} takes no {', '.join(lost)}, so that is left out." if lost else ""
+            return found, [written], f"{found.name} takes no {', '.join(lost)}, so that is left out." if lost else ""
     return found, [], f"This is an example: the arguments of {op.name} have no form for {found.name}."
 
 

@@ -167,3 +167,80 @@ def test_a_random_op_says_so_and_one_that_needs_a_gpu_is_still_translated(playgr
     assert "This call is random" in playground.grids.content and "mismatch" not in playground.grids.content
     playground.show("torch.Tensor.cuda")
     assert "needs a GPU" in playground.grids.content and "compat.cuda(x0)" in playground.grids.content
+
+
+@pytest.mark.parametrize(
+    ("op", "truth"),
+    [
+        ("onnx.Or", np.logical_or),
+        ("CumProd", lambda x: np.cumprod(x, 1)),
+        ("conv3d", lambda x, w: torch.conv3d(torch.tensor(x), torch.tensor(w)).numpy()),
+        ("clamp_min", lambda x: np.maximum(x, -1)),
+        ("dot", np.dot),
+    ],
+)
+def test_an_op_that_shares_its_rule_runs_as_itself(playground, op, truth):
+    playground.show(op)
+    assert playground.trial.op == playground.op.value
+    np.testing.assert_array_equal(playground.trial.results[0].converted, truth(*playground.trial.feeds.values()))
+
+
+def test_typed_values_and_arguments_go_round_every_route(playground):
+    playground.show("conv2d")
+    x = np.arange(18).reshape(1, 1, 2, 9)
+    playground.controls["input"].controls[0].value = str(x.tolist())
+    playground.controls["weight"].controls[0].value = "[[[[1, 2], [3, 4]]]]"
+    playground.controls["stride"].controls[1].value = 7
+    ops = {
+        "paddle → onnx": "paddle.conv2d",
+        "onnx → mnn": "onnx.Conv",
+        "torch → paddle": "torch.nn.functional.conv2d",
+        "torch → onnx": "aten.conv2d.default",
+    }
+    for playground.route.label, op in ops.items():
+        assert playground.op.value == playground.trial.op == op
+        assert playground.trial.results[0].converted.tolist() == [[[[69, 139]]]]
+        assert [column.outputs[0].tolist() for column in playground.columns] == [[[[[69, 139]]]]] * 5
+
+
+def test_what_another_route_cannot_take_is_said(playground):
+    playground.show("conv2d")
+    playground.controls["bias"].controls[0].value = "[10]"
+    assert "bias 10" in playground.grids.content
+    playground.route.label = "paddle → onnx"
+    assert "takes no bias" in playground.grids.content
+
+
+def test_a_route_that_lacks_the_op_says_so_and_the_call_is_kept_for_the_next(playground):
+    playground.show("lgamma")
+    playground.controls["input"].controls[0].value = "[3, 4]"
+    playground.route.label = "onnx → mnn"
+    assert "has no op like" in playground.grids.content and playground.trial is None
+    playground.opsets.value = (12, 20)
+    playground.route.label = "torch → onnx"
+    np.testing.assert_allclose(playground.columns[-2].outputs[0], np.log([2, 6]), atol=1e-4)
+    playground.route.label = "torch → paddle"
+    np.testing.assert_allclose(playground.trial.results[0].converted, np.log([2, 6]), atol=1e-4)
+    playground.opsets.value = (11, 22)
+
+
+def test_an_argument_that_the_concept_lacks_is_never_dropped_from_the_columns(playground):
+    playground.show("add")
+    playground.controls["alpha"].controls[0].value = 10
+    assert playground.columns and all(column.outputs[0][0, 0] == 21 for column in playground.columns)
+
+
+def test_a_list_grows_and_shrinks_and_an_edit_after_an_error_runs(playground):
+    playground.show("sum")
+    playground.controls["dim"].lengthen()
+    assert "torch rejects" in playground.grids.content
+    playground.controls["dim"].controls[1].value = 0
+    assert [column.outputs[0] for column in playground.columns] == [21] * 5
+    playground.controls["dim"].shorten()
+    assert playground.trial.results[0].converted.tolist() == [8, 13]
+
+
+@pytest.mark.parametrize("op", ["matmul", "addmm", "addbmm", "paddle.bmm", "onnx.Sum"])
+def test_small_integers_are_the_default(playground, op):
+    playground.show(op)
+    assert all((data == data.round()).all() and abs(data).max() < 10 for data in playground.trial.feeds.values())

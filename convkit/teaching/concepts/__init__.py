@@ -11,6 +11,7 @@ from convkit.teaching.concepts.concept import Concept
 CONCEPTS = {each.name: each for each in (*layers.CONCEPTS, *tensors.CONCEPTS, *elementwise.CONCEPTS)}
 
 
+@cache
 def plain(words: str) -> str:
     """Without case, spaces or punctuation."""
     return re.sub(r"[^a-z0-9]", "", words.lower())

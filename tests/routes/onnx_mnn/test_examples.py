@@ -4,6 +4,7 @@ import pytest
 
 import convkit as ck
 from convkit.routes.onnx_mnn import ROUTE
+from tests.teaching.calls import assert_calls
 
 RULES = ROUTE.rules()
 CALLS = [
@@ -21,3 +22,4 @@ def test_every_rule_teaches_and_has_an_example():
 def test_example_matches_onnxruntime(rule, example):
     parity = ck.verify(ck.map(ROUTE.example_source(example.op or rule.ops[0], example)))
     assert parity.ok, parity
+    assert_calls(parity.conversion.source, example.op or rule.ops[0])

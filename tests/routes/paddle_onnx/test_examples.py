@@ -8,6 +8,7 @@ import pytest
 import convkit as ck
 from convkit.formats.paddle.single import forms, single_op
 from convkit.routes.paddle_onnx import ROUTE
+from tests.teaching.calls import assert_calls
 
 RULES = ROUTE.rules()
 CALLS = [
@@ -66,6 +67,7 @@ def test_every_rule_teaches_and_has_an_example():
 @pytest.mark.parametrize(("op", "example"), [pytest.param(*call, id=name) for name, *call in CALLS])
 def test_example_matches_paddle_or_names_the_opset_it_needs(op, example):
     source = ROUTE.example_source(op, example)
+    assert_calls(source, op)
     check(source, [7, 13, NEWEST.get(op, ROUTE.opsets[-1])])
     for dialect in list(forms(op, example))[1:]:
         check(single_op(op, example, dialect=dialect), [11])

@@ -7,6 +7,7 @@ import pytest
 
 import convkit as ck
 from convkit.routes.torch_onnx import ROUTE
+from tests.teaching.calls import assert_calls
 
 RULES = ROUTE.rules()
 CALLS = [
@@ -30,6 +31,7 @@ def test_every_op_of_the_common_families_has_a_rule():
 @pytest.mark.parametrize(("rule", "example"), CALLS)
 def test_example_matches_torch_or_names_the_opset_it_needs(rule, example):
     source = ROUTE.example_source(example.op or rule.ops[0], example)
+    assert_calls(source, example.op or rule.ops[0])
     for opset in sorted({11, 18, rule.since or 18, ROUTE.opsets[-1]}):
         conversion = ck.map(source, opset=opset)
         if conversion.gaps:
