@@ -55,7 +55,8 @@ def columns_html(columns: Sequence[Column], arguments: Arguments | None = None) 
 def _card(column: Column, is_first: bool) -> Markup:
     verdict = Markup()
     if column.difference:
-        verdict = badge(_DIFFERENCES.get(column.difference, "more or fewer results"), "bad")
+        count = "1 result" if len(column.outputs) == 1 else f"{len(column.outputs)} results"
+        verdict = badge(_DIFFERENCES.get(column.difference, count), "bad")
     elif column.outputs and not is_first:
         verdict = badge("same", "good")
     wrong = [result.wrong for result in column.results]

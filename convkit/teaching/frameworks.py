@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from convkit.ir.graph import Array, leaves
 from convkit.mapping.examples import Example, Sample
 from convkit.system.quiet import without_warnings
+from convkit.teaching.spelling import Named
 
 
 def in_torch(example: Example) -> list[Array]:
@@ -47,6 +49,16 @@ def _arguments(example: Example, entered: Any) -> tuple[list[Any], dict[str, Any
         return entered(argument.draw(random) if isinstance(argument, Sample) else argument)
 
     return put(example.args), {name: put(argument) for name, argument in example.kwargs.items()}
+
+
+def with_stored_weights(example: Example) -> Example:
+    """A spelled ONNX call with its weights as constants, as they are in a model. MNN has its own ops only for those."""
+
+    def stored(argument: Any) -> Any:
+        is_weight = isinstance(argument, Named) and argument.label in ("weight", "bias", "mean", "variance", "slope")
+        return argument.draw(np.random.default_rng(0)) if is_weight else argument
+
+    return replace(example, args=tuple(map(stored, example.args)))
 
 
 def at_opset(example: Example, opset: int | None = None) -> Example | str:

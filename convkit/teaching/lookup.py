@@ -23,7 +23,14 @@ _SHORT = {"F": "torch.nn.functional", "nn": "torch.nn", "Tensor": "torch.Tensor"
 _ATEN_PREFIXES = dict.fromkeys(["torch", "torch.Tensor", "torch.nn", "torch.nn.functional"], "")
 _ATEN_PREFIXES |= {f"torch.{space}": space for space in ("linalg", "special", "fft")}
 """Where torch's functions and layers bear the name of their ATen op, with what that name starts with."""
-_NOT_THEIR_NAMESAKES = {"torch.nn.Unfold", "torch.nn.functional.unfold", "torch.Tensor.index"}
+_NOT_THEIR_NAMESAKES = {
+    "torch.nn.ReLU6",
+    "torch.nn.NLLLoss",
+    "torch.nn.functional.nll_loss",
+    "torch.unique",
+    "torch.Tensor.unique",
+}
+_NOT_THEIR_NAMESAKES |= {"torch.nn.Unfold", "torch.nn.functional.unfold", "torch.Tensor.index"}
 _CAPTURED_AS = {"torch.cond": "higher_order.cond", "torch.while_loop": "higher_order.while_loop"}
 _PADDLE_SPACES = ("paddle.nn.functional", "paddle.nn", "paddle.linalg", "paddle", "paddle.Tensor")
 _NOT_PADDLES_OP = {"paddle.Tensor.unfold", "paddle.Tensor.norm", "paddle.Tensor.mul", "paddle.linalg.norm"}

@@ -12,7 +12,7 @@ from convkit.mapping.rules import Rule, RuleSet
 from convkit.mapping.source import Source
 from convkit.system.errors import ConvkitError
 from convkit.teaching.concepts import Concept, concepts_of, plain
-from convkit.teaching.frameworks import at_opset
+from convkit.teaching.frameworks import at_opset, with_stored_weights
 from convkit.teaching.own_examples import OWN_EXAMPLES, STAND_INS
 from convkit.teaching.spelling import Arguments
 
@@ -78,7 +78,7 @@ def call_on(route: Route, concept: Concept, arguments: Arguments) -> Example | N
         return example
     if isinstance(versioned := at_opset(example), str):
         raise ConvkitError(f"{versioned}.")
-    return versioned
+    return with_stored_weights(versioned)
 
 
 def counterpart(concept: Concept, route: Route) -> Op | None:

@@ -174,7 +174,7 @@ def promotion() -> Drawing:
     }
     others: dict[str, Any] = {**tensors, "0-d float64": torch.ones((), dtype=torch.float64), "Python 2.5": 2.5}
     rows = {name: [str((a + b).dtype)[6:] for a in tensors.values()] for name, b in others.items()}
-    lit = [[name != head for head in tensors] for name in rows]
+    lit = [[name != head and not (name == "Python 2.5" and "float" in head) for head in tensors] for name in rows]
     return diagrams.matrix(
         "The dtype of a + b. Lit cells mix dtypes, which ONNX's Add refuses.", list(tensors), rows, lit
     )

@@ -16,7 +16,7 @@ from convkit.system.errors import Cancelled, ConvkitError, first_line
 from convkit.teaching.arguments import feeds_of, spell, spell_call
 from convkit.teaching.concepts import Concept
 from convkit.teaching.concepts.concept import WAYS
-from convkit.teaching.frameworks import at_opset, in_paddle, in_torch
+from convkit.teaching.frameworks import at_opset, in_paddle, in_torch, with_stored_weights
 from convkit.teaching.lookup import namesake
 from convkit.teaching.ops import Op, call_on, counterpart, model_of, route_named
 from convkit.teaching.spelling import Arguments, code
@@ -145,7 +145,7 @@ def spelled_columns(call: Call, opsets: Sequence[int] = OPSETS, rules: Sequence[
     if isinstance(example, str):
         columns.append(converted.column("MNN", None, "", mnn.target_format))
     else:
-        trial = Trial.run(mnn, example.op, example, rules=rules)
+        trial = Trial.run(mnn, example.op, with_stored_weights(example), rules=rules)
         columns.append(_target("MNN", trial, f"Converted from opset {opsets[-1]}."))
     return _compared(columns)
 

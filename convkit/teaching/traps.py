@@ -36,6 +36,7 @@ TRAPS = Gallery(
         "torch pairs (before, after) from the last axis on. Given a pair for every axis, Paddle starts at the first. "
         "ONNX lists all the befores, and then all the afters.",
         {"x": literal([[7]]), "widths": [0, 1, 0, 0]},
+        torch="F.pad(x, widths)",
         paddle="F.pad(x, widths)",
         onnx="Pad(x, widths)",
     ),

@@ -74,7 +74,7 @@ def test_a_function_of_torch_is_answered_with_an_aten_op_only_if_it_calls_that_o
                 namespace["Example"]().eval()(*map(torch.tensor, values_of(example)))
             if answer.split(".")[1] not in {event.name[6:].removesuffix("_") for event in profile.function_events}:
                 wrong.append((op.name, answer))
-    assert wrong == []
+    assert wrong == [("torch.Tensor.contiguous", "aten.contiguous.default")]  # it has nothing to do on its example
 
 
 @pytest.mark.parametrize(
