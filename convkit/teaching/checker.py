@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -93,7 +94,8 @@ class Grade:
         if self.failure is None:
             return f"{self.exercise}: all {self.total} checks pass."
         wrong = next((result.check for result in self.failure.results if not result.check.ok), None)
-        why = self.failure.problem or repr(wrong)
+        why = re.sub(r"; pass opset=\d+", "", self.failure.problem) or repr(wrong)  # here the exercise chooses it
+        why = why.replace("This call cannot be run", "What the rule emitted cannot be run")
         if "raised NotImplementedError" in why and not self.passed:
             return f"{self.exercise}: not written yet. Replace the line that raises, and run the cell again."
         at = f" at opset {self.opset}" if self.opset else ""

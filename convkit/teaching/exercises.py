@@ -171,6 +171,7 @@ EXERCISES = dict(
             solutions.gelu,
             lambda draw: call(_anything(draw), approximate=draw.choice("none", "tanh")),
             [call(_LINE, approximate=form) for form in ("none", "tanh")],
+            hint="ONNX has no Gelu at this opset. It has `Erf` and `Tanh`.",
             draws=16,
         ),
         _exercise(solutions.flatten, _flatten, **_DYNAMIC),

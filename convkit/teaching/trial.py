@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -220,7 +220,11 @@ class Trial:
         if not isinstance(source, GraphSource) or sum(data.size for data in floats.values()) > _INFLUENCE_LIMIT:
             return [None] * len(feeds)
         # An element that meets a weight of 0 is read all the same.
-        nonzero = {name: np.where(data == 0, data.dtype.type(1e-2), data) for name, data in floats.items()}
+        nonzero = {name: _without_zeros(data) for name, data in floats.items()}
+        stored = replace(self.example, args=tuple(map(_without_zeros, self.example.args)))
+        if without_values(stored) != without_values(self.example):
+            with suppress(ConvkitError):
+                source = cast(GraphSource, model_of(self.route, self.op, stored))
 
         def reads(name: str) -> Array | None:
             others = feeds | nonzero
@@ -235,6 +239,11 @@ def rejection(framework: str, error: Exception) -> str:
     """What a framework has against a call."""
     cause = str(error).splitlines()[-1].strip() if isinstance(error, ConvkitError) else first_line(error)
     return f"{framework} rejects these arguments. {cause}"
+
+
+def _without_zeros(argument: Any) -> Any:
+    is_floats = isinstance(argument, np.ndarray) and is_float(argument.dtype)
+    return np.where(argument == 0, argument.dtype.type(1e-2), argument) if is_floats else argument
 
 
 def _reads(data: Array, value: Any) -> Array:
