@@ -68,7 +68,7 @@ function render({ model, el }) {
     for (let index = 0; index < names().length; index += stride) {
       svg.append(shape('text', { x: x(index), y: height - 4, 'text-anchor': 'middle' }, index));
     }
-    if (overlay) svg.append(line('ck-overlay', overlay.accumulated), marks('ck-overlay', overlay.isolated, 'm-3-3h6v6h-6z'));
+    if (overlay) svg.append(line('ck-overlay', overlay.accumulated), marks('ck-overlay', overlay.isolated, step() < 8 ? 'm-1-1h2v2h-2z' : 'm-3-3h6v6h-6z'));
     svg.append(line('ck-accumulated', shown.accumulated), marks('ck-skipped', skipped, 'm0-3v6'));
     svg.append(marks('ck-isolated', shown.isolated.map((ratio) => (ratio > 1 ? null : ratio))));
     svg.append(marks('ck-culprit', culprits, 'm-4-4l8 8m0-8l-8 8'));

@@ -106,6 +106,8 @@ class ModelPicker(Panel):
         )
         self._shown: tuple[Recipe | None, Form] = None, {}
         """The recipe on show, and the fields as they say it."""
+        self._asked: tuple[Recipe | None, Form] = None, {}
+        """The same for a Convert that is under way. What the user changes meanwhile stays in the fields."""
         self._given: Any = None
         self._offered: set[str] = set()
         self._typed: dict[str, tuple[str, str]] = {}
@@ -137,11 +139,14 @@ class ModelPicker(Panel):
                 raise ck.ConvkitError(f"Name an ONNX file under “{_AGAINST}”.")
             same = shown is not None and all(form[title] == before[title] for title in ("Kind", "Model"))
             if shown is not None and same:
-                return _edited(replace(shown, model=model), form, before)
-            return _edited(Recipe(model, rules=self.state.rules), form, {})
+                recipe = _edited(replace(shown, model=model), form, before)
+            else:
+                recipe = _edited(Recipe(model, rules=self.state.rules), form, {})
+            self._asked = recipe, form
+            return recipe
 
         # A file or a variable may have changed since it was loaded; a named model has not.
-        self.state.convert(model, ask, reload=kind not in (DEMO, HUB))
+        self.state.convert(model, ask, reload=kind != DEMO and (kind != HUB or os.path.exists(form["Model"])))
 
     def start(self, model: Any) -> None:
         """Show a model or a source in the fields, and convert it."""
@@ -253,7 +258,7 @@ class ModelPicker(Panel):
             self._offered, self.trust.value, self.keep_state.index = set(), False, 0
 
     def _offer_remedies(self) -> None:
-        if self.state.failure is None:
+        if self.state.failure is None and self._asked[0] is None:
             self.reset()
         message = self.state.failure.message if self.state.failure else ""
         remedies = {"Trust": "tick Trust", "State": "set State", _INPUTS: _INPUTS}
@@ -266,7 +271,10 @@ class ModelPicker(Panel):
             self._shown = None, {}
             self._compare()
             return
-        if result.recipe is not self._shown[0]:
+        if result.recipe is self._asked[0]:
+            self._shown = self._asked
+            self._compare()
+        elif result.recipe is not self._shown[0]:
             self.reset()
         if conversion := result.converted:
             stem = safe_name(re.sub(r"\.[a-zA-Z]\w*$", "", conversion.source.name.rpartition("/")[2]))
@@ -312,6 +320,8 @@ class ModelPicker(Panel):
 
     def _refresh(self) -> None:
         state, conversion = self.state, self.state.result.converted if self.state.result else None
+        if not state.busy:
+            self._asked = None, {}
         self.convert_button.disabled = state.busy
         self.save_button.disabled = state.busy or conversion is None or state.failure is not None
         with_gaps = conversion is not None and bool(conversion.gaps) and conversion.target.saves_partial
@@ -334,6 +344,11 @@ def _edited(recipe: Recipe, form: Form, before: Form) -> Recipe:
     if _ENTRY in form:
         recipe = recipe.changed("verify", entry=form[_ENTRY] or None)
     if form.get(_INPUTS, AS_GIVEN) != AS_GIVEN:
+        checking = recipe.verify
+        if "inputs" in checking and _ENTRY not in form and form[_INPUTS] != before.get(_INPUTS):
+            # Inputs that were given to `verify` would keep the new ones from being checked, so they stand beside them.
+            extra = [*checking.get("extra_inputs", ()), checking["inputs"]]
+            recipe = recipe.changed("verify", inputs=None, extra_inputs=extra)
         # Source code is loaded as text; its inputs belong to the model that the entry builds.
         recipe = recipe.changed("verify" if form.get(_ENTRY) else "load", inputs=evaluate(form[_INPUTS], _INPUTS))
     if form.get(_OTHERS, AS_GIVEN) != AS_GIVEN:

@@ -115,9 +115,11 @@ class State(t.HasTraits):
 
     @property
     def wrong_nodes(self) -> list[str]:
-        """The names of the gaps, and then of the culprits."""
+        """The names of the gaps, and then of the culprits; of quantized layers, the most damaging first."""
         names = [gap.name for gap in self.conversion.gaps] if self.conversion else []
-        return names + [layer.name for layer in (self.parity.culprits if self.parity is not None else [])]
+        culprits = self.parity.culprits if self.parity is not None else []
+        ranked = [layer for layer in getattr(self.parity, "ranking", ()) if layer.isolated.failed]
+        return list(dict.fromkeys([*names, *(layer.name for layer in (*ranked, *culprits))]))
 
     def show(self, conversion: Correspondence | None, parity: ck.Parity | None = None) -> None:
         """Put a result that was made by hand on show."""

@@ -89,7 +89,7 @@ class TryPanel(Panel):
             reveal(box, kind in self._kinds)
         self.image.refresh()
         self.audio.refresh()
-        labels = [label for label, _ in _tried(result.recipe)] if result and result.parity is not None else []
+        labels = [label for label, _ in _tried(result.recipe)] if result else []
         offer(self.tried, [(label, index) for index, label in enumerate(labels)], len(labels) - 1)
         reveal(self._asking, usable)
         reveal(self._choosing, bool(labels))
@@ -102,7 +102,9 @@ class TryPanel(Panel):
         if parity is None or index is None:
             ready = "Give an input to see what the source and the converted model make of it."
             advice = ready if self._kinds else "Convert a model, with no unmapped op, to try it here."
-            if result and result.texts:
+            if index is not None:
+                advice = "The predictions show once this result is verified."
+            elif result and result.texts:
                 advice = "To try source code on an input, enter it under “Example inputs”, and convert again."
             self.predictions.value = str(markup.empty(advice))
             return

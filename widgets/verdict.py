@@ -48,7 +48,7 @@ class Verdict(Panel):
         state = self.state
         standing = self._standing()
         tone, said = state.outcome if state.place in self._places and not state.failure else ("", "")
-        about = muted(title_of(state.result)) if state.result and not state.failure else ""
+        about = muted(_about(state.result)) if state.result and not state.failure else ""
         second = tag("b", said, css=f"ck-said ck-{tone}") if said else in_panel_terms(standing.advice)
         lines = [tag("b", standing.headline), tag("div", join([about, second], " · "))]
         self.text.value = str(Markup('<div role="status" tabindex="0">{}</div>').format(banner(standing.tone, *lines)))
@@ -110,3 +110,9 @@ class Verdict(Panel):
         if step not in self.steps:
             return standing
         return Standing(standing.tone, standing.headline, standing.advice, step, self.steps[step])
+
+
+def _about(result: Result) -> str:
+    """The title, with what was asked that no control shows."""
+    own = "inputs" in result.recipe.verify and "entry" not in result.recipe.verify
+    return f"{title_of(result)}, on your inputs" if own else title_of(result)

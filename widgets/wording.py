@@ -52,8 +52,9 @@ def describe(result: Result, earlier: Result | None) -> str:
         if name in ("rtol", "atol") and name in keywords
         else f"new {_CHANGES.get(name, name)}"
         for name in changes
-        if name not in ("opset", "extra_inputs", "against")
+        if name not in ("opset", "extra_inputs", "against", "tuning")
     ]
+    words += [getattr(result.conversion, "variant", "plain")] if "tuning" in changes else []
     words += ["tried inputs"] if "extra_inputs" in changes else []
     words += [f"opset {result.conversion.opset}"] if "opset" in changes and result.conversion else []
     changed = "" if "model" in changes else ", ".join(dict.fromkeys(words))

@@ -142,3 +142,28 @@ def test_tuning_keeps_settings_with_their_variant_and_drops_old_figures(gap, not
     assert (atol.value, tune.exclude.value) == ("0.5", excluded)
     convert(bench, "Demo", "demo-cnn")
     assert (atol.value, tune.exclude.value, list(tune.variants)) == ("", "", ["onnx"])
+
+
+def test_a_control_that_is_changed_while_convert_runs_stays_and_marks_the_result(bench):
+    def change_opset(change):
+        if change.new[0] != "Converting":
+            bench.picker.opset.value = 14
+
+    bench.state.observe(change_opset, "progress")
+    convert(bench, "Demo", "demo-cnn", opset=13)
+    assert (bench.conversion.opset, bench.picker.opset.value) == (13, 14) and "Out of date" in text(
+        bench.picker.verdict
+    )
+
+
+def test_new_example_inputs_are_checked_beside_mine_which_can_be_forgotten(notebook):
+    notebook |= {"net": torch.nn.Tanh().eval(), "x": torch.ones(2), "longer": torch.ones(3)}
+    bench = opened(ck.verify(ck.map(ck.load(notebook["net"], notebook["x"])), torch.zeros(2)))
+    assert "on your inputs" in text(bench.picker.verdict)
+    convert(bench, inputs="x * 2")
+    assert {"example", "extra 1"} <= {run.case for run in bench.parity.runs}
+    convert(bench, inputs="longer")
+    assert bench.parity is None and bench.state.outcome[0] == "bad"
+    bench.open_tab("Try it")
+    click(bench.try_it.forget_button, bench.state)
+    assert bench.parity.ok and bench.source.graph.inputs[0].dims == (3,)
