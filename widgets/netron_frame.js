@@ -148,5 +148,6 @@
     if (data.type === 'draw') newest = data;
     queue = queue.then(() => commands[data.type](data)).catch((error) => report({ type: 'failed', text: error.message }));
   });
+  addEventListener('resize', () => centre([...document.querySelectorAll('.graph-node.select')]));
   addEventListener('load', () => report({ type: 'loaded' }));
 })();
