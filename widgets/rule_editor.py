@@ -7,6 +7,7 @@ import inspect
 import itertools
 import math
 import re
+import textwrap
 import traceback
 from dataclasses import replace
 from typing import Any
@@ -124,14 +125,18 @@ class RuleEditor(Panel):
 
     def _selected_rule(self) -> tuple[str, list[ck.Rule]]:
         """The text for the selected node, and the rule in force that it stands for."""
-        mapping = self.state.conversion.mapping(self.state.selected) if self.state.conversion else None
-        if mapping is None:
+        result = self.state.result
+        mapping = result.converted.mapping(self.state.selected) if result and result.converted else None
+        if result is None or mapping is None:
             return "", []
         ours: list[ck.Rule] = [rule for rule in self.state.rules if rule is mapping.rule]
         text = _text_of(ours[0]) if ours else ""
         if mapping.rule and not ours and not mapping.gaps:  # without what its route wraps every rule in
             text = _text_of(replace(mapping.rule, function=inspect.unwrap(mapping.rule.function)))
-        return (text, ours) if text else (mapping.skeleton, [])
+        if text:
+            return text, ours
+        is_hinted = any(mapping.skeleton == gap.hint for gap in mapping.gaps)
+        return _for_a_call(mapping) if result.texts and not is_hinted else mapping.skeleton, []
 
     def _follow_selection(self) -> None:
         """A result that the text has just made leaves it alone, wherever the selection goes."""
@@ -214,6 +219,14 @@ class RuleEditor(Panel):
 
 def _notebook_rules() -> list[ck.Rule]:
     return [item for name, item in notebook_variables().items() if isinstance(item, ck.Rule) and name[0] != "_"]
+
+
+def _for_a_call(mapping: Any) -> str:
+    """Source code is translated by table rows and helpers, which are no functions to edit, so they are quoted."""
+    op, name = mapping.node.op, mapping.node.op.rpartition(".")[2]
+    quoted = textwrap.indent(f"The present rule:\n{mapping.rule.source.rstrip()}\n", "# ", bool) if mapping.rule else ""
+    body = f"    raise NotImplementedError  # return g.paddle.{name}(*args, **kwargs)\n"
+    return f'{quoted}@ck.rule("{op}")\ndef {name}(g, *args, **kwargs):\n{body}'
 
 
 def _file_of(rule: ck.Rule) -> str:

@@ -98,6 +98,8 @@ class Verdict(Panel):
                 return Standing("plain", headline, "Verifying…")
             return Standing("warn", headline, "It is not verified yet.", "Verify", state.verify)
         finding = parity.findings[0].message.partition("\n")[0] if parity.findings else ""
+        if parity.ok and result.texts:
+            return Standing("good", parity.verdict, finding or "Next: save it.")
         if parity.ok:
             advice = "" if result.recipe.against else "Next: save it, or try it on an input of your own."
             return self._offering(Standing("good", parity.verdict, finding or advice), "Try it")

@@ -10,7 +10,7 @@ import torch
 
 import convkit as ck
 from convkit.widgets import GraphView, ModelPicker, OpsPanel, ParityPanel, Workbench, graph_view, state
-from tests.panels import click, convert, opened, run_afresh, text
+from tests.panels import click, convert, opened, run_afresh, text, wrong
 
 
 def test_each_panel_works_alone_and_says_what_to_do_when_empty(demo):
@@ -198,3 +198,14 @@ def test_every_panel_works_on_the_other_routes(route, tmp_path):
     bench.wait()
     assert bench.playground.trial is not None and bench.playground.trial.ok, bench.state.outcome
     assert "Match" in bench.parity.save_report(tmp_path / "report.html").read_text()
+
+
+def test_an_audit_opens_with_its_file_and_has_nothing_to_save(gap, notebook):
+    ck.map(gap, rules=wrong).save("theirs.onnx")
+    bench = opened(ck.audit(gap, "theirs.onnx"))
+    for title in bench.tabs.titles:
+        bench.open_tab(title)
+        bench.wait()
+    assert bench.picker.against.path.value.endswith("theirs.onnx") and bench.picker.save_button.disabled
+    assert bench.state.outcome == ("", "") and bench.editor.code.value == "" and not bench.parity.ok
+    assert run_afresh(bench.code())["parity"].verdict == bench.parity.verdict

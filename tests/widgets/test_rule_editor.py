@@ -144,3 +144,15 @@ def test_the_rules_the_report_and_a_reproducer_can_be_taken_away(bench, notebook
     assert "would be replaced" in text(export)
     bench.open_tab("Export")
     assert export.code.value == bench.code() and run_afresh(export.code.value)["parity"].ok
+
+
+def test_for_source_code_it_quotes_the_present_rule_over_one_for_the_call(notebook):
+    Path("net.py").write_text("import torch\n\ny = torch.tanh(x)\n")
+    bench = opened("net.py")
+    bench.state.selected = "net.py:3"
+    assert bench.editor.code.value.startswith("# The present rule")
+    apply(
+        bench,
+        bench.editor.code.value.replace("raise NotImplementedError  # return g.paddle.tanh", "return g.paddle.sin"),
+    )
+    assert "paddle.sin(x)" in bench.conversion.target.files["net.py"].after
