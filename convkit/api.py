@@ -30,22 +30,24 @@ def load(
     dynamic_shapes: Any = None,
     task: str | None = None,
     trust: bool = False,
+    assume: bool = False,
 ) -> Source:
     """Read a model: a module with example `inputs`, a path, a Hugging Face id, or `"demo"`.
 
     `inputs` is a tensor, a tuple or a dict. Axes on which `other_inputs` differ from it become
     dynamic, as do those named in `dynamic_shapes`. `task` picks a Hugging Face head. `trust`
-    allows a file to run code as it loads.
+    allows a file to run code as it loads. With `assume`, a branch on a value that cannot be converted
+    keeps the example's path, and the file checks that it is taken.
     """
     if isinstance(what, Source):
-        if inputs is not None or other_inputs or dynamic_shapes is not None or task:
+        if inputs is not None or other_inputs or dynamic_shapes is not None or task or assume:
             raise ConvkitError(f"{what.name} is loaded already; pass inputs and options when you load it.")
         return what
     path = as_path(what) if isinstance(what, (str, os.PathLike)) else None
     if isinstance(what, str) and not what.strip():
         raise ConvkitError('Name a model: a path, a Hugging Face id, or "demo".')
     others = (other_inputs,) if hasattr(other_inputs, "shape") or hasattr(other_inputs, "keys") else tuple(other_inputs)
-    request = Request(what, inputs, others, dynamic_shapes, task, trust, path)
+    request = Request(what, inputs, others, dynamic_shapes, task, trust, path, assume)
     with explained(f"load {what if path else type(what).__name__}"):
         source = plugins.loader(request).load(request)
     source.request = request
@@ -64,7 +66,7 @@ def map(
 ) -> Conversion:
     """Map every op that can be mapped, and record the others as gaps. It never captures again.
 
-    `rules` take the place of built-in ones for this call. `options` are `float16` and `external_data`.
+    `rules` take the place of built-in ones for this call. `options` are `checks`, `float16` and `external_data`.
     """
     _expect(source, Source, "map", "ck.load(model)")
     asked = MapOptions.of("map", to=to, opset=opset, rules=rules, **options)

@@ -64,8 +64,9 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
 
     out = as_path(options.out) if options.command == "convert" else None
     _check_destinations(out, options.report and as_path(options.report), options.force)
+    loading = {name: getattr(options, name) for name in ("task", "trust", "assume")}
     if options.command == "audit":
-        source = ck.load(options.source, _read_inputs(options.inputs), task=options.task, trust=options.trust)
+        source = ck.load(options.source, _read_inputs(options.inputs), **loading)
         parity = ck.audit(source, options.file, rtol=options.rtol, atol=options.atol, runtime=options.runtime)
         return int(not parity.ok), _present(parity, options, None)
     rules = [rule for path in options.rules for rule in _read_rules(as_path(path))]
@@ -74,7 +75,7 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
     checking = {name: given[name] for name in ("rtol", "atol", "entry", "reference", "runtime") if name in given}
     # Source code is loaded as text; its inputs belong to the model that `--entry` builds.
     is_code = menu.is_code(options.source)
-    source = ck.load(options.source, None if is_code else inputs, task=options.task, trust=options.trust)
+    source = ck.load(options.source, None if is_code else inputs, **loading)
     target = options.to or (plugins.target_for(out) if out else None)
     conversion = ck.map(source, target, opset=options.opset, rules=rules)
     result: ck.Inspection | ck.Parity = ck.inspect(conversion)
@@ -197,6 +198,7 @@ def _parser() -> argparse.ArgumentParser:
             add("--rtol", type=float, help="relative tolerance (default: by dtype)")
             add("--atol", type=float, help="absolute tolerance (default: by dtype)")
         add("--trust", action="store_true", help="let the model run its own code or unpickle objects as it loads")
+        add("--assume", action="store_true", help="keep the example's path at a branch that cannot be converted")
         add("--report", metavar="FILE", help="write a report: HTML, or JSON if FILE ends in .json")
         add("--json", action="store_true", help="print the report as JSON")
         add("--force", action="store_true", help="replace files that exist")

@@ -1,8 +1,11 @@
 """Short ways to convert a function, and to check a file without convkit's own verification."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -40,3 +43,11 @@ def assert_file_matches(path, module, *args, rtol=1e-3, atol=1e-4, **kwargs):
         expected = [leaf for leaf in tree_leaves(module(*args, **kwargs)) if leaf is not None]
     for ours, theirs in zip(session.run(None, feeds), expected, strict=True):
         np.testing.assert_allclose(ours, np.asarray(theirs), rtol=rtol, atol=atol, strict=True)
+
+
+def assert_file_stops(path, words, *tensors):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(str(path), options)
+    with pytest.raises(Exception, match=f"Name:'assumption: .*{re.escape(words)}"):
+        session.run(None, {value.name: x.numpy() for value, x in zip(session.get_inputs(), tensors, strict=True)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -93,7 +94,7 @@ def variations(
     accepts: Callable[[Tensors], bool],
     settle: Callable[[Sizes], Sizes | None] = lambda sizes: sizes,
 ) -> list[Case]:
-    """A second size on every dynamic axis, a padded mask, and a batch of one.
+    """A second size on every dynamic axis, a padded mask, and sizes 1 and 0 on each axis.
 
     `accepts` says whether the source runs on some inputs. `settle` corrects sizes that depend on
     each other, and gives None for sizes outside the range that the user declared.
@@ -124,9 +125,11 @@ def variations(
     cases = [Case(SECOND_SIZE, resized(inputs, feeds, second), generated=True)] if second else []
     if masked := _padded(cases[0].feeds if cases else feeds):
         cases.append(Case("padded mask", masked, generated=True))
-    batch = next((v.dims[0] for v in inputs if v.dims and v.kind != "sequence"), None)
-    if isinstance(batch, str) and start[batch] > 1 and (single := settle(start | {batch: 1})):
-        cases.append(Case(f"{batch} of 1", resized(inputs, feeds, single), generated=True, probe=True))
+    seen = [start, second]
+    for axis, size in itertools.product(start, (1, 0)):
+        if (sizes := settle(start | {axis: size})) and sizes[axis] == size and sizes not in seen:
+            seen.append(sizes)
+            cases.append(Case(f"{axis} of {size}", resized(inputs, feeds, sizes), generated=True, probe=True))
     return cases
 
 

@@ -15,6 +15,7 @@ from markupsafe import Markup
 from convkit.comparison.difference import Check, Difference, Tolerance, worst
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import Pair, Pairing, Subject
+from convkit.ir.assumption import Assumption
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Correspondence
 from convkit.mapping.reproducer import reproducer_folder
@@ -42,6 +43,10 @@ class Run:
     """The source's graph against the original model, where these are two things."""
     shapes: str = ""
     has_layers: bool = False
+    is_empty: bool = False
+    """Whether a dynamic axis has size 0."""
+    broken: Assumption | None = None
+    """What the inputs break, if that is why the outputs fail."""
 
 
 class Replay:

@@ -17,6 +17,7 @@ Kind = Literal[
     "non-finite",
     "optimizer",
     "capture",
+    "assumption",
     "rounding",
     "divergence",
     "outputs",
@@ -98,7 +99,7 @@ def _non_finite(parity: Evidence) -> Iterator[Finding]:
         text = f"The first {name} that differs from the source is at {_place(made)}."
         yield Finding("non-finite", text + _quote(made), made.name, fails=not parity.ok)
     for run in parity.runs:
-        if all(difference.finite for difference in run.outputs.values()):
+        if run.is_empty or all(difference.finite for difference in run.outputs.values()):
             continue
         own = (x for x in parity.layers if not all(d.finite for d in run.accumulated.get(x.name, {}).values()))
         first = next(own, None)
@@ -112,14 +113,17 @@ def _without_culprit(parity: Evidence, run: Run) -> Finding:
     """Why a case's outputs fail although no layer is wrong on its own."""
     name, check = next((n, c) for n, d in run.outputs.items() if not (c := parity.judge(d)).ok)
     what = f"output {name!r} on {_on(run)}: {check!r}"
+    if run.broken:
+        text = f"The inputs of {_on(run)} break the assumption {run.broken}, so the model takes a path that was not "
+        return Finding("assumption", f"{text}converted.\n{run.broken.origin.text}".rstrip(), run.broken.node)
     if run.unoptimized and _passes(parity, run.unoptimized):
         text = f"{parity.runtime}'s own optimizer is the cause: with it off, the outputs match. With it on, {what}."
         return Finding("optimizer", text)
     if not _passes(parity, run.captured):
         return Finding(
             "capture",
-            f"The captured graph differs from the model itself; {what}. The model's Python code depends on "
-            "a size, on state or on chance, and the capture keeps only the path that the example took.",
+            f"The captured graph differs from the model itself; {what}. Its Python code does something "
+            "that the capture did not record, such as drawing a number or acting otherwise while it is traced.",
         )
     if check.status == "error":
         return Finding("runtime", f"{parity.runtime} failed on {_on(run)}: {check.difference.detail}")
@@ -143,7 +147,7 @@ def _without_culprit(parity: Evidence, run: Run) -> Finding:
 
 def _weaknesses(parity: Evidence) -> Iterator[Finding]:
     for output in parity.outputs:
-        checks = [check for check in output.checks if check.ok]
+        checks = [check for run, check in zip(parity.runs, output.checks, strict=True) if check.ok and not run.is_empty]
         differences = [check.difference for check in checks]
         if not checks or not all(difference.finite for difference in differences):
             continue

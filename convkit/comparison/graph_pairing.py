@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from convkit.comparison.cases import sizes_of
 from convkit.comparison.decisions import among_ties, leeway, within
 from convkit.comparison.difference import Difference, coarsest, passes, precision_of
@@ -14,6 +16,7 @@ from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import Differences, Pair, Pairing, Pairs
 from convkit.comparison.probes import other_values
 from convkit.comparison.rounding import with_noise_of_inputs, with_own_noise
+from convkit.ir.assumption import Assumption
 from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.mapping.conversion import Correspondence
 from convkit.mapping.source import Case, GraphSource
@@ -65,6 +68,9 @@ class GraphPairing(Pairing):
     def sizes(self, case: Case) -> dict[str, int]:
         return sizes_of(self.source.graph.inputs, case.feeds)
 
+    def broken(self, case: Case) -> Assumption | None:
+        return self.source.broken(case.feeds)
+
     def reconsider(self, case: Case, outputs: Differences, accumulated: Differences) -> Differences:
         values = dict(zip(self.source.graph.output_names, self.source.graph.outputs, strict=True))
         drift = {name: difference.max_abs for name, difference in accumulated.items() if difference.kind == "values"}
@@ -105,6 +111,10 @@ class GraphPairing(Pairing):
             actual = compute()
         except RunError as error:
             actual = [RunError(self._with_source_op(str(error)))] * len(reference)
+        if len(reference) != len(names := self.source.graph.output_names):
+            failure = RunError(f"the source gives {len(reference)} outputs on these inputs, not {len(names)}")
+            reference = [*reference, *[np.zeros(())] * len(names)][: len(names)]
+            actual = [actual[0] if isinstance(actual[0], RunError) else failure] * len(names)
         rows = zip(self.source.graph.output_names, self.source.graph.outputs, reference, actual, strict=True)
         return {name: Pair(theirs, ours, self.precision.get(value, "")) for name, value, theirs, ours in rows}
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from convkit.comparison.difference import Check, Difference, Tolerance, measure, passes
+from convkit.ir.assumption import Assumption
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Correspondence
 from convkit.mapping.source import Case
@@ -99,6 +100,10 @@ class Pairing(ABC):
     def sizes(self, case: Case) -> dict[str, int]:
         """The size of each dynamic axis."""
         return {}
+
+    def broken(self, case: Case) -> Assumption | None:
+        """The source's assumption that the case breaks, if there is one."""
+        return None
 
     def write_reproducer(self, case: Case, layer: str, tolerances: Tolerances, folder: Path) -> None:
         """Write a layer's reproducer into an empty folder."""

@@ -16,6 +16,7 @@ from convkit.comparison.evidence import Replay, Run
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import Differences, Pairing, Pairs
 from convkit.comparison.parity import Parity
+from convkit.ir.assumption import PREFIX, Assumption
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.route import Route
 from convkit.mapping.source import Case
@@ -59,8 +60,12 @@ def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P])
                     if not case.probe:
                         pairing.notes.append(f"Case '{case.name}' was not compared: {error}")
                 else:
-                    runs.append(_run(pairing, case, outputs, options))
-                    checked.append(case)
+                    broken = None if _pass(outputs, options.tolerance) else pairing.broken(case)
+                    if case.generated and (stop := _stop(pairing, case, outputs, broken)):
+                        pairing.notes.append(stop)
+                    else:
+                        runs.append(_run(pairing, case, outputs, options, broken))
+                        checked.append(case)
                 advance()
         subjects = pairing.subjects()
     notes = list(dict.fromkeys(pairing.notes))
@@ -69,8 +74,26 @@ def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P])
     return result(pairing.conversion, options, runs, subjects, Replay(pairing, checked), pairing.runtime, notes)
 
 
-def _run(pairing: Pairing, case: Case, outputs: Differences, options: VerifyOptions) -> Run:
-    run = Run(case.name, outputs, shapes=", ".join(f"{axis}={size}" for axis, size in pairing.sizes(case).items()))
+def _stop(pairing: Pairing, case: Case, outputs: Differences, broken: Assumption | None) -> str:
+    """A note, if the converted model gives no result on inputs that we made up, and so no wrong one."""
+    conversion = pairing.conversion
+    error = next((each.detail for each in outputs.values() if Check(each, Tolerance()).status == "error"), "")
+    if broken and isinstance(conversion, Conversion) and not conversion.options.checks:
+        return f"Inputs that break the assumption {broken} were not compared."
+    if broken and PREFIX in error:
+        return f"The file stops, as it should, on inputs that break the assumption {broken}."
+    empty = [axis for axis, size in pairing.sizes(case).items() if not size]
+    if empty and error and "crashed" not in error:
+        return f"The file does not take {empty[0]}=0, which the source does. {pairing.runtime} stops: {error}"
+    return ""
+
+
+def _run(pairing: Pairing, case: Case, outputs: Differences, options: VerifyOptions, broken: Assumption | None) -> Run:
+    sizes = pairing.sizes(case)
+    shapes = ", ".join(f"{axis}={size}" for axis, size in sizes.items())
+    run = Run(case.name, outputs, shapes=shapes, is_empty=0 in sizes.values(), broken=broken)
+    if broken:
+        return run
     doubted = any(difference.kind == "values" and not passes(difference) for difference in outputs.values())
     shown = options.layers and case.expected is None and not (case.probe and _pass(outputs, options.tolerance))
     if case.expected is not None:

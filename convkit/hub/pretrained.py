@@ -72,7 +72,7 @@ class PretrainedSource(ModuleSource):
         others = [self._named(other, list(inputs), exactly=True) for other in request.other_inputs]
         inputs, others = self._call(module, inputs), [self._call(module, other) for other in others]
         axes = self._axes(inputs) if request.dynamic_shapes is None else request.dynamic_shapes
-        super().__init__(module, inputs, others, axes, name=name, share=True)
+        super().__init__(module, inputs, others, axes, name=name, share=True, assume=request.assume)
         self.notes += notes
         self.write_companions = self._write_companions
         if request.path is not None and (repository := self.processors.repository) and repository.folder:

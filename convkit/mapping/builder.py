@@ -25,6 +25,8 @@ class Builder(ABC):
         """The node whose rule is running. Its outputs have the types that the rule must give."""
         self.layer = self.node
         """The top-level source node that `node` is, or is a part of."""
+        self.checks = True
+        """Whether the model is to stop where an assumption is broken."""
         self.inline: Callable[[Graph, Sequence[Value]], list[Value]]
         """Maps a source subgraph in place, given its inputs, and returns its outputs."""
 

@@ -131,7 +131,7 @@ class Conversion(Correspondence):
         return banner("good", tag("b", self.title), f": all {total} ops are mapped.")
 
     def html(self) -> Markup:
-        return join([self.status(), gap_table(self.gaps), notes(self.notes)])
+        return join([self.status(), gap_table(self.gaps), self.source.assumption_table(), notes(self.notes)])
 
     def __repr__(self) -> str:
         mapped = sum(not mapping.gaps for mapping in self.mappings)
@@ -141,13 +141,15 @@ class Conversion(Correspondence):
 def map_along(way: Sequence[Route], source: Source, options: MapOptions) -> Conversion:
     """Map by one route, or by two in a row. The opset is that of the first."""
     route, last = way[0], way[-1]
-    options.require_only(("to", "opset", "rules", *last.options), f"Mapping to {last.target_format}")
+    options.require_only(("to", "opset", "rules", "checks", *last.options), f"Mapping to {last.target_format}")
     opset = _opset(route, source, options.opset)
     target = route.map(source, replace(options, opset=opset))
     idle = _idle_rules(source, options.overrides, way)
     if last is not route and not any(mapping.gaps for mapping in target.mappings):
         assert isinstance(last, ContinuingRoute)
         route, opset, target = last, None, last.map_on(target, options)
+    if source.assumptions and not options.checks:
+        idle.append(f"The file checks nothing, and is wrong unless {'; '.join(map(str, source.assumptions))}.")
     return Conversion(source, opset, [*target.notes, *idle], options, tuple(way), route, target)
 
 

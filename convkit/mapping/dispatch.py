@@ -34,6 +34,7 @@ class Toolkit:
     opsets: range = range(0)
     decompose: Callable[[Node], Graph | None] = lambda node: None
     """The node as simpler source ops. The graph's inputs stand for `node.inputs`, in order."""
+    checks: bool = True
 
 
 class _Refused(Exception):
@@ -50,7 +51,7 @@ class _Dispatcher:
     def __init__(self, graph: Graph, toolkit: Toolkit, opset: int | None) -> None:
         self.graph, self.toolkit, self.opset = graph, toolkit, opset
         self.g = toolkit.builder(opset)
-        self.g.inline = self.inline
+        self.g.inline, self.g.checks = self.inline, toolkit.checks
         self.bound: dict[Value, Value] = {}
         self.gaps: list[Gap] = []
         self.decomposing: list[str] = []

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from markupsafe import Markup
 
+from convkit.ir.assumption import Assumption
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Conversion, Correspondence
 from convkit.mapping.draft import Gap, Mapping, Status, describe_gaps
@@ -33,6 +34,8 @@ class OpUse:
     becomes: tuple[str, ...]
     """The target ops that it turned into."""
     nodes: tuple[str, ...]
+    assumptions: tuple[Assumption, ...] = ()
+    """Those that its nodes check."""
 
 
 class Inspection(Reported):
@@ -42,6 +45,8 @@ class Inspection(Reported):
         self.conversion = conversion
         self.unmapped: list[Gap] = list(conversion.gaps)
         """A gap for each unmapped node, in execution order."""
+        self.assumptions: list[Assumption] = list(conversion.source.assumptions)
+        """What the capture took for granted. The file checks each, unless it is mapped with `checks=False`."""
 
     @cached_property
     def ops(self) -> dict[str, OpUse]:
@@ -49,7 +54,7 @@ class Inspection(Reported):
         groups: dict[str, list[Mapping]] = {}
         for mapping in self.conversion.mappings:
             groups.setdefault(mapping.node.op, []).append(mapping)
-        uses = [_sum_up(op, group) for op, group in groups.items()]
+        uses = [_sum_up(op, group, self.assumptions) for op, group in groups.items()]
         uses.sort(key=lambda use: (use.status != "unmapped", -use.count, use.op))
         return {use.op: use for use in uses}
 
@@ -101,6 +106,7 @@ class Inspection(Reported):
                 for use in self.ops.values()
             ],
             "unmapped": [asdict(gap) for gap in self.unmapped],
+            "assumptions": [asdict(each) | {"checked": conversion.options.checks} for each in self.assumptions],
             "parity": None,
         }
 
@@ -115,12 +121,15 @@ class Inspection(Reported):
 
     def __repr__(self) -> str:
         conversion = self.conversion
+        summary = f"{conversion.title}: all {len(conversion.mappings)} ops mapped, of {len(self.ops)} kinds"
         if self.unmapped and isinstance(conversion, Conversion):
-            return describe_gaps(self.unmapped, conversion.target.label, conversion.opset)
-        return f"{conversion.title}: all {len(conversion.mappings)} ops mapped, of {len(self.ops)} kinds"
+            summary = describe_gaps(self.unmapped, conversion.target.label, conversion.opset)
+        return "\n  ".join([summary, *(f"assumption: {each}" for each in self.assumptions)])
 
 
-def _sum_up(op: str, group: list[Mapping]) -> OpUse:
+def _sum_up(op: str, group: list[Mapping], assumptions: list[Assumption]) -> OpUse:
     worst = min(group, key=lambda mapping: _WORST_FIRST.index(mapping.status))
     becomes = dict.fromkeys(node.op for mapping in group if not mapping.gaps for node in mapping.nodes)
-    return OpUse(op, len(group), worst.status, worst.rule, tuple(becomes), tuple(m.node.name for m in group))
+    nodes = tuple(mapping.node.name for mapping in group)
+    checked = tuple(each for each in assumptions if each.node in nodes)
+    return OpUse(op, len(group), worst.status, worst.rule, tuple(becomes), nodes, checked)

@@ -43,6 +43,8 @@ class MapOptions(Options):
     to: str | None = None
     opset: int | None = None
     rules: tuple[Rule, ...] = ()
+    checks: bool = True
+    """Whether the file stops where an assumption of the source is broken."""
     float16: bool = False
     external_data: bool | None = None
 

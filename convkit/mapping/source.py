@@ -57,6 +57,7 @@ class Request:
     trust: bool = False
     path: Path | None = None
     """`what` as a path, if it is a string or a path; it need not exist."""
+    assume: bool = False
 
 
 class Source(Displayed):
@@ -90,7 +91,13 @@ class Source(Displayed):
         rows = [("input", code(value.name), code(value.type)) for value in graph.inputs]
         rows += [("output", code(n), code(v.type)) for n, v in zip(graph.output_names, graph.outputs, strict=False)]
         title = tag("p", tag("b", self.name), muted(f" · {self.format} · {len(graph.nodes)} ops"))
-        return join([title, table(["", "name", "type"], rows) if rows else "", notes(self.notes)])
+        return join(
+            [title, table(["", "name", "type"], rows) if rows else "", self.assumption_table(), notes(self.notes)]
+        )
+
+    def assumption_table(self) -> Markup:
+        rows = [(code(each.condition), each.origin.location, code(each.origin.text)) for each in self.assumptions]
+        return table(["assumption", "line", "statement"], rows) if rows else Markup()
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(repr, self.graph.inputs))
@@ -134,6 +141,10 @@ class GraphSource(Source, ABC):
         """The one case to check on, if stored outputs are to take the place of running the source."""
         if reference is not None:
             raise ConvkitError(f"Verifying {self.name} takes no option reference, which is for Paddle models.")
+        return None
+
+    def broken(self, feeds: Tensors) -> Assumption | None:
+        """The assumption at which a run on `feeds` stops, if there is one."""
         return None
 
     def element_counts(self, feeds: Tensors) -> dict[str, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import onnxruntime as ort
 from convkit.ir.graph import Tensors
 from convkit.runtimes.runtime import RunOptions, Runtime, Session
 from convkit.system.errors import ConvkitError, RunError, first_line
+from convkit.system.worker import worker
 
 _BFLOAT16 = 16  # in ONNX's TensorProto.DataType
 
@@ -55,12 +57,21 @@ class OrtSession(Session):
             raise
         except Exception as error:  # onnxruntime's errors share no base class
             raise RunError(f"onnxruntime refused the model: {_cause(error)}") from error
+        self._model, self._optimize = model, optimize
+        self._rehearsed: set[Any] = set()
         self.inputs: list[str] = [value.name for value in self._session.get_inputs()]
         self.outputs: list[str] = [value.name for value in self._session.get_outputs()]
 
     def run(self, feeds: Tensors, outputs: Sequence[str] = ()) -> list[Any]:
         """Every output, unless some are named."""
-        outputs = list(outputs) or self.outputs
+        shapes = tuple(getattr(feeds.get(name), "shape", ()) for name in self.inputs)
+        if any(0 in shape for shape in shapes) and shapes not in self._rehearsed:
+            # Some kernels end the process on an empty tensor, so a child goes first.
+            worker("onnxruntime").call(_rehearse, self._model, self._optimize, feeds)
+            self._rehearsed.add(shapes)
+        return self._run(feeds, list(outputs) or self.outputs)
+
+    def _run(self, feeds: Tensors, outputs: list[str]) -> list[Any]:
         try:
             wanted = {name: feeds[name] for name in self.inputs if name in feeds}
             types = (value.type for value in (*self._session.get_inputs(), *self._session.get_outputs()))
@@ -70,6 +81,12 @@ class OrtSession(Session):
             return [_array(value) for value in self._session.run_with_ort_values(outputs, values)]
         except Exception as error:
             raise RunError(_cause(error)) from error
+
+
+def _rehearse(model: Path | bytes, optimize: bool, feeds: Tensors) -> None:
+    with suppress(RunError):
+        session = OrtSession(model, optimize=optimize, threads=1)
+        session._run(feeds, session.outputs)
 
 
 def _providers(wanted: Sequence[Any] | None) -> list[Any]:

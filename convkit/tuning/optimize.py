@@ -45,7 +45,9 @@ def optimize(conversion: Conversion) -> Optimized:
     if isinstance(source, TorchSource):
         graph, groups = patterns.fuse(source.graph, {m.node.name for m in conversion.mappings if m.status == "custom"})
         rules = RuleSet.of([*conversion.route.rules(), *kernels.RULES])
-        toolkit = Toolkit(OnnxBuilder, rules, conversion.overrides, decompose=source.decompose)
+        toolkit = Toolkit(
+            OnnxBuilder, rules, conversion.overrides, decompose=source.decompose, checks=conversion.options.checks
+        )
         draft = dispatch(graph, toolkit, conversion.opset)
     nothing = [] if groups else ["Nothing was fused: fusion knows the float32 transformer blocks of torch models."]
     return Optimized(

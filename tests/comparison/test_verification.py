@@ -32,7 +32,8 @@ def kinds(parity):
 def test_a_clean_model_passes_on_every_case_and_layer(demo):
     parity = verified(demo)
     assert parity.ok and parity.culprits == [] and parity.findings == []
-    assert [run.case for run in parity.runs] == ["example", "second size", "padded mask", "batch of 1"]
+    assert [run.case for run in parity.runs][:4] == ["example", "second size", "padded mask", "batch of 1"]
+    assert {"batch of 0", "sequence of 1"} <= {run.case for run in parity.runs}
     assert len(parity.layers) == len(demo.graph.nodes)
     assert all(layer.isolated.ok and layer.accumulated.ok for layer in parity.layers)
 
@@ -93,7 +94,7 @@ def test_a_baked_size_fails_at_the_second_shape_only(baked):
     parity = verified(source, ck.rule("aten.mean.dim")(baked))
     (culprit,) = parity.culprits
     assert culprit.op == "aten.mean.dim" and "example" not in culprit.failing_cases
-    assert kinds(parity) == ["other inputs only"] and "batch=4" in parity.findings[0].message
+    assert kinds(parity)[0] == "other inputs only" and "batch=4" in parity.findings[0].message
     assert verified(source, ck.rule("aten.mean.dim")(baked), inputs=torch.randn(3, 4)).ok
 
 

@@ -245,6 +245,8 @@ class Arithmetic(Movement):
             if not self.scalar(condition):
                 raise Unsupported(f"it breaks an {name}")
             return x
+        if not self.checks:
+            return x
         length = self.sub(2, self.retyped(self.reshape(condition, [1]), INT64))
         gate = self.make("Reshape", [self.constant([1], INT64), length], INT64, (None,), dimType="NCHW")
         self.nodes[-1] = replace(self.nodes[-1], name=self.names.fresh(name))

@@ -215,6 +215,8 @@ class OnnxBuilder(Emitter):
 
     def after(self, x: Value, gate: Value) -> Value:
         """`x`, which no runtime can have before it has passed `gate`. No element is copied."""
+        if not self.checks:
+            return x
         if x.dims == ():
             return self.squeeze(self.after(self.unsqueeze(x, 0), gate), 0)
         result: Value = self.op("Reshape", x, self.op("Mul", self.op("Shape", x), gate))

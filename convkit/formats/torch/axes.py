@@ -12,14 +12,16 @@ import torch
 from torch.export import Dim
 
 from convkit.comparison.cases import Sizes
+from convkit.formats.torch import conditions
 from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.compat import DerivedDim, DimHint, DimHintType
+from convkit.formats.torch.conditions import Point
 from convkit.ir.origin import Origin
 from convkit.system.errors import ConvkitError
 
 Place = tuple[str, int]
 """An input's name and one of its axes."""
-_PROBE_LIMIT = 1025
+_MAX_GUARDS = 16
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def _axis(dim: Any) -> Axis | None:
 
 
 def widened(tensors: dict[str, torch.Tensor], axes: Mapping[Place, Axis]) -> dict[str, torch.Tensor]:
-    """`tensors` with each dynamic axis of length 1 repeated, because torch would fix it in silence."""
+    """`tensors` with each dynamic axis of length 1 repeated, because torch would take it for one that is broadcast."""
     result = dict(tensors)
     for name, index in axes:
         if result[name].shape[index] == 1:
@@ -114,6 +116,12 @@ class Guard:
 
     condition: Any
     origin: Origin
+    path: tuple[Any, ...] = ()
+    """The conditions under which the model comes to it."""
+    point: Point | None = None
+    """Sizes near which it does, if not the example's."""
+    words: str = ""
+    """What the condition means, if it would tell a reader nothing."""
 
 
 @dataclass
@@ -121,14 +129,21 @@ class Symbols:
     """The dynamic axes of a captured graph's inputs."""
 
     names: dict[sympy.Symbol, str] = field(default_factory=dict)
+    merged: dict[sympy.Symbol, str] = field(default_factory=dict)
+    """The same before torch learnt that some are equal."""
     dependent: dict[str, sympy.Expr] = field(default_factory=dict)
     """Axes whose size follows from others, as expressions in symbols that have their names."""
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    multiples: dict[str, tuple[str, int, int]] = field(default_factory=dict)
+    """Axes that were declared as `scale * root + offset`, where no axis is the root itself."""
+    branches: list[Guard] = field(default_factory=list)
+    """The conditions that the model's own code causes."""
     guards: list[Guard] = field(default_factory=list)
+    """Those on which torch's ops relied to tell their shapes."""
 
     @classmethod
-    def name(cls, fakes: dict[str, Any], axes: Mapping[Place, Axis]) -> Symbols:
-        """Name each symbol as the user did, or else `batch` or after its input."""
+    def name(cls, fakes: dict[str, Any], axes: Mapping[Place, Axis], firsts: Mapping[Place, Any]) -> Symbols:
+        """Name each symbol as the user did, or else `batch` or after its input. `firsts` may have been merged since."""
         sizes = {
             (name, i): size.node.expr
             for name, fake in fakes.items()
@@ -141,7 +156,8 @@ class Symbols:
             if expression.is_Symbol:
                 default = "batch" if place[1] == 0 and "batch" not in found.names.values() else f"{place[0]}_{place[1]}"
                 name = found.names.setdefault(expression, axis.name or default)
-                found.ranges.setdefault(name, (axis.low, axis.high))
+                low, high = found.ranges.get(name, (0, math.inf))
+                found.ranges[name] = max(low, axis.low), min(high, axis.high)
                 if axis.derived is not None and name == axis.name:
                     found.dependent[name] = axis.derived.fn(sympy.Symbol(axis.derived.root.__name__))
                 if axis.sum_of and name == axis.name:
@@ -149,6 +165,11 @@ class Symbols:
         for expression in sizes.values():
             if not expression.is_Symbol and not expression.is_number:
                 found.dependent[str(found.readable(expression))] = found.readable(expression)
+        for place, symbol in firsts.items():
+            found.merged.setdefault(symbol, axes[place].name or f"{place[0]}_{place[1]}")
+        for name, expression in found.dependent.items():
+            if len(roots := expression.free_symbols) == 1 and str(root := min(roots)) not in found.ranges:
+                found.multiples[name] = str(root), int(expression.coeff(root)), int(expression.xreplace({root: 0}))
         return found
 
     def readable(self, expression: Any) -> Any:
@@ -157,7 +178,10 @@ class Symbols:
 
     def settle(self, sizes: Sizes) -> Sizes | None:
         """`sizes` with the dependent ones corrected; None if one is outside its declared range."""
-        settled = dict(sizes)
+        settled, sizes = dict(sizes), dict(sizes)
+        for name, (root, scale, offset) in self.multiples.items():
+            if name in sizes:
+                sizes.setdefault(root, max(0, math.ceil((sizes[name] - offset) / scale)))
         for name, expression in self.dependent.items():
             size = expression.xreplace({sympy.Symbol(n): sympy.Integer(s) for n, s in sizes.items()})
             if size.is_number:
@@ -165,23 +189,35 @@ class Symbols:
         inside = all(low <= settled.get(name, low) <= high for name, (low, high) in self.ranges.items())
         return settled if inside else None
 
-    def violations(self, start: Sizes) -> Iterator[tuple[Guard, Sizes | None]]:
-        """For each guard that allowed sizes can break, such sizes; None if they are too large to try."""
-        for guard in self.guards:
-            symbols = guard.condition.free_symbols
-            if not symbols or not symbols <= self.names.keys():
-                continue
-            edges = {abs(int(n)) + step for n in guard.condition.atoms(sympy.Integer) for step in (-1, 0, 1)}
-            tries = sorted(size for size in {*range(2, 18), *edges} if 2 <= size < 2**30)
-            for size, symbol in ((size, symbol) for size in tries for symbol in sorted(symbols, key=str)):
-                sizes = self.settle(start | {self.names[symbol]: size})
-                if sizes and self._breaks(guard, sizes):
-                    yield guard, sizes if size <= _PROBE_LIMIT else None
-                    break
+    def in_words(self, condition: Any) -> str:
+        """Such as `length % 8 == 0`."""
+        free = condition.free_symbols <= self.names.keys()
+        return conditions.in_words(condition, self.names if free else self.merged)
 
-    def _breaks(self, guard: Guard, sizes: Sizes) -> bool:
-        try:
-            known = {symbol: sympy.Integer(sizes[name]) for symbol, name in self.names.items()}
-            return guard.condition.xreplace(known) == sympy.false
-        except (ArithmeticError, AssertionError, KeyError):
-            return False
+    def point(self, sizes: Sizes) -> Point:
+        """`sizes` by symbol."""
+        return {symbol: sizes[name] for symbol, name in self.names.items()}
+
+    def edges(self, start: Sizes) -> Iterator[tuple[str, Sizes, bool]]:
+        """The allowed sizes nearest to each side of each guard, with a name, and whether the model branches there."""
+        own = dict.fromkeys(guard.condition for guard in self.branches)
+        others = {guard.condition: guard for guard in self.guards if guard.condition not in own}
+        for guard in (*self.branches, *list(others.values())[:_MAX_GUARDS]):
+            is_branch, point = guard.condition in own, guard.point or self.point(start)
+            for side in (~guard.condition, guard.condition)[: 1 + is_branch]:
+                if not side.free_symbols or not side.free_symbols <= self.names.keys():
+                    break
+                if (sizes := self._nearest(side, guard.path, point, start)) is None:
+                    break
+                words = self.in_words(side)
+                if guard.words:
+                    words = f"the code {'' if side == guard.condition else 'no longer '}{guard.words}"
+                yield f"{words} at {guard.origin.location}".removesuffix(" at "), sizes, is_branch
+                point = self.point(sizes)
+
+    def _nearest(self, condition: Any, path: Sequence[Any], point: Point, start: Sizes) -> Sizes | None:
+        for found in conditions.meeting(condition, point):
+            sizes = self.settle(start | {self.names[symbol]: size for symbol, size in found.items()})
+            if sizes and conditions.holds([condition, *path], self.point(sizes)):
+                return sizes
+        return None

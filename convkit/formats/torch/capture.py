@@ -1,24 +1,31 @@
-"""Capture a module with `torch.export`, keeping the user's lines and the assumptions made."""
+"""Capture one path through a module with `torch.export`, keeping the user's lines and the decisions made."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+import sympy
 import torch
 import torch.fx.traceback as fx_traceback
 from torch import nn
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 
+from convkit.formats.torch import compat
 from convkit.formats.torch.axes import Axis, Guard, Place
 from convkit.formats.torch.calling import Arguments, flatten_outputs
-from convkit.formats.torch.compat import first_expression
+from convkit.formats.torch.conditions import Point
+from convkit.formats.torch.decisions import Decision, Steering
 from convkit.formats.torch.frames import LineRecorder, current_line
+from convkit.formats.torch.layouts import flag_node
 from convkit.formats.torch.pieces import DynamicLists, with_sequence
 from convkit.formats.torch.snapshot import sandbox
+from convkit.formats.torch.spellings import Spellings
 from convkit.formats.torch.turns import tracing
 from convkit.ir.origin import Origin
 from convkit.system.progress import stage
@@ -26,7 +33,7 @@ from convkit.system.progress import stage
 
 @dataclass(frozen=True)
 class Capture:
-    """A program with flat inputs and outputs."""
+    """A program with flat inputs and outputs. After the model's outputs comes a flag for each decision."""
 
     program: ExportedProgram
     input_names: list[str]
@@ -34,10 +41,13 @@ class Capture:
     axes: Mapping[Place, Axis]
     wrapped: bool = False
     """Whether convkit made the program, round the user's module."""
+    decisions: list[Decision] = field(default_factory=list)
     guards: list[Guard] = field(default_factory=list)
+    symbols: dict[Place, sympy.Symbol] = field(default_factory=dict)
+    """Each dynamic axis as it was before torch learnt that some are equal."""
     fixed_by: dict[Place, Origin] = field(default_factory=dict)
     """For each dynamic axis that became a constant, the line that made it one."""
-    notes: list[str] = field(default_factory=list)
+    any_size: bool = False
 
     @classmethod
     def of(cls, program: ExportedProgram, output_names: list[str]) -> Capture:
@@ -51,6 +61,17 @@ class Capture:
                     axes[owner, index] = Axis(low=low, high=float(bounds.upper))
         return cls(program, list(fakes), output_names, axes)
 
+    @cached_property
+    def fakes(self) -> dict[str, Any]:
+        """The data-free twins of the inputs."""
+        return dict(zip(self.input_names, user_tensors(self.program).values(), strict=True))
+
+    @property
+    def point(self) -> Point:
+        """The example's size of each axis that is still free."""
+        sizes = (size.node for fake in self.fakes.values() for size in fake.shape if isinstance(size, torch.SymInt))
+        return {size.expr: int(size.hint) for size in sizes if size.expr.is_Symbol and size.hint is not None}
+
 
 class _ModelFailed(Exception):
     """Carries the model's exception past torch, which would print the graph so far to stderr."""
@@ -63,17 +84,21 @@ def user_tensors(program: ExportedProgram) -> dict[str, Any]:
     return {name: fake for name, fake in fakes.items() if isinstance(fake, torch.Tensor)}
 
 
-def capture(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -> Capture:
-    """Export `module` on `example`. torch's own exception comes through."""
+def capture(
+    module: nn.Module, example: Arguments, axes: Mapping[Place, Axis], steering: Steering, any_size: bool
+) -> Capture:
+    """Export `module` on `example`. torch's own exception comes through.
+
+    Without `any_size`, torch reasons as if no dynamic size were 0 or 1, and only `verify` finds what that breaks.
+    """
     tensors = example.tensors()
     output_names: list[str] = []
     guards: list[Guard] = []
     symbols: dict[Place, Any] = {}
 
-    class Recording(list[Any]):
-        def append(self, guard: Any) -> None:
-            super().append(guard)
-            guards.append(Guard(guard.expr, Origin.at(*current_line())))
+    def note(condition: Any) -> None:
+        guards.append(Guard(condition, Origin.at(*current_line())))
+        steering.guards = len(guards)
 
     class Flat(nn.Module):
         def __init__(self) -> None:
@@ -84,26 +109,39 @@ def capture(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -
             given = dict(zip(tensors, flat, strict=True))
             sizes: dict[Place, Any] = {(name, index): given[name].shape[index] for name, index in axes}
             symbols.update({place: size for place, size in sizes.items() if isinstance(size, torch.SymInt)})
+            _tie_namesakes(symbols, axes)
             for size in list(symbols.values())[:1]:
-                size.node.shape_env.guards = Recording(size.node.shape_env.guards)
+                compat.watch_guards(size, note)
+            pairs = _could_merge(symbols, axes)
             call = example.with_tensors(flat)
             with (
                 fx_traceback.preserve_node_meta(),
+                DynamicLists(steering.insist) if axes else contextlib.nullcontext(),
+                Spellings(),
+                steering.asking(list(symbols.values())),
                 LineRecorder(advance),
-                DynamicLists() if axes else contextlib.nullcontext(),
             ):
                 try:
                     results = flatten_outputs(with_sequence(call.on(self.model)))
                 except RuntimeError as error:
                     raise _ModelFailed from error
+            for one, other, flag in pairs:
+                if one.node.expr == other.node.expr:  # for an op that needs them equal, or that may broadcast one
+                    steering.note_check(flag, compat.first_expression(flag), _cause(one, guards, other))
             output_names[:] = [name for name, _ in results]
-            return tuple(result for _, result in results)
+            return (*(result for _, result in results), *steering.flags)
 
     # AUTO never fails on a constraint; we report the ones that matter, with their lines.
     shapes = tuple({index: Dim.AUTO for owner, index in axes if owner == name} or None for name in tensors)
     inputs = tuple(t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for t in tensors.values())
     try:
-        with sandbox(module), tracing(), stage("Capturing") as advance:
+        with (
+            sandbox(module),
+            tracing(),
+            compat.any_sizes() if any_size else contextlib.nullcontext(),
+            compat.with_real_values(steering.real),
+            stage("Capturing") as advance,
+        ):
             program = torch.export.export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
     except _ModelFailed as carrier:
         failure = carrier.__cause__
@@ -112,9 +150,65 @@ def capture(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -
     if failure:
         raise failure
     fixed_by = {place: Origin() for place in axes if place not in symbols}
+    fixed_by |= {place: _cause(size, guards) for place, size in symbols.items() if size.node.expr.is_number}
+    firsts = {place: compat.first_expression(size) for place, size in symbols.items()}
+    learnt = {firsts[place]: size.node.expr for place, size in symbols.items()}
+    decisions = [_as_learnt(decision, learnt) for decision in steering.decisions]
+    _recompute_merged(program, decisions, {firsts[place]: place for place in reversed(firsts)}, learnt, list(tensors))
+    guards = [replace(guard, condition=guard.condition.xreplace(learnt)) for guard in guards]
+    return Capture(program, list(tensors), output_names, axes, True, decisions, guards, firsts, fixed_by, any_size)
+
+
+def _tie_namesakes(symbols: Mapping[Place, Any], axes: Mapping[Place, Axis]) -> None:
+    """Axes of one name are one axis."""
+    named: dict[str, Any] = {}
     for place, size in symbols.items():
-        if size.node.expr.is_number:
-            about = [guard for guard in guards if first_expression(size) in guard.condition.free_symbols]
-            pinning = [guard for guard in about if guard.condition.is_Equality and guard.condition.rhs.is_number]
-            fixed_by[place] = (pinning or about or [Guard(None, Origin())])[0 if pinning else -1].origin
-    return Capture(program, list(tensors), output_names, axes, True, guards, fixed_by)
+        first = named.setdefault(axes[place].name, size)
+        if axes[place].name and first is not size and first.node.hint == size.node.hint:
+            compat.promise(first == size)
+
+
+def _could_merge(symbols: Mapping[Place, Any], axes: Mapping[Place, Axis]) -> list[tuple[Any, Any, Any]]:
+    """The axes of two names that are equal in the example, with a flag that says whether they are."""
+    named = {axes[place].name: size for place, size in symbols.items() if axes[place].name}
+    pairs = itertools.combinations(named.values(), 2)
+    return [(one, other, one == other) for one, other in pairs if one.node.hint == other.node.hint]
+
+
+def _cause(size: Any, guards: list[Guard], other: Any = None) -> Origin:
+    """The line that made a size a constant, or the same as `other`."""
+    own = {compat.first_expression(each) for each in (size, other) if each is not None}
+    about = [guard for guard in guards if own & guard.condition.free_symbols]
+    equal = [guard for guard in about if guard.condition.is_Equality]
+    direct = [g for g in equal if (g.condition.rhs.is_number if other is None else g.condition.rhs.is_Symbol)]
+    return direct[0].origin if direct else about[-1].origin if about else Origin()
+
+
+def _recompute_merged(
+    program: ExportedProgram,
+    decisions: list[Decision],
+    places: Mapping[Any, Place],
+    learnt: Mapping[Any, Any],
+    inputs: list[str],
+) -> None:
+    """torch reads two axes that it takes for equal from one input, so a flag that compares them is made anew."""
+    graph = program.graph
+    placeholders = graph.find_nodes(op="placeholder")
+    nodes = dict(zip(inputs, placeholders[len(placeholders) - len(inputs) :], strict=True))
+    outputs = list(graph.output_node().args[0])  # type: ignore[arg-type]
+    for index, decision in enumerate(decisions, len(outputs) - len(decisions)):
+        if decision.condition is not None and any(learnt[s] != s for s in decision.condition.free_symbols):
+            axes = {symbol: (nodes[name], axis) for symbol, (name, axis) in places.items()}
+            condition = decision.condition if decision.expected else ~decision.condition
+            outputs[index] = flag_node(condition, axes, placeholders[-1].next, {})
+    graph.output_node().args = (tuple(outputs),)
+
+
+def _as_learnt(decision: Decision, learnt: Mapping[Any, Any]) -> Decision:
+    """A decision in the axes that stayed free. If its own side made it certain, there is no other to capture."""
+    if decision.condition is None:
+        return decision
+    condition = decision.condition.xreplace(learnt)
+    if condition.free_symbols or all(learnt[symbol].is_number for symbol in decision.condition.free_symbols):
+        return replace(decision, condition=condition)
+    return replace(decision, branches=False)

@@ -7,13 +7,16 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
+from types import FrameType
 from typing import Any
 
+import torch
 from torch import nn
 from torch._C import DisableTorchFunction, DispatchKey
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._export.serde.serialize import _SERIALIZE_TO_TORCH_DTYPE as SERIALIZED_DTYPES
+from torch._functorch import config as functorch_config
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops.map import map as map_slices
 from torch._higher_order_ops.scan import scan
@@ -25,10 +28,18 @@ from torch.export.dynamic_shapes import _DerivedDim as DerivedDim
 from torch.export.dynamic_shapes import _DimHint as DimHint
 from torch.export.dynamic_shapes import _DimHintType as DimHintType
 from torch.fx import GraphModule, _symbolic_trace
+from torch.fx.experimental import _config as shape_config
+from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.modules import module as module_hooks
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils._sympy.value_ranges import ValueRanges
 
 __all__ = [
     "SERIALIZED_DTYPES",
@@ -69,6 +80,122 @@ def is_composite(op: OpOverload) -> bool:
 def first_expression(size: Any) -> Any:
     """A symbolic number as it was made, before torch put in what it has learnt since."""
     return size.node._expr
+
+
+def watch_guards(size: Any, note: Callable[[Any], None]) -> None:
+    """From now on, `note` gets each condition that torch takes for granted in the trace that `size` is from."""
+
+    class Watched(list[Any]):
+        def append(self, guard: Any) -> None:
+            super().append(guard)
+            note(guard.expr)
+
+    size.node.shape_env.guards = Watched(size.node.shape_env.guards)
+
+
+def is_guard_code(frame: FrameType) -> bool:
+    """Whether torch's compiler, which `torch.cond` uses, is testing its own guards in this frame."""
+    return frame.f_code.co_filename == "<string>" and "L" in frame.f_locals
+
+
+def promise(condition: Any) -> None:
+    """Tell torch that a condition on sizes holds."""
+    torch._check(condition)
+
+
+def tell_bound(flag: Any, answer: bool) -> None:
+    """Let torch rely on an answer about data. An equality is kept back, since torch would fold the flag away."""
+    told = flag if answer else torch.sym_not(flag)
+    if not told.node.expr.is_Equality:
+        promise(told)
+
+
+def known_truth(flag: Any) -> bool | None:
+    """What torch can prove of a symbolic condition."""
+    return True if statically_known_true(flag) else False if statically_known_true(torch.sym_not(flag)) else None
+
+
+def computed(expression: Any, sizes: dict[Any, Any]) -> Any:
+    """An expression in the symbols of `sizes`, computed from them so that the trace records it."""
+    return sympy_interp(PythonReferenceAnalysis, sizes, expression)
+
+
+def lacks_data(tensor: Any) -> bool:
+    """Whether a tensor in a trace has no elements that Python could read."""
+    return bool(is_fake(tensor) and getattr(tensor, "constant", None) is None)
+
+
+def with_real_values(wanted: bool) -> Any:
+    """In here, a trace computes the example's values too."""
+    return functorch_config.patch(fake_tensor_propagate_real_tensors=wanted)
+
+
+def real_value(traced: Any) -> Any:
+    """The example's value of a one-element tensor or of a symbolic number, under `with_real_values`."""
+    if isinstance(traced, torch.Tensor):
+        with DisableTorchFunction(), _disable_current_modes():
+            return traced.real_tensor.item()  # type: ignore[attr-defined]
+    node = traced.node
+    known = node.shape_env.real_tensor_prop_unbacked_vals | node.shape_env.backed_var_to_val
+    return node.pytype(node.expr.xreplace(known))
+
+
+@contextmanager
+def any_sizes() -> Iterator[None]:
+    """In here, torch does not assume that a dynamic size is 2 or more."""
+    thread, make = threading.get_ident(), symbolic_shapes.make_symbol
+
+    def make_symbol(*args: Any, **facts: Any) -> Any:
+        if threading.get_ident() == thread and facts.get("positive") and facts.get("integer"):
+            facts = {"nonnegative": True, "integer": True}
+        return make(*args, **facts)
+
+    with shape_config.patch(backed_size_oblivious=True), _replaced(symbolic_shapes, "make_symbol", make_symbol):
+        yield
+
+
+@contextmanager
+def without_new_guards(shape_env: Any) -> Iterator[None]:
+    """Raises where torch would bake a size of the example in. It may assume that the inputs' sizes are 2 or more."""
+
+    def check(condition: Any, answer: Any) -> None:
+        larger = {
+            symbol: ValueRanges(2, int_oo) for symbol in condition.free_symbols & shape_env.backed_var_to_val.keys()
+        }
+        ranges = shape_env.var_to_range | {s: shape_env.var_to_range[s] & wider for s, wider in larger.items()}
+        if shape_env._maybe_evaluate_static(condition, var_to_range=tuple(ranges.items())) != answer:
+            raise RuntimeError(f"it needs a guard on {condition}")
+
+    with shape_env.suppress_guards(), _replaced(shape_env, "_check_frozen", check):
+        yield
+
+
+@contextmanager
+def intercepted_numbers(truth: Callable[..., bool], number: Callable[..., Any]) -> Iterator[None]:
+    """Where this thread makes a plain value of a symbolic one, these get it, with a function for torch's own answer."""
+    thread = threading.get_ident()
+
+    def intercepted(name: str, answer: Callable[..., Any]) -> Any:
+        native = getattr(SymNode, name)
+
+        def method(node: Any, *args: Any) -> Any:
+            if threading.get_ident() != thread:
+                return native(node, *args)
+            kinds = {bool: torch.SymBool, int: torch.SymInt, float: torch.SymFloat}
+            value = kinds[node.pytype](node)
+            asked = value != 0 if answer is truth and node.pytype is not bool else value
+            return answer(asked, lambda: native(node, *args))
+
+        return _replaced(SymNode, name, method)
+
+    with intercepted("bool_", truth), intercepted("guard_int", number), intercepted("guard_float", number):
+        yield
+
+
+def only_passes_a_question_on(frame: FrameType) -> bool:
+    """Whether a frame is on the way from `bool(size)` or `int(size)` to the answer."""
+    module = frame.f_globals.get("__name__")
+    return module in (__name__, "torch", SymNode.__module__) or frame.f_code.co_name == "_tensor_min_max"
 
 
 def drop_guard_code(program: ExportedProgram) -> None:

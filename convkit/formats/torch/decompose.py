@@ -17,6 +17,7 @@ from convkit.formats.torch.compat import (
     enable_python_dispatcher,
     is_composite,
     trace_symbolically,
+    without_new_guards,
 )
 from convkit.formats.torch.mutation import needs_functionalising
 from convkit.formats.torch.reader import Reader
@@ -31,8 +32,8 @@ from convkit.system.errors import Cancelled, Unsupported, first_line
 class Decomposer:
     """Traces a node's decomposition with the sizes, dynamic or not, that the node has."""
 
-    def __init__(self, reader: Reader, mode: FakeTensorMode) -> None:
-        self.reader, self.mode = reader, mode
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
         self._known: dict[Hashable, Graph | Unsupported | None] = {}
 
     def __call__(self, node: Node) -> Graph | None:
@@ -40,7 +41,7 @@ class Decomposer:
         key = (node.op, *((describe(arg), arg.kind) if isinstance(arg, Value) else repr(arg) for arg in arguments))
         key += (
             repr(map_leaves(node.args, lambda _: None)),
-            *(str(self.reader.fakes.get(v)) for v in node.inputs if v.kind == "number"),
+            *(str(fake) for fake in node.native.fakes if not isinstance(fake, torch.Tensor)),
         )
         if key not in self._known:
             try:
@@ -81,12 +82,13 @@ class Decomposer:
                 raise NotImplementedError("it does not cover these arguments")
             return result
 
-        shapes = self.mode.shape_env
+        mode = node.native.mode or FakeTensorMode()
+        shapes = mode.shape_env
         # A new guard would be a size from the example baked into the result.
-        unguarded = shapes.error_on_new_guards() if shapes else nullcontext()
+        unguarded = without_new_guards(shapes) if shapes else nullcontext()
         unbound = shapes.ignore_fresh_unbacked_symbols() if shapes else nullcontext()
-        with tracing(), self.mode, unguarded, unbound:
-            fakes = [self._fake(value) for value in node.inputs]
+        with tracing(), mode, unguarded, unbound:
+            fakes = [_fresh(value, fake) for value, fake in zip(node.inputs, node.native.fakes, strict=True)]
             with enable_python_dispatcher():
                 traced = trace_symbolically(run, *fakes, pre_dispatch=True)
             if needs_functionalising(traced):
@@ -101,12 +103,12 @@ class Decomposer:
             raise NotImplementedError("it leaves a result without a type")
         return graph
 
-    def _fake(self, value: Value) -> Any:
-        """A fresh, contiguous stand-in, so that the result cannot depend on strides."""
-        fake = self.reader.fakes.get(value)
-        if value.kind == "number":
-            return fake
-        return torch.empty(value.dims if fake is None else fake.shape, dtype=torch_dtype(value.dtype))  # type: ignore[arg-type]
+
+def _fresh(value: Value, fake: Any) -> Any:
+    """A contiguous stand-in, so that the result cannot depend on strides."""
+    if value.kind == "number":
+        return fake
+    return torch.empty(value.dims if fake is None else fake.shape, dtype=torch_dtype(value.dtype))  # type: ignore[arg-type]
 
 
 def _composite(op: OpOverload, *args: Any, **kwargs: Any) -> Any:

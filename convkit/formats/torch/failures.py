@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,8 @@ from torch import nn
 
 from convkit.formats.torch.axes import Axis, Place
 from convkit.formats.torch.calling import Arguments
-from convkit.formats.torch.capture import capture
 from convkit.formats.torch.frames import is_users
+from convkit.formats.torch.paths import Unconverted
 from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.snapshot import sandbox
 from convkit.ir.origin import Origin
@@ -42,8 +42,8 @@ _NUMPY = (
 )
 
 
-def explain(error: Exception, module: nn.Module, example: Arguments) -> ConvkitError:
-    """The error to raise, from `error`, in place of torch's."""
+def explain(error: Exception, module: nn.Module, example: Arguments, capture: Callable[..., Any]) -> ConvkitError:
+    """The error to raise, from `error`, in place of torch's. `capture` is tried on each submodule and its call."""
     name = type(module).__name__
     try:
         calls = _record_calls(module, example)
@@ -53,10 +53,10 @@ def explain(error: Exception, module: nn.Module, example: Arguments) -> ConvkitE
         return ConvkitError(
             f"{name} does not run on the example inputs{place}{type(eager).__name__}: {first_line(eager)}"
         )
-    origin = _users_line(error)
+    origin = error.decision.origin if isinstance(error, Unconverted) else _users_line(error)
     cause, rewrite = _classify(error, origin)
     lines = _statement(name, origin) + [f"  cause: {cause}"] + ([f"  rewrite: {rewrite}"] if rewrite else [])
-    parts = _try_parts(module, calls)
+    parts = _try_parts(module, calls, capture)
     good, bad, untried = ([path for path in parts if parts[path] is outcome] for outcome in (True, False, None))
     if good:
         more = f", ({len(untried)} more were not tried)" if untried else ""
@@ -102,17 +102,26 @@ def _users_line(error: BaseException) -> Origin:
 
 
 def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
+    if isinstance(error, Unconverted):
+        cause, rewrite = _ITEM if not error.decision.branches else _LOOP if _is_loop(origin) else _BRANCH
+        if cause is _BRANCH[0]:
+            cause = f"the code branches on a tensor's value (a data-dependent branch), and {error.reason}"
+        return cause, f"{rewrite}; or pass assume=True, and the file keeps the example's path and checks it"
     text = " ".join(f"{type(cause).__name__} {cause}" for cause in _causes(error))
     if re.search(r"\.numpy\(\)|ndarray|ufunc", text):
         return _NUMPY
     if re.search(r"DataDependent|data-dependent|SymFloat|SymInt", text):
         taken = re.search(r"\.item\(|\.tolist\(|\b(int|float)\(", origin.text)
-        if origin.text.startswith("while "):
+        if _is_loop(origin):
             return _LOOP
         if re.search(r"\b(if|elif|assert)\b", origin.text):
             return (f"{_BRANCH[0]}; .item() does not change that", _BRANCH[1]) if taken else _BRANCH
         return _ITEM if taken or "Could not guard" not in text else _BRANCH
     return f"{type(error).__name__}: {first_line(error)}", ""
+
+
+def _is_loop(origin: Origin) -> bool:
+    return origin.text.startswith("while ")
 
 
 def _record_calls(module: nn.Module, example: Arguments) -> dict[str, Arguments]:
@@ -130,7 +139,7 @@ def _record_calls(module: nn.Module, example: Arguments) -> dict[str, Arguments]
     return calls
 
 
-def _try_parts(module: nn.Module, calls: dict[str, Arguments]) -> dict[str, bool | None]:
+def _try_parts(module: nn.Module, calls: dict[str, Arguments], capture: Callable[..., Any]) -> dict[str, bool | None]:
     """Capture the children, and the children of those that fail, up to a limit."""
     captures: dict[str, bool | None] = {}
 
@@ -147,7 +156,7 @@ def _try_parts(module: nn.Module, calls: dict[str, Arguments]) -> dict[str, bool
         part = module.get_submodule(path)
         try:
             if list(part.children()) or is_users(inspect.getfile(part.forward)):
-                capture(part, calls[path], {})
+                capture(part, calls[path])
             captures[path] = True
         except Cancelled:
             raise

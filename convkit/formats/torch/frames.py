@@ -38,6 +38,11 @@ def is_users(file: str) -> bool:
     return not file.startswith(_STDLIB) or "-packages" in file
 
 
+def is_model_code(file: str) -> bool:
+    """Whether a file is the user's, or a part of torch that runs as their model does, and not to trace it."""
+    return is_users(file) or file.startswith((f"{_TORCH}nn", f"{_TORCH}distributions", f"{_TORCH}__init__"))
+
+
 def current_line() -> tuple[str, int]:
     """The innermost of the user's lines that is running now."""
     frame: FrameType | None = sys._getframe(1)
@@ -65,6 +70,7 @@ def origin_of(node: torch.fx.Node, *, wrapped: bool, nested: bool = False) -> Or
     """A captured node's line and module; None if it has no record, as with sizes that torch adds."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     module = stack[-1][0] if stack and not nested else ""
+    module = "" if module.startswith("_empty_nn_module_stack") else module
     if wrapped:
         module = "" if module == ROOT else module.removeprefix(f"{ROOT}.")
     recorded = (node.meta.get("custom") or {}).get(KEY)

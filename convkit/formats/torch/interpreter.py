@@ -8,14 +8,16 @@ from typing import Any
 
 import torch
 
+from convkit.formats.torch.checks import AFTER, ASSUME, assume
 from convkit.formats.torch.compat import short_name
 from convkit.formats.torch.pieces import AS_SEQUENCE, cut
-from convkit.formats.torch.randomness import draws, own_generator
+from convkit.formats.torch.randomness import own_generator
+from convkit.formats.torch.reader import any_draws
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.formats.torch.turns import turn
 from convkit.ir.graph import Graph, Node, Tensors, Value, leaves, map_leaves
 from convkit.ir.wiring import Wiring
-from convkit.system.errors import RunError, first_line
+from convkit.system.errors import AssumptionError, RunError, first_line
 
 aten = torch.ops.aten
 
@@ -41,6 +43,8 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     torch.ops.higher_order.scan: _scan,
     torch.ops.higher_order.map_impl: lambda body, sequences, others: _scan(body, [], sequences, others),
     AS_SEQUENCE: cut,
+    ASSUME: assume,
+    AFTER: lambda x, gate: x,
     aten.view.default: aten.reshape.default,  # real strides may differ from those at capture
     aten.detach_.default: aten.detach.default,
 }
@@ -57,15 +61,9 @@ def trace(wiring: Wiring, known: Tensors, names: Collection[str], *, double: boo
 
     wanted = (wiring.named[name] for name in names if name in wiring.named and name not in known)
     nodes, starts = wiring.before(wanted, lambda value: value.name in known)
-    with turn(), torch.no_grad(), own_generator() if any(map(_draws, nodes)) else nullcontext():
+    with turn(), torch.no_grad(), own_generator() if any(map(any_draws, nodes)) else nullcontext():
         _evaluate(Graph(starts, nodes, []), [_given(value, known[value.name]) for value in starts], double, keep)
     return kept
-
-
-def _draws(node: Node) -> bool:
-    inner = (arg for arg in leaves(node.args) if isinstance(arg, Graph))
-    call = node.native
-    return draws(call.function, call.args, call.kwargs) or any(_draws(each) for graph in inner for each in graph.nodes)
 
 
 def _given(value: Value, data: Any) -> Any:
@@ -114,6 +112,8 @@ def _call(node: Node, fetch: Callable[[Any], Any], double: bool) -> Any:
         args, kwargs = _doubled(args), {name: _doubled(arg) for name, arg in kwargs.items()}
     try:
         result = function(*args, **kwargs)
+    except AssumptionError:
+        raise
     except Exception as error:
         raise RunError(f"torch failed in {node.op} at {node.origin}: {first_line(error)}") from error
     return result.zero_() if short_name(function) in _UNINITIALISED else result

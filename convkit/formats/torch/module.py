@@ -36,6 +36,7 @@ class ModuleSource(TorchSource):
         *,
         name: str = "",
         share: bool = False,
+        assume: bool = False,
     ) -> None:
         """`share` spares the copy of the weights, for a module that nobody else holds."""
         self.module = inner = module if share else snapshot(module)
@@ -52,7 +53,7 @@ class ModuleSource(TorchSource):
         self.signature, caller = signature, EagerCaller(self.module, "__call__")
         calls = [replace(Arguments.parse(signature, each), caller=caller) for each in (inputs, *other_inputs)]
         self.call = calls[0]
-        super().__init__(name, capture_module(self.module, calls, dynamic_shapes))
+        super().__init__(name, capture_module(name, self.module, calls, dynamic_shapes, assume=assume))
         self.examples = [self._feeds_of(call) for call in calls]
         self.require_unchanged = Fingerprints(name, self.graph, is_shared).check
         if training:

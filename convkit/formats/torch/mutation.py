@@ -13,6 +13,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from convkit.formats.torch.compat import HigherOrderOperator, OpOverload, pytree, schema, short_name
 
 aten = torch.ops.aten
+SCOPES = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+"""Ops that only run a subgraph, by the position of that subgraph among their arguments."""
 _NO_WRITE = (aten.detach_.default, aten.requires_grad_.default)
 # These may return their argument although their schemas do not say so.
 _MAY_ALIAS = {
@@ -30,6 +32,11 @@ _MAY_ALIAS = {
 def writes(op: Any) -> bool:
     """Whether the op changes one of its arguments."""
     return isinstance(op, OpOverload) and schema(op).is_mutable and op not in _NO_WRITE
+
+
+def may_alias(op: OpOverload) -> bool:
+    """Whether the op can return an argument, or a view of one."""
+    return any(result.alias_info for result in schema(op).returns) or short_name(op) in _MAY_ALIAS
 
 
 @cache
@@ -119,12 +126,7 @@ def _families(nodes: list[Node]) -> dict[Node, set[Node]]:
                 join(node, owners.setdefault(StorageWeakRef(tensor.untyped_storage()), node))
         op = node.target
         if isinstance(op, OpOverload):
-            declared = any(result.alias_info for result in schema(op).returns)
-            if (
-                declared
-                or short_name(op) in _MAY_ALIAS
-                or (torch.Tag.maybe_aliasing_or_mutating in op.tags and "dropout" in short_name(op))
-            ):
+            if may_alias(op) or (torch.Tag.maybe_aliasing_or_mutating in op.tags and "dropout" in short_name(op)):
                 for argument in pytree.tree_leaves(node.args[1] if short_name(op) == "einsum" else node.args[:1]):
                     if isinstance(argument, Node) and not (short_name(op) == "einsum" and len(node.args[1]) > 1):  # type: ignore[arg-type]
                         join(node, argument)

@@ -7,10 +7,10 @@ instead, for as long as it only indexes, slices, joins or returns them.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
-from torch.fx.experimental.symbolic_shapes import is_concrete_int
+from torch.fx.experimental.symbolic_shapes import is_concrete_int, statically_known_true
 from torch.overrides import TorchFunctionMode
 
 from convkit.formats.torch.compat import pytree
@@ -59,7 +59,7 @@ class Pieces(tuple[torch.Tensor, ...]):
     size: int | None
     axis: int
 
-    def __new__(cls, whole: torch.Tensor, size: int | None, axis: int) -> Pieces:
+    def __new__(cls, whole: torch.Tensor, size: int | None, axis: int) -> Self:
         pieces = super().__new__(cls, (whole,))  # torch checks for a tuple of tensors before it asks a mode
         pieces.whole, pieces.size, pieces.axis = whole, size, axis
         return pieces
@@ -103,12 +103,42 @@ class Pieces(tuple[torch.Tensor, ...]):
     __rmul__ = __mul__
 
 
+class Chunks(Pieces):
+    """The same for `x.chunk(n)`, which gives fewer than `n` pieces of a short axis."""
+
+    count_asked: int
+    require: Callable[[Any, str], None]
+
+    def _length(self) -> Any:
+        return (self.whole.shape[self.axis] + self.count_asked - 1) // self.count_asked
+
+    def real(self) -> tuple[torch.Tensor, ...]:
+        total, length = self.whole.shape[self.axis], self._length()
+        count = self.count_asked
+        if not statically_known_true(length * count == total):
+            if total.node.hint:
+                count = -(-total.node.hint // -(-total.node.hint // count))
+            fits = ((count - 1) * length < total) & (total <= count * length)
+            self.require(fits | (total == 0) if count == self.count_asked else fits, f"gives {count} pieces")
+        return tuple(self.whole.split_with_sizes([length] * (count - 1) + [total - (count - 1) * length], self.axis))
+
+    def __getitem__(self, key: Any) -> Any:
+        if key == 0:
+            return self.whole.narrow(self.axis, 0, self._length())
+        return self.real()[key]
+
+
 def _lazily(x: torch.Tensor, size: int | None, axis: int) -> Sequence[torch.Tensor]:
     return cut(x, size, axis) if is_concrete_int(x.shape[axis]) else Pieces(x, size, axis % x.ndim)
 
 
 class DynamicLists(TorchFunctionMode):
     """Gives `Pieces` for a cut along a dynamic axis, and joins them without counting."""
+
+    def __init__(self, require: Callable[[Any, str], None]) -> None:
+        """`require` gets a condition on sizes that must hold, and what it means."""
+        super().__init__()
+        self.require = require
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -119,13 +149,23 @@ class DynamicLists(TorchFunctionMode):
             axis = _axis(args[1 + splits :], kwargs)
             if isinstance(axis, int) and args[0].ndim and not is_concrete_int(args[0].shape[axis]):
                 return _lazily(args[0], args[1] if splits else None, axis)
-        if args and isinstance(pieces := args[0], Pieces) and func in _JOINS and "out" not in kwargs:
+        if func in (torch.chunk, torch.Tensor.chunk) and len(args) > 1 and isinstance(args[1], int) and args[1] > 0:
+            axis = _axis(args[2:], kwargs)
+            if isinstance(axis, int) and args[0].ndim and not is_concrete_int(args[0].shape[axis]):
+                chunks = Chunks(args[0], None, axis % args[0].ndim)
+                chunks.count_asked, chunks.require = args[1], self.require
+                return chunks
+        if args and type(pieces := args[0]) is Pieces and func in _JOINS and "out" not in kwargs:
             return torch.ops.convkit.join_pieces(
                 pieces.whole, pieces.size, pieces.axis, _axis(args[1:], kwargs), _JOINS[func]
             )
         if any(isinstance(arg, Pieces) for arg in (*args, *kwargs.values())):
-            args, kwargs = pytree.tree_map_only(Pieces, Pieces.real, (args, kwargs), lambda x: isinstance(x, Pieces))
+            args, kwargs = _cut_all((args, kwargs), Pieces)
         return func(*args, **kwargs)
+
+
+def _cut_all(tree: Any, kind: type[Pieces]) -> Any:
+    return pytree.tree_map_only(kind, lambda pieces: pieces.real(), tree, lambda x: isinstance(x, Pieces))
 
 
 def _axis(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -136,7 +176,7 @@ def with_sequence(outputs: Any) -> Any:
     """A model's outputs, with the first list of dynamic length among them as one value."""
     leaves, structure = pytree.tree_flatten(outputs, lambda x: type(x) not in (tuple, list, dict))
     for index, leaf in enumerate(leaves):
-        if isinstance(leaf, Pieces):
+        if type(leaf) is Pieces:
             leaves[index] = AS_SEQUENCE(leaf.whole, leaf.size, leaf.axis)
             return pytree.tree_unflatten(leaves, structure)
     return outputs

@@ -14,9 +14,12 @@ from torch.export.graph_signature import InputKind, OutputKind
 from convkit.formats.torch.calling import flatten_outputs
 from convkit.formats.torch.capture import Capture
 from convkit.formats.torch.compat import pytree
+from convkit.formats.torch.paths import resolve
 from convkit.formats.torch.reference import reference_run
-from convkit.formats.torch.source import TorchSource, weight_of
+from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.formats.torch.traces import weight_of
+from convkit.formats.torch.turns import tracing
 from convkit.formats.torch.weights import Fingerprints
 from convkit.ir.graph import Tensors, Value, is_float
 from convkit.system.errors import ConvkitError
@@ -32,7 +35,8 @@ class ProgramSource(TorchSource):
         self._slots = [(spec, node.meta.get("val")) for spec, node in specs]
         if any(isinstance(fake, torch.SymInt) for _, fake in self._slots):
             raise ConvkitError(f"{name} takes a dynamic Python int. Export it with a 0-d tensor in its place.")
-        super().__init__(name, Capture.of(program, _output_names(program)))
+        with tracing():
+            super().__init__(name, resolve(name, Capture.of(program, _output_names(program))))
         self.require_unchanged = Fingerprints(name, self.graph, lambda _: True).check
         stored = program.example_inputs
         if inputs is None and stored is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -14,19 +14,27 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from convkit.formats.torch.compat import HigherOrderOperator, OpOverload, is_contiguous_or_false, schema, short_name
+from convkit.formats.torch.compat import (
+    HigherOrderOperator,
+    OpOverload,
+    detect_fake_mode,
+    is_contiguous_or_false,
+    schema,
+    short_name,
+)
 from convkit.formats.torch.frames import origin_of
-from convkit.formats.torch.mutation import out_of_place, writes
+from convkit.formats.torch.functional import Rewritten
+from convkit.formats.torch.mutation import SCOPES, out_of_place, writes
 from convkit.formats.torch.pieces import AS_SEQUENCE
+from convkit.formats.torch.randomness import draws
 from convkit.formats.torch.tensors import numpy_dtype, to_numpy
-from convkit.ir.graph import REQUIRED, Dim, Graph, Names, Node, Parameter, Value, leaves
+from convkit.ir.assumption import Assumption
+from convkit.ir.graph import REQUIRED, Dim, Graph, Names, Node, Parameter, Value, leaves, map_leaves
 from convkit.ir.origin import Origin
 from convkit.ir.passes import prune
 
 # Where a tensor lives and how it is laid out change no value, so rules never see these keywords.
 PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking"})
-_SCOPES = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
-"""Ops that only run a subgraph, by the position of that subgraph among their arguments."""
 _REACH = 16
 _NUMBERS = ((bool, torch.SymBool, np.bool_), (int, torch.SymInt, np.int64), (float, torch.SymFloat, np.float64))
 
@@ -38,6 +46,36 @@ class Call:
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    fakes: tuple[Any, ...] = ()
+    """The data-free twins of the node's inputs in the trace that it is from, for tracing it again."""
+    mode: Any = None
+    """What makes the data-free tensors of that trace."""
+
+
+def rewired(node: Node, operands: Sequence[Value] | Mapping[Value, Value]) -> Node:
+    """A node that reads `operands`: one for each of its inputs, or for some of them by value."""
+    listed = [operands.get(value, value) for value in node.inputs] if isinstance(operands, Mapping) else operands
+
+    def swapped(args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+        given = iter(listed)
+
+        def swap(arg: Value | Graph) -> Value | Graph:
+            if isinstance(arg, Value):
+                return next(given)
+            for _ in arg.free_values():  # weights, which stay
+                next(given)
+            return arg
+
+        return {"args": map_leaves(args, swap), "kwargs": {k: map_leaves(v, swap) for k, v in kwargs.items()}}
+
+    call = node.native
+    return replace(node, **swapped(node.args, node.kwargs), native=replace(call, **swapped(call.args, call.kwargs)))
+
+
+def any_draws(node: Node) -> bool:
+    """Whether a node, or one in its subgraphs, draws random numbers."""
+    calls = (each.native for each in Graph([], [node], []).walk())
+    return any(draws(call.function, call.args, call.kwargs) for call in calls)
 
 
 class Reader:
@@ -51,8 +89,23 @@ class Reader:
         self.names = Names()
         self.fakes: dict[Value, Any] = {}
         """torch's data-free twin of each value, from which a node can be traced again."""
+        self.assumptions: dict[str, Assumption] = {}
+        """By the name of the node that checks it."""
+        self._traced: dict[Value, Any] = {}
+        self._mode: Any = None
+        self._unclipped: dict[sympy.Expr, sympy.Expr] = {}
         self._dims: dict[sympy.Expr, Dim] = {}
         self._constants: dict[Any, Value] = {}
+
+    def rely_on(self, guards: Iterable[Any]) -> None:
+        """`table[:n]` has `min(512, n)` rows. Where the model fails unless that is `n`, it is called `n`."""
+        pairs = (pair for guard in guards if guard.is_Equality for pair in (guard.args, guard.args[::-1]))
+        self._unclipped = {
+            clipped: size
+            for clipped, size in pairs
+            if type(clipped).__name__ == "Min" and size in clipped.args and not size.is_number and 1 not in clipped.args
+        }
+        self._dims = {}
 
     def dim(self, size: int | torch.SymInt) -> Dim:
         """A size as a number, or as an expression in the axes' names."""
@@ -60,7 +113,7 @@ class Reader:
             return size
         expression = size.node.expr
         if expression not in self._dims:
-            named = str(expression.xreplace(self.symbols))
+            named = str(expression.xreplace(self._unclipped).xreplace(self.symbols))
             self._dims[expression] = int(expression) if expression.is_number else named
         return self._dims[expression]
 
@@ -76,6 +129,19 @@ class Reader:
         self.fakes[value] = fake
         return value
 
+    def twin(self, value: Value, name: str) -> Value:
+        """A new value of the same type."""
+        twin = value.like(self.names.fresh(name))
+        if value in self.fakes:
+            self.fakes[twin] = self.fakes[value]
+        return twin
+
+    def call(self, function: Any, args: tuple[Any, ...], outputs: Sequence[Value], origin: Origin) -> Node:
+        """A node that no trace has recorded."""
+        signature = _parameters(function) if isinstance(function, OpOverload) else ()
+        call = Call(function, args, {})
+        return Node(outputs[0].name, op_name(function), args, {}, tuple(outputs), origin, signature, native=call)
+
     def constant(self, name: str, tensor: torch.Tensor) -> Value:
         """A weight. Tied weights are one value."""
         data = to_numpy(tensor)
@@ -84,9 +150,14 @@ class Reader:
             self._constants[key] = Value.of(self.names.fresh(name), data)
         return self._constants[key]
 
-    def read(self, module: fx.GraphModule, arguments: Sequence[Any], within: Origin | None = None) -> Graph:
+    def read(self, module: fx.GraphModule | Rewritten, arguments: Sequence[Any], within: Origin | None = None) -> Graph:
         """The graph of `module`, given what its placeholders stand for."""
         nodes: list[Node] = []
+        fakes = [node.meta.get("val") for node in module.graph.nodes]
+        self._mode = detect_fake_mode(list(leaves(fakes))) or self._mode
+        # Several traces share their inputs, and each has its own twins of them.
+        pairs = zip(arguments, module.graph.find_nodes(op="placeholder"), strict=True)
+        self._traced |= {v: node.meta.get("val") for v, node in pairs if isinstance(v, Value) and v.const is None}
         results = list(leaves(self._body(module, arguments, nodes, within)))
         inputs = [value for value in arguments if isinstance(value, Value) and value.const is None]
         return Graph(inputs, nodes, [self._as_value(result) for result in results])
@@ -99,7 +170,9 @@ class Reader:
             return Value(self.names.fresh("absent"), np.dtype(np.float32))
         return Value(self.names.fresh("number"), data.dtype, (), data, "number")
 
-    def _body(self, module: fx.GraphModule, arguments: Sequence[Any], nodes: list[Node], within: Origin | None) -> Any:
+    def _body(
+        self, module: fx.GraphModule | Rewritten, arguments: Sequence[Any], nodes: list[Node], within: Origin | None
+    ) -> Any:
         env: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in module.graph.nodes:
             args, kwargs = _resolved(node.args, env), {k: _resolved(v, env) for k, v in node.kwargs.items()}
@@ -107,14 +180,14 @@ class Reader:
             if node.op == "output":
                 return args[0]
             if node.op == "get_attr":
-                found = operator.attrgetter(node.target)(module)
+                found = node.meta["attribute"] if "attribute" in node.meta else operator.attrgetter(node.target)(module)
                 env[node] = self.constant(node.name, found) if isinstance(found, torch.Tensor) else found
             elif node.target is operator.getitem:
                 env[node] = args[0][args[1]]
             elif isinstance(node.target, type) and issubclass(node.target, tuple):  # a named tuple of results
                 env[node] = list(args)
-            elif kind in _SCOPES:
-                env[node] = self._body(args[_SCOPES[kind]], args[_SCOPES[kind] + 1 :], nodes, within)
+            elif kind in SCOPES:
+                env[node] = self._body(args[SCOPES[kind]], args[SCOPES[kind] + 1 :], nodes, within)
             elif node.op == "call_function":
                 nodes.append(self._node(node, args, kwargs, within))
                 env[node] = _nested_like(node.meta.get("val"), iter(nodes[-1].outputs))
@@ -144,7 +217,8 @@ class Reader:
         if any(isinstance(value, Value) and value.dtype.kind == "c" for value in leaves((args, outputs))):
             refusal = "it works on complex numbers, which onnxruntime cannot compute with"
         shown = {name: _map(arg, _neutral) for name, arg in kwargs.items() if name not in PLACEMENT}
-        call = Call(function, args, kwargs)
+        read = (value for value in leaves((args, tuple(kwargs.values()))) if isinstance(value, Value))
+        call = Call(function, args, kwargs, tuple(self._traced.get(v, self.fakes.get(v)) for v in read), self._mode)
         signature = _parameters(function) if isinstance(function, OpOverload) else ()
         op = op_name(node.target)
         return Node(name, op, _map(args, _neutral), shown, outputs, origin, signature, aliases, refusal, native=call)

@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
 
-from convkit.comparison.cases import as_feeds, resized, sizes_of, variations
+from convkit.comparison.cases import Sizes, as_feeds, resized, sizes_of, variations
 from convkit.formats.torch import interpreter
-from convkit.formats.torch.axes import Symbols
-from convkit.formats.torch.capture import Capture, user_tensors
-from convkit.formats.torch.compat import FakeTensorMode, detect_fake_mode, pytree
+from convkit.formats.torch.checks import ASSUME
+from convkit.formats.torch.compat import pytree
+from convkit.formats.torch.conditions import size_at
 from convkit.formats.torch.decompose import Decomposer
-from convkit.formats.torch.frames import ROOT
-from convkit.formats.torch.mutation import bypass_dropout, needs_functionalising
-from convkit.formats.torch.randomness import draws
-from convkit.formats.torch.reader import Reader
+from convkit.formats.torch.paths import Resolved
 from convkit.formats.torch.tensors import to_numpy
-from convkit.formats.torch.turns import tracing
-from convkit.ir.graph import Graph, Tensors
-from convkit.ir.passes import prune
-from convkit.mapping.source import CaptureError, Case, GraphSource
-from convkit.system.errors import ConvkitError, first_line
+from convkit.ir.assumption import Assumption
+from convkit.ir.graph import Graph, Node, Tensors
+from convkit.ir.origin import Origin
+from convkit.mapping.source import Case, GraphSource
+from convkit.system.errors import AssumptionError, RunError
 
-_MAX_PROBES = 3
+_ELEMENTS = 2**28
+"""A size is tried if all the values of a run have no more elements than this, or than four times the example's."""
 
 
 class TorchSource(GraphSource):
@@ -37,34 +33,28 @@ class TorchSource(GraphSource):
     format = "torch"
     default_target = "onnx"
 
-    @tracing()
-    def __init__(self, name: str, captured: Capture) -> None:
-        program, wrapped = captured.program, captured.wrapped
-        graphs = [part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule)]
-        self.draws = any(draws(node.target, node.args, node.kwargs) for graph in graphs for node in graph.nodes)
+    def __init__(self, name: str, resolved: Resolved) -> None:
+        super().__init__(name, resolved.graph)
+        self.symbols, self._fakes = resolved.symbols, resolved.reader.fakes
+        self.draws = resolved.draws
         """Whether a run draws random numbers, used or not."""
-        if needs_functionalising(program.graph_module):
-            if wrapped:  # a user's own program must stay as it is
-                bypass_dropout(program.graph_module)
-            program = _functionalised(program, name)
-        fakes = dict(zip(captured.input_names, user_tensors(program).values(), strict=True))
-        self.symbols = Symbols.name(fakes, captured.axes)
-        self.symbols.guards = captured.guards
-        reader = Reader(self.symbols.names, wrapped=wrapped)
-        super().__init__(name, _read(program, reader, fakes, captured.output_names))
-        self.notes += captured.notes
-        self.decompose = Decomposer(reader, detect_fake_mode(list(reader.fakes.values())) or FakeTensorMode())
+        self.notes += resolved.notes
+        self.decompose = Decomposer(resolved.reader)
         self.examples: list[Tensors] = []
-        for spec in program.graph_signature.output_specs:
-            if spec.kind is not OutputKind.USER_OUTPUT:
-                what = (
-                    "an input"
-                    if spec.kind is OutputKind.USER_INPUT_MUTATION
-                    else str(spec.target).removeprefix(f"{ROOT}.")
+        self._checks = [node for node in self.graph.nodes if any(_checks_in(node))]
+        found: dict[str, Assumption] = {}
+        for node in self._checks:
+            for check in _checks_in(node):
+                assumption = replace(
+                    resolved.reader.assumptions.get(check.name) or Assumption(check.args[2], Origin()), node=node.name
                 )
-                self.warn(
-                    f"{name} changes {what} in place. The converted model keeps no state: each call is like the first."
-                )
+                found.setdefault(str(assumption), assumption)
+        self.assumptions = list(found.values())
+        for written in resolved.first.written:
+            self.warn(
+                f"{name} changes {written or 'an input'} in place. "
+                "The converted model keeps no state: each call is like the first."
+            )
 
     def feeds(self, inputs: Any) -> Tensors:
         """The user's inputs as checked arrays by name."""
@@ -76,13 +66,38 @@ class TorchSource(GraphSource):
             return [Case("given inputs", self.feeds(inputs))]
         first, *others = self.examples
         cases = [Case("example", first), *(Case(f"other input {n}", feeds) for n, feeds in enumerate(others, 1))]
-        cases += variations(self.graph.inputs, first, self._accepts, self.symbols.settle)
-        broken = self.symbols.violations(sizes_of(self.graph.inputs, first))
-        probes = {tuple(sizes.items()): guard for guard, sizes in reversed(list(broken)) if sizes}
-        for sizes, guard in islice(probes.items(), _MAX_PROBES):
-            name = f"outside {self.symbols.readable(guard.condition)}, assumed at {guard.origin.location}"
-            cases.append(Case(name, resized(self.graph.inputs, first, dict(sizes)), generated=True, probe=True))
-        return cases
+        made = variations(self.graph.inputs, first, self._is_served, self.symbols.settle)
+        seen = [sizes_of(self.graph.inputs, case.feeds) for case in (*cases, *made)]
+        for name, sizes, is_branch in self.symbols.edges(seen[0]):
+            if sizes not in seen and self._affords(sizes, seen[0]):
+                seen.append(sizes)
+                made.append(Case(name, resized(self.graph.inputs, first, sizes), generated=True, probe=not is_branch))
+        return cases + made
+
+    def broken(self, feeds: Tensors) -> Assumption | None:
+        try:
+            self.trace(feeds, {node.outputs[0].name for node in self._checks})
+        except AssumptionError as error:
+            return next(each for each in self.assumptions if str(error).endswith(str(each)))
+        except RunError:
+            pass  # the model itself refuses these inputs, before it comes to a check
+        return None
+
+    def _is_served(self, feeds: Tensors) -> bool:
+        return self._accepts(feeds) and not self.broken(feeds)
+
+    def _affords(self, sizes: Sizes, example: Sizes) -> bool:
+        if all(sizes[axis] <= example[axis] for axis in sizes):
+            return True
+        values = [*self.graph.inputs, *(value for node in self.graph.walk() for value in node.outputs)]
+        shapes = {v.dims: fake.shape for v in values if isinstance(fake := self._fakes.get(v), torch.Tensor)}
+
+        def elements(sizes: Sizes) -> int:
+            point = self.symbols.point(sizes)
+            counts = {dims: math.prod(size_at(size, point) for size in shape) for dims, shape in shapes.items()}
+            return sum(abs(counts.get(value.dims, 0)) for value in values)
+
+        return elements(sizes) <= max(_ELEMENTS, 4 * elements(example))
 
     def trace(self, known: Tensors, names: Collection[str]) -> Tensors:
         return interpreter.trace(self.wiring, known, names)
@@ -91,41 +106,5 @@ class TorchSource(GraphSource):
         return interpreter.trace(self.wiring, known, names, double=True)
 
 
-def _functionalised(program: ExportedProgram, name: str) -> ExportedProgram:
-    try:
-        return program.run_decompositions({})
-    except Exception as error:
-        raise CaptureError(f"Cannot rewrite the in-place writes of {name}: {first_line(error)}") from error
-
-
-def weight_of(program: ExportedProgram, spec: Any) -> torch.Tensor:
-    weight = program.constants[spec.target] if spec.target in program.constants else program.state_dict.get(spec.target)
-    if not isinstance(weight, torch.Tensor):
-        raise ConvkitError(f"The model holds {spec.target or 'an object'}, which is no tensor and cannot be converted.")
-    return weight
-
-
-def _read(
-    program: ExportedProgram, reader: Reader, fakes: dict[str, torch.Tensor], output_names: Sequence[str]
-) -> Graph:
-    inputs = iter([reader.value(name, fake) for name, fake in fakes.items()])
-    arguments: list[Any] = []
-    for spec, node in zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True):
-        if spec.kind is not InputKind.USER_INPUT:
-            name = str(spec.target).removeprefix(f"{ROOT}." if reader.wrapped else "")
-            arguments.append(reader.constant(name, weight_of(program, spec)))
-        else:
-            arguments.append(
-                next(inputs) if isinstance(node.meta.get("val"), torch.Tensor) else getattr(spec.arg, "value", None)
-            )
-    graph = reader.read(program.graph_module, arguments)
-    pairs = zip(program.graph_signature.output_specs, graph.outputs, strict=True)
-    outputs = [value for spec, value in pairs if spec.kind is OutputKind.USER_OUTPUT and value.dims is not None]
-    if not outputs:
-        raise ConvkitError("The model returns no tensor.")
-    names: list[str] = []
-    for name in output_names:
-        while name in fakes or name in names:
-            name += "_out"
-        names.append(name)
-    return prune(replace(graph, outputs=outputs, output_names=names))
+def _checks_in(node: Node) -> list[Node]:
+    return [each for each in Graph([], [node], []).walk() if each.native.function is ASSUME]

@@ -24,14 +24,15 @@ from convkit.routes.onnx_mnn.chain import joined, onnx_nodes
 def map_model(source: Source, rules: RuleSet, options: MapOptions) -> MnnTarget:
     """An ONNX model in MNN."""
     assert isinstance(source, OnnxSource)
-    toolkit = Toolkit(Builder, rules, options.overrides, range(0), source.decompose)
+    toolkit = Toolkit(Builder, rules, options.overrides, range(0), source.decompose, options.checks)
     return _target(source.graph, dispatch(source.graph, toolkit, source.opset), options)
 
 
 def map_second_leg(first: Target, rules: RuleSet, options: MapOptions) -> MnnTarget:
     """The model that a first leg turned into ONNX, in MNN."""
     assert isinstance(first, OnnxTarget)
-    second = dispatch(onnx_nodes(first), Toolkit(Builder, rules, options.overrides, range(0), expand), first.opset)
+    toolkit = Toolkit(Builder, rules, options.overrides, range(0), expand, options.checks)
+    second = dispatch(onnx_nodes(first), toolkit, first.opset)
     return _target(first.source, joined(first.draft, second), options)
 
 

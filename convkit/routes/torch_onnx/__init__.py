@@ -79,7 +79,7 @@ class TorchToOnnx(ExampleRoute):
         from convkit.mapping.dispatch import Toolkit, dispatch
 
         assert isinstance(source, TorchSource) and options.opset is not None
-        toolkit = Toolkit(OnnxBuilder, self.rules(), options.overrides, self.opsets, source.decompose)
+        toolkit = Toolkit(OnnxBuilder, self.rules(), options.overrides, self.opsets, source.decompose, options.checks)
         draft = dispatch(source.graph, toolkit, options.opset)
         apart = source.external_data if options.external_data is None else bool(options.external_data)
         return OnnxTarget(source.graph, draft, options.opset, external_data=apart, companions=source.write_companions)

@@ -23,7 +23,7 @@ def load(request: Request) -> Source:
         raise checkpoint_error("This dict")
     if isinstance(what, torch.nn.Module) and not _is_pretrained(what):
         _refuse(request, type(what).__name__, "task")
-        return ModuleSource(what, request.inputs, request.other_inputs, request.dynamic_shapes)
+        return ModuleSource(what, request.inputs, request.other_inputs, request.dynamic_shapes, assume=request.assume)
     if isinstance(what, torch.export.ExportedProgram):
         _refuse(request, "an exported program", "task", "dynamic_shapes")
         return ProgramSource(what, request.inputs, request.other_inputs, "ExportedProgram")

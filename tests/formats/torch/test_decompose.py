@@ -1,5 +1,7 @@
 """Ops with no rule go through torch's decomposition, one node at a time."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -43,7 +45,7 @@ def test_torch_ops_beyond_the_core_convert(function):
 def test_a_decomposition_that_would_bake_a_size_in_is_refused():
     source = load(torch.ops.decomposing.twice, torch.randn(3, 4), other_inputs=[torch.randn(5, 4)])
     (node,) = source.graph.nodes
-    call = type(node.native)(torch.ops.decomposing.unrolled.default, node.native.args, {})
+    call = replace(node.native, function=torch.ops.decomposing.unrolled.default)
     with pytest.raises(ck.Unsupported, match="only for the example's sizes"):
         source.decompose(type(node)("unrolled", "decomposing.unrolled.default", node.args, native=call))
     assert ck.verify(ck.map(source)).ok

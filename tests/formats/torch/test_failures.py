@@ -11,7 +11,7 @@ from tests.torch_cases import Function, assert_converts, assert_file_matches, lo
 
 def branch(x):
     if x.sum() > 0:
-        return x.sin()
+        return x.flatten()
     return x.cos()
 
 

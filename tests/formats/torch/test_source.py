@@ -12,7 +12,7 @@ from torch import nn
 from torch.export import Dim
 
 import convkit as ck
-from tests.torch_cases import assert_converts, assert_file_matches, load
+from tests.torch_cases import assert_file_matches, load
 
 
 def names(values):
@@ -93,17 +93,6 @@ def test_an_axis_that_follows_from_another_gets_matching_sizes():
     )
     parity = ck.verify(ck.map(source))
     assert parity.ok and "second size" in [run.case for run in parity.runs]
-
-
-def test_a_python_branch_on_a_size_is_caught():
-    def model(x):
-        return x * 2 if x.shape[0] < 10 else x * 3
-
-    parity = ck.verify(ck.map(load(model, torch.randn(3, 4), dynamic_shapes=[{0: "n"}])))
-    (finding,) = parity.findings
-    assert not parity.ok and finding.kind == "capture"
-    assert f"test_source.py:{model.__code__.co_firstlineno + 1}" in finding.message
-    assert_converts(model, torch.randn(3, 4), dynamic_shapes=[{0: Dim("n", max=9)}])
 
 
 def test_the_users_module_is_left_as_it_was():

@@ -110,3 +110,31 @@ def test_a_returned_list_of_dynamic_length_is_one_output(tmp_path):
 def test_a_python_loop_over_a_dynamic_axis_is_refused(model):
     with pytest.raises(ck.ConvkitError, match="fixed"):
         load(model, torch.randn(5, 3), other_inputs=[torch.randn(8, 3)])
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        torch.nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True),
+        torch.nn.GRU(4, 3, batch_first=True),
+        Function(lambda x: torch.einsum("bij,bkj->bik", x, x)),
+        Function(lambda x: torch.einsum("bij,bik->kj", x, x)),
+    ],
+)
+def test_an_empty_batch_does_not_end_onnxruntime(module, tmp_path):
+    parity = ck.convert(module.eval(), tmp_path / "m.onnx", torch.randn(2, 5, 4), dynamic_shapes=[{0: "b", 1: "t"}])
+    assert "b of 0" in [run.case for run in parity.runs]
+    assert_file_matches(tmp_path / "m.onnx", module, torch.randn(3, 7, 4))
+
+
+def test_an_einsum_of_three_operands_keeps_its_axes(tmp_path):
+    module = Function(lambda x: torch.einsum("bij,bik,alk->ja", x, x, x))
+    ck.convert(module, tmp_path / "m.onnx", torch.randn(2, 5, 4), dynamic_shapes=[{0: "b", 1: "t"}])
+    assert_file_matches(tmp_path / "m.onnx", module, torch.randn(3, 7, 4))
+
+
+def test_a_kernel_that_crashes_on_an_empty_input_ends_only_a_child():
+    plain = ck.rule("aten.einsum")(lambda g, equation, operands: g.Einsum(*operands, equation=equation))
+    function = Function(lambda x: torch.einsum("bij,bkj->bik", x, x))
+    source = ck.load(function, torch.randn(2, 5, 4), dynamic_shapes=[{0: "b", 1: "t"}])
+    assert "onnxruntime crashed" in repr(ck.verify(ck.map(source, rules=[plain]), layers=False))

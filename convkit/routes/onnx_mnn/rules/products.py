@@ -92,6 +92,11 @@ def _sum_out(g: Builder, x: Value, term: str, needed: str) -> tuple[Value, str]:
 def _contract(g: Builder, a: Value, ours: str, b: Value, theirs: str, needed: str) -> tuple[Value, str]:
     a, ours = _sum_out(g, a, ours, needed + theirs)
     b, theirs = _sum_out(g, b, theirs, needed + ours)
+    for letter in [x for x in ours if x in theirs and x not in needed]:  # one side may be broadcast along it
+        here, there = ours.index(letter), theirs.index(letter)
+        if a.shape[here] != b.shape[there] or a.shape[here] is None:
+            a = g.expand(a, [g.size(b, there) if axis == here else 1 for axis in range(a.rank)])
+            b = g.expand(b, [g.size(a, here) if axis == there else 1 for axis in range(b.rank)])
     batch, inner = ([x for x in ours if x in theirs and (x in needed) == kept] for kept in (True, False))
     rows, columns = [x for x in ours if x not in theirs], [x for x in theirs if x not in ours]
 

@@ -103,6 +103,13 @@ def _projected(g: OnnxBuilder, x: Value, states: Sequence[Value], directions: Se
     return [g.concat(parts, axis) for parts, axis in zip(zip(*results, strict=True), (2, 0, 0), strict=True)]
 
 
+def _with_rows(g: OnnxBuilder, x: Value, count: Value) -> Value:
+    """`x` with so many more rows of zeros in its batch."""
+    padded: Value = g.Pad(x, g.ints([0, 0, 0, 0, count, 0]))
+    padded.dims = (x.shape[0], None, x.shape[2])
+    return padded
+
+
 def _examples(kind: str) -> list[Example]:
     rows = 4 * len(_KINDS[kind][1])
     weights = [tensor(*shape, low=-0.5, high=0.5) for shape in ((rows, 3), (rows, 4), (rows,), (rows,))]
@@ -129,12 +136,18 @@ def _recurrent(kind: str) -> None:
         each = len(weights) // (layers * count)
         directions = [weights[start : start + each] for start in range(0, len(weights), each)]
         x, finals = g.swap(x, 0, 1) if batch_first else x, []
+        batch = g.size(x, 1)
+        if may_be_empty := isinstance(batch, Value) and kind in ("lstm", "gru"):  # which would abort onnxruntime
+            row = g.cast(g.Equal(batch, 0), np.int64)
+            x, *states = (_with_rows(g, each, row) for each in (x, *states))
         for first in range(0, layers * count, count):
             own = [g.slice(item, 0, first, first + count) if layers > 1 else item for item in states]
             parts = directions[first : first + count]
             x, *last = _projected(g, x, own, parts) if each % 2 else _layer(g, kind, x, own, parts)
             finals.append(last)
-        return [g.swap(x, 0, 1) if batch_first else x, *(g.concat(parts, 0) for parts in zip(*finals, strict=True))]
+        results = [x, *(g.concat(parts, 0) for parts in zip(*finals, strict=True))]
+        x, *last = [g.slice(each, 1, 0, batch) for each in results] if may_be_empty else results
+        return [g.swap(x, 0, 1) if batch_first else x, *last]
 
     rule(f"aten.{kind}.input", examples=_examples(kind))(named(recurrent, kind, _KINDS[kind][2]))
 

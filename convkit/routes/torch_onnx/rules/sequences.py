@@ -13,7 +13,11 @@ def pieces(g: OnnxBuilder, x: Value, size: int | None, axis: int) -> Value:
     """`x.split(size, axis)`, or `x.unbind(axis)`, along a dynamic axis. ONNX calls such a list a sequence."""
     if size is None:
         return g.SplitToSequence(x, axis=axis, keepdims=0)
-    return g.SplitToSequence(x, size, axis=axis)
+    # With the lengths spelled out, an empty axis gives one empty piece, as in torch.
+    length = g.size(x, axis)
+    starts = g.arange(g.most(length, 1), step=size)
+    result: Value = g.SplitToSequence(x, g.least(g.Sub(g.cast(length, "int64"), starts), size), axis=axis)
+    return result
 
 
 @rule(

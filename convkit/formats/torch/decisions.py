@@ -1,0 +1,211 @@
+"""Note each question that a model's Python code asks of a size or a value, and answer it.
+
+torch would keep the answer to itself as a guard, or refuse if it depends on data. Here the question
+becomes an output of the captured graph, so that a file can ask it again as it runs.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import sympy
+import torch
+from torch.overrides import TorchFunctionMode
+
+from convkit.formats.torch import compat
+from convkit.formats.torch.frames import current_line, is_users
+from convkit.formats.torch.libraries import only_picks_a_kernel
+from convkit.ir.origin import Origin
+
+_SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.ops.aten.squeeze)
+_MAX_DECISIONS = 2000
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A question, and the answer that one trace got."""
+
+    key: Hashable
+    """The same in every trace that comes here by the same answers."""
+    answer: Any
+    origin: Origin
+    condition: Any = None
+    """What holds on this path, if that can be said in the sizes of the inputs."""
+    expected: bool = True
+    """The value of its flag, an output of the graph, on this path."""
+    branches: bool = True
+    """Whether there is just one other answer. A number that is taken into Python has many."""
+    by_op: bool = False
+    """Whether an op needed the answer, as `squeeze` does, and not a statement."""
+    late: bool = False
+    """Whether the flag is computed after the op that needed it."""
+    words: str = ""
+    """What it says of the statement, where the condition would tell a reader nothing."""
+    guards: int = 0
+    """How many guards torch had by then."""
+
+
+class Steering(TorchFunctionMode):
+    """Gives the `answers` that it has. Other questions are answered by the example, or else with `guess`."""
+
+    def __init__(
+        self, answers: Mapping[Hashable, Any] | None = None, *, guess: bool | None = None, real: bool = False
+    ) -> None:
+        """With `real`, torch computes the example's values beside the trace."""
+        super().__init__()
+        self.answers, self.guess, self.real = dict(answers or {}), guess, real
+        self.decisions: list[Decision] = []
+        self.flags: list[Any] = []
+        self.sizes: dict[sympy.Symbol, torch.SymInt] = {}
+        self.guards = 0
+        self.needs_values = False
+        """Whether the model asked about its data, and got no answer."""
+        self._visits: Counter[tuple[str, int]] = Counter()
+        self._pending: list[tuple[Any, Origin]] = []
+        self._inside = 0
+
+    @contextmanager
+    def asking(self, sizes: list[torch.SymInt]) -> Iterator[None]:
+        """The model runs in here, on inputs of these dynamic sizes."""
+        self.sizes = {compat.first_expression(size): size for size in sizes}
+        with self, compat.intercepted_numbers(self._truth, self._number):
+            yield
+        self._flush()
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling() or self._inside:
+            return func(*args, **kwargs)
+        if func is torch.Tensor.__bool__ and compat.lacks_data(args[0]) and args[0].numel() == 1:
+            flag = args[0].clone() if args[0].dtype == torch.bool else args[0] != 0
+            return self._about_data(flag, lambda: bool(compat.real_value(args[0])))
+        if func in _SQUEEZES and args:
+            return self._squeeze(*args, **kwargs)
+        self._inside += 1
+        try:
+            result = func(*args, **kwargs)
+        finally:
+            self._inside -= 1
+        self._flush()
+        return result
+
+    def _squeeze(self, x: torch.Tensor, *listed: Any, **named: Any) -> torch.Tensor:
+        """The rank of the result depends on each dynamic axis that it may drop."""
+        axes = list(compat.pytree.tree_leaves((listed, named))) if listed or named else list(range(x.ndim))
+        if not all(isinstance(axis, int) and -x.ndim <= axis < x.ndim for axis in axes):
+            return x.squeeze(*listed, **named)
+        if not any(isinstance(x.shape[axis], torch.SymInt) for axis in axes):
+            return x.squeeze(*listed, **named)
+        for axis in sorted({axis % x.ndim for axis in axes}, reverse=True):
+            if self._decide(x.shape[axis] == 1, by_op=True):
+                x = x.select(axis, 0)
+        return x
+
+    def _truth(self, flag: torch.SymBool, native: Callable[[], bool]) -> bool:
+        frame = _asker()
+        if self._inside or not is_users(frame.f_code.co_filename) or compat.is_guard_code(frame):
+            return native()
+        if only_picks_a_kernel(frame) and flag.node.hint is not None:
+            return bool(flag.node.hint)
+        return self._decide(flag, native)
+
+    def _decide(self, flag: Any, native: Callable[[], bool] | None = None, by_op: bool = False) -> bool:
+        if isinstance(flag, bool) or not flag.node.expr.free_symbols:
+            return flag if isinstance(flag, bool) else bool(flag.node.expr)
+        expression = flag.node.expr
+        if not expression.free_symbols <= self.sizes.keys():
+            if (known := compat.known_truth(flag)) is not None:
+                return known
+            answer = self._about_data(flag, lambda: compat.real_value(flag), by_op)
+            if not self.real:
+                compat.tell_bound(flag, answer)
+            return answer
+        # A condition and its opposite are one question.
+        asked = min(expression, ~expression, key=str)
+        same = asked == expression
+        answer = self.answers[asked] == same if asked in self.answers else bool(flag.node.hint)
+        self.answers[asked] = answer == same
+        condition = expression if answer else ~expression
+        self._note(flag, asked, answer == same, condition=condition, expected=answer, by_op=by_op)
+        return answer
+
+    def _about_data(self, flag: Any, real: Callable[[], Any], by_op: bool = False) -> bool:
+        key = self._visit()
+        answer = real() if self.real else self.answers.get(key, self.guess)
+        if answer is None:
+            raise self._unanswered()
+        self._note(flag, key, answer, expected=answer, by_op=by_op)
+        return bool(answer)
+
+    def _number(self, number: Any, native: Callable[[], Any]) -> Any:
+        """A size or an item that becomes a plain number, in the model's code or as an argument of an op."""
+        expression = number.node.expr
+        if not expression.free_symbols:
+            return native()
+        if expression.free_symbols <= self.sizes.keys():
+            value = native()
+            if number.node.expr.free_symbols:
+                self.require(sympy.Eq(expression, value))
+            return value
+        if self._inside or not is_users(_asker().f_code.co_filename):
+            return native()
+        key = self._visit()
+        value = compat.real_value(number) if self.real else self.answers.get(key)
+        if value is None:
+            raise self._unanswered()
+        self._note(number == value, key, value, branches=False)
+        return value
+
+    def insist(self, flag: Any, words: str) -> None:
+        """Note a condition that the op which follows relies on. `words` say what it means of the statement."""
+        if isinstance(flag, torch.SymBool) and (condition := flag.node.expr).free_symbols:
+            if condition.free_symbols <= self.sizes.keys():
+                self._note(flag, condition, True, condition=condition, branches=False, words=words)
+            else:
+                self._note(flag, self._visit(), True, branches=False, by_op=True, words=words)
+
+    def require(self, condition: Any) -> None:
+        """Note a condition on the inputs' sizes that torch has relied on, from where no op can be recorded."""
+        if condition.free_symbols and condition.free_symbols <= self.sizes.keys():
+            self._pending.append((condition, Origin.at(*current_line())))
+
+    def _flush(self) -> None:
+        pending, self._pending = self._pending, []
+        for condition, origin in pending:
+            if not any(decision.condition == condition for decision in self.decisions):
+                self.note_check(compat.computed(condition, self.sizes), condition, origin)
+
+    def note_check(self, flag: Any, condition: Any, origin: Origin) -> None:
+        """Add a condition that must hold, after the op that relied on it."""
+        if isinstance(flag, torch.SymBool):
+            self.decisions.append(Decision(condition, True, origin, condition, branches=False, late=True))
+            self.flags.append(flag)
+
+    def _unanswered(self) -> Exception:
+        self.needs_values = True
+        return RuntimeError("the answer is data-dependent")
+
+    def _visit(self) -> Hashable:
+        line = current_line()
+        self._visits[line] += 1
+        return (*line, self._visits[line])
+
+    def _note(self, flag: Any, key: Hashable, answer: Any, **more: Any) -> None:
+        if len(self.decisions) > _MAX_DECISIONS:
+            raise RuntimeError("a data-dependent loop does not end")
+        self.decisions.append(Decision(key, answer, Origin.at(*current_line()), guards=self.guards, **more))
+        self.flags.append(flag)
+
+
+def _asker() -> FrameType:
+    """The frame that wants a truth value or a number."""
+    frame = sys._getframe(2)
+    while frame.f_back and compat.only_passes_a_question_on(frame):
+        frame = frame.f_back
+    return frame

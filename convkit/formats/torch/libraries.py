@@ -1,0 +1,24 @@
+"""What is known about branches in the libraries that models are written with."""
+
+from __future__ import annotations
+
+from types import FrameType
+
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+
+def only_picks_a_kernel(frame: FrameType) -> bool:
+    """Whether a branch on a size chooses between two ways to the same result, so that one way serves all sizes.
+
+    transformers' attention has shortcuts for a single query. They differ from the long way only if
+    attention is causal with no mask, and there are more keys than queries.
+    """
+    if frame.f_globals.get("__name__") != "transformers.integrations.sdpa_attention":
+        return False
+    names = frame.f_locals
+    if frame.f_code.co_name != "sdpa_attention_forward" or not {"query", "key", "attention_mask"} <= names.keys():
+        return False
+    causal = getattr(names.get("module"), "is_causal", True) if names.get("is_causal") is None else names["is_causal"]
+    if names["attention_mask"] is not None or causal is False:
+        return True
+    return statically_known_true(names["query"].shape[2] == names["key"].shape[2])

@@ -1,0 +1,237 @@
+"""From one trace of a model to a graph that is right on every path, or that stops where it would not be.
+
+Each decision of a trace is given its other answer in a new trace. If the two graphs can be joined, the branch is
+converted. If they cannot, or the other side raises, the graph checks that the decision goes as it did.
+"""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from convkit.formats.torch import conditions, interpreter
+from convkit.formats.torch.axes import Guard, Symbols
+from convkit.formats.torch.branches import Disagreement, joined
+from convkit.formats.torch.capture import Capture
+from convkit.formats.torch.checks import with_check
+from convkit.formats.torch.conditions import Point
+from convkit.formats.torch.decisions import Decision, Steering
+from convkit.formats.torch.frames import is_model_code
+from convkit.formats.torch.reader import Reader
+from convkit.formats.torch.traces import Trace, read_trace
+from convkit.ir.assumption import Assumption
+from convkit.ir.graph import Graph
+from convkit.ir.passes import prune
+from convkit.system.errors import Cancelled, first_line
+
+Retrace = Callable[[Steering, Point], Capture]
+"""Captures the model again, with other answers and at other sizes."""
+_MAX_TRACES = 40
+_MAX_NODES = 8000  # in all further traces together; a few are made however large the model is
+_MIN_TRACES = 3
+_MAX_ELEMENTS = 2**27
+
+
+class Unconverted(Exception):
+    """A decision on data that no graph can follow, and that the user has not allowed to be assumed."""
+
+    def __init__(self, decision: Decision, reason: str) -> None:
+        super().__init__(reason)
+        self.decision, self.reason = decision, reason
+
+
+class _Raises(Disagreement):
+    """The model's own code raises on the other side."""
+
+
+@dataclass
+class Resolved:
+    """A model's graph, with what `verify` needs to know about its paths."""
+
+    graph: Graph
+    reader: Reader
+    symbols: Symbols
+    first: Trace
+    draws: bool
+    notes: list[str] = field(default_factory=list)
+    pins: list[Decision] = field(default_factory=list)
+    """The checks that leave a dynamic axis one size."""
+
+
+def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, assume: bool = False) -> Resolved:
+    """With `assume`, a decision on data that cannot be converted becomes a check. Else it raises `Unconverted`."""
+    symbols = Symbols.name(captured.fakes, captured.axes, captured.symbols)
+    reader = Reader(symbols.names, wrapped=captured.wrapped)
+    inputs = [reader.value(input_name, fake) for input_name, fake in captured.fakes.items()]
+    first = read_trace(name, captured, reader, inputs)
+    explorer = _Explorer(name, first, reader, symbols, retrace, assume)
+    graph = explorer.resolve(first, 0)
+    symbols.guards += first.guards
+    return Resolved(prune(graph), reader, symbols, first, explorer.draws, pins=explorer.pins)
+
+
+class _Explorer:
+    def __init__(
+        self, name: str, first: Trace, reader: Reader, symbols: Symbols, retrace: Retrace | None, assume: bool
+    ) -> None:
+        self.name, self.first, self.reader, self.symbols = name, first, reader, symbols
+        self.retrace, self.assume = retrace, assume
+        self.results = len(first.graph.output_names)
+        self.traces_left = max(_MIN_TRACES, min(_MAX_TRACES, _MAX_NODES // (len(first.graph.nodes) + 1)))
+        self.pins: list[Decision] = []
+        self.draws = first.draws
+
+    def resolve(self, trace: Trace, start: int) -> Graph:
+        """The graph for all paths that share the first `start` decisions of `trace`, whose flags it still gives."""
+        graph = trace.graph
+        for index in reversed(range(start, len(trace.decisions))):
+            if self._is_open(trace, index):
+                graph = self._settle(trace, index, prune(graph))
+            graph = replace(graph, outputs=graph.outputs[:-1])
+        return graph
+
+    def _is_open(self, trace: Trace, index: int) -> bool:
+        """Whether some input could make the decision go the other way."""
+        decision, earlier = trace.decisions[index], trace.decisions[:index]
+        if decision.condition is None:
+            return trace.follows_from_inputs(trace.flag(index))
+        known = _conditions(earlier)
+        if not decision.condition.free_symbols or any(other.key == decision.key for other in earlier):
+            return False
+        return decision.condition not in known and not conditions.is_impossible(~decision.condition, known)
+
+    def _settle(self, trace: Trace, index: int, graph: Graph) -> Graph:
+        decision = trace.decisions[index]
+        if decision.condition is not None:
+            path = _conditions(trace.decisions[:index])
+            self.symbols.branches.append(
+                Guard(decision.condition, decision.origin, tuple(path), trace.point, decision.words)
+            )
+        try:
+            if not decision.branches:
+                raise Disagreement("a number is taken into Python")
+            other = prune(self.resolve(self._flipped(trace, index), index + 1))
+            return joined(graph, other, self.reader, decision.expected, decision.origin)
+        except (Disagreement, Unconverted) as error:
+            about_data = decision.condition is None and not decision.by_op
+            if about_data and not isinstance(error, _Raises) and not self.assume:
+                raise error if isinstance(error, Unconverted) else Unconverted(decision, str(error)) from None
+        if trace is self.first and decision.condition is not None and conditions.pinned(decision.condition):
+            self.pins.append(decision)
+        assumption = Assumption(self._in_words(decision), decision.origin)
+        flag = graph.outputs[-1]
+        return with_check(graph, self.reader, flag, decision.expected, assumption, self.results, decision.late)
+
+    def _in_words(self, decision: Decision) -> str:
+        if decision.condition is not None and not decision.words:
+            return self.symbols.in_words(decision.condition)
+        statement = f"`{decision.origin.text}`" if decision.origin.text else "the statement"
+        if decision.words:
+            return f"{statement} {decision.words}"
+        if not decision.branches:
+            return f"{statement} gets the number {decision.answer}"
+        return f"{statement} takes the path that was captured"
+
+    def _flipped(self, trace: Trace, index: int) -> Trace:
+        """A trace that goes the other way at one decision."""
+        decision = trace.decisions[index]
+        answers: dict[Hashable, Any] = {each.key: each.answer for each in trace.decisions if each.condition is None}
+        answers |= {each.key: each.answer for each in trace.decisions[:index]} | {decision.key: not decision.answer}
+        failure = Disagreement("its other side was not captured")
+        for point in self._points(trace, index):
+            try:
+                while True:
+                    other = self._checked(self._capture(answers, point, trace.decisions[: index + 1]), trace, index)
+                    if (wrong := _wrongly_guessed(other)) is None:
+                        return other
+                    answers = {each.key: each.answer for each in other.decisions} | {wrong.key: not wrong.answer}
+            except Disagreement as error:
+                failure = error
+                if isinstance(error, _Raises):
+                    break
+        raise failure
+
+    def _points(self, trace: Trace, index: int) -> Iterator[Point]:
+        """Sizes to trace the other side at. At 0 or 1, torch would take a broadcast for the reason, and fix them."""
+        decision = trace.decisions[index]
+        if decision.condition is not None:
+            path = _conditions(trace.decisions[:index])
+            valid = [guard.condition for guard in trace.guards[: decision.guards]]
+            points = [
+                point
+                for point in conditions.meeting(~decision.condition, trace.point)
+                if min(point.values()) > 1 and conditions.holds(path, point) and self._is_small(point)
+            ]
+            if points:
+                yield next((point for point in points if conditions.holds(valid, point)), points[0])
+        yield trace.point
+
+    def _is_small(self, point: Point) -> bool:
+        sizes = (conditions.evaluated(size, point) for size in self.first.input_elements)
+        return sum(size or 0 for size in sizes) <= _MAX_ELEMENTS
+
+    def _capture(self, answers: dict[Hashable, Any], point: Point, settled: Sequence[Decision]) -> Capture:
+        """If the model raises after a question about data that was answered by a guess, the guess is changed."""
+        tried = {decision.key for decision in settled}
+        while True:
+            if self.retrace is None or self.traces_left <= 0:
+                raise Disagreement("the model has too many paths")
+            steering = Steering(answers, guess=False)
+            try:
+                captured = self.retrace(steering, point)
+            except Cancelled:
+                raise
+            except Exception as error:
+                last = next((each for each in reversed(steering.decisions) if each.key not in tried), None)
+                if last and last.branches and _is_raised_by_the_model(error):
+                    tried.add(last.key)
+                    answers = answers | {each.key: each.answer for each in steering.decisions}
+                    answers[last.key] = not last.answer
+                    continue
+                if _is_raised_by_the_model(error):
+                    raise _Raises from None
+                self.traces_left -= 1
+                raise Disagreement(f"its other side cannot be captured: {first_line(error, 120)}") from None
+            self.traces_left -= 1
+            return captured
+
+    def _checked(self, captured: Capture, trace: Trace, index: int) -> Trace:
+        keys = ([decision.key for decision in each.decisions[: index + 1]] for each in (captured, trace))
+        if next(keys) != next(keys):
+            raise Disagreement("the model does not come to it the same way twice")
+        inputs = self.first.graph.inputs
+        if [tuple(map(self.reader.dim, fake.shape)) for fake in captured.fakes.values()] != [v.dims for v in inputs]:
+            raise Disagreement("its other side needs other sizes of the inputs")
+        other = read_trace(self.name, captured, self.reader, inputs)
+        if other.graph.output_names != self.first.graph.output_names:
+            raise Disagreement("its two sides return different outputs")
+        self.draws |= other.draws
+        return other
+
+
+def _wrongly_guessed(trace: Trace) -> Decision | None:
+    """The first decision that the weights alone make, if it got the wrong answer."""
+    for index, decision in enumerate(trace.decisions):
+        if decision.condition is None and not trace.follows_from_inputs(flag := trace.flag(index)):
+            value = interpreter.trace(trace.wiring, {}, {flag.name}).get(flag.name, flag.const)
+            if bool(value) != decision.expected:
+                return decision
+    return None
+
+
+def _conditions(decisions: Sequence[Decision]) -> list[Any]:
+    return [decision.condition for decision in decisions if decision.condition is not None]
+
+
+def _is_raised_by_the_model(error: BaseException) -> bool:
+    """Whether a `raise` or an `assert` in the model's code is the cause."""
+    if error.__cause__ or error.__context__:  # it may pass on a failure of the capture
+        return False
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or not is_model_code(last.tb_frame.f_code.co_filename):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
