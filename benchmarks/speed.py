@@ -270,8 +270,8 @@ def playground_changes() -> list[float]:
     from convkit.widgets import OpPlayground
 
     panel = OpPlayground("conv2d")
-    slider = panel.controls["stride"].controls[0]
-    return [seconds(lambda value=value: setattr(slider, "value", value)) for value in (3, 1, 2) * 4]
+    box = panel.controls["stride"].controls[0]
+    return [seconds(lambda value=value: setattr(box, "value", value)) for value in (3, 1, 2) * 4]
 
 
 def playground() -> Iterator[Row]:
