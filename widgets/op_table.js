@@ -10,7 +10,8 @@ function badge(status) {
 
 const muted = (text) => make('div', { className: 'ck-muted' }, text);
 // A long name may break after a dot or an underscore.
-const code = (text) => make('code', {}, ...text.split(/(?<=[._])/).flatMap((part) => [part, make('wbr')]));
+const breakable = (text) => text.split(/(?<=[._])/).flatMap((part) => [part, make('wbr')]);
+const code = (text) => make('code', {}, ...breakable(text));
 
 function render({ model, el }) {
   const search = make('input', { type: 'search', placeholder: 'Search ops, rules, modules', ariaLabel: 'Search ops', className: 'ck-grow' });
@@ -66,7 +67,7 @@ function render({ model, el }) {
   }
 
   function nodeRow(node, index) {
-    const parts = [make('span', {}, node.module || node.name), BAD.includes(node.status) ? badge(node.status) : '', muted(node.line)];
+    const parts = [make('span', {}, ...breakable(node.module || node.name)), BAD.includes(node.status) ? badge(node.status) : '', muted(node.line)];
     const element = make('tr', { className: 'ck-node', title: node.reason || node.name }, make('td', { colSpan: 4 }, make('div', {}, ...parts)));
     element.ariaSelected = String(node.name === model.get('selected'));
     element.dataset.name = node.name;
