@@ -58,7 +58,7 @@ def checker():
     from tests.teaching.mutants import mutants
 
     check("silu", solution("silu").rule)  # torch starts
-    times = {name: seconds(check, name, solution(name).rule) for name in EXERCISES}
+    times = [seconds(check, name, solution(name).rule) for name in EXERCISES]
     made, survivors, wrong = 0, [], []
     for name, exercise in EXERCISES.items():
         for change, rule in mutants(repr(solution(name))):
@@ -67,10 +67,8 @@ def checker():
                 survivors.append(f"{name}: {change}")
             elif made % 10 == 0:
                 wrong.append(seconds(check, name, rule))
-    print(
-        f"a right answer takes {statistics.median(times.values()):.1f} s at the median, {max(times.values()):.1f} s at most"
-    )
-    print(f"a wrong one takes {statistics.median(wrong):.1f} s at the median, {max(wrong):.1f} s at most")
+    for kind, taken in (("right", times), ("wrong", wrong)):
+        print(f"a {kind} answer takes {statistics.median(taken):.1f} s at the median, {max(taken):.1f} s at most")
     print(f"{made - len(survivors)} of {made} mutants are rejected; these pass: {survivors}")
 
 
