@@ -116,7 +116,8 @@ def _step_inputs(node: Node) -> list[Value]:
 def _outcome(source: GraphSource, feeds: Tensors, chosen: Tensors, nudged: _Nudge | None) -> Tensors:
     nodes, outputs = source.graph.nodes, source.graph.outputs
     windows = Windows(source, nodes, feeds)
-    known, start, found = feeds | chosen, 0, {}
+    known, start = feeds | chosen, 0
+    found: Tensors = {}
     for end, node in enumerate(nodes, 1):
         moving = [value for value in _step_inputs(node) if value in source.wiring.maker] if nudged else []
         if nudged and moving and not any(value.name in chosen for value in node.outputs):

@@ -29,7 +29,7 @@ def other_values(source: GraphSource, example: Tensors) -> list[Case]:
             results = [data for data in source.run(feeds) if isinstance(data, np.ndarray) and is_float(data.dtype)]
         except RunError:
             continue
-        if all(np.isfinite(data).all() for data in results):
+        if all(np.isfinite(data).all() for data in results) and not source.broken(feeds):
             return [Case("other values", feeds, generated=True)]
     return []
 

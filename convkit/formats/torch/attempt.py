@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ def capture_module(
         except (Cancelled, ConvkitError):
             raise
         except Exception as error:
-            raise failures.explain(error, module, example, lambda *part: _resolve_part(*part, assume)) from error
+            raise failures.explain(error, module, example, partial(_resolve_part, assume=assume)) from error
         for (owner, index), origin in fixed.items():
             size = tensors[owner].shape[index]
             if axes[owner, index].required or size != example.tensors()[owner].shape[index]:

@@ -195,7 +195,7 @@ def _recompute_merged(
     graph = program.graph
     placeholders = graph.find_nodes(op="placeholder")
     nodes = dict(zip(inputs, placeholders[len(placeholders) - len(inputs) :], strict=True))
-    outputs = list(graph.output_node().args[0])  # type: ignore[arg-type]
+    outputs = list(graph.output_node().args[0])
     for index, decision in enumerate(decisions, len(outputs) - len(decisions)):
         if decision.condition is not None and any(learnt[s] != s for s in decision.condition.free_symbols):
             axes = {symbol: (nodes[name], axis) for symbol, (name, axis) in places.items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -77,7 +76,7 @@ def _passes(value: Value) -> bool:
     return value.kind == "tensor" and value.dims is not None and value.dtype.kind != "c"
 
 
-def _cost(value: Value) -> Sequence[float]:
+def _cost(value: Value) -> tuple[bool, bool, int, int]:
     sizes = value.dims or ()
     fixed = [size for size in sizes if isinstance(size, int)]
     return value.kind == "sequence", 0 in fixed, len(sizes) - len(fixed), math.prod(fixed)

@@ -150,7 +150,8 @@ def any_sizes() -> Iterator[None]:
             facts = {"nonnegative": True, "integer": True}
         return make(*args, **facts)
 
-    with shape_config.patch(backed_size_oblivious=True), _replaced(symbolic_shapes, "make_symbol", make_symbol):
+    oblivious = shape_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    with oblivious, _replaced(symbolic_shapes, "make_symbol", make_symbol):
         yield
 
 

@@ -239,7 +239,7 @@ class _Rewriter:
             return value
         parent, name = self.parents[view], short_name(view.target).removesuffix("_")
         old, fake = self._read(parent), parent.meta["val"]
-        rest = map_arg(view.args[1:], self.current.__getitem__)
+        rest: Any = map_arg(view.args[1:], self.current.__getitem__)
         if _addresses_memory(view):
             raise NeedsRetracing
         if name in _SCATTERS and not view.kwargs:
@@ -289,7 +289,7 @@ def _is_idle_dropout(node: Node) -> bool:
     """Dropout that is off returns its very input, although its data-free twin is a copy."""
     if not short_name(node.target).endswith("dropout") or len(node.args) != 3:
         return False
-    return node.args[2] is False or node.args[1] == 0
+    return node.args[2] is False or bool(node.args[1] == 0)
 
 
 def _addresses_memory(node: Node) -> bool:

@@ -113,8 +113,8 @@ class Chunks(Pieces):
         return (self.whole.shape[self.axis] + self.count_asked - 1) // self.count_asked
 
     def real(self) -> tuple[torch.Tensor, ...]:
-        total, length = self.whole.shape[self.axis], self._length()
-        count = self.count_asked
+        total: Any = self.whole.shape[self.axis]
+        length, count = self._length(), self.count_asked
         if not statically_known_true(length * count == total):
             if total.node.hint:
                 count = -(-total.node.hint // -(-total.node.hint // count))

@@ -25,7 +25,7 @@ def _einsum(equation: Any, *operands: Any) -> Tensor:
     """opt_einsum, which orders the work of three operands or more, takes their sizes into Python."""
     listed = operands[0] if len(operands) == 1 and isinstance(operands[0], (list, tuple)) else operands
     if isinstance(equation, str) and len(listed) > 2 and any(isinstance(x.numel(), torch.SymInt) for x in listed):
-        return torch.ops.aten.einsum(equation, list(listed))  # type: ignore[no-any-return]
+        return torch.ops.aten.einsum(equation, list(listed))
     return torch.einsum(equation, *operands)
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import zip_longest
+from itertools import chain, repeat
 from typing import Any
 
 import sympy
@@ -140,7 +140,7 @@ def _read(
             )
     graph = reader.read(module, arguments)
     kinds = [spec.kind for spec in program.graph_signature.output_specs]
-    pairs = zip_longest(kinds, graph.outputs, fillvalue=OutputKind.USER_OUTPUT)
+    pairs = zip(chain(kinds, repeat(OutputKind.USER_OUTPUT)), graph.outputs, strict=False)
     outputs = [value for kind, value in pairs if kind is OutputKind.USER_OUTPUT and value.dims is not None]
     if not output_names:
         raise ConvkitError("The model returns no tensor.")
