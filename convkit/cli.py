@@ -64,7 +64,7 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
 
     out = as_path(options.out) if options.command == "convert" else None
     _check_destinations(out, options.report and as_path(options.report), options.force)
-    loading = {name: getattr(options, name) for name in ("task", "trust", "assume")}
+    loading = {name: getattr(options, name) for name in ("task", "trust", "assume", "state")}
     if options.command == "audit":
         source = ck.load(options.source, _read_inputs(options.inputs), **loading)
         parity = ck.audit(source, options.file, rtol=options.rtol, atol=options.atol, runtime=options.runtime)
@@ -199,6 +199,7 @@ def _parser() -> argparse.ArgumentParser:
             add("--atol", type=float, help="absolute tolerance (default: by dtype)")
         add("--trust", action="store_true", help="let the model run its own code or unpickle objects as it loads")
         add("--assume", action="store_true", help="keep the example's path at a branch that cannot be converted")
+        add("--no-state", dest="state", action="store_const", const=False, help="make every call like the first")
         add("--report", metavar="FILE", help="write a report: HTML, or JSON if FILE ends in .json")
         add("--json", action="store_true", help="print the report as JSON")
         add("--force", action="store_true", help="replace files that exist")

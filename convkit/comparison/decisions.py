@@ -45,7 +45,7 @@ def among_ties(difference: Difference, node: Node, known: Tensors, reference: Ar
         sides = [np.take_along_axis(x, side, axis) for side in sides]
     if arguments.get("sorted") is False:
         sides = [np.sort(side, axis) for side in sides]
-    if measure(*sides).frontier or not np.array_equal(sides[0] != sides[0], sides[1] != sides[1]):
+    if measure(sides[0], sides[1]).frontier or not np.array_equal(sides[0] != sides[0], sides[1] != sides[1]):
         return difference
     return replace(difference, frontier=(), excused=int((reference != actual).sum()))
 

@@ -70,7 +70,7 @@ def with_own_noise(
         own = None if exact is None else source.trace(known, {value.name})[value.name]
     except RunError:
         return difference
-    if not isinstance(exact, np.ndarray) or np.shape(own) != exact.shape:
+    if not isinstance(exact, np.ndarray) or own is None or np.shape(own) != exact.shape:
         return difference
     rtol, _ = Tolerance().resolve(difference)
     with np.errstate(all="ignore"):

@@ -27,4 +27,4 @@ def load_demo(request: Request) -> ModuleSource:
             inputs = {"features": torch.randn(4, 16)}
     dynamic: Any = dict.fromkeys(inputs, axes) if request.dynamic_shapes is None else request.dynamic_shapes
     given = inputs if request.inputs is None else request.inputs
-    return ModuleSource(model.eval(), given, request.other_inputs, dynamic, name=request.what, share=True)
+    return ModuleSource(model.eval(), given, request.other_inputs, dynamic, name=request.what, share=True, state=False)

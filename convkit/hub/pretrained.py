@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import torch
 from transformers import Cache
 
 from convkit.comparison.cases import SECOND_SIZE, resized
+from convkit.comparison.state import Calls
 from convkit.formats.torch.axes import Axis
 from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.module import ModuleSource
@@ -35,6 +37,10 @@ _HEAD_PARTS = ("pooler", "mask_token", "crossattention")
 
 def load_pretrained(request: Request) -> ModuleSource:
     """The model with the head that `task` or its config names."""
+    if request.state:
+        raise ConvkitError(
+            'state=True is for modules of your own. For a KV cache, pass task="text-generation-with-past".'
+        )
     task = Task.parse(request.task)
     kind = WithPastSource if task.with_past else PretrainedSource
     if request.path is None:
@@ -52,6 +58,8 @@ def load_pretrained(request: Request) -> ModuleSource:
 
 class PretrainedSource(ModuleSource):
     """Knows the model's usual inputs, takes sentences, images and audio, and can be saved to a folder."""
+
+    state_advice = "Pass state=False to make every call like the first."
 
     def __init__(
         self,
@@ -72,7 +80,9 @@ class PretrainedSource(ModuleSource):
         others = [self._named(other, list(inputs), exactly=True) for other in request.other_inputs]
         inputs, others = self._call(module, inputs), [self._call(module, other) for other in others]
         axes = self._axes(inputs) if request.dynamic_shapes is None else request.dynamic_shapes
-        super().__init__(module, inputs, others, axes, name=name, share=True, assume=request.assume)
+        super().__init__(
+            module, inputs, others, axes, name=name, share=True, assume=request.assume, state=request.state
+        )
         self.notes += notes
         self.write_companions = self._write_companions
         if request.path is not None and (repository := self.processors.repository) and repository.folder:
@@ -144,9 +154,10 @@ class PretrainedSource(ModuleSource):
             return _with_pad_tokens(cases, pad, getattr(self.config, "eos_token_id", None))
         return cases
 
-    def run(self, feeds: Tensors) -> list[Any]:
-        with quiet():
-            return super().run(feeds)
+    @contextmanager
+    def calls(self) -> Iterator[Calls]:
+        with quiet(), super().calls() as calls:
+            yield calls
 
     def _write_companions(self, scratch: Path, folder: Path) -> None:
         try:

@@ -58,6 +58,13 @@ class Request:
     path: Path | None = None
     """`what` as a path, if it is a string or a path; it need not exist."""
     assume: bool = False
+    state: bool | None = None
+
+    def refuse(self, name: str, *options: str) -> None:
+        """Raise if one of `options` was given, since it would have no effect on this kind of model."""
+        for option in options:
+            if (given := getattr(self, option)) is not None and given is not False:
+                raise ConvkitError(f"{option} does not apply to {name}.")
 
 
 class Source(Displayed):

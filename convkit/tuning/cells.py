@@ -23,7 +23,7 @@ from convkit.system.quiet import without_warnings
 from convkit.system.worker import Worker
 
 Status = Literal["pass", "gaps", "mismatch", "error", "crash"]
-_LOAD_OPTIONS = {"what", "inputs", "other_inputs", "dynamic_shapes", "task", "trust"}
+_LOAD_OPTIONS = {"what", "inputs", "other_inputs", "dynamic_shapes", "task", "trust", "assume", "state"}
 
 
 @dataclass(frozen=True)

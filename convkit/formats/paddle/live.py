@@ -6,7 +6,8 @@ import copy
 import inspect
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ import numpy as np
 import paddle
 from paddle.jit.dy2static.program_translator import StaticFunction
 
+from convkit.comparison.state import Calls, StateError, require_stateless
 from convkit.formats.paddle import locate
 from convkit.formats.paddle.model import read_model
 from convkit.formats.paddle.source import PaddleSource
-from convkit.ir.graph import Array
+from convkit.ir.graph import Array, Tensors
 from convkit.mapping.source import CaptureError, Request
-from convkit.system.errors import ConvkitError
+from convkit.system.errors import ConvkitError, RunError
+from convkit.system.objects.changes import changes
 from convkit.system.objects.copying import Copier
+from convkit.system.objects.reach import Reach
 from convkit.system.objects.undo import Record, diverted
 from convkit.system.quiet import without_warnings
 
@@ -32,13 +36,24 @@ def load_layer(request: Request) -> PaddleSource:
         raise ConvkitError(f"{name} needs example inputs, as in ck.load(layer, (x,)).")
     examples = [_by_name(request.what, given) for given in (request.inputs, *request.other_inputs)]
     specs = _specs(examples, request.dynamic_shapes)
-    with tempfile.TemporaryDirectory(prefix="convkit-") as folder, without_warnings(), _copy_of(request.what) as layer:
+    with tempfile.TemporaryDirectory(prefix="convkit-") as folder, without_warnings(), ExitStack() as stack:
         try:
+            layer = stack.enter_context(_copy_of(request.what))
             layer.eval()
-            with paddle.no_grad():
-                eager = [_arrays(layer(*map(paddle.to_tensor, example.values()))) for example in examples]
+            calls = Calls(_Memory(Reach([layer])), partial(_call, layer), _elements, _is_users)
+            eager, changed = [], False
+            for example in examples:
+                eager.append(calls.call(example))
+                changed = changed or bool(changes(calls.record))
+                calls.record.restore()
+            if changed and request.state is None:
+                require_stateless(name, calls, examples, "Pass state=False to make every call like the first.")
+                calls.record.restore()
             _export(layer, specs, Path(folder, "model"))
-        except Exception as error:
+        except StateError:
+            raise
+        except Exception as caught:
+            error = caught.__cause__ if isinstance(caught, RunError) else caught
             lines = (line.strip() for line in reversed(str(error).splitlines()) if "Error" in line)
             cause = next(lines, str(error))[:400]
             raise CaptureError(f"Paddle could not run and export {name}: {type(error).__name__}: {cause}") from error
@@ -68,16 +83,42 @@ def _copy_of(layer: Any) -> Iterator[Any]:
     """What a run of the copy leaves in classes and globals is undone."""
     copier = _LayerCopier(layer)
     with diverted([copier.twin], copier.swaps) as reach:
-        record = Record(reach)
-        shared = [found.value for found in reach.contents if found.shared and isinstance(found.value, paddle.Tensor)]
-        kept = [(tensor, tensor.numpy()) for tensor in shared]
+        record = _Memory(reach, shared_only=True)
         try:
             yield copier.twin
         finally:
             record.restore()
-            for tensor, data in kept:
-                if tensor.numpy().tobytes() != data.tobytes():
-                    tensor.set_value(data)
+
+
+class _Memory(Record):
+    def __init__(self, reach: Reach, *, shared_only: bool = False) -> None:
+        super().__init__(reach)
+        found = [each.value for each in reach.contents if each.shared or not shared_only]
+        self.kept = {id(each): data for each in found if (data := _elements(each)) is not None}
+
+    def is_changed(self, value: Any) -> bool:
+        return id(value) in self.kept and np.array(value).tobytes() != self.kept[id(value)].tobytes()
+
+    def restore_contents(self, value: Any) -> None:
+        value.set_value(self.kept[id(value)]) if isinstance(value, paddle.Tensor) else np.copyto(
+            value, self.kept[id(value)]
+        )
+
+
+def _elements(value: Any) -> Array | None:
+    return np.array(value) if isinstance(value, (paddle.Tensor, np.ndarray)) else None
+
+
+def _is_users(file: str) -> bool:
+    return not file.startswith((*paddle.__path__, str(Path(__file__).parents[2]), "<frozen"))
+
+
+def _call(layer: Any, feeds: Tensors) -> list[Array]:
+    try:
+        with paddle.no_grad():
+            return _arrays(layer(*map(paddle.to_tensor, feeds.values())))
+    except Exception as error:
+        raise RunError(str(error)) from error
 
 
 def _export(layer: Any, specs: list[Any], prefix: Path) -> None:

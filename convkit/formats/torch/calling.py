@@ -89,6 +89,12 @@ def flatten_outputs(result: Any) -> list[tuple[str, Any]]:
     return found
 
 
+def by_name(result: Any) -> dict[str, Any]:
+    """A result as a dict that flattens to the same names."""
+    children = _children(result)
+    return children if children and all(isinstance(key, str) for key in children) else {"output": result}
+
+
 def _is_cache(leaf: Any) -> bool:
     """Whether `leaf` is one of transformers' KV caches, which iterate over their layers."""
     kinds = ("DynamicCache", "EncoderDecoderCache")

@@ -27,7 +27,7 @@ _OPERATORS = {
 }
 
 
-class _Python(StrPrinter):  # type: ignore[misc]
+class _Python(StrPrinter):
     """Writes torch's functions of sizes as the Python that makes them."""
 
     printmethod = ""

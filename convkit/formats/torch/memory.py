@@ -35,7 +35,6 @@ class Memory(Record):
             self.blocks[block] = self.blocks.get(block) or (block.clone() if small else None)
 
     def is_changed(self, value: Any) -> bool:
-        """Whether a tensor, an array or a generator was changed in place."""
         if id(value) in self.generators:
             return bool(_state_of(value) != self.generators[id(value)])
         if id(value) in self.arrays:
@@ -58,12 +57,6 @@ class Memory(Record):
                 value.data = data
             if (kept := self.blocks[block := data.untyped_storage()]) is not None:
                 _bytes(block)[: kept.nbytes()] = _bytes(kept)
-
-    def restore(self) -> None:
-        super().restore()
-        for found in self.reach.contents:
-            if self.is_changed(found.value):
-                self.restore_contents(found.value)
 
 
 class WriteWatch(TorchDispatchMode):

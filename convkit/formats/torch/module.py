@@ -11,9 +11,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from convkit.comparison.state import Calls, require_stateless
 from convkit.formats.torch.attempt import capture_module
 from convkit.formats.torch.calling import Arguments, flatten_outputs
 from convkit.formats.torch.eager import EagerCaller
+from convkit.formats.torch.frames import is_users
+from convkit.formats.torch.memory import is_dense
 from convkit.formats.torch.pieces import regrouped
 from convkit.formats.torch.reference import reference_run
 from convkit.formats.torch.snapshot import is_shared, sandbox, snapshot, to_eval, wrapped_by
@@ -22,10 +25,15 @@ from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.formats.torch.weights import Fingerprints
 from convkit.ir.graph import Tensors
 from convkit.system.errors import ConvkitError
+from convkit.system.objects.changes import changes
 
 
 class ModuleSource(TorchSource):
     """An `nn.Module`. Its own `forward`, not the captured graph, gives the reference outputs."""
+
+    state_advice = "Pass state=True to make it inputs and outputs, or state=False to make every call like the first."
+    _harmless: set[str] | None = None
+    """What calls are known to change without changing a result. Other inputs may reach code that changes more."""
 
     def __init__(
         self,
@@ -37,27 +45,49 @@ class ModuleSource(TorchSource):
         name: str = "",
         share: bool = False,
         assume: bool = False,
+        state: bool | None = None,
     ) -> None:
-        """`share` spares the copy of the weights, for a module that nobody else holds."""
+        """`share` spares the copy of the weights, for a module that nobody else holds.
+
+        Every call is made like the first. If `state` is None, a module for which that is wrong is refused.
+        """
         self.module = inner = module if share else snapshot(module)
         signature = inspect.signature(inner.forward)
         while (wrapped := wrapped_by(inner)) is not None:
             inner = wrapped
             if all(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):
                 signature = inspect.signature(inner.forward)
-        name = name or type(inner).__name__
+        self.name = name = name or type(inner).__name__
+        self.dynamic_shapes, self.assume = dynamic_shapes, assume
         if inputs is None:
             raise ConvkitError(f"{name} needs example inputs, as in ck.load(model, (x,)).")
         if training := any(part.training for part in self.module.modules()):
             to_eval(self.module)
         self.signature, caller = signature, EagerCaller(self.module, "__call__")
         calls = [replace(Arguments.parse(signature, each), caller=caller) for each in (inputs, *other_inputs)]
-        self.call = calls[0]
-        super().__init__(name, capture_module(name, self.module, calls, dynamic_shapes, assume=assume))
+        self._capture(calls, dynamic_shapes, assume=assume)
         self.examples = [self._feeds_of(call) for call in calls]
-        self.require_unchanged = Fingerprints(name, self.graph, is_shared).check
+        if state is None:
+            self._require_stateless()
+        elif not state:
+            self.warn_of_state()
         if training:
             self.warn(f"{name} is in training mode. A copy in eval mode was converted; yours is unchanged.")
+
+    def _capture(self, calls: Sequence[Arguments], dynamic_shapes: Any, *, assume: bool) -> None:
+        self.call = calls[0]
+        super().__init__(self.name, capture_module(self.name, self.module, calls, dynamic_shapes, assume=assume))
+        self.require_unchanged = Fingerprints(self.name, self.graph, is_shared).check
+
+    def _require_stateless(self) -> None:
+        with self.calls() as calls:
+            calls.result(self.examples[0])
+            changed = set(changes(calls.record))
+        if changed:
+            inputs = [case.feeds for case in self.cases() if not case.probe]
+            with self.calls() as calls:
+                require_stateless(self.name, calls, inputs, self.state_advice)
+        self._harmless = changed
 
     def feeds(self, inputs: Any) -> Tensors:
         names = {value.name for value in self.graph.inputs}
@@ -78,9 +108,27 @@ class ModuleSource(TorchSource):
         return super().feeds(call.tensors())
 
     def run(self, feeds: Tensors) -> list[Any]:
-        call = self._call_of(feeds)
-        with sandbox(self.module, real=True), reference_run(self.name, draws=self.draws):
-            results = [to_numpy(result).copy() for _, result in flatten_outputs(call.on(self.module))]
+        with self.calls() as calls:
+            results = calls.call(feeds)
+            if self._harmless is not None and (new := changes(calls.record).keys() - self._harmless):
+                require_stateless(self.name, calls, [feeds, self.examples[0]], self.state_advice)
+                self._harmless |= new
+        return results
+
+    @contextmanager
+    def calls(self) -> Iterator[Calls]:
+        """Real calls, each of which sees what the last one left. All is undone afterwards."""
+
+        def call(feeds: Tensors) -> list[Any]:
+            arguments = self._call_of(feeds)
+            with reference_run(self.name, draws=self.draws):
+                results = [to_numpy(result).copy() for _, result in flatten_outputs(arguments.on(self.module))]
+            return self._grouped(results)
+
+        with sandbox(self.module, real=True) as memory:
+            yield Calls(memory, call, lambda value: to_numpy(value).copy() if is_dense(value) else None, is_users)
+
+    def _grouped(self, results: list[Any]) -> list[Any]:
         return regrouped(self.graph.outputs, results)
 
     @contextmanager

@@ -50,9 +50,15 @@ class TorchSource(GraphSource):
                 )
                 found.setdefault(str(assumption), assumption)
         self.assumptions = list(found.values())
-        for written in resolved.first.written:
+        self.written = [name for name in resolved.first.written if name]
+        """The weights and buffers that the graph writes to."""
+        if "" in resolved.first.written:
+            self.warn(f"{name} changes an input in place. The converted model leaves its inputs as they are.")
+
+    def warn_of_state(self) -> None:
+        for written in self.written:
             self.warn(
-                f"{name} changes {written or 'an input'} in place. "
+                f"{self.name} changes {written} in place. "
                 "The converted model keeps no state: each call is like the first."
             )
 

@@ -10,6 +10,7 @@ import torch
 from convkit.formats.torch.archive import checkpoint_error, load_program
 from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.program import ProgramSource
+from convkit.formats.torch.stateful import with_state
 from convkit.hub import DEMOS
 from convkit.mapping.source import Request, Source
 from convkit.system.errors import ConvkitError, first_line
@@ -22,21 +23,23 @@ def load(request: Request) -> Source:
     if isinstance(what, dict):
         raise checkpoint_error("This dict")
     if isinstance(what, torch.nn.Module) and not _is_pretrained(what):
-        _refuse(request, type(what).__name__, "task")
-        return ModuleSource(what, request.inputs, request.other_inputs, request.dynamic_shapes, assume=request.assume)
+        request.refuse(type(what).__name__, "task")
+        examples = request.inputs, request.other_inputs, request.dynamic_shapes
+        source = ModuleSource(what, *examples, assume=request.assume, state=request.state)
+        return with_state(source) if request.state else source
     if isinstance(what, torch.export.ExportedProgram):
-        _refuse(request, "an exported program", "task", "dynamic_shapes")
-        return ProgramSource(what, request.inputs, request.other_inputs, "ExportedProgram")
+        request.refuse("an exported program", "task", "dynamic_shapes")
+        return ProgramSource(what, request.inputs, request.other_inputs, "ExportedProgram", request.state)
     if isinstance(what, str) and what in DEMOS:
         from convkit.hub.demos import load_demo
 
-        _refuse(request, what, "task")
+        request.refuse(what, "task")
         return load_demo(request)
     if path is not None and os.path.isfile(path) and path.name != "config.json":
         check_model_file(path)
         if path.suffix.lower() != ".pt2":
             raise checkpoint_error(path)
-        _refuse(request, str(path), "task", "dynamic_shapes")
+        request.refuse(str(path), "task", "dynamic_shapes")
         return _load_file(path, request)
     from convkit.hub.pretrained import load_pretrained
 
@@ -46,7 +49,7 @@ def load(request: Request) -> Source:
 def _load_file(path: Path, request: Request) -> Source:
     program = load_program(path, trust=request.trust)
     try:
-        return ProgramSource(program, request.inputs, request.other_inputs, path.name)
+        return ProgramSource(program, request.inputs, request.other_inputs, path.name, request.state)
     except ConvkitError:
         raise
     except Exception as error:  # torch loads programs whose parts do not fit together
@@ -55,9 +58,3 @@ def _load_file(path: Path, request: Request) -> Source:
 
 def _is_pretrained(module: torch.nn.Module) -> bool:
     return any(base.__name__ == "PreTrainedModel" for base in type(module).__mro__)
-
-
-def _refuse(request: Request, name: str, *options: str) -> None:
-    for option in options:
-        if getattr(request, option) is not None:
-            raise ConvkitError(f"{option} does not apply to {name}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import types
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ class Swap:
     ours: Any
 
 
-class Record:
+class Record(ABC):
     """What the stores that a model reaches hold at one time."""
 
     def __init__(self, reach: Reach) -> None:
@@ -50,10 +51,21 @@ class Record:
         kept = {key: value for key, value in store.read().items() if key not in wanted}
         store.write({key: value for key, value in (before | kept).items() if key in wanted or key in kept})
 
+    @abstractmethod
+    def is_changed(self, value: Any) -> bool:
+        """Whether a tensor, an array or a generator was changed in place."""
+
+    @abstractmethod
+    def restore_contents(self, value: Any) -> None:
+        """Undo such a change."""
+
     def restore(self) -> None:
         for store in self.entries:
             if keys := self.changed_keys(store):
                 self.restore_keys(store, keys)
+        for found in self.reach.contents:
+            if self.is_changed(found.value):
+                self.restore_contents(found.value)
 
 
 @contextmanager

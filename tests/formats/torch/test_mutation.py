@@ -89,6 +89,6 @@ def test_a_stateful_module_is_reported_and_left_as_it_was():
 
     model = Counter().eval()
     with pytest.warns(ck.ConvkitWarning, match="changes count in place"):
-        source = ck.load(model, torch.randn(3))
+        source = ck.load(model, torch.randn(3), state=False)
     assert ck.verify(ck.map(source)).ok
     assert model.count.item() == 0
