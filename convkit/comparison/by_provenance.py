@@ -11,7 +11,7 @@ from convkit.comparison.difference import coarsest, precision_of
 from convkit.comparison.graph_pairing import GraphPairing
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import LayerPair, Pair, Pairs
-from convkit.comparison.probes import AT_OTHER_VALUES, probe
+from convkit.comparison.probes import AT_OTHER_VALUES, other_side, probe
 from convkit.comparison.windows import Windows, source_values
 from convkit.ir.graph import Tensors
 from convkit.mapping.conversion import Conversion
@@ -89,8 +89,9 @@ class ByProvenance(GraphPairing):
 
     def _probed(self, mapping: Mapping, reference: Tensors) -> Tensors:
         """Other inputs for a layer whose own prove little, with what the source makes of them."""
-        inputs = probe(mapping.node, reference)
-        return inputs and inputs | self.source.trace(inputs, {value.name for value in mapping.node.outputs})
+        if not (inputs := probe(mapping.node, reference)):
+            return other_side(self.source, mapping.node, reference)
+        return inputs | self.source.trace(inputs, {value.name for value in mapping.node.outputs})
 
     def _reference(self, layers: Sequence[Mapping], known: Tensors) -> Tensors:
         """What is known, with the source's values that `layers` read and make."""

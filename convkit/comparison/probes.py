@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from convkit.comparison.rounding import kind_of
-from convkit.ir.graph import Array, Node, Tensors, is_float
+from convkit.ir.graph import Array, Node, Tensors, Value, is_float
 from convkit.mapping.source import Case, GraphSource
 from convkit.system.errors import RunError
 
@@ -49,6 +49,24 @@ def probe(node: Node, known: Tensors) -> Tensors:
     others = {value.name: known[value.name] for value in node.inputs if value.name in known}
     spread = np.random.default_rng(0).permutation(np.linspace(-7, 7, x.size + 2)[1:-1]) + 0.1
     return others | {inputs[0].name: spread.reshape(x.shape).astype(x.dtype)}
+
+
+def other_side(source: GraphSource, node: Node, known: Tensors) -> Tensors:
+    """A branch's own inputs with the opposite condition, and its results. Other sizes serve for a branch on a size."""
+    if kind_of(node) != "cond" or (flag := node.inputs[0]).name not in known or _tests_a_size(source, flag):
+        return {}
+    inputs = {value.name: known[value.name] for value in node.inputs if value.name in known}
+    inputs[flag.name] = np.asarray(np.logical_not(known[flag.name]))
+    try:
+        results = source.trace(inputs, {value.name for value in node.outputs})
+    except RunError:
+        return {}  # the condition was there to keep these values from that side
+    return inputs | results if all(np.isfinite(data).all() for data in results.values()) else {}
+
+
+def _tests_a_size(source: GraphSource, flag: Value) -> bool:
+    nodes, _ = source.wiring.before([flag], lambda value: bool(value.dims))
+    return any(kind_of(node) in ("symsize", "symnumel") for node in nodes)
 
 
 def _covers_the_bend(x: Array) -> bool:

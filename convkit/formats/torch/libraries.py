@@ -11,8 +11,11 @@ def only_picks_a_kernel(frame: FrameType) -> bool:
     """Whether a branch on a size chooses between two ways to the same result, so that one way serves all sizes.
 
     transformers' attention has shortcuts for a single query. They differ from the long way only if
-    attention is causal with no mask, and there are more keys than queries.
+    attention is causal with no mask, and there are more keys than queries. Its KV cache has one
+    for the length of an empty past.
     """
+    if frame.f_globals.get("__name__") == "transformers.cache_utils":
+        return frame.f_code.co_qualname == "DynamicLayer.get_seq_length"
     if frame.f_globals.get("__name__") != "transformers.integrations.sdpa_attention":
         return False
     names = frame.f_locals

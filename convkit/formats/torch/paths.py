@@ -31,6 +31,7 @@ Retrace = Callable[[Steering, Point], Capture]
 _MAX_TRACES = 40
 _MAX_NODES = 8000  # in all further traces together; a few are made however large the model is
 _MIN_TRACES = 3
+_MAX_ROUNDS = 4  # of a `while`, beyond those of the example
 _MAX_ELEMENTS = 2**27
 
 
@@ -137,6 +138,9 @@ class _Explorer:
     def _flipped(self, trace: Trace, index: int) -> Trace:
         """A trace that goes the other way at one decision."""
         decision = trace.decisions[index]
+        rounds = [sum(each.origin == decision.origin for each in one.decisions) for one in (trace, self.first)]
+        if decision.origin.text.startswith("while") and rounds[0] > rounds[1] + _MAX_ROUNDS:
+            raise Disagreement("the loop may go on for any number of rounds")
         answers: dict[Hashable, Any] = {each.key: each.answer for each in trace.decisions if each.condition is None}
         answers |= {each.key: each.answer for each in trace.decisions[:index]} | {decision.key: not decision.answer}
         failure = Disagreement("its other side was not captured")
