@@ -1,6 +1,6 @@
 """Speed and memory, each beside its peer or its floor in the same run.
 
-    python benchmarks/speed.py [export verify latency startup scale activations workbench playground]
+    python benchmarks/speed.py [export verify latency startup scale activations windows workbench playground]
 
 Run it on an idle machine. Each measurement has a fresh process. The first three need the Hub.
 """
@@ -130,7 +130,7 @@ def verify() -> Iterator[Row]:
     ratio = found["verify"] / found["floor"]
     yield "Map it again, with another opset or rule", "under 1 s", f"{found['remap']:.2f} s", found["remap"] < 1
     figure = f"{ratio:.2f}× ({found['verify']:.1f} s, {found['floor']:.1f} s)"
-    yield "Verify every layer of it, at 2×64", "≤ 3× a torch run and a session with all values", figure, ratio <= 3
+    yield "Verify every layer of it, at 2×64", "≤ 1.8× a torch run and a session with all values", figure, ratio <= 1.8
 
 
 def latencies(name: str, paths: list[str]) -> list[float]:
@@ -239,6 +239,26 @@ def activations() -> Iterator[Row]:
     yield f"Verify {total / 1024:.0f} GB of activations", "under 2 GB more", f"{peak / 1024:.2f} GB", peak < 2048
 
 
+def windowed_verify() -> list[list[float]]:
+    """Three times each for 10 and for 100 windows, of four layers of 4 MiB."""
+    import torch
+
+    import convkit as ck
+    from convkit.comparison import windows
+
+    windows.WINDOW_BYTES = 15 << 20
+    chains = (torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(4 * count))).eval() for count in (10, 100))
+    x = torch.randn(1024, 1024)
+    conversions = [ck.map(ck.load(chain, x)) for chain in chains]
+    return [[seconds(lambda each=each: ck.verify(each, x)) for each in conversions] for _ in range(3)]
+
+
+def windows() -> Iterator[Row]:
+    ratios = sorted(many / few for few, many in fresh(windowed_verify))
+    figure = f"{ratios[1]:.1f}× the time (from {ratios[0]:.1f}× to {ratios[2]:.1f}×)"
+    yield "Verify in 10 → 100 windows", "at most 12×", figure, ratios[2] <= 12
+
+
 def workbench_growth() -> list[list[float]]:
     import ipywidgets
     import psutil
@@ -286,7 +306,7 @@ def main() -> None:
     if sys.argv[1:2] == ["--call"]:
         print(json.dumps(globals()[sys.argv[2]](*json.loads(sys.argv[3]))))
         return
-    parts = (export, verify, latency, startup, scale, activations, workbench, playground)
+    parts = (export, verify, latency, startup, scale, activations, windows, workbench, playground)
     print("| work | bar | measured | holds |\n|---|---|---|---|")
     for part in parts:
         for work, bar, figure, holds in part() if part.__name__ in (sys.argv[1:] or [part.__name__]) else ():
