@@ -81,7 +81,9 @@ def require_stateless(model: str, calls: Calls, inputs: Sequence[Tensors], advic
         def differs(kept: Collection[str] | None = None, script: Sequence[Tensors] = script) -> bool:
             results = calls.series(script, kept)
             wrong = any(not agree(fresh[id(feeds)], result) for feeds, result in zip(script, results, strict=True))
-            return wrong or (script is scripts[0] and _drifts(calls, first, results, fresh[id(first)]))
+            return wrong or (
+                script is scripts[0] and not agree(*results[1:3], exactly=True) and _drifts(calls, first, kept)
+            )
 
         if differs():
             calls.series(script)
@@ -96,28 +98,29 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def _drifts(calls: Calls, feeds: Tensors, results: list[Result], fresh: Result) -> bool:
+def _drifts(calls: Calls, feeds: Tensors, kept: Collection[str] | None) -> bool:
     """A cache may round otherwise than the first call did, but a result that keeps moving is no rounding."""
-    return not agree(*results[1:3], exactly=True) and agree(fresh, calls.series([feeds])[0], exactly=True)
+    moves = (not agree(*pair, exactly=True) for pair in itertools.pairwise(calls.series([feeds] * 6, kept)))
+    return all(moves) and agree(calls.series([feeds])[0], calls.series([feeds])[0], exactly=True)
 
 
 def delayed(calls: Calls, first: Tensors, second: Tensors) -> Iterator[str]:
     """What moves with each call, and changes a result once it has moved far enough: a delay line, or a warm-up."""
     states = []
-    for script in ([first], [first, second]):
-        calls.series(script)
+    for script in ([first, second], [first, second] * 2):
+        expected = calls.series(script)[2:]
         states.append({name: _flat(calls, change.get()) for name, change in changes(calls.record).items()})
-    moving = [name for name, state in states[1].items() if not agree(state, states[0].get(name, []), exactly=True)]
-    _, _, *expected = calls.series([first, second, first, second]) if moving else [None, None]
+    moving = [name for name, state in states[1].items() if not agree(state, states[0].get(name, []))]
     landmarks = _landmarks(calls.record) if moving else []
 
     def matters(names: Sequence[str], count: int | None) -> bool:
         calls.series([first, second])
-        for name, change in changes(calls.record).items():
-            if name in names:
-                grows = len(states[1][name]) > len(states[0].get(name, ()))
-                change.put(_moved(calls, change.get(), count, grows))
-        return not all(agree(want, calls.result(feeds)) for feeds, want in zip((first, second), expected, strict=True))
+        with contextlib.ExitStack() as stack:
+            for name, change in changes(calls.record).items():
+                if name in names:
+                    grows = len(states[1][name]) > len(states[0].get(name, ()))
+                    stack.enter_context(change.holding(_moved(calls, change.get(), count, grows)))
+            return not all(map(agree, expected, map(calls.result, (first, second))))
 
     counters = [name for name in moving if _counts(states[0].get(name, []), states[1][name])]
     trials = [(moving, None), *((counters, count) for count in landmarks)]

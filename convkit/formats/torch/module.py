@@ -120,21 +120,21 @@ class ModuleSource(TorchSource):
         """Real calls, each of which sees what the last one left. All is undone afterwards."""
 
         def call(feeds: Tensors) -> list[Any]:
-            arguments = self._call_of(feeds)
+            arguments = self.call_of(feeds)
             with reference_run(self.name, draws=self.draws):
                 results = [to_numpy(result).copy() for _, result in flatten_outputs(arguments.on(self.module))]
-            return self._grouped(results)
+            return self.grouped(results)
 
         with sandbox(self.module, real=True) as memory:
             yield Calls(memory, call, lambda value: to_numpy(value).copy() if is_dense(value) else None, is_users)
 
-    def _grouped(self, results: list[Any]) -> list[Any]:
+    def grouped(self, results: list[Any]) -> list[Any]:
         return regrouped(self.graph.outputs, results)
 
     @contextmanager
     def prepared(self, feeds: Tensors) -> Iterator[Callable[[], Any]]:
         """A run that does nothing but call the model, for timing it."""
-        call = self._call_of(feeds)
+        call = self.call_of(feeds)
 
         def run() -> Any:
             with reference_run(self.name, draws=self.draws):
@@ -146,5 +146,5 @@ class ModuleSource(TorchSource):
         with sandbox(self.module, real=writes):
             yield run
 
-    def _call_of(self, feeds: Tensors) -> Arguments:
+    def call_of(self, feeds: Tensors) -> Arguments:
         return self.call.with_tensors([to_torch(feeds[value.name], copy=True) for value in self.graph.inputs])

@@ -22,7 +22,6 @@ from convkit.ir.graph import Array, Tensors
 from convkit.mapping.source import Case
 from convkit.system.errors import ConvkitError
 from convkit.system.objects.changes import Change, changes
-from convkit.system.objects.stores import entry
 
 STARTED = "state.started"
 """The input that tells a first call from a later one, where no value of the state can."""
@@ -107,9 +106,9 @@ class _Slot:
             if dtype and leaf is not None
         }
 
-    def write(self, state: Mapping[str, torch.Tensor]) -> None:
+    def filled(self, state: Mapping[str, torch.Tensor]) -> Any:
         leaves = [state[name].clone() if dtype else None for name, dtype in zip(self.inputs, self.dtypes, strict=True)]
-        self.place.put(pytree.tree_unflatten(leaves, self.structure))
+        return pytree.tree_unflatten(leaves, self.structure)
 
 
 def _kind(leaf: Any) -> torch.dtype | None:
@@ -137,12 +136,9 @@ class _Carrier:
         state = {name: value for name, value in call.kwargs.items() if name.startswith("state.")}
         own = {name: value for name, value in call.kwargs.items() if name not in state}
         with ExitStack() as stack:
+            started = STARTED not in state or bool(state[STARTED])
             for slot in self.slots:
-                assert slot.place.store is not None
-                stack.callback(slot.place.put, entry(slot.place.store, slot.place.key))
-            if STARTED not in state or state[STARTED]:
-                for slot in self.slots:
-                    slot.write(state)
+                stack.enter_context(slot.place.holding(slot.filled(state) if started else slot.place.get()))
             result = replace(call, kwargs=own, caller=self.caller).on(module)
             after = _read(self.slots) | {STARTED: torch.ones((), dtype=torch.bool)}
         return by_name(result) | {f"next_{name}": after[name] for name in state}
@@ -214,16 +210,16 @@ class StatefulSource(ModuleSource):
         return series
 
     def _arguments(self, feeds: Tensors) -> Arguments:
-        call = self._plain._call_of(feeds)
+        call = self._plain.call_of(feeds)
         state = {name: to_torch(data, copy=True) for name, data in feeds.items() if name.startswith("state.")}
         return replace(call, kwargs=call.kwargs | state, caller=_Carrier(self._slots, call.caller))
 
-    def _call_of(self, feeds: Tensors) -> Arguments:
+    def call_of(self, feeds: Tensors) -> Arguments:
         names = [*self._plain.examples[0], *(name for slot in self._slots for name in slot.inputs), STARTED]
         return self._arguments({name: feeds[name] for name in names if name in feeds})
 
-    def _grouped(self, results: list[Any]) -> list[Any]:
-        return self._plain._grouped(results[: -self._count]) + results[-self._count :]
+    def grouped(self, results: list[Any]) -> list[Any]:
+        return self._plain.grouped(results[: -self._count]) + results[-self._count :]
 
     @property
     def _count(self) -> int:

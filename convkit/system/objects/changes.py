@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -32,9 +33,18 @@ class Change:
             return getattr(type(self.store.owner), self.key, None)
         return None if value is ABSENT else value
 
-    def put(self, value: Any) -> None:
-        if self.store:
-            self.store.put(self.key, value)
+    @contextmanager
+    def holding(self, value: Any) -> Iterator[None]:
+        """The model's code reads `value` there. The record would not undo that for a global that it never assigns."""
+        if self.store is None:
+            yield
+            return
+        before = entry(self.store, self.key)
+        self.store.put(self.key, value)
+        try:
+            yield
+        finally:
+            self.store.put(self.key, before)
 
     def undo(self) -> None:
         for store, key in self.assigned:
@@ -45,7 +55,7 @@ class Change:
     def line(self, call: Callable[[], Any], is_theirs: Callable[[str], bool]) -> tuple[str, int]:
         """The file and line that make this change when `call` runs again, among the files that are the user's."""
         self.record.restore()
-        last, found = ("", 0), False
+        last, found, top = ("", 0), False, sys._getframe()
 
         def watch(frame: FrameType, event: str, _: Any) -> Any:
             nonlocal last, found
@@ -53,9 +63,9 @@ class Change:
                 return None
             found = self._is_made()
             at = frame.f_back if event == "return" else frame
-            while at and not is_theirs(at.f_code.co_filename):
+            while at and at is not top and not is_theirs(at.f_code.co_filename):
                 at = at.f_back
-            if at and not found:
+            if at and at is not top and not found:
                 last = at.f_code.co_filename, at.f_lineno
             return watch
 

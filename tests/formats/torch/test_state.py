@@ -217,6 +217,11 @@ def test_caches_and_logs_convert_as_they_are(state):
     assert ck.verify(ck.map(source)).ok
 
 
+def test_a_table_that_settles_as_its_rows_are_used_is_no_state(tmp_path):
+    model = nn.Embedding(50, 16, max_norm=0.1).eval()
+    assert ck.convert(model, tmp_path / "m.onnx", torch.arange(20), other_inputs=[torch.arange(10, 50)]).ok
+
+
 def test_state_on_a_path_that_the_example_does_not_take_stops_the_conversion(tmp_path):
     class Decoder(nn.Module):
         total = 0
