@@ -129,7 +129,7 @@ class RuleEditor(Panel):
         mapping = result.converted.mapping(self.state.selected) if result and result.converted else None
         if result is None or mapping is None:
             return "", []
-        ours: list[ck.Rule] = [rule for rule in self.state.rules if rule is mapping.rule]
+        ours = [rule for rule in self.state.rules if id(rule) == id(mapping.rule)]
         text = _text_of(ours[0]) if ours else ""
         if mapping.rule and not ours and not mapping.gaps:  # without what its route wraps every rule in
             text = _text_of(replace(mapping.rule, function=inspect.unwrap(mapping.rule.function)))
