@@ -65,6 +65,28 @@ def architectures() -> Iterator[tuple[str, torch.nn.Module, dict[str, torch.Tens
         yield kind, _Hidden(model).eval(), inputs
 
 
+class _Small(torch.nn.Module):
+    """Nearly every value is below the tolerance that suits numbers near 1."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.classes = torch.nn.Linear(8, 20_000)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        chances = self.classes(x).softmax(-1)
+        y = torch.tanh(chances * 0.5 - chances.flip(-1)) / 3.0
+        return torch.cat([torch.relu(y) * 0.25, torch.sin(y) + chances], -1)
+
+
+class _Saturated(torch.nn.Module):
+    """On the example, tanh and sigmoid both give 1."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for _ in range(3):
+            x = torch.tanh(x * x + 30.0) * x + torch.sigmoid(x.abs() * 2.0 + 40.0)
+        return x
+
+
 class _Hidden(torch.nn.Module):
     def __init__(self, net: torch.nn.Module) -> None:
         super().__init__()
@@ -156,7 +178,8 @@ def _moves(clean: bytes, faulty: bytes, name: str, feeds: dict[str, Any]) -> boo
         model.graph.output.add(name=name)
         results.append(onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0])
     right, wrong = results
-    scale = max(1, float(np.median(np.abs(right[right != 0])))) if right.any() else 1
+    typical = float(np.median(np.abs(right[right != 0]))) if right.any() else 1
+    scale = typical if typical > 1 else min(1, float(np.sqrt(np.mean(right**2))) or 1)
     return right.shape != wrong.shape or not np.allclose(wrong, right, rtol=1e-3, atol=1e-4 * scale)
 
 
@@ -203,7 +226,8 @@ def check_verify(name: str, source: ck.Source, count: int, chance: random.Random
         for site in chosen:
             alone, _ = draft_bytes(ck.map(source, rules=[faulty_rule(clean, [site])]), site.layer)
             right, probe = draft_bytes(clean, site.layer)
-            moving |= {site.layer} if _moves(right, alone, probe, feeds) else set()
+            hidden = name == "saturated" and site.kind == "op"  # wrong, though these inputs do not show it
+            moving |= {site.layer} if hidden or _moves(right, alone, probe, feeds) else set()
         score(tally, name, chosen, moving, ck.verify(ck.map(source, rules=[faulty_rule(clean, chosen)])))
 
 
@@ -310,20 +334,23 @@ def main() -> None:
     onnxruntime.set_default_logger_severity(4)
     torch.manual_seed(options.seed)
     chance, models = random.Random(options.seed), list(architectures())
+    features = {"x": torch.randn(2, 8)}
+    weak = [("small", _Small().eval(), features), ("saturated", _Saturated().eval(), features)]
     count = -(-options.faults // len(models))
     for step in [options.only] if options.only else ["verify", "audit"]:
         tally: Counter[str] = Counter()
-        for name, module, inputs in models:
+        for name, module, inputs in models + weak * (step == "verify"):
             (x,) = inputs.values()
             if step == "verify":
                 check_verify(name, ck.load(module, x, dynamic_shapes={"x": {0: "batch"}}), count, chance, tally)
             else:
                 check_audit(name, module, x, count, chance, tally)
+        clean = tally["clean files"] or len(models + weak)
         kinds = ", ".join(f"{tally[kind]} {kind}" for kind in KINDS)
         print(
             f"{step}: {tally['planted']} faults ({kinds}); {tally['moving']} move their layer; "
             f"{tally['right']} blamed exactly ({tally['right'] / tally['moving']:.1%}); "
-            f"{tally['clean with a culprit']} of {tally['clean files'] or len(models)} clean models have a culprit",
+            f"{tally['clean with a culprit']} of {clean} clean models have a culprit",
             flush=True,
         )
 
