@@ -66,7 +66,15 @@ def index_select(g: OnnxBuilder, x: Value, axis: int, index: Value) -> Value:
 @rule("aten.gather.default", examples=[call(_X, 1, indices(4, 2, 5, below=3))])
 def gather(g: OnnxBuilder, x: Value, axis: int, index: Value, *, sparse_grad: bool = False) -> Value:
     """One element for each entry of `index`. ONNX calls this GatherElements."""
-    return g.GatherElements(x, index, axis=axis) if x.rank and index.rank else take(g, x, index)
+    if not (x.rank and index.rank):
+        return take(g, x, index)
+    fitted = index  # torch takes an empty index of any shape, and onnxruntime none that is larger than x
+    for other, (own, most) in enumerate(zip(index.shape, x.shape, strict=True)):
+        fits = own <= most if isinstance(own, int) and isinstance(most, int) else own is not None and own == most
+        if other != axis % x.rank and not fits:
+            fitted = g.slice(fitted, other, end=g.size(x, other))
+    result = g.GatherElements(x, fitted, axis=axis)
+    return result if fitted is index else g.reshape_like(result, index)
 
 
 @rule("aten.take.default", examples=[call(_X, indices(2, 3, low=-60, below=60))])

@@ -122,6 +122,8 @@ def einsum(g: OnnxBuilder, equation: str, operands: Sequence[Value], *, path: Se
     ONNX's Einsum wants `...` to cover the same number of axes everywhere, and torch does not, so
     the equation is spelled out with a letter for every axis.
     """
+    if len({is_float(x.dtype) for x in operands}) > 1:
+        raise Unsupported("torch sums integers among floats in their own dtype; cast them first")
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     unused = [letter for letter in string.ascii_letters if letter not in equation]

@@ -217,7 +217,8 @@ def index_copy(g: OnnxBuilder, x: Value, axis: int, index: Value, source: Value)
 def index_fill(g: OnnxBuilder, x: Value, axis: int, index: Value, fill: Any) -> Value:
     """Fill whole slices with one value."""
     rank = max(x.rank, 1)
-    hit = scatter(g, g.full([g.size(x, axis) if x.rank else 1], False, bool), 0, g.flatten(index), True)
+    size = g.most(g.size(x, axis), 1) if x.rank else 1  # torch takes any index into an empty tensor
+    hit = scatter(g, g.full([size], False, bool), 0, g.flatten(index), True)
     hit = g.unsqueeze(hit, list(range(1, rank - axis % rank))) if x.rank else g.squeeze(hit, 0)
     return g.Where(hit, g.cast(fill, x.dtype), x)
 

@@ -81,6 +81,12 @@ def transpose(g: OnnxBuilder, x: Value, first: int = 0, second: int = -1) -> Val
     return g.swap(x, first, second)
 
 
+@rule("aten.mT.default", examples=[call(_X)])
+def matrix_transpose(g: OnnxBuilder, x: Value) -> Value:
+    """Exchange the last two axes."""
+    return g.swap(x, -2, -1) if x.rank else x
+
+
 @rule(
     "aten.expand.default",
     "aten.broadcast_to.default",
