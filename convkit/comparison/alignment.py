@@ -185,7 +185,7 @@ class Alignment:
         if (found := self._match(value)) is None:
             self._extend_until([value], _LOOKAHEAD)
             ahead = min(3 * _LOOKAHEAD, max(_LOOKAHEAD // 2, windows.WINDOW_BYTES // file.largest))
-            later = [] if self._matched([value]) else self._trace(self.wiring.after([value], ahead))[:_LOOKAHEAD]
+            later = [] if self._match(value) else self._trace(self.wiring.after([value], ahead))[:_LOOKAHEAD]
             self._extend_until([value, *later], 2 * _REACH)
             if (found := self._match(value)) is None:
                 found, is_wrong = self._search(value, later), True

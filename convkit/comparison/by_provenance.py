@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -21,6 +22,9 @@ from convkit.mapping.target import GraphTarget, Tolerances
 from convkit.runtimes.runtime import Runtime
 from convkit.system.errors import ConvkitError, RunError
 from convkit.system.progress import stage
+
+_WHOLE = re.compile(r"\w+\.(floor|ceil|round|trunc)_?(\.default)?", re.IGNORECASE)
+"""Ops that have no rounding of their own, so that rtol must not hide a whole step in a large number."""
 
 
 class ByProvenance(GraphPairing):
@@ -85,6 +89,8 @@ class ByProvenance(GraphPairing):
             for value in (value for value in mapping.node.outputs if value in self.used):
                 pair = Pair(reference.get(value.name), isolated.pop(value.name, None), self._own_precision(mapping))
                 pair = self.isolated(case, mapping.node, value, reference, pair)
+                if _WHOLE.fullmatch(mapping.node.op) and self._own_precision(mapping) == precision_of(value.dtype):
+                    pair = pair._replace(exact=True)
                 yield LayerPair(mapping.node.name, value.name + ending, True, pair)
 
     def _probed(self, mapping: Mapping, reference: Tensors) -> Tensors:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,9 +34,13 @@ class Pair(NamedTuple):
     """The coarsest float that led to it."""
     second_look: Callable[[Difference], Difference] | None = None
     """Takes out of a difference that fails what rounding or ties explain. It may be slow."""
+    exact: bool = False
+    """Whether floats must be equal, as integers must."""
 
     def measure(self) -> Difference:
         found = measure(self.reference, self.actual, self.precision)
+        if self.exact and found.kind == "values":
+            return replace(found, precision="")
         return self.second_look(found) if self.second_look and found.kind == "values" and not passes(found) else found
 
     def check(self) -> Check:

@@ -16,6 +16,8 @@ AT_OTHER_VALUES = " at other values"
 _CURVES = re.compile(
     r"(hard|log)?(sigmoid|tanh|swish|softmax)|[cgs]?elu|(leaky|p)?relu6?|silu|mish|soft(plus|sign)|erf|glu|exp|abs|sin|cos|atan"
 )
+_CLIPPED = re.compile(r"relu6|hard.*")
+"""These bend again further out."""
 _FLAT, _SATURATED = 0.3, 4.0
 
 
@@ -44,7 +46,9 @@ def probe(node: Node, known: Tensors) -> Tensors:
     """Inputs for an activation that its own reach only where it is flat, straight or saturated; else nothing."""
     inputs = [value for value in node.inputs if value.const is None]
     x = known.get(inputs[0].name) if inputs and _CURVES.fullmatch(kind_of(node)) else None
-    if not isinstance(x, np.ndarray) or not is_float(x.dtype) or not x.size or _covers_the_bend(x):
+    if not isinstance(x, np.ndarray) or not is_float(x.dtype) or not x.size:
+        return {}
+    if _covers_the_bend(x) and not (_CLIPPED.fullmatch(kind_of(node)) and (x.max() <= 6 or x.min() >= -3)):
         return {}
     others = {value.name: known[value.name] for value in node.inputs if value.name in known}
     spread = np.random.default_rng(0).permutation(np.linspace(-7, 7, x.size + 2)[1:-1]) + 0.1
