@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,24 @@ from convkit.comparison.difference import Check, Tolerance, measure
 from convkit.ir.graph import Array, Tensors, is_float
 from convkit.ir.origin import Origin
 from convkit.system.errors import ConvkitError, RunError
-from convkit.system.objects.changes import changes
+from convkit.system.objects.changes import Change, changes
+from convkit.system.objects.stores import Store
 from convkit.system.objects.undo import Record
 
 Result = list[Any] | None
 """A call's outputs, or None if the model refused it."""
 _LATE = 720720 * 1000
 """A count that is past any warm-up, and a multiple of most periods."""
+_SHIFTS = (0.37, 1000.0, -1000.0)
 _LANDMARKS, _LONGEST, _SUSPECTS = 16, 10_000, 16
+
+
+class Suspect(NamedTuple):
+    """A place that the model assigns behind a branch, which no input at hand may take."""
+
+    store: Store | None
+    key: Any
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,12 @@ class Calls:
     """A copy of the elements of a tensor; None for anything else."""
     is_theirs: Callable[[str], bool]
     """Whether a file is the model's, not the framework's."""
+    suspects: Mapping[str, Suspect] = field(default_factory=dict)
+
+    def places(self) -> dict[str, Change]:
+        """What the calls so far have changed, and what others might."""
+        idle = {name: Change(self.record, each.store, each.key) for name, each in self.suspects.items()}
+        return idle | changes(self.record)
 
     def result(self, feeds: Tensors) -> Result:
         with contextlib.suppress(RunError):
@@ -53,11 +69,25 @@ class Calls:
                     change.undo()
         return results
 
+    def rhythms(self, scripts: Sequence[Sequence[Tensors]]) -> dict[str, set[tuple[int, int]]]:
+        """For each thing that changes, the calls that give it another value."""
+        found: dict[str, set[tuple[int, int]]] = {}
+        for number, script in enumerate(scripts):
+            self.record.restore()
+            last: dict[str, list[Array]] = {}
+            for call, feeds in enumerate(script):
+                self.result(feeds)
+                for name, change in changes(self.record).items():
+                    before, last[name] = last.get(name), _flat(self, change.get())
+                    if before is None or not agree(before, last[name], exactly=True):
+                        found.setdefault(name, set()).add((number, call))
+        return found
+
     def origin(self, name: str, inputs: Sequence[Tensors]) -> Origin:
         """The line that changes `name`."""
         self.series(inputs)
         if (change := changes(self.record).get(name)) is None:
-            return Origin()
+            return self.suspects[name].origin if name in self.suspects else Origin()
         return Origin.at(*change.line(lambda: [self.result(feeds) for feeds in inputs], self.is_theirs))
 
 
@@ -72,10 +102,10 @@ class StateError(ConvkitError):
 
 
 def require_stateless(model: str, calls: Calls, inputs: Sequence[Tensors], advice: str) -> None:
-    """Raise if a call on one of `inputs` leaves something behind that changes a later one."""
-    first, second = inputs[0], varied(inputs[0])
-    fresh = {id(feeds): calls.series([feeds])[0] for feeds in (second, *inputs)}
-    scripts = [[first, first, first, second, *inputs[1:], first], *([other, first] for other in inputs[1:])]
+    """Raise if a call on one of `inputs`, or on others like them, leaves something behind that changes a later one."""
+    first, scripts = inputs[0], scripts_for(inputs)
+    distinct = {id(feeds): feeds for script in scripts for feeds in script}
+    fresh = {key: calls.series([feeds])[0] for key, feeds in distinct.items()}
     for script in scripts:
 
         def differs(kept: Collection[str] | None = None, script: Sequence[Tensors] = script) -> bool:
@@ -90,8 +120,25 @@ def require_stateless(model: str, calls: Calls, inputs: Sequence[Tensors], advic
             names = list(changes(calls.record))
             if guilty := [*itertools.islice((name for name in names[:_SUSPECTS] if differs([name])), 1)] or names:
                 raise StateError.of(model, listed(guilty), calls.origin(guilty[0], script), advice)
-    if late := next(delayed(calls, first, second), None):
-        raise StateError.of(model, late, calls.origin(late, [first, second]), advice)
+    for name, script in delayed(calls, first):
+        raise StateError.of(model, name, calls.origin(name, script), advice)
+
+
+def scripts_for(inputs: Sequence[Tensors]) -> list[list[Tensors]]:
+    """Series of calls in which state would show: the same again, other values and sizes, loud and silent ones."""
+    first = inputs[0]
+    others = [*inputs[1:], *(scaled for (scaled, _) in _extremes(first))]
+    return [[first, first, first, varied(first)], *([first, *[other] * 3, first] for other in others)]
+
+
+def _extremes(feeds: Tensors) -> Iterator[tuple[Tensors, Tensors]]:
+    floats = [name for name, data in feeds.items() if is_float(data.dtype) and "mask" not in name]
+    for factor in (100, -100, 0) if floats else ():
+        one, other = (
+            each | {name: np.asarray(each[name] * factor, each[name].dtype) for name in floats}
+            for each in (varied(feeds), feeds)
+        )
+        yield one, other
 
 
 def listed(names: Sequence[str]) -> str:
@@ -104,29 +151,46 @@ def _drifts(calls: Calls, feeds: Tensors, kept: Collection[str] | None) -> bool:
     return all(moves) and agree(calls.series([feeds])[0], calls.series([feeds])[0], exactly=True)
 
 
-def delayed(calls: Calls, first: Tensors, second: Tensors) -> Iterator[str]:
-    """What moves with each call, and changes a result once it has moved far enough: a delay line, or a warm-up."""
+def delayed(calls: Calls, example: Tensors) -> Iterator[tuple[str, list[Tensors]]]:
+    """What changes a result once it has moved far enough, as a delay line or a warm-up does, and its inputs."""
+    for pair in [(example, varied(example)), *_extremes(example)]:
+        yield from ((name, list(pair)) for name in _delayed(calls, *pair))
+
+
+def _delayed(calls: Calls, first: Tensors, second: Tensors) -> Iterator[str]:
     states = []
     for script in ([first, second], [first, second] * 2):
         expected = calls.series(script)[2:]
-        states.append({name: _flat(calls, change.get()) for name, change in changes(calls.record).items()})
+        states.append({name: _flat(calls, change.get()) for name, change in calls.places().items()})
     moving = [name for name, state in states[1].items() if not agree(state, states[0].get(name, []))]
-    landmarks = _landmarks(calls.record) if moving else []
+    counters = [name for name in moving if _counts(states[0].get(name, []), states[1][name])]
+    moving += [name for name in calls.suspects if name not in moving]
+    landmarks = _landmarks(calls.record) if counters else []
 
-    def matters(names: Sequence[str], count: int | None) -> bool:
+    def matters(names: Sequence[str], move: _Move) -> bool:
         calls.series([first, second])
         with contextlib.ExitStack() as stack:
-            for name, change in changes(calls.record).items():
-                if name in names:
+            for name, change in calls.places().items():
+                if name in names and move == _Move():
+                    change.undo()
+                elif name in names:
                     grows = len(states[1][name]) > len(states[0].get(name, ()))
-                    stack.enter_context(change.holding(_moved(calls, change.get(), count, grows)))
+                    value = change.get()
+                    unset = value is None and name in calls.suspects
+                    stack.enter_context(change.holding(1.0 if unset else _moved(calls, value, move, grows)))
             return not all(map(agree, expected, map(calls.result, (first, second))))
 
-    counters = [name for name in moving if _counts(states[0].get(name, []), states[1][name])]
-    trials = [(moving, None), *((counters, count) for count in landmarks)]
-    for names, count in trials:
-        if names and matters(names, count):
-            yield from [name for name in names if matters([name], count)] or names
+    trials = [(moving, _Move(shift=shift)) for shift in (0, *_SHIFTS)] + [(counters, _Move(count=n)) for n in landmarks]
+    for names, move in trials:
+        if names and matters(names, move):
+            yield from [name for name in names if matters([name], move)] or names
+
+
+class _Move(NamedTuple):
+    """With neither, back to the start."""
+
+    shift: float = 0.0
+    count: int = 0
 
 
 def _counts(before: list[Array], after: list[Array]) -> bool:
@@ -151,21 +215,25 @@ def _flat(calls: Calls, value: Any) -> list[Array]:
     return [] if (data := calls.array(value)) is None else [data]
 
 
-def _moved(calls: Calls, value: Any, count: int | None, grows: bool) -> Any:
-    """`value` as it may be many calls later: with other numbers, or having counted to `count`."""
+def _moved(calls: Calls, value: Any, move: _Move, grows: bool = False) -> Any:
+    """`value` as it may be many calls later: with other numbers, or having counted on."""
     if isinstance(value, dict):
-        return value | {key: _moved(calls, item, count, False) for key, item in value.items()}
+        return value | {key: _moved(calls, item, move) for key, item in value.items()}
     if isinstance(value, (list, tuple, deque)):
-        items = [_moved(calls, item, count, False) if count is None or not grows else item for item in value]
-        items += items[-1:] * (min(count, _LONGEST) - len(items)) if count and grows else []
+        if move.count and grows:
+            items = [*value, *[value[-1]] * (min(move.count, _LONGEST) - len(value))]
+        else:
+            items = [_moved(calls, item, move) for item in value]
         if isinstance(value, deque):
             return deque(items, value.maxlen)
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     for data in _flat(calls, value):
-        if count is None and (is_float(data.dtype) or (data.dtype.kind in "iu" and data.size > 1)):
-            return value * 1.5 + 0.37 if is_float(data.dtype) else value // 2 + 1
-        if count is not None and data.size == 1 and data.dtype.kind in "if" and count < 256 ** (data.itemsize - 0.2):
-            return value * 0 + count
+        if move.count:
+            fits = data.size == 1 and data.dtype.kind in "if" and move.count < 256 ** (data.itemsize - 0.2)
+            return value * 0 + move.count if fits else value
+        if data.dtype.kind == "b":
+            return not value if isinstance(value, bool) else ~value
+        return value * 1.5 + move.shift if is_float(data.dtype) else value // 2 + 1
     return value
 
 

@@ -28,6 +28,8 @@ from convkit.formats.torch.snapshot import sandbox
 from convkit.formats.torch.spellings import Spellings
 from convkit.formats.torch.turns import tracing
 from convkit.ir.origin import Origin
+from convkit.system.objects.changes import Change, changes
+from convkit.system.objects.undo import Record
 from convkit.system.progress import stage
 
 
@@ -48,6 +50,8 @@ class Capture:
     fixed_by: dict[Place, Origin] = field(default_factory=dict)
     """For each dynamic axis that became a constant, the line that made it one."""
     any_size: bool = False
+    assigned: dict[str, Change] = field(default_factory=dict)
+    """The attributes and variables that this path assigns."""
 
     @classmethod
     def of(cls, program: ExportedProgram, output_names: list[str]) -> Capture:
@@ -95,6 +99,7 @@ def capture(
     output_names: list[str] = []
     guards: list[Guard] = []
     symbols: dict[Place, Any] = {}
+    assigned: dict[str, Change] = {}
 
     def note(condition: Any) -> None:
         guards.append(Guard(condition, Origin.at(*current_line())))
@@ -113,7 +118,7 @@ def capture(
             for size in list(symbols.values())[:1]:
                 compat.watch_guards(size, note)
             pairs = _could_merge(symbols, axes)
-            call = example.with_tensors(flat)
+            call, before = example.with_tensors(flat), Record(memory.reach)
             with (
                 fx_traceback.preserve_node_meta(),
                 DynamicLists(steering.insist) if axes else contextlib.nullcontext(),
@@ -125,6 +130,7 @@ def capture(
                     results = flatten_outputs(with_sequence(call.on(self.model)))
                 except RuntimeError as error:
                     raise _ModelFailed from error
+            assigned.update(changes(before) if steering.decisions else {})
             for one, other, flag in pairs:
                 if one.node.expr == other.node.expr:  # for an op that needs them equal, or that may broadcast one
                     steering.note_check(flag, compat.first_expression(flag), _cause(one, guards, other))
@@ -136,7 +142,7 @@ def capture(
     inputs = tuple(t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for t in tensors.values())
     try:
         with (
-            sandbox(module),
+            sandbox(module) as memory,
             tracing(),
             compat.any_sizes() if any_size else contextlib.nullcontext(),
             compat.with_real_values(steering.real),
@@ -156,7 +162,8 @@ def capture(
     decisions = [_as_learnt(decision, learnt) for decision in steering.decisions]
     _recompute_merged(program, decisions, {firsts[place]: place for place in reversed(firsts)}, learnt, list(tensors))
     guards = [replace(guard, condition=guard.condition.xreplace(learnt)) for guard in guards]
-    return Capture(program, list(tensors), output_names, axes, True, decisions, guards, firsts, fixed_by, any_size)
+    names = list(tensors), output_names
+    return Capture(program, *names, axes, True, decisions, guards, firsts, fixed_by, any_size, assigned)
 
 
 def _tie_namesakes(symbols: Mapping[Place, Any], axes: Mapping[Place, Axis]) -> None:

@@ -200,8 +200,13 @@ def only_passes_a_question_on(frame: FrameType) -> bool:
 
 
 def drop_guard_code(program: ExportedProgram) -> None:
-    """Remove the Python source that a loaded program holds, which torch would compile."""
-    program._guards_code = []
+    """Remove the Python source that a loaded program holds, which torch would compile. `guard_code` still gives it."""
+    program.graph_module.meta["convkit_guards"], program._guards_code = program._guards_code, []
+
+
+def guard_code(program: ExportedProgram) -> list[str]:
+    """The conditions on the inputs that torch noted while exporting, as Python source."""
+    return [*program._guards_code, *program.graph_module.meta.get("convkit_guards", ())]
 
 
 def compiled_original(module: nn.Module) -> nn.Module | None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from types import FrameType
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from convkit.ir.origin import Origin
 
 
 def only_picks_a_kernel(frame: FrameType) -> bool:
@@ -25,3 +28,8 @@ def only_picks_a_kernel(frame: FrameType) -> bool:
     if names["attention_mask"] is not None or causal is False:
         return True
     return statically_known_true(names["query"].shape[2] == names["key"].shape[2])
+
+
+def is_a_shortcut(origin: Origin) -> bool:
+    """Whether what a branch assigns only spares work. transformers keeps the rotary table of its longest input."""
+    return origin.file.endswith(os.path.join("transformers", "modeling_rope_utils.py"))

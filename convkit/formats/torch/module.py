@@ -23,7 +23,7 @@ from convkit.formats.torch.snapshot import is_shared, sandbox, snapshot, to_eval
 from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.formats.torch.weights import Fingerprints
-from convkit.ir.graph import Tensors
+from convkit.ir.graph import Array, Tensors
 from convkit.system.errors import ConvkitError
 from convkit.system.objects.changes import changes
 
@@ -68,7 +68,7 @@ class ModuleSource(TorchSource):
         self._capture(calls, dynamic_shapes, assume=assume)
         self.examples = [self._feeds_of(call) for call in calls]
         if state is None:
-            self._require_stateless()
+            self.require_stateless()
         elif not state:
             self.warn_of_state()
         if training:
@@ -79,11 +79,11 @@ class ModuleSource(TorchSource):
         super().__init__(self.name, capture_module(self.name, self.module, calls, dynamic_shapes, assume=assume))
         self.require_unchanged = Fingerprints(self.name, self.graph, is_shared).check
 
-    def _require_stateless(self) -> None:
+    def require_stateless(self) -> None:
         with self.calls() as calls:
             calls.result(self.examples[0])
             changed = set(changes(calls.record))
-        if changed:
+        if changed or self.written or self.assigns:
             inputs = [case.feeds for case in self.cases() if not case.probe]
             with self.calls() as calls:
                 require_stateless(self.name, calls, inputs, self.state_advice)
@@ -126,7 +126,7 @@ class ModuleSource(TorchSource):
             return self.grouped(results)
 
         with sandbox(self.module, real=True) as memory:
-            yield Calls(memory, call, lambda value: to_numpy(value).copy() if is_dense(value) else None, is_users)
+            yield Calls(memory, call, _elements, is_users, self.suspects)
 
     def grouped(self, results: list[Any]) -> list[Any]:
         return regrouped(self.graph.outputs, results)
@@ -148,3 +148,7 @@ class ModuleSource(TorchSource):
 
     def call_of(self, feeds: Tensors) -> Arguments:
         return self.call.with_tensors([to_torch(feeds[value.name], copy=True) for value in self.graph.inputs])
+
+
+def _elements(value: Any) -> Array | None:
+    return to_numpy(value).copy() if is_dense(value) else None

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from convkit.comparison.state import Suspect
 from convkit.formats.torch import conditions, interpreter
 from convkit.formats.torch.axes import Guard, Symbols
 from convkit.formats.torch.branches import Disagreement, joined
@@ -19,6 +20,7 @@ from convkit.formats.torch.checks import with_check
 from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Decision, Steering
 from convkit.formats.torch.frames import is_model_code
+from convkit.formats.torch.libraries import is_a_shortcut
 from convkit.formats.torch.reader import Reader
 from convkit.formats.torch.traces import Trace, read_trace
 from convkit.ir.assumption import Assumption
@@ -59,6 +61,12 @@ class Resolved:
     notes: list[str] = field(default_factory=list)
     pins: list[Decision] = field(default_factory=list)
     """The checks that leave a dynamic axis one size."""
+    assigned: dict[str, Suspect] = field(default_factory=dict)
+    """What only the other side of a branch on a value assigns."""
+    assigns: bool = False
+    """Whether any other path than the example's assigns something."""
+    written: list[str] = field(default_factory=list)
+    """The weights and buffers that any path writes to; an empty name for an input."""
 
 
 def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, assume: bool = False) -> Resolved:
@@ -70,7 +78,19 @@ def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, ass
     explorer = _Explorer(name, first, reader, symbols, retrace, assume)
     graph = explorer.resolve(first, 0)
     symbols.guards += first.guards
-    return Resolved(prune(graph), reader, symbols, first, explorer.draws, pins=explorer.pins)
+    assigned = {name: each for name, each in explorer.assigned.items() if name not in captured.assigned}
+    written = list(dict.fromkeys(explorer.written))
+    return Resolved(
+        prune(graph),
+        reader,
+        symbols,
+        first,
+        explorer.draws,
+        pins=explorer.pins,
+        assigned=assigned,
+        assigns=explorer.assigns,
+        written=written,
+    )
 
 
 class _Explorer:
@@ -82,7 +102,9 @@ class _Explorer:
         self.results = len(first.graph.output_names)
         self.traces_left = max(_MIN_TRACES, min(_MAX_TRACES, _MAX_NODES // (len(first.graph.nodes) + 1)))
         self.pins: list[Decision] = []
-        self.draws = first.draws
+        self.draws, self.written = first.draws, list(first.written)
+        self.assigned: dict[str, Suspect] = {}
+        self.assigns = False
 
     def resolve(self, trace: Trace, start: int) -> Graph:
         """The graph for all paths that share the first `start` decisions of `trace`, whose flags it still gives."""
@@ -128,12 +150,11 @@ class _Explorer:
     def _in_words(self, decision: Decision) -> str:
         if decision.condition is not None and not decision.words:
             return self.symbols.in_words(decision.condition)
-        statement = f"`{decision.origin.text}`" if decision.origin.text else "the statement"
-        if decision.words:
-            return f"{statement} {decision.words}"
+        if decision.words:  # with no source text, since the saved file holds these words
+            return f"the statement {decision.words}"
         if not decision.branches:
-            return f"{statement} gets the number {decision.answer}"
-        return f"{statement} takes the path that was captured"
+            return f"the statement gets the number {decision.answer}"
+        return "the code takes the path that was captured"
 
     def _flipped(self, trace: Trace, index: int) -> Trace:
         """A trace that goes the other way at one decision."""
@@ -212,6 +233,11 @@ class _Explorer:
         if other.graph.output_names != self.first.graph.output_names:
             raise Disagreement("its two sides return different outputs")
         self.draws |= other.draws
+        self.written += other.written
+        self.assigns |= bool(captured.assigned)
+        if (decision := trace.decisions[index]).condition is None and not is_a_shortcut(decision.origin):
+            for name, change in captured.assigned.items():
+                self.assigned.setdefault(name, Suspect(change.store, change.key, decision.origin))
         return other
 
 

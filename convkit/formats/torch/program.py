@@ -64,11 +64,11 @@ class ProgramSource(TorchSource):
 
     def _require_stateless(self) -> None:
         """A buffer that the program writes to is state if other values in it give another result."""
-        for node in filter(_updates_statistics, self.program.graph.nodes):
+        for node in filter(_trains, self.program.graph.nodes):
             where = origin_of(node, wrapped=False) or Origin()
             raise ConvkitError(
-                f"{self.name} was exported in training mode: {where.module or node.name} normalises by each batch's "
-                "own statistics. Call model.eval() and export it again."
+                f"{self.name} was exported in training mode: {where.module or node.name} drops elements or "
+                "updates its statistics. Call model.eval() and export it again."
             )
         for target in self.written:
             if any(not agree(self.run(self.examples[0]), self._moved(target, step)) for step in (1, 100_000)):
@@ -109,11 +109,13 @@ class ProgramSource(TorchSource):
         return [to_numpy(r) for _, r in flatten_outputs([r for s, r in pairs if s.kind is OutputKind.USER_OUTPUT])]
 
 
-def _updates_statistics(node: torch.fx.Node) -> bool:
+def _trains(node: torch.fx.Node) -> bool:
     if not isinstance(node.target, OpOverload):
         return False
     given = dict(zip((each.name for each in schema(node.target).arguments), node.args, strict=False))
-    return given.get("running_mean") is not None and True in (given.get("training"), given.get("use_input_stats"))
+    is_on = True in (given.get("training"), given.get("use_input_stats"), given.get("train"))
+    matters = given.get("running_mean") is not None or given.get("p") or given.get("dropout") or "lower" in given
+    return bool((is_on and matters) or given.get("dropout_p"))
 
 
 def _writer(program: ExportedProgram, target: str) -> Origin:

@@ -50,9 +50,10 @@ class TorchSource(GraphSource):
                 )
                 found.setdefault(str(assumption), assumption)
         self.assumptions = list(found.values())
-        self.written = [name for name in resolved.first.written if name]
+        self.written = [name for name in resolved.written if name]
         """The weights and buffers that the graph writes to."""
-        if "" in resolved.first.written:
+        self.suspects, self.assigns = resolved.assigned, resolved.assigns
+        if "" in resolved.written:
             self.warn(f"{name} changes an input in place. The converted model leaves its inputs as they are.")
 
     def warn_of_state(self) -> None:

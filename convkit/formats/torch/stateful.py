@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from convkit.comparison.cases import SECOND_SIZE
-from convkit.comparison.state import Calls, StateError, agree, delayed, listed, varied
+from convkit.comparison.state import Calls, StateError, agree, delayed, listed, scripts_for, varied
 from convkit.formats.torch.axes import Axis, declared_axes
 from convkit.formats.torch.calling import Arguments, by_name
 from convkit.formats.torch.compat import pytree
@@ -21,15 +20,16 @@ from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.graph import Array, Tensors
 from convkit.mapping.source import Case
 from convkit.system.errors import ConvkitError
-from convkit.system.objects.changes import Change, changes
+from convkit.system.objects.changes import Change
 
 STARTED = "state.started"
 """The input that tells a first call from a later one, where no value of the state can."""
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _CALLS = 4
 _TENSORS_ONLY = (
-    "state=True carries tensors and numbers, in containers that keep their length. "
-    "Keep a history as one tensor, with torch.cat. state=False makes every call like the first."
+    "state=True carries tensors and numbers that the first call leaves, in tuples, lists and dicts that keep their "
+    "length. Change an object's attributes, not the object, and keep a history as one tensor, with torch.cat. "
+    "state=False makes every call like the first."
 )
 
 
@@ -37,25 +37,29 @@ def with_state(plain: ModuleSource) -> ModuleSource:
     """`plain`, which makes every call like the first, with what its calls hand on to each other."""
     example = plain.examples[0]
     script = [example, example, varied(example), example]
-    others = [*plain.examples[1:], *(case.feeds for case in plain.cases() if case.name == SECOND_SIZE)]
+    scripts = scripts_for([case.feeds for case in plain.cases() if not case.probe])
     with plain.calls() as calls:
-        scripts = [script, *([other, other, example] for other in others)]
-        slots = [_Slot.of(plain.name, calls, name, script) for name in _needed(calls, scripts)]
-        shapes = [_shapes(calls, slots, each) for each in scripts] if slots else []
+        needed, doubtful = _needed(calls, scripts)
+        slots = [_Slot.of(plain.name, calls, name, scripts) for name in needed]
+        for name in doubtful:
+            with suppress(StateError):
+                slots.append(_Slot.of(plain.name, calls, name, scripts))
+        shapes = [
+            shape for each in scripts if slots for start in (0, 1) for shape in _shapes(calls, slots, each[start:])
+        ]
         expected = calls.series(script)
-    if not slots:
-        plain.notes.append(f"{plain.name} keeps no state that changes a result, so it gets no extra inputs.")
-        return plain
-    return StatefulSource(plain, slots, [each for found in shapes for each in found], script, expected)
+    if slots:
+        return StatefulSource(plain, slots, shapes, script, expected)
+    plain.require_stateless()
+    plain.notes.append(f"{plain.name} keeps no state that changes a result, so it gets no extra inputs.")
+    return plain
 
 
-def _needed(calls: Calls, scripts: Sequence[Sequence[Tensors]]) -> list[str]:
-    """What the calls change, without the caches and logs."""
-    names: list[str] = []
-    for script in scripts:
-        calls.series(script)
-        names += [name for name in changes(calls.record) if name not in names]
-    expected, late = [calls.series(script) for script in scripts], set(delayed(calls, *scripts[0][1:3]))
+def _needed(calls: Calls, scripts: Sequence[Sequence[Tensors]]) -> tuple[list[str], list[str]]:
+    """What the calls change, without the caches and logs; and what only seems idle but changes in step with that."""
+    late, rhythms = dict(delayed(calls, scripts[0][0])), calls.rhythms(scripts)
+    names = list(rhythms | late)
+    expected = [calls.series(script) for script in scripts]
 
     def suffices(kept: list[str]) -> bool:
         results = itertools.chain.from_iterable(calls.series(script, kept) for script in scripts)
@@ -65,7 +69,8 @@ def _needed(calls: Calls, scripts: Sequence[Sequence[Tensors]]) -> list[str]:
     for name in [name for name in names if name not in late]:
         if suffices(fewer := [other for other in names if other != name]):
             names = fewer
-    return names
+    beats = [rhythms.get(name) for name in names]
+    return names, [name for name, rhythm in rhythms.items() if name not in names and rhythm in beats]
 
 
 @dataclass(frozen=True)
@@ -78,13 +83,16 @@ class _Slot:
     dtypes: tuple[torch.dtype | None, ...]
     """For each leaf; None for one that is None."""
     inputs: tuple[str, ...]
+    counts: frozenset[str]
+    """The inputs that the model holds as Python's whole numbers."""
 
     @classmethod
-    def of(cls, model: str, calls: Calls, name: str, script: Sequence[Tensors]) -> _Slot:
-        forms = []
+    def of(cls, model: str, calls: Calls, name: str, scripts: Sequence[Sequence[Tensors]]) -> _Slot:
+        script = scripts[0]
+        forms, place = [], _place(calls, name, scripts)
         for count in (1, len(script)):
             calls.series(script[:count])
-            place = changes(calls.record).get(name)
+            place = calls.places().get(name) or place
             forms.append(pytree.tree_flatten_with_path(place.get()) if place and place.store else None)
         if place and forms[0] and forms[1]:
             (leaves, structure), kinds = forms[1], [[_kind(leaf) for _, leaf in form[0]] for form in forms if form]
@@ -92,8 +100,9 @@ class _Slot:
             empty = [[kind is None for kind in each] for each in kinds]
             if plain and any(kinds[1]) and forms[0][1] == structure and empty[0] == empty[1]:
                 spelled = (f"{name.removeprefix('self.')}{pytree.keystr(path)}" for path, _ in leaves)
-                inputs = (".".join(["state", *re.findall(r"\w+", each)]) for each in spelled)
-                return cls(name, place, structure, tuple(kinds[1]), tuple(inputs))
+                inputs = tuple(".".join(["state", *re.findall(r"\w+", each)]) for each in spelled)
+                counts = (each for each, (_, leaf) in zip(inputs, leaves, strict=True) if type(leaf) is int)
+                return cls(name, place, structure, tuple(kinds[1]), inputs, frozenset(counts))
         raise StateError.of(model, name, calls.origin(name, script), _TENSORS_ONLY)
 
     def read(self) -> dict[str, torch.Tensor]:
@@ -107,8 +116,18 @@ class _Slot:
         }
 
     def filled(self, state: Mapping[str, torch.Tensor]) -> Any:
-        leaves = [state[name].clone() if dtype else None for name, dtype in zip(self.inputs, self.dtypes, strict=True)]
+        given = {name: state[name] for name, dtype in zip(self.inputs, self.dtypes, strict=True) if dtype}
+        held = {name: tensor.item() if name in self.counts else tensor.clone() for name, tensor in given.items()}
+        leaves = [held.get(name) for name in self.inputs]
         return pytree.tree_unflatten(leaves, self.structure)
+
+
+def _place(calls: Calls, name: str, scripts: Sequence[Sequence[Tensors]]) -> Change | None:
+    for script in scripts:
+        calls.series(script)
+        if place := calls.places().get(name):
+            return place
+    return None
 
 
 def _kind(leaf: Any) -> torch.dtype | None:
@@ -156,6 +175,7 @@ class StatefulSource(ModuleSource):
         expected: Sequence[Any],
     ) -> None:
         self.name, self.module, self.signature, self.draws = plain.name, plain.module, plain.signature, plain.draws
+        self.suspects = plain.suspects
         self._plain, self._slots = plain, slots
         if len({name for slot in slots for name in slot.inputs}) < sum(len(slot.inputs) for slot in slots):
             raise ConvkitError(f"{self.name} keeps two states of one name: {listed([slot.name for slot in slots])}.")
@@ -179,7 +199,7 @@ class StatefulSource(ModuleSource):
             if any(len(shape) != data.ndim for shape in seen):
                 raise StateError(f"{self.name} keeps state whose rank changes from call to call: {name}.")
             if free := [axis for axis in range(data.ndim) if len({shape[axis] for shape in seen}) > 1]:
-                axes[name] = dict.fromkeys(free, Axis(required=False))
+                axes[name] = {axis: Axis(f"{name.replace('.', '_')}_{axis}", required=False) for axis in free}
         self._capture([self._arguments(series[1][0])], axes, assume=plain.assume)
         self.notes += [note for note in plain.notes if note not in self.notes]
         self.examples = [series[1][0]]

@@ -23,6 +23,7 @@ from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Decision
 from convkit.formats.torch.frames import ROOT, origin_of
 from convkit.formats.torch.functional import NeedsRetracing, Rewritten, functionalised
+from convkit.formats.torch.guards import conditions_of
 from convkit.formats.torch.mutation import bypass_dropout, needs_functionalising
 from convkit.formats.torch.randomness import draws
 from convkit.formats.torch.reader import Reader
@@ -71,7 +72,8 @@ def read_trace(name: str, captured: Capture, reader: Reader, inputs: Sequence[Va
     drawn = any(draws(node.target, node.args, node.kwargs) for graph in graphs for node in graph.nodes)
     module: GraphModule | Rewritten = program.graph_module
     decisions, changed = list(captured.decisions), []
-    if needs_functionalising(program.graph_module):
+    required = [] if captured.wrapped else conditions_of(program)
+    if required or needs_functionalising(program.graph_module):
         try:
             module = functionalised(program.graph_module, live=captured.wrapped)
         except NeedsRetracing:
@@ -82,6 +84,9 @@ def read_trace(name: str, captured: Capture, reader: Reader, inputs: Sequence[Va
         else:
             decisions += _layout_checks(module, captured.wrapped)
             changed = [spec for spec in program.graph_signature.input_specs if spec.arg.name in module.written]
+    for condition in required:  # on our own copy of the graph
+        if layouts.add_flag(module.graph, condition, module.graph.output_node()):
+            decisions.append(Decision(condition, True, Origin(), condition, branches=False))
     changed += [spec for spec in program.graph_signature.output_specs if spec.kind is not OutputKind.USER_OUTPUT]
     inputs_kinds = (OutputKind.USER_INPUT_MUTATION, InputKind.USER_INPUT)
     written = ["" if spec.kind in inputs_kinds else str(spec.target).removeprefix(f"{ROOT}.") for spec in changed]

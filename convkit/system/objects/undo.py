@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import types
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ class Swap:
     ours: Any
 
 
-class Record(ABC):
+class Record:
     """What the stores that a model reaches hold at one time."""
 
     def __init__(self, reach: Reach) -> None:
@@ -51,11 +50,10 @@ class Record(ABC):
         kept = {key: value for key, value in store.read().items() if key not in wanted}
         store.write({key: value for key, value in (before | kept).items() if key in wanted or key in kept})
 
-    @abstractmethod
     def is_changed(self, value: Any) -> bool:
-        """Whether a tensor, an array or a generator was changed in place."""
+        """Whether a tensor, an array or a generator was changed in place. A plain record does not look."""
+        return False
 
-    @abstractmethod
     def restore_contents(self, value: Any) -> None:
         """Undo such a change."""
 

@@ -256,4 +256,48 @@ def test_assume_keeps_the_examples_path_and_checks_it(tmp_path):
     for sign in (1, -1):
         _, path = saved(function, tmp_path, sign * X.abs(), assume=True)
         assert_file_matches(path, Function(function), sign * torch.rand(2, 7, 4))
-        assert_file_stops(path, "x.sum() > 0", -sign * torch.rand(2, 7, 4))
+        assert_file_stops(
+            path, f"test_assumptions.py:{function.__code__.co_firstlineno + 1}", -sign * torch.rand(2, 7, 4)
+        )
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize(
+    ("holds", "outside"),
+    [
+        (lambda n: n > 4, 2),
+        (lambda n: n < 100, 200),
+        (lambda n: n % 2 == 0, 3),
+        (lambda n: max(n, 20) * 0.5 < 15.0, 40),
+    ],
+)
+def test_an_exported_program_keeps_its_guards(holds, outside, stored, tmp_path):
+    class Branch(nn.Module):
+        def forward(self, batch, scale):
+            return batch["x"] * scale if holds(batch["x"].shape[0]) else batch["x"]
+
+    program = torch.export.export(Branch(), ({"x": torch.ones(8)}, 2), dynamic_shapes=({"x": {0: Dim.AUTO}}, None))
+    before = str(program.graph)
+    torch.export.save(program, tmp_path / "m.pt2")
+    ck.convert(tmp_path / "m.pt2" if stored else program, tmp_path / "m.onnx")
+    assert_file_matches(tmp_path / "m.onnx", Branch(), {"x": torch.randn(10)}, 2)
+    assert_file_stops(tmp_path / "m.onnx", "batch", torch.ones(outside))
+    assert str(program.graph) == before
+
+
+def test_a_stored_guard_is_read_and_never_run(tmp_path):
+    program = torch.export.export(nn.ReLU(), (torch.ones(8),), dynamic_shapes=({0: Dim.AUTO},))
+    program._guards_code = [f"open({str(tmp_path / 'ran')!r}, 'w')"]
+    with pytest.raises(ck.CaptureError, match="cannot check"):
+        ck.load(program)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_file_holds_no_source_text(tmp_path):
+    def function(x):
+        assert x.abs().max() < 1e6  # private remark
+        return x * 2
+
+    _, path = saved(function, tmp_path)
+    assert b"private remark" not in path.read_bytes() and b"1e6" not in path.read_bytes()
+    assert_file_stops(path, "test_assumptions.py", X * 1e9)

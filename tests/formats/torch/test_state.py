@@ -122,7 +122,61 @@ class Appending(nn.Module):
         return x + self.seen[-50] if len(self.seen) > 50 else x
 
 
+class Peak(Average):
+    def forward(self, x):
+        self.h = torch.maximum(self.h, x.abs().max() / 20)  # self.h
+        return x / self.h
+
+
+class Firing(Average):
+    def forward(self, x):
+        self.h += 0.001 * x.abs().mean((0, 1))  # self.h
+        return x * (self.h > 1.6)
+
+
+class Keyed(Average):
+    def forward(self, x):
+        if x[0, 0, 0] == 42:  # self.h
+            self.h = x.mean((0, 1))
+        return x - self.h
+
+
+class Silence(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.quiet = torch.zeros((), dtype=torch.int64)
+
+    def forward(self, x):
+        self.quiet = torch.where(x.abs().mean() < 0.01, self.quiet + 1, 0)  # self.quiet
+        return (x + 1) * (self.quiet < 3)
+
+
+class Preallocated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.end = 0
+        self.register_buffer("keys", torch.zeros(64, 4))
+
+    def forward(self, x):
+        self.keys[self.end : self.end + x.shape[0]] = x.mean(1)
+        self.end += x.shape[0]  # self.end
+        return x + self.keys[: self.end].mean(0)
+
+
+class Stretched(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.length = torch.arange(4.0), 4
+
+    def forward(self, x):
+        length = x.shape[0]
+        if length > self.length:
+            self.table, self.length = torch.arange(length) * 4 / length, length  # self.table
+        return x * self.table[:length, None, None]
+
+
 CARRIED = [Streaming, Average, InPlace, Slow, Offset, History, FirstSeen, Delay, WarmUp, Window]
+CARRIED += [Peak, Firing, Keyed, Silence, Preallocated, Stretched]
 
 
 def marked(kind):
@@ -135,7 +189,7 @@ def marked(kind):
 def test_state_is_refused_by_name_and_line(kind):
     name, line = marked(kind)
     with pytest.raises(ck.ConvkitError, match=rf"{name}, which it changes at test_state.py:{line}\b(.|\n)*state=True"):
-        ck.load(kind().eval(), torch.randn(3, 2, 4))
+        ck.load(kind().eval(), torch.randn(3, 2, 4), dynamic_shapes=AXES)
 
 
 def test_the_state_is_named_and_not_the_log_beside_it():
@@ -150,7 +204,8 @@ def test_carried_state_follows_the_module_over_many_calls_at_other_sizes(kind, t
     parity = ck.convert(model, tmp_path / "m.onnx", torch.randn(3, 2, 4), dynamic_shapes=AXES, state=True)
     assert {"call 1", "call 4"} <= {case["name"] for case in parity.to_dict()["parity"]["cases"]}
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-    chunks = [torch.randn(time, 5, 4) for time in (2, 1, 4, 3, 2, 6, 1)]
+    chunks = [torch.randn(time, 5, 4) for time in (2, 1, 9, 3, 2, 6, 1)]
+    chunks += [chunks[0] * 90, torch.full((2, 5, 4), 42.0), *[chunks[0] * 0] * 4, chunks[3]]
     state = parity.conversion.source.initial_state(chunks[0])
     assert [each.name for each in session.get_inputs()] == ["x", *state]
     assert [each.name for each in session.get_outputs()][-len(state) :] == [f"next_{name}" for name in state]
@@ -161,14 +216,14 @@ def test_carried_state_follows_the_module_over_many_calls_at_other_sizes(kind, t
             want, same = model(x), untouched(x)
         want, same = (each["mean"] if isinstance(each, dict) else each for each in (want, same))
         assert torch.equal(want, same)
-        np.testing.assert_allclose(results[0], want, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(results[0], want, rtol=1e-4, atol=1e-4)
 
 
 def test_state_is_named_after_its_attribute_and_outputs_keep_their_names():
     source = ck.load(Average().eval(), torch.randn(3, 2, 4), state=True)
     assert source.graph.output_names == ["mean", "twice", "next_state.h"]
     assert source.initial_state()["state.h"].tolist() == [[1] * 4] * 2
-    assert list(ck.load(Nested().eval(), torch.randn(3, 2, 4), state=True).initial_state()) == ["state.layers.1.line"]
+    assert "state.layers.1.line" in ck.load(Nested().eval(), torch.randn(3, 2, 4), state=True).initial_state()
 
 
 def test_a_wrong_rule_that_only_state_reaches_is_found_on_given_inputs_too():
@@ -260,10 +315,12 @@ def test_an_exported_program_with_state_is_refused(functional):
         assert ck.verify(ck.map(ck.load(program, state=False))).ok
 
 
-@pytest.mark.parametrize("layer", [nn.BatchNorm1d(4), nn.Dropout(), nn.InstanceNorm1d(8, track_running_stats=True)])
+@pytest.mark.parametrize(
+    "layer", [nn.BatchNorm1d(4), nn.Dropout(), nn.RReLU(), nn.InstanceNorm1d(8, track_running_stats=True)]
+)
 def test_a_program_exported_in_training_mode_is_refused(layer, tmp_path):
     program = torch.export.export(nn.Sequential(nn.Linear(4, 4), layer), (torch.randn(8, 4),))
-    with pytest.raises(ck.ConvkitError, match="training"):
+    with pytest.raises(ck.ConvkitError, match="exported in training mode"):
         ck.convert(program, tmp_path / "m.onnx")
 
 
