@@ -180,7 +180,7 @@ def _delayed(calls: Calls, first: Tensors, second: Tensors) -> Iterator[str]:
                     stack.enter_context(change.holding(1.0 if unset else _moved(calls, value, move, grows)))
             return not all(map(agree, expected, map(calls.result, (first, second))))
 
-    trials = [(moving, _Move(shift=shift)) for shift in (0, *_SHIFTS)] + [(counters, _Move(count=n)) for n in landmarks]
+    trials = [(moving, _Move(shift=shift)) for shift in (0, *_SHIFTS)] + [(counters, _Move(to=n)) for n in landmarks]
     for names, move in trials:
         if names and matters(names, move):
             yield from [name for name in names if matters([name], move)] or names
@@ -190,7 +190,7 @@ class _Move(NamedTuple):
     """With neither, back to the start."""
 
     shift: float = 0.0
-    count: int = 0
+    to: int = 0
 
 
 def _counts(before: list[Array], after: list[Array]) -> bool:
@@ -220,17 +220,17 @@ def _moved(calls: Calls, value: Any, move: _Move, grows: bool = False) -> Any:
     if isinstance(value, dict):
         return value | {key: _moved(calls, item, move) for key, item in value.items()}
     if isinstance(value, (list, tuple, deque)):
-        if move.count and grows:
-            items = [*value, *[value[-1]] * (min(move.count, _LONGEST) - len(value))]
+        if move.to and grows:
+            items = [*value, *[value[-1]] * (min(move.to, _LONGEST) - len(value))]
         else:
             items = [_moved(calls, item, move) for item in value]
         if isinstance(value, deque):
             return deque(items, value.maxlen)
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     for data in _flat(calls, value):
-        if move.count:
-            fits = data.size == 1 and data.dtype.kind in "if" and move.count < 256 ** (data.itemsize - 0.2)
-            return value * 0 + move.count if fits else value
+        if move.to:
+            fits = data.size == 1 and data.dtype.kind in "if" and move.to < 256 ** (data.itemsize - 0.2)
+            return value * 0 + move.to if fits else value
         if data.dtype.kind == "b":
             return not value if isinstance(value, bool) else ~value
         return value * 1.5 + move.shift if is_float(data.dtype) else value // 2 + 1

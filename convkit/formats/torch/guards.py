@@ -17,10 +17,12 @@ from convkit.formats.torch.compat import guard_code, pytree
 from convkit.mapping.source import CaptureError
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.USub: operator.neg,
+    ast.Not: torch.sym_not,
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
-    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.USub: operator.neg, ast.Not: torch.sym_not},
+    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.And: operator.and_, ast.Or: operator.or_},
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.And: operator.and_, ast.Or: operator.or_},
+    **{ast.Gt: operator.gt, ast.GtE: operator.ge},
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": lambda *sizes: reduce(torch.sym_max, sizes),
