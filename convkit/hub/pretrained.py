@@ -150,7 +150,7 @@ class PretrainedSource(ModuleSource):
     def cases(self, inputs: Any = None) -> list[Case]:
         cases = super().cases(inputs)
         pad = getattr(self.config, "pad_token_id", None)
-        if inputs is None and isinstance(pad, int) and 0 <= pad < getattr(self.config, "vocab_size", 0):
+        if inputs is None and isinstance(pad, int) and 0 <= pad < (getattr(self.config, "vocab_size", 0) or 0):
             return _with_pad_tokens(cases, pad, getattr(self.config, "eos_token_id", None))
         return cases
 

@@ -29,6 +29,24 @@ def _einsum(equation: Any, *operands: Any) -> Tensor:
     return torch.einsum(equation, *operands)
 
 
+def _max_pool1d(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Tensor:
+    """Its kernel for the CPU reads the length as a plain number, and that of two dimensions does not."""
+    settings = (kernel_size, stride or kernel_size, padding, dilation)
+    if not any(isinstance(size, torch.SymInt) for size in input.shape):
+        return torch.max_pool1d(input, kernel_size, stride or [], padding, dilation, ceil_mode)
+    lengths = (each[0] if isinstance(each, (list, tuple)) else each for each in settings)
+    kernel, steps, pads, gaps = ([first, length] for first, length in zip((1, 1, 0, 1), lengths, strict=True))
+    return torch.max_pool2d(input.unsqueeze(-2), kernel, steps, pads, gaps, ceil_mode).select(-2, 0)
+
+
 def _set_data(x: Tensor, data: Tensor) -> None:
     torch.ops.aten.set_.source_Tensor(x, data.detach())
 
@@ -37,6 +55,8 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
     Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
     torch.einsum: _einsum,
+    torch.max_pool1d: _max_pool1d,
+    torch.nn.functional.max_pool1d: _max_pool1d,
     torch.take_along_dim: _take_along_dim,
     Tensor.take_along_dim: _take_along_dim,
 }

@@ -9,7 +9,7 @@ from torch import nn
 from torch._higher_order_ops.scan import scan
 
 import convkit as ck
-from tests.torch_cases import Function, assert_file_matches, load
+from tests.torch_cases import Function, assert_converts, assert_file_matches, load
 
 
 def converted(module, folder, opset):
@@ -138,3 +138,26 @@ def test_a_kernel_that_crashes_on_an_empty_input_ends_only_a_child():
     function = Function(lambda x: torch.einsum("bij,bkj->bik", x, x))
     source = ck.load(function, torch.randn(2, 5, 4), dynamic_shapes=[{0: "b", 1: "t"}])
     assert "onnxruntime crashed" in repr(ck.verify(ck.map(source, rules=[plain]), layers=False))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.nn.MaxPool1d(3, 2, 1, ceil_mode=True),
+        lambda x: torch.max_pool1d(x[..., ::3], [2]),
+        lambda x: torch.nn.functional.max_pool1d(x[0], kernel_size=2, dilation=2),
+    ],
+)
+def test_a_max_pool_keeps_a_dynamic_length(function, tmp_path):
+    conversion = assert_converts(function, torch.randn(2, 3, 20), dynamic_shapes=[{0: "batch", 2: "length"}])
+    assert not conversion.source.assumptions
+    assert_file_matches(conversion.save(tmp_path / "m.onnx"), Function(function), torch.randn(1, 3, 37))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [torch.nn.PixelUnshuffle(2), lambda x: torch.nn.functional.interpolate(x, scale_factor=0.5, mode="area")],
+)
+def test_halving_an_image_of_any_size(function, tmp_path):
+    conversion = assert_converts(function, torch.randn(2, 3, 12, 16), dynamic_shapes=[{2: "height", 3: "width"}])
+    assert_file_matches(conversion.save(tmp_path / "m.onnx"), Function(function), torch.randn(2, 3, 6, 22))

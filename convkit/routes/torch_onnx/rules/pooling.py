@@ -212,7 +212,7 @@ def max_pool_with_indices(
 
 def _shares(g: OnnxBuilder, length: Int, count: Int) -> tuple[Value, Value]:
     """Positions [windows, cells] from the start of each adaptive window on, and each window's end."""
-    window = g.unsqueeze(g.arange(count), 1)
+    window, count = g.unsqueeze(g.arange(count), 1), g.most(count, 1)  # there may be no window
     start = g.Div(g.Mul(window, length), count)
     end = g.Div(g.Add(g.Mul(g.Add(window, 1), length), g.sub(count, 1)), count)
     return g.Add(start, g.arange(g.add(g.div(g.add(length, g.sub(count, 1)), count), 1))), end

@@ -81,6 +81,17 @@ def transpose(g: OnnxBuilder, x: Value, first: int = 0, second: int = -1) -> Val
     return g.swap(x, first, second)
 
 
+@rule("aten.pixel_unshuffle.default", examples=[call(tensor(1, 2, 4, 6), 2)])
+def pixel_unshuffle(g: OnnxBuilder, x: Value, factor: int) -> Value:
+    """Each block of pixels becomes channels. ONNX's SpaceToDepth orders those otherwise."""
+    *front, channels, height, width = g.sizes(x)
+    step = g.most(g.least(g.mul(*g.sizes(x), factor), factor), 1)  # torch leaves an empty tensor as it is
+    rows, columns, first = g.div(height, step), g.div(width, step), len(front)
+    blocks = g.reshape(x, [*front, channels, rows, step, columns, step])
+    blocks = g.Transpose(blocks, perm=[*range(first + 1), first + 2, first + 4, first + 1, first + 3])
+    return g.reshape(blocks, [*front, g.mul(channels, step, step), rows, columns])
+
+
 @rule("aten.mT.default", examples=[call(_X)])
 def matrix_transpose(g: OnnxBuilder, x: Value) -> Value:
     """Exchange the last two axes."""
