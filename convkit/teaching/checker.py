@@ -10,6 +10,7 @@ from functools import cached_property
 from markupsafe import Markup
 
 from convkit import api
+from convkit.formats.torch.turns import quiet_turn
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.examples import Example
 from convkit.mapping.route import Route
@@ -150,7 +151,8 @@ class Search:
         """A call that the framework itself rejects says nothing against the rule."""
         try:
             source = self.exercise.source(example)
-            source.run(feeds := feeds_of(source, example))
+            with quiet_turn():  # torch prints a traceback if one of a branch's graphs fails
+                source.run(feeds := feeds_of(source, example))
         except Cancelled:
             raise
         except Exception as error:

@@ -19,6 +19,7 @@ Choices = dict[tuple[str, int], Any]
 """What each call of a `Draw` gave, by its method and its turn."""
 EXTREME = 1000.0
 """Past where exp overflows, in float64 too."""
+_WIDEST = 50 * EXTREME
 
 
 class Draw:
@@ -65,7 +66,7 @@ class Draw:
         self._simpler[key] = [each for each in (capped[0][:min_rank], *capped, *fewer, *smaller) if each != shape]
         return shape
 
-    def tensor(self, *shape: int, dtype: str = "float32", low: float = -EXTREME, high: float = EXTREME) -> Sample:
+    def tensor(self, *shape: int, dtype: str = "float32", low: float = -_WIDEST, high: float = _WIDEST) -> Sample:
         """A tensor that the checker fills several times over, with ordinary and with extreme values in this range."""
         return Sample(shape, dtype, low, high)
 
@@ -102,7 +103,7 @@ FILLINGS: tuple[_Filling, ...] = (
     lambda r, shape: r.integers(-16, 17, shape) / 4,  # zeros, ties, and the corners of piecewise functions
     lambda r, shape: r.normal(size=shape) * r.choice([0.1, 1, 3, 3, 10], shape),
     lambda r, shape: r.choice([0, 20, 100, 0.9 * EXTREME], shape) * r.choice([-1, 1], shape) + r.integers(0, 3, shape),
-    lambda r, shape: r.choice([-0.9, 0.9]) * EXTREME + r.integers(0, 3, shape),  # all far out on one side
+    lambda r, shape: r.choice([-0.9, 0.9, -40, 40]) * EXTREME + r.integers(0, 3, shape),  # all far out on one side
 )
 
 

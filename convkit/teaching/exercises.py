@@ -24,7 +24,9 @@ def _anything(draw: Draw) -> Sample:
 
 def _data(draw: Draw, *shape: int) -> Sample:
     """For ops that only move elements, and so work on any dtype."""
-    return draw.tensor(*shape, dtype=draw.choice("float32", "float32", "int64"))
+    if draw.choice(False, False, True):
+        return draw.tensor(*shape, dtype="int64", low=-(2**60), high=2**60)  # more digits than any float keeps
+    return draw.tensor(*shape)
 
 
 def _along_an_axis(draw: Draw) -> Example:
@@ -58,6 +60,15 @@ def _conv2d(draw: Draw) -> Example:
     sizes = [max(1, d * (k - 1) + 1 - 2 * p) + draw.integer(0, 4) for k, d, p in axes]
     x, weight = tensor(batch, groups * reads, *sizes, low=-4, high=4), tensor(groups * makes, reads, *kernel)
     return call(x, weight, draw.choice(None, tensor(groups * makes)), stride, padding, dilation, groups)
+
+
+def _common_convolutions() -> list[Example]:
+    """Those of real networks, on which a special case in a rule is likely to act."""
+    forms = ((3, 1, 1), (3, 2, 1), (1, 2, 0), (7, 2, 3), (5, 1, 2), (2, 2, 0), (4, 2, 1))
+    return [
+        call(tensor(1, 2, 4, 5), tensor(2, 2 // groups, k, k), tensor(2), [stride] * 2, [pad] * 2, [1, 1], groups)
+        for (k, stride, pad), groups in zip(forms, (2, 1, 1, 1, 1, 1, 1), strict=True)
+    ]
 
 
 def _embedding(draw: Draw) -> Example:
@@ -117,14 +128,15 @@ _SCALES = 1.0, 0.5, 2.0, 0.125  # powers of two, so that dividing is exact and a
 
 def _per_tensor(draw: Draw) -> Example:
     low, high = draw.choice(*_GRIDS)
-    return call(_anything(draw), draw.choice(*_SCALES), draw.integer(max(low, -3), 5), low, high)
+    point = draw.choice(*range(max(low, -3), 6), low, high, (low + high + 1) // 2, high - 2)
+    return call(_anything(draw), draw.choice(*_SCALES), point, low, high)
 
 
 def _per_channel(draw: Draw) -> Example:
     shape, (low, high) = draw.shape(1, 4), draw.choice(*_GRIDS)
     axis = draw.integer(0, len(shape) - 1)
     scales = np.resize(np.roll(_SCALES, draw.integer(0, 3)), shape[axis])
-    points = tensor(shape[axis], dtype="int32", low=max(low, -3), high=6)
+    points = tensor(shape[axis], dtype="int32", low=low, high=high + 1)
     return call(draw.tensor(*shape), Sample(scales.shape, low=0.1, high=2, data=scales), points, axis, low, high)
 
 
@@ -133,6 +145,8 @@ def _exercise(solution: Rule, *args: Any, **options: Any) -> tuple[str, Exercise
 
 
 _LINE = Sample((513,), low=-8, high=8, data=np.linspace(-8, 8, 513))
+_MASKED = literal([[1, -np.inf, 2], [-np.inf, 0, -np.inf]])
+_OFF_TIES = literal([-7.1, 0.4, 3, 9])
 _DYNAMIC = {
     "build": _with_dynamic_sizes,
     "hint": "`x.shape` holds names here, not numbers. `g.size(x, axis)` gives a size as the model runs.",
@@ -154,9 +168,20 @@ EXERCISES = dict(
             hint="`g.opset` tells which opset the rule is writing for.",
             draws=16,
         ),
-        _exercise(solutions.softmax, _along_an_axis, opsets=(18, 11, 12, 13), hint="`x.rank` counts the axes."),
+        _exercise(
+            solutions.softmax,
+            _along_an_axis,
+            [call(_MASKED, 1)],
+            opsets=(18, 11, 12, 13),
+            hint="`x.rank` counts the axes.",
+        ),
         _exercise(solutions.pad, _pad, hint="Pad wants two numbers for every axis, and `x.rank` counts the axes."),
-        _exercise(solutions.conv2d, _conv2d, hint="Conv's attributes are `strides`, `pads`, `dilations` and `group`."),
+        _exercise(
+            solutions.conv2d,
+            _conv2d,
+            _common_convolutions(),
+            hint="Conv's attributes are `strides`, `pads`, `dilations` and `group`.",
+        ),
         _exercise(solutions.embedding, _embedding),
         _exercise(solutions.gather, _gather, hint="The result has the shape of the index."),
         _exercise(solutions.stack, _stack, hint="The result has one axis more than each part."),
@@ -166,7 +191,12 @@ EXERCISES = dict(
             hint="`on_true` and `on_false` are torch's graphs. `g.inline(on_true, operands)` maps one, and "
             "`g.subgraph([], lambda: ...)` makes a branch for `g.If` of what it emits.",
         ),
-        _exercise(solutions.logsumexp, _reduction, hint="ONNX's reductions keep their axes, unless `keepdims=0`."),
+        _exercise(
+            solutions.logsumexp,
+            _reduction,
+            [call(_MASKED, [1], False)],
+            hint="ONNX's reductions keep their axes, unless `keepdims=0`.",
+        ),
         _exercise(
             solutions.gelu,
             lambda draw: call(_anything(draw), approximate=draw.choice("none", "tanh")),
@@ -176,7 +206,7 @@ EXERCISES = dict(
         ),
         _exercise(solutions.flatten, _flatten, **_DYNAMIC),
         _exercise(solutions.mean, lambda draw: _reduction(draw, low=-4, high=4), **_DYNAMIC),
-        _exercise(solutions.fake_quantize, _per_tensor),
+        _exercise(solutions.fake_quantize, _per_tensor, [call(_OFF_TIES, scale, 0, -128, 127) for scale in (0.3, 2.5)]),
         _exercise(solutions.per_channel, _per_channel, hint="The scales must lie along `axis` to broadcast."),
     ]
 )

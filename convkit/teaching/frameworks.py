@@ -10,6 +10,7 @@ import numpy as np
 
 from convkit.ir.graph import Array, leaves
 from convkit.mapping.examples import Example, Sample
+from convkit.system.errors import ConvkitError
 from convkit.system.quiet import without_warnings
 from convkit.teaching.spelling import Named
 
@@ -37,7 +38,10 @@ def in_torch(example: Example) -> list[Array]:
 def in_paddle(example: Example) -> list[Array]:
     from convkit.formats.paddle.reference import call_paddle
 
-    return call_paddle("eager:call", example.op.partition(".")[2], *_arguments(example, lambda leaf: leaf))
+    args, kwargs = _arguments(example, lambda leaf: leaf)
+    if example.op.endswith(".embedding") and (np.asarray(args[0] if args else kwargs["x"]) < 0).any():
+        raise ConvkitError("Paddle would read outside the table for a negative id, so it is not run.")
+    return call_paddle("eager:call", example.op.partition(".")[2], args, kwargs)
 
 
 def _arguments(example: Example, entered: Any) -> tuple[list[Any], dict[str, Any]]:

@@ -135,9 +135,9 @@ def _window(scene: _Scene) -> Drawing | None:
     strides, dilations = (node.kwargs.get(name) or [1, 1] for name in ("strides", "dilations"))
     top, left, bottom, right = pads = node.kwargs.get("pads") or [0] * 4
     batch, *at = scene.at
-    moves = diagrams.Window(kernel, strides, pads, dilations)
+    moves, is_conv = diagrams.Window(kernel, strides, pads, dilations), node.op == "onnx.Conv"
     window = diagrams.window(image[batch], result[batch], at, moves, how, "0", batch * result[0].size)
-    return above(window, diagrams.pad_order(top, bottom, left, right)) if len(set(pads)) > 1 else window
+    return above(window, diagrams.pad_order(top, bottom, left, right)) if len(set(pads)) > 1 and is_conv else window
 
 
 def _lookup(scene: _Scene) -> Drawing | None:

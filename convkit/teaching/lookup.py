@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import importlib
+import importlib.util
 import inspect
 import re
 import sys
@@ -61,6 +61,10 @@ def find(what: Any, route: str | None = None) -> Op:
         if op := (concept and counterpart(concept, wanted)) or namesake(found[0], wanted):
             return op
         raise ConvkitError(f"No rule of the route {route} stands for {name!r}. It has one on {found[0].route.name}.")
+    if twin := next((op for op in _starting("paddle.") if op.name == name), None):
+        raise ConvkitError(
+            f"No rule stands for Paddle's function {name}. For the op of that name, pass route={twin.route.name!r}."
+        )
     ops = {stem(op.name): op.name for op in reversed(ops_of(wanted) if wanted else every_op())}
     ops |= {word: repr(concept.name) for word, concept in BY_WORD.items() if word not in ops}
     key = stem(name)
@@ -155,6 +159,10 @@ def _names_of(what: Any) -> list[str]:
             importlib.import_module("torch")
             if inspect.isroutine(function := _resolve(name)) or inspect.isclass(function):
                 return [*_paths_of(function), name]
+        elif name.startswith("paddle.") and importlib.util.find_spec("paddle"):
+            importlib.import_module("paddle")
+            if inspect.isroutine(function := _resolve(name)) or inspect.isclass(function):
+                return _names_of(function)
         return [name]
     if isinstance(getattr(what, "op", None), str):  # a gap, a layer or a node
         return [str(what.op)]

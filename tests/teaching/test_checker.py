@@ -230,3 +230,28 @@ def test_an_exercise_whose_calls_cannot_run_passes_nobody():
     exercise = Exercise("aten.softmax.int", lambda draw: call(draw.tensor(2), 5), draws=2)
     with pytest.raises(ck.ConvkitError, match="None of the calls"):
         check(exercise, solution("softmax").rule)
+
+
+def same_upper(g, x, w, b, stride, padding, dilation, groups):
+    if dilation == [1, 1] and padding == [k // 2 for k in w.shape[2:]] and all(k % 2 for k in w.shape[2:]):
+        return g.Conv(x, w, b, strides=stride, auto_pad="SAME_UPPER", group=groups)
+    return g.Conv(x, w, b, strides=stride, pads=padding * 2, dilations=dilation, group=groups)
+
+
+def solved(name):
+    return solution(name).rule.function
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [
+        ("conv2d", same_upper),
+        ("gather", lambda g, x, axis, i: g.cast(g.GatherElements(g.cast(x, "float64"), i, axis=axis), x.dtype)),
+        ("softmax", lambda g, x, axis: solved("softmax")(g, g.Clip(x, -1000, 1000), axis)),
+        ("fake_quantize", lambda g, x, s, z, *grid: solved("fake_quantize")(g, x, s, min(z, 127), *grid)),
+        ("fake_quantize", lambda g, x, s, *rest: solved("fake_quantize")(g, x, 1 / int(1 / s) if s < 1 else s, *rest)),
+        ("per_channel", lambda g, x, s, z, *rest: solved("per_channel")(g, x, s, g.cast(z, "int8"), *rest)),
+    ],
+)
+def test_a_rule_that_is_right_only_in_a_range_is_rejected(name, wrong):
+    assert not check(name, ck.rule(*solution(name).rule.ops)(wrong)).ok

@@ -1,5 +1,6 @@
 """A name finds that op, in that framework, and an op's examples call that very op."""
 
+import inspect
 import operator
 import re
 
@@ -144,3 +145,21 @@ def test_an_op_that_its_rule_has_no_example_of_runs_as_itself(route):
             trial = Trial.for_learners(route, example.op, example, route.default_opset, [])
             assert trial.ok and trial.results, (op.name, trial.problem)
             assert_calls(trial.source, example.op)
+
+
+def test_a_callable_of_paddle_and_its_dotted_name_agree():
+    import paddle
+
+    def found(what):
+        try:
+            return find(what).name
+        except ck.ConvkitError:
+            return None
+
+    spaces = {"paddle": paddle, "paddle.nn": paddle.nn, "paddle.nn.functional": paddle.nn.functional}
+    named = {f"{path}.{name}": getattr(space, name) for path, space in spaces.items() for name in space.__all__}
+    callables = {name: each for name, each in named.items() if inspect.isfunction(each) or inspect.isclass(each)}
+    assert [name for name, each in callables.items() if found(name) != found(each)] == []
+    with pytest.raises(ck.ConvkitError, match="route='paddle_onnx'"):
+        find("paddle.unfold")
+    assert find("paddle.unfold", "paddle_onnx").name == "paddle.unfold"
