@@ -62,7 +62,8 @@ class ExportPanel(Panel):
             raise ck.ConvkitError("Only built-in rules are in force, so there are none to save.")
         if not path.endswith(".py"):
             raise ck.ConvkitError("End the name of the rules' file in .py.")
-        return lambda: save_rules(rules, path, sources), []
+        seen = self.state.result.seen if self.state.result else None
+        return lambda: save_rules(rules, path, sources, seen), []
 
     def _plan_reproducer(self, path: str) -> Plan:
         if (culprit := self._culprit) is None:

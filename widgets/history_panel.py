@@ -40,6 +40,7 @@ class HistoryPanel(Panel):
         self.on_edit(lambda: setattr(self.state, "selected", self.plot.selected), self.plot, trait="selected")
         self.on_edit(self._judge, self.rtol, self.atol)
         self.follow(self._refresh, "entry", "overlay", "busy")
+        self.follow(self.drop_message, "selected")
         self.follow(self._move_cursor, "selected", "entry")
 
     def _move_cursor(self) -> None:
@@ -87,6 +88,11 @@ class HistoryPanel(Panel):
         if under is not None and under.result.parity is not None:
             figure["overlay"] = _errors(under.result.parity.layers, names) | {"label": f"result {under.number}"}
         return figure
+
+    def drop_message(self) -> None:
+        """A refused tolerance has left its field, so what was said of it goes as soon as the user moves on."""
+        if self.state.place == _PLACE:
+            self.state.say(_PLACE, "", "")
 
     def _judge(self) -> None:
         bounds: list[float | None] = []

@@ -9,6 +9,7 @@ import traitlets as t
 
 import convkit as ck
 from convkit.widgets.panel import Panel, asset
+from convkit.widgets.wording import count
 
 
 class OpTable(anywidget.AnyWidget):
@@ -54,7 +55,9 @@ class OpsPanel(Panel):
         unmapped = sum(bool(mapping.gaps) for mapping in conversion.mappings)
         with self.table.hold_sync():
             self.table.rows = sorted(rows, key=lambda row: (row["status"] != "unmapped", row["status"] != "culprit"))
-            self.table.summary = f"{len(conversion.mappings)} ops of {kinds} kinds, {unmapped or 'none'} unmapped"
+            self.table.summary = (
+                f"{count(len(conversion.mappings), 'op')} of {count(kinds, 'kind')}, {unmapped or 'none'} unmapped"
+            )
 
 
 def _assumption(assumption: Any) -> dict[str, str]:

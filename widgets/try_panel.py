@@ -46,7 +46,7 @@ class TryPanel(Panel):
         self._asking = row(*(box for _, box in self._fields.values()), self.try_button)
         self._choosing = row(field("Among the cases", self.tried), self.forget_button)
         self.fill(self._asking, *self.activity(), self.message(_PLACE), self._choosing, self.predictions)
-        for control in (self.text, self.context, self.expression):
+        for control in (self.text, self.context, self.expression, self.image.path, self.audio.path):
             control.on_msg(self._receive)
         self.on_edit(self._predict, self.tried)
         self.follow(self.wake, "entry")

@@ -83,8 +83,10 @@ class Workbench(Panel):
                 page.awake = index == self.tabs.selected_index
                 with page.filling():
                     page.wake()
+        self.history.drop_message()
         reveal(self.history, self._tab != "Playground")
         mark(self._body, "ck-plotless", self._tab in ("Rules", "Try it", "Export"))
+        mark(self._body, "ck-crowded", self._tab in ("Parity", "Tune"))
         self._play()
 
     def _arrange(self) -> None:

@@ -88,7 +88,7 @@ def _culprits(parity: Evidence) -> Iterator[Finding]:
         else:
             kind, text = "wrong mapping", f"Wrong mapping: {place}: {layer.isolated!r}."
             if layer.isolated.value.endswith(AT_OTHER_VALUES):
-                narrow = "on inputs from -7 to 7: the example gives this layer too narrow a range"
+                narrow = "on inputs from -7 to 7, which cover more of its curve than the example does"
                 text += f" That is {'on the side that the example does not take' if 'cond' in layer.op else narrow}."
         yield Finding(kind, text + _quote(layer), layer.name)
 

@@ -15,7 +15,7 @@ from convkit.mapping.conversion import Conversion, Correspondence
 from convkit.mapping.draft import UnmappedError
 from convkit.mapping.rules import Rule
 from convkit.mapping.source import Source
-from convkit.recipe.script import Script, in_force
+from convkit.recipe.script import Script, Seen, in_force, surroundings
 from convkit.system.errors import ConvkitError
 from convkit.system.files import PathLike, as_path
 from convkit.system.writer import check_ending
@@ -93,13 +93,15 @@ class Recipe:
         if self.against:
             parity = api.audit(source, self.against, **self.verify)
             return Result(self, source, parity.conversion, parity)
-        result = Result(self, source, self._conversion(source, earlier))
+        seen = surroundings(self.rules)
+        result = Result(self, source, self._conversion(source, earlier, seen), seen=seen)
         if result.conversion is not earlier.conversion:
             mapped(result)
         return result.verified()
 
-    def _conversion(self, source: Source, earlier: Result) -> Conversion:
-        chain = earlier.chain if self._shares(earlier.recipe, "map", "rules", "against") else []
+    def _conversion(self, source: Source, earlier: Result, seen: Seen) -> Conversion:
+        alike = self._shares(earlier.recipe, "map", "rules", "against") and _same(seen, earlier.seen)
+        chain = earlier.chain if alike else []
         conversion = chain[0] if chain else api.map(source, rules=self.rules, **self.map)
         for done, (step, keywords) in enumerate(self.tuning, 1):
             if done < len(chain) and _same(self.tuning[:done], earlier.recipe.tuning[:done]):
@@ -123,6 +125,8 @@ class Result:
     parity: Parity | None = None
     measured: Recipe | None = None
     """The recipe that was run, if its measurements were then judged under another tolerance."""
+    seen: Seen = field(default_factory=dict)
+    """The variables that the rules read, as they were when the rules ran."""
 
     @classmethod
     def of(cls, conversion: Correspondence, parity: Parity | None = None) -> Result:
@@ -135,7 +139,7 @@ class Result:
             recipe = replace(recipe, map=options, rules=in_force(conversion.overrides), tuning=conversion.steps)
         if parity is not None:
             recipe = replace(recipe, verify=parity.options.keywords())
-        return cls(recipe, source, conversion, parity)
+        return cls(recipe, source, conversion, parity, seen=surroundings(recipe.rules))
 
     @property
     def converted(self) -> Conversion | None:
@@ -206,7 +210,7 @@ class Result:
 
     def code(self, variables: Mapping[str, Any] | None = None) -> str:
         """Python that gives `source`, `conversion` and `parity` again. It calls a live model by its variable."""
-        recipe, script = self.recipe, Script(variables)
+        recipe, script = self.recipe, Script(variables, self.seen)
 
         def spell(name: str, value: Any) -> str:
             if not (recipe.typed.get(name) and script.lacks(value)):

@@ -15,7 +15,6 @@ import sys
 import textwrap
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, is_dataclass
-from functools import lru_cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -23,13 +22,15 @@ from typing import Any
 import numpy as np
 
 from convkit.mapping.rules import Rule, RuleSet
+from convkit.recipe.syntax import Function, lines_of, outer_names, tree_of
 from convkit.system.errors import ConvkitError
 from convkit.system.files import PathLike, as_path
 from convkit.system.writer import write_text
 
 _SHORT, _LONGEST = 64, 20_000
 """Elements of an array: a short one is written out even if a variable holds it, and a longer one never."""
-_Function = ast.FunctionDef | ast.Lambda
+Seen = Mapping[tuple[FunctionType, str], Any]
+"""What a function found under a name."""
 
 
 class _Namespace(dict[str, Any]):
@@ -60,14 +61,22 @@ def in_force(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     return tuple(reversed(dict.fromkeys(rule for rule in reversed(listed) if rule in winners)))
 
 
-def save_rules(rules: Iterable[Rule], path: PathLike, sources: Collection[Path] = ()) -> Path:
+def save_rules(rules: Iterable[Rule], path: PathLike, sources: Collection[Path] = (), seen: Seen | None = None) -> Path:
     """Write a file that defines `rules` with all that they use, as `--rules` takes it."""
-    script = Script()
+    script = Script(seen=seen)
     for rule in rules:
         script.rule(rule)
     if script.needs:
         raise ConvkitError(f"These rules cannot stand in a file of their own: they need {script.needed}.")
     return write_text(as_path(path), script.text(), sources)
+
+
+def surroundings(rules: Iterable[Rule]) -> Seen:
+    """The variables that `rules` read, as they are now. A notebook may change them after the rules have run."""
+    script = Script()
+    for rule in rules:
+        script.rule(rule)
+    return script.seen
 
 
 class Script:
@@ -76,7 +85,8 @@ class Script:
     What cannot be written out, such as a model, is called by its name among `variables`.
     """
 
-    def __init__(self, variables: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, variables: Mapping[str, Any] | None = None, seen: Seen | None = None) -> None:
+        self.seen = dict(seen or {})
         self.needs: dict[str, Any] = {}
         """The names that the text reads and does not define."""
         self._known = dict(variables or {})
@@ -100,7 +110,7 @@ class Script:
 
     def rule(self, rule: Rule) -> str:
         """Define `rule`, and return its name."""
-        if (tree := _tree(rule.function)) is None:
+        if (tree := tree_of(rule.function)) is None:
             return self._need(rule, rule.name)
         wish = rule.name if rule.name.isidentifier() else re.sub(r"\W", "_", rule.ops[0].removesuffix(".default"))
         name, _ = self._bind(wish, object())
@@ -210,7 +220,7 @@ class Script:
 
     def _helper(self, value: Any, hint: str) -> str | None:
         function = value.function if isinstance(value, Rule) else value
-        if (tree := _tree(function)) is None:
+        if (tree := tree_of(function)) is None:
             return None
         name, new = self._bind(hint, function)
         if new:
@@ -236,6 +246,8 @@ class Script:
 
     def _global(self, name: str, value: Any, function: FunctionType) -> str:
         """The name under which a function finds what it calls `name`."""
+        is_ours = type(value) in (list, dict) and not function.__globals__.get("__spec__")
+        value = self.seen.setdefault((function, name), _copied(value) if is_ours else value)
         if not isinstance(value, ModuleType) and name in function.__globals__:
             if imported := self._imported(value, name, function.__globals__.get("__name__")):
                 return imported
@@ -247,19 +259,17 @@ class Script:
             self._definitions.append(f"{name} = {spelled}")
         return name
 
-    def _definition(self, function: Any, original: _Function, name: str) -> str:
+    def _definition(self, function: Any, original: Function, name: str) -> str:
         """The function's own text, or that of its syntax tree where a name or a default must change."""
         tree, code = copy.deepcopy(original), function.__code__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         free = {free: cell.cell_contents for free, cell in cells}
         body = [tree.body] if isinstance(tree, ast.Lambda) else tree.body
-        names = [node for part in body for node in ast.walk(part) if isinstance(node, ast.Name)]
-        local = {*code.co_varnames, *code.co_cellvars}
-        for node in names:
+        for node in [node for part in body for node in outer_names(part, {*code.co_varnames, *code.co_cellvars})]:
             if node.id in free:
                 node.id = self._global(node.id, free[node.id], function)
-            elif node.id in function.__globals__ and node.id not in local and node.id != "print":
-                node.id = self._global(node.id, function.__globals__[node.id], function)
+            elif (node.id in function.__globals__ or (function, node.id) in self.seen) and node.id != "print":
+                node.id = self._global(node.id, function.__globals__.get(node.id), function)
 
         def default(written: ast.expr, value: Any) -> ast.expr:
             named = any(isinstance(node, ast.Name) for node in ast.walk(written))
@@ -276,45 +286,19 @@ class Script:
         if isinstance(tree, ast.Lambda):
             return f"def {name}({ast.unparse(arguments)}):\n    return {ast.unparse(tree.body)}"
         self._annotated |= bool(tree.returns or any(getattr(node, "annotation", None) for node in ast.walk(arguments)))
-        text = textwrap.dedent("".join(_lines(function)[tree.lineno - 1 : tree.end_lineno])).rstrip()
+        text = textwrap.dedent("".join(lines_of(function)[tree.lineno - 1 : tree.end_lineno])).rstrip()
         if ast.dump(tree) != ast.dump(original) or not text.startswith("def"):
             tree.decorator_list = []
             text = ast.unparse(tree)
         return re.sub(r"def\s+\w+", f"def {name}", text, count=1)
 
 
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return [*map(_copied, value)] if type(value) is list else value
+
+
 def _literal(value: Any) -> str:
     text = repr(value)
     return f'"{text[1:-1]}"' if isinstance(value, str) and '"' not in value else text
-
-
-def _lines(function: Any) -> list[str]:
-    return linecache.getlines(function.__code__.co_filename, function.__globals__)
-
-
-@lru_cache(maxsize=16)
-def _functions(text: str) -> list[_Function]:
-    return [node for node in ast.walk(ast.parse(text)) if isinstance(node, _Function)]
-
-
-def _tree(function: Any) -> _Function | None:
-    """The syntax tree of a plain function; None where Python has not kept its text."""
-    if not inspect.isfunction(function):
-        return None
-    code = function.__code__
-    try:
-        candidates = _functions("".join(_lines(function)))
-    except SyntaxError:
-        return None
-    # Several lambdas may share a line, so each is known by where its instructions come from.
-    places = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
-    for node in candidates:
-        if isinstance(node, ast.FunctionDef):
-            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-            if (node.name, first) == (code.co_name, code.co_firstlineno):
-                return node
-        elif ("<lambda>", node.lineno) == (code.co_name, code.co_firstlineno):
-            start, end = (node.body.lineno, node.body.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
-            if start in places or any(start <= place < end for place in places):
-                return node
-    return None
