@@ -65,9 +65,8 @@ class ByProvenance(GraphPairing):
                 advance()
                 yield from self._alone(case, layers, reference)
                 if self._probes and case.name == self._first_case:
-                    for mapping in layers:
-                        if probed := self._probed(mapping, reference):
-                            yield from self._alone(case, [mapping], probed, AT_OTHER_VALUES)
+                    for group, probed in self._probe_groups(layers, reference):
+                        yield from self._alone(case, group, probed, AT_OTHER_VALUES)
                 del reference
                 advance()
 
@@ -92,6 +91,17 @@ class ByProvenance(GraphPairing):
                 if _WHOLE.fullmatch(mapping.node.op) and self._own_precision(mapping) == precision_of(value.dtype):
                     pair = pair._replace(exact=True)
                 yield LayerPair(mapping.node.name, value.name + ending, True, pair)
+
+    def _probe_groups(self, layers: Sequence[Mapping], reference: Tensors) -> list[tuple[list[Mapping], Tensors]]:
+        """The layers that get other inputs, in groups that share no value and so can run in one session."""
+        groups: list[tuple[list[Mapping], Tensors]] = []
+        for mapping in layers:
+            if probed := self._probed(mapping, reference):
+                if (group := next((each for each in groups if each[1].keys().isdisjoint(probed)), None)) is None:
+                    groups.append(group := ([], {}))
+                group[0].append(mapping)
+                group[1].update(probed)
+        return groups
 
     def _probed(self, mapping: Mapping, reference: Tensors) -> Tensors:
         """Other inputs for a layer whose own prove little, with what the source makes of them."""

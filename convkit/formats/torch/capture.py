@@ -51,7 +51,7 @@ class Capture:
     """For each dynamic axis that became a constant, the line that made it one."""
     any_size: bool = False
     assigned: dict[str, Change] = field(default_factory=dict)
-    """The attributes and variables that this path assigns."""
+    """The attributes and variables that this path assigns, and the arrays and generators that it changes."""
 
     @classmethod
     def of(cls, program: ExportedProgram, output_names: list[str]) -> Capture:
@@ -130,7 +130,7 @@ def capture(
                     results = flatten_outputs(with_sequence(call.on(self.model)))
                 except RuntimeError as error:
                     raise _ModelFailed from error
-            assigned.update(changes(before) if steering.decisions else {})
+            assigned.update(changes(before))
             for one, other, flag in pairs:
                 if one.node.expr == other.node.expr:  # for an op that needs them equal, or that may broadcast one
                     steering.note_check(flag, compat.first_expression(flag), _cause(one, guards, other))
@@ -149,6 +149,7 @@ def capture(
             stage("Capturing") as advance,
         ):
             program = torch.export.export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
+            assigned |= {name: change for name, change in changes(memory).items() if change.written}
     except _ModelFailed as carrier:
         failure = carrier.__cause__
     else:

@@ -80,14 +80,15 @@ class ModuleSource(TorchSource):
         self.require_unchanged = Fingerprints(self.name, self.graph, is_shared).check
 
     def require_stateless(self) -> None:
-        with self.calls() as calls:
-            calls.result(self.examples[0])
-            changed = set(changes(calls.record))
-        if changed or self.written or self.assigns:
+        """Real calls are made only if the capture saw something change."""
+        if self.written or self.assigns:
             inputs = [case.feeds for case in self.cases() if not case.probe]
             with self.calls() as calls:
                 require_stateless(self.name, calls, inputs, self.state_advice)
-        self._harmless = changed
+                calls.series(inputs[:1])
+                self._harmless = set(changes(calls.record))
+        else:
+            self._harmless = set()
 
     def feeds(self, inputs: Any) -> Tensors:
         names = {value.name for value in self.graph.inputs}

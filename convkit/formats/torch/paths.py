@@ -64,7 +64,7 @@ class Resolved:
     assigned: dict[str, Suspect] = field(default_factory=dict)
     """What only the other side of a branch on a value assigns."""
     assigns: bool = False
-    """Whether any other path than the example's assigns something."""
+    """Whether any path assigns something."""
     written: list[str] = field(default_factory=list)
     """The weights and buffers that any path writes to; an empty name for an input."""
 
@@ -88,7 +88,7 @@ def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, ass
         explorer.draws,
         pins=explorer.pins,
         assigned=assigned,
-        assigns=explorer.assigns,
+        assigns=explorer.assigns or bool(captured.assigned),
         written=written,
     )
 
