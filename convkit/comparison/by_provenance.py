@@ -13,7 +13,7 @@ from convkit.comparison.graph_pairing import GraphPairing
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import LayerPair, Pair, Pairs
 from convkit.comparison.probes import AT_OTHER_VALUES, other_side, probe
-from convkit.comparison.windows import Windows, source_values
+from convkit.comparison.windows import WINDOW_BYTES, Windows, source_values
 from convkit.ir.graph import Tensors
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Mapping
@@ -67,6 +67,7 @@ class ByProvenance(GraphPairing):
                 if self._probes and case.name == self._first_case:
                     for group, probed in self._probe_groups(layers, reference):
                         yield from self._alone(case, group, probed, AT_OTHER_VALUES)
+                        del probed
                 del reference
                 advance()
 
@@ -75,7 +76,9 @@ class ByProvenance(GraphPairing):
         reference = self._reference([mapping], case.feeds)
         ending = AT_OTHER_VALUES if next(iter(tolerances)).endswith(AT_OTHER_VALUES) else ""
         chosen = {v.name: tolerances[v.name + ending] for v in mapping.node.outputs if v.name + ending in tolerances}
-        self.target.write_reproducer(mapping, self._probed(mapping, reference) if ending else reference, chosen, folder)
+        if ending:
+            ((_, reference),) = self._probe_groups([mapping], reference)
+        self.target.write_reproducer(mapping, reference, chosen, folder)
 
     def close(self) -> None:
         self.runner.close()
@@ -92,22 +95,28 @@ class ByProvenance(GraphPairing):
                     pair = pair._replace(exact=True)
                 yield LayerPair(mapping.node.name, value.name + ending, True, pair)
 
-    def _probe_groups(self, layers: Sequence[Mapping], reference: Tensors) -> list[tuple[list[Mapping], Tensors]]:
-        """The layers that get other inputs, in groups that share no value and so can run in one session."""
-        groups: list[tuple[list[Mapping], Tensors]] = []
-        for mapping in layers:
-            if probed := self._probed(mapping, reference):
-                if (group := next((each for each in groups if each[1].keys().isdisjoint(probed)), None)) is None:
-                    groups.append(group := ([], {}))
-                group[0].append(mapping)
-                group[1].update(probed)
-        return groups
+    def _probe_groups(self, layers: Sequence[Mapping], reference: Tensors) -> Iterator[tuple[list[Mapping], Tensors]]:
+        """The layers whose own inputs prove little, with other inputs and what the source makes of those.
 
-    def _probed(self, mapping: Mapping, reference: Tensors) -> Tensors:
-        """Other inputs for a layer whose own prove little, with what the source makes of them."""
-        if not (inputs := probe(mapping.node, reference)):
-            return other_side(self.source, mapping.node, reference)
-        return inputs | self.source.trace(inputs, {value.name for value in mapping.node.outputs})
+        The layers of a group share no value, so they run in one session. A group takes a quarter of a window's memory.
+        """
+        while layers:
+            group: list[Mapping] = []
+            values: Tensors = {}
+            taken: set[str] = set()
+            later, room = [], WINDOW_BYTES // 4
+            for mapping in layers:
+                names = {value.name for value in (*mapping.node.inputs, *mapping.node.outputs) if value.const is None}
+                if room <= 0 or not taken.isdisjoint(names):
+                    later.append(mapping)
+                elif found := probe(mapping.node, reference) or other_side(self.source, mapping.node, reference):
+                    group.append(mapping)
+                    values |= found
+                    taken |= names
+                    room -= sum(getattr(data, "nbytes", 0) for data in found.values())
+            if group:
+                yield group, source_values(self.source, (v for m in group for v in m.node.outputs), values)
+            layers = later
 
     def _reference(self, layers: Sequence[Mapping], known: Tensors) -> Tensors:
         """What is known, with the source's values that `layers` read and make."""

@@ -19,6 +19,8 @@ _CURVES = re.compile(
 _CLIPPED = re.compile(r"relu6|hard.*")
 """These bend again further out."""
 _FLAT, _SATURATED = 0.3, 4.0
+_POINTS = 4099
+"""A probe repeats after this many values. It is prime, so that the rows of a tensor differ."""
 
 
 def other_values(source: GraphSource, example: Tensors) -> list[Case]:
@@ -51,8 +53,8 @@ def probe(node: Node, known: Tensors) -> Tensors:
     if _covers_the_bend(x) and not (_CLIPPED.fullmatch(kind_of(node)) and (x.max() <= 6 or x.min() >= -3)):
         return {}
     others = {value.name: known[value.name] for value in node.inputs if value.name in known}
-    spread = np.random.default_rng(0).permutation(np.linspace(-7, 7, x.size + 2)[1:-1]) + 0.1
-    return others | {inputs[0].name: spread.reshape(x.shape).astype(x.dtype)}
+    spread = np.random.default_rng(0).permutation(np.linspace(-7, 7, min(x.size, _POINTS) + 2)[1:-1]) + 0.1
+    return others | {inputs[0].name: np.resize(spread.astype(x.dtype), x.shape)}
 
 
 def other_side(source: GraphSource, node: Node, known: Tensors) -> Tensors:

@@ -70,7 +70,7 @@ def test_a_layer_that_sees_only_a_flat_part_of_its_curve_is_probed(function, rul
     source = load(function, torch.randn(3, 5))
     parity = ck.verify(ck.map(source, rules=[rule]))
     (culprit,) = parity.culprits
-    assert culprit.op.startswith(rule.ops[0]) and "too narrow a range" in repr(parity)
+    assert culprit.op.startswith(rule.ops[0]) and "cover more of its curve" in repr(parity)
     reference, converted = culprit.tensors(isolated=True)
     assert abs(reference - converted).max() == pytest.approx(culprit.isolated.max_abs)
     assert ck.verify(ck.map(source)).ok and ck.verify(ck.map(source, to="mnn")).ok
@@ -97,3 +97,17 @@ def test_source_code_is_checked_behind_a_gate_of_zero(tmp_path):
     source, wrong = ck.load(tmp_path / "model.py"), ck.rule("torch.tanh")(lambda g, x: g.paddle.sin(x))
     verdicts = [ck.verify(ck.map(source, rules=rules), torch.randn(2, 4), entry="Net()").ok for rules in ([], [wrong])]
     assert verdicts == [True, False]
+
+
+def test_probes_share_runs_and_each_layer_keeps_its_own_verdict(monkeypatch):
+    def chain(x):
+        for turn in range(40):
+            x = (x * 1e-3).sigmoid() if turn == 17 else x.tanh()
+        return x
+
+    source, runs = load(chain, torch.full((3, 5), 1e-3) * torch.rand(3, 5)), []
+    trace = type(source).trace
+    monkeypatch.setattr(type(source), "trace", lambda *given: runs.append(None) or trace(*given))
+    straight = ck.rule("aten.sigmoid")(lambda g, x: g.Add(g.Mul(x, 0.25), 0.5))
+    assert [layer.op for layer in ck.verify(ck.map(source, rules=[straight])).culprits] == ["aten.sigmoid.default"]
+    assert len(runs) < 20
