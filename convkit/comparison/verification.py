@@ -121,6 +121,7 @@ def _layers(pairing: Pairing, case: Case, *, until_a_fault: bool) -> tuple[_ByLa
     try:
         for layer, value, isolated, pair in pairing.layers(case):
             found[isolated].setdefault(layer, {})[value] = difference = pair.measure()
+            del pair  # its second look holds the whole window, and the next one is made before the loop goes on
             are_right &= not (isolated and Check(difference, Tolerance()).failed)
             if until_a_fault and not are_right:
                 break
