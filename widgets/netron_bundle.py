@@ -52,4 +52,6 @@ def bundle() -> bytes:
     files = {name: read(name) for name in (*(f"{module}.js" for module in _MODULES), *_ONNX)}
     # Netron writes shapes in CJK brackets, which most fonts lack.
     files["view.js"] = files["view.js"].replace(r"\u3008", " [").replace(r"\u3009", "]")
+    # It waits three frames before it measures text. Here no font has to load, and a selection should show at once.
+    files["view.js"] = files["view.js"].replace(" window.requestAnimationFrame(", " queueMicrotask(")
     return gzip.compress(json.dumps({"page": page, "files": files}).encode(), compresslevel=6)

@@ -91,6 +91,7 @@
           if (this.lastClicked === node || !layerOf(node)) super.showNodeProperties(node, source);
           this.lastClicked = node;
         }
+        _timeout() {} // these pauses let a spinner show
         async render(...what) {
           const status = await super.render(...what);
           paint();
