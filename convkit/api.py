@@ -32,6 +32,8 @@ def load(
     trust: bool = False,
     assume: bool = False,
     state: bool | None = None,
+    revision: str | None = None,
+    subfolder: str | None = None,
 ) -> Source:
     """Read a model: a module with example `inputs`, a path, a Hugging Face id, or `"demo"`.
 
@@ -40,16 +42,18 @@ def load(
     allows a file to run code as it loads. With `assume`, a branch on a value that cannot be converted
     keeps the example's path, and the file checks that it is taken. With `state=True`, what a call
     leaves for the next becomes inputs and outputs; with `state=False`, every call is like the first.
+    `revision` and `subfolder` say where a Hugging Face model's files are.
     """
     if isinstance(what, Source):
-        if inputs is not None or other_inputs or dynamic_shapes is not None or task or assume or state is not None:
+        given = (inputs, dynamic_shapes, state, revision, subfolder)
+        if other_inputs or task or assume or any(each is not None for each in given):
             raise ConvkitError(f"{what.name} is loaded already; pass inputs and options when you load it.")
         return what
     path = as_path(what) if isinstance(what, (str, os.PathLike)) else None
     if isinstance(what, str) and not what.strip():
         raise ConvkitError('Name a model: a path, a Hugging Face id, or "demo".')
     others = (other_inputs,) if hasattr(other_inputs, "shape") or hasattr(other_inputs, "keys") else tuple(other_inputs)
-    request = Request(what, inputs, others, dynamic_shapes, task, trust, path, assume, state)
+    request = Request(what, inputs, others, dynamic_shapes, task, trust, path, assume, state, revision, subfolder)
     with explained(f"load {what if path else type(what).__name__}"):
         source = plugins.loader(request).load(request)
     source.request = request

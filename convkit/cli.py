@@ -64,7 +64,7 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
 
     out = as_path(options.out) if options.command == "convert" else None
     _check_destinations(out, options.report and as_path(options.report), options.force)
-    loading = {name: getattr(options, name) for name in ("task", "trust", "assume", "state")}
+    loading = {name: getattr(options, name) for name in ("task", "trust", "assume", "state", "revision", "subfolder")}
     if options.command == "audit":
         source = ck.load(options.source, _read_inputs(options.inputs), **loading)
         parity = ck.audit(source, options.file, rtol=options.rtol, atol=options.atol, runtime=options.runtime)
@@ -189,6 +189,8 @@ def _parser() -> argparse.ArgumentParser:
             add("--opset", type=int, metavar="N", help="the ONNX opset (default: the catalogue's, else 18)")
             add("--rules", metavar="FILE.py", action="append", default=[], help="run this file and use its rules")
         add("--task", help="the head of a Hugging Face model")
+        add("--revision", help="a branch, tag or commit of a model on the Hub")
+        add("--subfolder", help="where in its repository a Hugging Face model is")
         add("--inputs", metavar="FILE.npz", help="example inputs, as arrays by name")
         if name in ("verify", "convert"):
             add("--entry", metavar="MODULE:CALL", help="for source code: the model to verify, as model:Net(10)")

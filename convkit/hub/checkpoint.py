@@ -7,19 +7,19 @@ import importlib
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import load_file
 
 from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.snapshot import snapshot
-from convkit.hub import sizes
-from convkit.hub.models import transfo_xl
+from convkit.hub import sentences, sizes
+from convkit.hub.models import pooling, transfo_xl
 from convkit.hub.repository import Repository, quiet
 from convkit.hub.tasks import Task
+from convkit.hub.unused import require_used
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 from convkit.system.limits import check_packing
@@ -37,17 +37,26 @@ class Loaded:
 def from_repository(repository: Repository, task: Task) -> Loaded:
     """The model in float32."""
     with stage(f"Loading {repository.location}"):
-        repository.file("config.json")  # downloads stand between turns, so that a slow Hub keeps no other work waiting
+        # Downloads stand between turns, so that a slow Hub keeps no other work waiting.
+        settings = repository.settings()
+        with _explained(repository):
+            embedding = sentences.read_head(repository) if task.embeds else None
+        if embedding and not str((settings.get("architectures") or [""])[0]).endswith("EncoderModel"):
+            task = replace(task, head="AutoModel")
+        elif embedding:  # half of an encoder-decoder, which AutoModel would complete
+            task = replace(task, head="")
         with _loading(repository):
-            build = _builder(repository, task)
+            build = _builder(repository, settings, task)
         repository.download_weights()
         with _loading(repository):
-            return build()
+            loaded = build()
+        if embedding:
+            pooling.add_embedding(loaded.model, embedding)
+        return loaded
 
 
-def _builder(repository: Repository, task: Task) -> Callable[[], Loaded]:
+def _builder(repository: Repository, settings: dict[str, Any], task: Task) -> Callable[[], Loaded]:
     """Check all that can be checked without the weights."""
-    settings = repository.settings()
     for path in repository.weight_files():
         check_model_file(path)
         check_packing(path, path.stat().st_size, path)
@@ -55,14 +64,13 @@ def _builder(repository: Repository, task: Task) -> Callable[[], Loaded]:
     if settings.get("model_type") == transfo_xl.MODEL_TYPE:
         if stored:
             sizes.check_model(lambda: transfo_xl.skeleton(settings, task.head), stored, repository.location)
-        return lambda: Loaded(*transfo_xl.build(settings, _state(repository), task.head))
+        return lambda: Loaded(*transfo_xl.build(settings, repository.state(), task.head))
     config = _config(repository, settings)
-    head = task.model_class(config, repository.location)
+    head = task.model_class(config, repository.location, trust=repository.trust)
     if stored and issubclass(head, transformers.PreTrainedModel):
         sizes.check_model(lambda: head(copy.deepcopy(config)), stored, repository.location)
-    return lambda: _filled(
-        head, repository.location, config=config, weights_only=not repository.trust, **repository.options
-    )
+    options = {"config": config, "weights_only": not repository.trust, **repository.options}
+    return lambda: _filled(head, repository.location, bool(task.head or not config.architectures), **options)
 
 
 def from_object(model: Any, task: Task) -> Loaded:
@@ -78,7 +86,7 @@ def from_object(model: Any, task: Task) -> Loaded:
     if isinstance(twin, head):
         return Loaded(twin)
     with _loading(Repository(name)):
-        return _filled(head, None, config=twin.config, state_dict=twin.state_dict())
+        return _filled(head, None, True, config=twin.config, state_dict=twin.state_dict())
 
 
 def _config(repository: Repository, settings: dict[str, Any]) -> Any:
@@ -97,7 +105,7 @@ def _config(repository: Repository, settings: dict[str, Any]) -> Any:
     return config
 
 
-def _filled(head: Any, location: str | None, **options: Any) -> Loaded:
+def _filled(head: Any, location: str | None, any_head: bool, **options: Any) -> Loaded:
     model, report = head.from_pretrained(
         location, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **options
     )
@@ -106,15 +114,8 @@ def _filled(head: Any, location: str | None, **options: Any) -> Loaded:
         raise ValueError(
             f"{len(wrong)} of its weights do not fit its config. {key} is {list(stored)}, but should be {list(wanted)}."
         )
+    require_used(model, report["unexpected_keys"], any_head=any_head)
     return Loaded(model.eval(), sorted(report["missing_keys"]))
-
-
-def _state(repository: Repository) -> dict[str, torch.Tensor]:
-    if path := repository.file("model.safetensors"):
-        return load_file(path)
-    if path := repository.file("pytorch_model.bin"):
-        return dict(torch.load(path, map_location="cpu", weights_only=not repository.trust))
-    raise FileNotFoundError("it has neither model.safetensors nor pytorch_model.bin.")
 
 
 @contextmanager
@@ -132,13 +133,18 @@ def _without_conversion_service() -> Iterator[None]:
 @contextmanager
 def _loading(repository: Repository) -> Iterator[None]:
     """A new head gets the same weights every time, and the user's random state is left alone."""
+    with _explained(repository), own_generator(), quiet(), _without_conversion_service():
+        yield
+
+
+@contextmanager
+def _explained(repository: Repository) -> Iterator[None]:
     try:
-        with own_generator(), quiet(), _without_conversion_service():
-            yield
+        yield
     except ConvkitError:
         raise
     except Exception as error:  # a broken file can raise anything, in any of three libraries
-        cause = first_line(error)
+        cause = first_line(error, 600)
         files = ", ".join(path.name for path in repository.weight_files()[:3]) or "its checkpoint"
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             cause = f"{files} holds pickled objects, which could run code. If you trust it, pass trust=True (--trust)."

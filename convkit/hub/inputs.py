@@ -49,6 +49,8 @@ class Interface:
         self.text, self.vision = (
             self._part(*names) for names in (("text_config", "decoder"), ("vision_config", "encoder"))
         )
+        self.image_size: tuple[int, int] | None = None
+        """What the model's processor makes, which need not be what its config was trained at."""
         self.two_towers = hasattr(model, "get_text_features") and hasattr(model, "get_image_features")
 
     def _part(self, *names: str) -> Any:
@@ -156,7 +158,7 @@ class Interface:
         config = self.config
         match name:
             case "pixel_values":
-                side = getattr(self.vision, "image_size", None) or 224
+                side = self.image_size or getattr(self.vision, "image_size", None) or 224
                 return (getattr(self.vision, "num_channels", 3), *((side, side) if isinstance(side, int) else side))
             case "input_features":
                 return config.num_mel_bins, 2 * config.max_source_positions

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,13 @@ from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.source import TorchSource
 from convkit.hub import catalogue, checkpoint
 from convkit.hub.inputs import Interface
+from convkit.hub.models.pooling import classify_by_mask
 from convkit.hub.models.with_past import PAST, WithPast
+from convkit.hub.origin import origin_of
 from convkit.hub.processing import Processors
-from convkit.hub.repository import Repository, quiet
+from convkit.hub.repository import Repository, is_processor, quiet
 from convkit.hub.tasks import Task
+from convkit.hub.unused import some
 from convkit.ir.graph import Tensors
 from convkit.mapping.source import Case, Request
 from convkit.system.errors import ConvkitError, first_line
@@ -44,13 +48,12 @@ def load_pretrained(request: Request) -> ModuleSource:
     task = Task.parse(request.task)
     kind = WithPastSource if task.with_past else PretrainedSource
     if request.path is None:
-        origin = request.what.name_or_path
         loaded = checkpoint.from_object(request.what, task)
-        known = origin and (os.path.isdir(origin) or not os.path.isabs(origin))
-        find = (lambda: Repository.open(origin, trust=request.trust)) if known else (lambda: None)
-        return kind(type(loaded.model).__name__, loaded, request, find)
+        origin = partial(origin_of, request.what.name_or_path, request.trust, request.revision, request.subfolder)
+        return kind(type(loaded.model).__name__, loaded, request, origin)
     path = request.path.parent if os.path.isfile(request.path) else request.path
-    repository = Repository.open(str(path) if os.path.isdir(path) else request.what, trust=request.trust)
+    location = str(path) if os.path.isdir(path) else request.what
+    repository = Repository.open(location, trust=request.trust, revision=request.revision, subfolder=request.subfolder)
     name = repository.folder.name if repository.folder else repository.location
     entry = catalogue.find(request.what) if isinstance(request.what, str) else None
     return kind(name, checkpoint.from_repository(repository, task), request, lambda: repository, entry)
@@ -74,6 +77,8 @@ class PretrainedSource(ModuleSource):
         self.config.architectures = [type(model).__name__]
         self.interface = Interface(model)
         self.processors = Processors(name, self.interface, find)
+        if request.path is not None:
+            self.interface.image_size = self.processors.image_size()
         notes = _settle_config(model)
         module = self._wrapped(model)
         inputs = self._named(request.inputs, entry.inputs if entry else self.interface.default_names())
@@ -133,10 +138,10 @@ class PretrainedSource(ModuleSource):
         fresh = [name for name in fresh if name in weights and weights[name].data_ptr() in read]
         body = {id(weight) for weight in getattr(model, "base_model", model).parameters()}
         if lost := [n for n in fresh if id(weights[n]) in body and not any(part in n for part in _HEAD_PARTS)]:
-            raise ConvkitError(f"Cannot load {self.name}: its checkpoint lacks the weights {_some(lost)}.")
+            raise ConvkitError(f"Cannot load {self.name}: its checkpoint lacks the weights {some(lost)}.")
         if fresh:
             self.warn(
-                f"The head of {self.name} is freshly initialised: the checkpoint has no {_some(fresh)}. "
+                f"The head of {self.name} is freshly initialised: the checkpoint has no {some(fresh)}. "
                 f"These weights of {type(model).__name__} are random, so train it before you rely on its outputs."
             )
 
@@ -166,8 +171,10 @@ class PretrainedSource(ModuleSource):
                 if repository and repository.folder == folder.resolve():
                     return  # they are there already, and that config belongs to the user's checkpoint
                 files = repository.companions() if repository else []
+                if repository and repository.offline and not any(map(is_processor, files)):
+                    raise ConvkitError("the Hugging Face Hub cannot be reached, and its files are not in the cache.")
         except Exception as error:
-            self.warn(f"The tokenizer of {self.name} was not saved beside the model: {first_line(error)}")
+            self.warn(f"The tokenizer of {self.name} was not saved beside the model: {first_line(error, 600)}")
             files = []
         with quiet():
             self.config.save_pretrained(scratch)
@@ -234,7 +241,8 @@ def _settle_config(model: Any) -> list[str]:
     if getattr(model.config, "pad_token_id", None) is not None:
         return []
     model.config.pad_token_id = -1  # or else transformers refuses a batch
-    return ["The config names no padding token, so each row is classified by its last token."]
+    classify_by_mask(model)
+    return ["The config names no padding token, so each row is classified by its last token that the mask keeps."]
 
 
 def _with_pad_tokens(cases: list[Case], pad: int, eos: Any) -> list[Case]:
@@ -254,7 +262,3 @@ def _with_pad_tokens(cases: list[Case], pad: int, eos: Any) -> list[Case]:
     tail = padded[-1, -(ids.shape[1] // 3) :]
     tail[~np.isin(tail, eos)] = pad
     return [*cases, Case("padded ids", base.feeds | {"input_ids": padded}, generated=True)]
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -45,6 +45,19 @@ class Processors:
         with quiet():
             return self._load("AutoTokenizer", "tokenizer")
 
+    def image_size(self) -> tuple[int, int] | None:
+        """The height and the width of all that the image processor makes, if its settings fix them."""
+        if self.repository is None or "pixel_values" not in self.interface.parameters:
+            return None
+        if (path := self.repository.file("preprocessor_config.json")) is None:
+            return None
+        sizes.check_processor(settings := read_settings(path), path)
+        crops = settings.get("do_center_crop")
+        size = settings.get("crop_size") if crops else settings.get("size") if settings.get("do_resize", True) else None
+        if crops and isinstance(size, int):
+            return size, size
+        return (size["height"], size["width"]) if isinstance(size, dict) and {"height", "width"} <= {*size} else None
+
     def encode(self, inputs: Any) -> dict[str, Any] | None:
         """Tensors by input name; None if `inputs` are tensors or numbers already."""
         raw, tensors = self._sorted(inputs)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hf
+import torch
 import transformers
 from huggingface_hub import errors
+from safetensors.torch import load_file
+from transformers.dynamic_module_utils import get_relative_imports
 
 from convkit.formats.torch.turns import turn
 from convkit.hub import catalogue, sizes
@@ -21,12 +25,13 @@ from convkit.hub.downloads import GATED, download, quiet_client
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 from convkit.system.folders import is_clutter
-from convkit.system.limits import read_whole
+from convkit.system.limits import check_packing, read_whole
 
 _COMPANIONS = (
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab*.txt", "*vocab*.json"),
-    *("merges.txt", "*.model", "*.spm", "normalizer.json", "chat_template.*"),
-    *("*processor_config.json", "generation_config.json"),
+    *("merges.txt", "*.model", "*.spm", "*.tiktoken", "*.tokenizer", "bpe.codes", "dict.txt", "tekken.json"),
+    *("normalizer.json", "emoji.json", "byte_maps.json", "word_shape.json", "word_pronunciation.json"),
+    *("chat_template.*", "*processor_config.json", "generation_config.json"),
 )
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _PROBE_SECONDS = 30
@@ -40,32 +45,60 @@ class Repository:
     folder: Path | None = None
     offline: bool = False
     trust: bool = False
+    revision: str | None = None
+    subfolder: str = ""
+    """Of a repository on the Hub. That of a folder is part of `folder`."""
 
     @classmethod
-    def open(cls, location: str, *, trust: bool = False) -> Repository:
+    def open(
+        cls, location: str, *, trust: bool = False, revision: str | None = None, subfolder: str | None = None
+    ) -> Repository:
         """Find the model, or say why it cannot be had."""
+        subfolder = os.fspath(subfolder or "").strip("/")
         if os.path.isdir(location):
+            if revision not in (None, "main"):
+                raise ConvkitError(f"revision applies to a model on the Hub, and {location} is a folder.")
+            location = os.path.join(location, subfolder) if subfolder else location
+            if not os.path.isdir(location):
+                raise ConvkitError(f"There is no folder {location}.")
             return cls(location, Path(location).resolve(), trust=trust)
+        found = cls(location, trust=trust, revision=revision, subfolder=subfolder)
+        config = found._path("config.json")
         try:
             # One request with no retries, so that a machine with no network hears at once.
             with quiet_client():
-                hf.get_hf_file_metadata(hf.hf_hub_url(location, "config.json"), timeout=_PROBE_SECONDS)
+                hf.get_hf_file_metadata(hf.hf_hub_url(location, config, revision=revision), timeout=_PROBE_SECONDS)
         except Exception as error:
-            if isinstance(hf.try_to_load_from_cache(location, "config.json"), str):
-                return cls(location, offline=True, trust=trust)
-            raise ConvkitError(f"Cannot load {location}: {_why_not(location, error)}") from error
-        return cls(location, trust=trust)
+            if isinstance(hf.try_to_load_from_cache(location, config, revision=revision), str):
+                return replace(found, offline=True)
+            raise ConvkitError(f"Cannot load {location}: {_why_not(found, error)}") from error
+        return found
 
     @property
     def options(self) -> dict[str, Any]:
         """The keywords for any `from_pretrained`."""
-        return {"trust_remote_code": self.trust, "local_files_only": self.offline}
+        place = {"revision": self.revision or "main", "subfolder": self.subfolder}
+        return {"trust_remote_code": self.trust, "local_files_only": self.offline, **place}
 
     def file(self, name: str) -> Path | None:
         """One of the model's files, downloaded if need be; None if it has no such file."""
         if self.folder:
             return self.folder / name if (self.folder / name).is_file() else None
-        return download(self.location, name, local_files_only=self.offline)
+        return download(self.location, self._path(name), revision=self.revision, local_files_only=self.offline)
+
+    def _path(self, name: str) -> str:
+        return f"{self.subfolder}/{name}" if self.subfolder else name
+
+    def state(self, prefix: str = "") -> dict[str, torch.Tensor]:
+        """The tensors of a checkpoint in one file, whose name starts with `prefix`."""
+        path = self.file(f"{prefix}model.safetensors") or self.file(f"{prefix}pytorch_model.bin")
+        if path is None:
+            raise FileNotFoundError(f"it has neither {prefix}model.safetensors nor {prefix}pytorch_model.bin.")
+        check_model_file(path)
+        check_packing(path, path.stat().st_size, path)
+        if path.name.endswith(".safetensors"):
+            return load_file(path)
+        return dict(torch.load(path, map_location="cpu", weights_only=not self.trust))
 
     def download_weights(self) -> None:
         """Bring the checkpoint that transformers would read into the Hub's cache."""
@@ -81,6 +114,11 @@ class Repository:
     def settings(self) -> dict[str, Any]:
         """What `config.json` holds."""
         path = self.file("config.json")
+        if self.file("adapter_config.json") and (path is None or not transformers.utils.is_peft_available()):
+            raise ConvkitError(
+                f"{self.location} holds a PEFT adapter. Install peft, load the model with it, and pass what its "
+                "merge_and_unload() returns."
+            )
         if path is None:
             raise ConvkitError(f"{self.location} has no config.json. Save the model with save_pretrained.")
         settings = read_settings(path)
@@ -89,19 +127,42 @@ class Repository:
 
     def weight_files(self) -> list[Path]:
         """The checkpoint files of a folder that transformers would read."""
-        found = (sorted(self.folder.glob(pattern)) for pattern in _WEIGHTS) if self.folder else ()
-        return next(filter(None, found), [])
+        return weights_in(self.folder) if self.folder else []
 
     def companions(self) -> list[Path]:
-        """The files of the tokenizer and the other processors, and the settings for generation."""
+        """The files of the tokenizer and the other processors, with their own code, and the settings for generation."""
+        files = self._matching(_COMPANIONS)
+        configs = (path for path in files if path.name.endswith(("tokenizer_config.json", "processor_config.json")))
+        maps = [read_settings(path).get("auto_map") for path in configs]
+        modules = set(re.findall(r"(\w+)\.\w+['\"]", str(maps)))
+        while modules:
+            code = [path for path in self._matching([f"{name}.py" for name in modules]) if path not in files]
+            files += code
+            modules = {name for path in code for name in get_relative_imports(path)}
+        return files
+
+    def _matching(self, patterns: Sequence[str]) -> list[Path]:
         folder = self.folder
         if folder is None and not self.offline:
+            wanted: Any = {"allow_patterns": [*map(self._path, patterns)], "ignore_patterns": self._path("*/*")}
             with hf.utils.disable_progress_bars():
-                folder = Path(hf.snapshot_download(self.location, allow_patterns=[*_COMPANIONS], ignore_patterns="*/*"))
+                folder = Path(hf.snapshot_download(self.location, revision=self.revision, **wanted), self.subfolder)
         elif folder is None:
-            folder = Path(hf.hf_hub_download(self.location, "config.json", local_files_only=True)).parent
-        found = {path for pattern in _COMPANIONS for path in folder.glob(pattern)}
+            config = self._path("config.json")
+            folder = Path(hf.hf_hub_download(self.location, config, revision=self.revision, local_files_only=True))
+            folder = folder.parent
+        found = {path for pattern in patterns for path in folder.glob(pattern)}
         return sorted(path for path in found if path.is_file() and not is_clutter(path.name))
+
+
+def is_processor(companion: Path) -> bool:
+    """Whether the file has a say in what the model's inputs are."""
+    return not companion.name.startswith(("generation_config", "chat_template"))
+
+
+def weights_in(folder: Path) -> list[Path]:
+    """The checkpoint files that transformers would read."""
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -116,12 +177,17 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def _why_not(model_id: str, error: Exception) -> str:
+def _why_not(repository: Repository, error: Exception) -> str:
+    model_id = repository.location
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.GatedRepoError):
         return GATED
     if isinstance(error, errors.HFValidationError):
         return "it is neither a path that exists nor a valid Hugging Face id."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"it has no revision {repository.revision!r}."
+    if isinstance(error, errors.RemoteEntryNotFoundError) and repository.subfolder:
+        return f"it has no config.json in the subfolder {repository.subfolder!r}."
     if isinstance(error, errors.RemoteEntryNotFoundError):
         return "it has no config.json on the Hub, so it is not a transformers model."
     if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403, 404):

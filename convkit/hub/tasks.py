@@ -55,6 +55,8 @@ class Task:
 
     head: str = ""
     with_past: bool = False
+    embeds: bool = True
+    """Whether the layers that sentence-transformers puts after the network belong to it."""
 
     @classmethod
     def parse(cls, task: Any) -> Task:
@@ -64,27 +66,37 @@ class Task:
         text = str(getattr(task, "__name__", task)).strip()
         name = text.removesuffix(_WITH_PAST)
         if name in _CANDIDATES or (name.startswith("AutoModel") and hasattr(transformers, name)):
-            return cls(name, name != text)
+            return cls(name, name != text, False)
         pipeline = "translation" if name.startswith("translation_") else name.lower().replace("_", "-")
         for head, names in _PIPELINES.items():
             if pipeline in names:
-                return cls(head, name != text)
+                return cls(head, name != text, head == "AutoModel")
         usual = [names[0] for names in _PIPELINES.values()] + [f"text-generation{_WITH_PAST}"]
         near = difflib.get_close_matches(text, [*usual, *_PIPELINES, *_CANDIDATES], 1)
         advice = f"Did you mean {near[0]!r}? " if near else ""
         raise ConvkitError(f"Unknown task {text!r}. {advice}Give an auto class's name, or one of: {', '.join(usual)}.")
 
-    def model_class(self, config: Any, name: str) -> Any:
-        """The class to load: a model's own, or an auto class where the model brings its code."""
+    def model_class(self, config: Any, name: str, *, trust: bool = False) -> Any:
+        """The class to load: a model's own, or an auto class where the model brings code that is trusted."""
         remote = {auto: path for auto, path in getattr(config, "auto_map", {}).items() if auto.startswith("AutoModel")}
         declared = (config.architectures or [""])[0]
-        if not type(config).__module__.startswith("transformers."):
-            own = (auto for auto, path in remote.items() if path.endswith(f".{declared}"))
-            for auto in self._candidates(config) if self.head else (*own, "AutoModel"):
+        is_ours = type(config).__module__.startswith("transformers.")
+        if trust or not is_ours:
+            own = [auto for auto, path in remote.items() if path.endswith(f".{declared}")]
+            own += [] if declared and is_ours else ["AutoModel"]
+            for auto in self._candidates(config) if self.head else own:
                 if auto in remote:
                     return getattr(transformers, auto)
-        elif not self.head and hasattr(transformers, declared):
-            return getattr(transformers, declared)
+        if is_ours and declared and not self.head:
+            if hasattr(transformers, declared):
+                return getattr(transformers, declared)
+            own_code = "If you trust its code, pass trust=True (--trust)" if remote and not trust else "Pass the module"
+            raise ConvkitError(
+                f"{name} was saved from the class {declared}, which transformers does not have. {own_code}, "
+                'or pass a task, such as task="feature-extraction", for one of transformers\' heads.'
+            )
+        if config.model_type == "timm_wrapper" and config.num_labels and not self.head:
+            return transformers.AutoModelForImageClassification  # timm's configs name no class
         for auto in self._candidates(config):
             if found := _classes(auto, config):
                 return next((each for each in found if each.__name__ == declared), found[0])

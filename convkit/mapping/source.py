@@ -59,6 +59,8 @@ class Request:
     """`what` as a path, if it is a string or a path; it need not exist."""
     assume: bool = False
     state: bool | None = None
+    revision: str | None = None
+    subfolder: str | None = None
 
     def refuse(self, name: str, *options: str) -> None:
         """Raise if one of `options` was given, since it would have no effect on this kind of model."""

@@ -43,7 +43,7 @@ class TorchToPaddle(ExampleRoute, VerifyingRoute):
         assert request.path is not None
         if request.other_inputs or request.dynamic_shapes is not None or request.task:
             raise ConvkitError(f"{request.path} is source code: other_inputs, dynamic_shapes and task mean nothing.")
-        request.refuse("source code", "assume", "state")
+        request.refuse("source code", "assume", "state", "revision", "subfolder")
         from convkit.formats.python.project import read_project
         from convkit.translate.source import PythonSource
 

@@ -8,7 +8,7 @@ import pickle
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -16,14 +16,14 @@ import cloudpickle
 
 from convkit import api
 from convkit.hub import DEMOS
-from convkit.mapping.source import Source
+from convkit.mapping.source import Request, Source
 from convkit.system.errors import ConvkitError, ConvkitWarning, RunError, first_line
 from convkit.system.files import as_path
 from convkit.system.quiet import without_warnings
 from convkit.system.worker import Worker
 
 Status = Literal["pass", "gaps", "mismatch", "error", "crash"]
-_LOAD_OPTIONS = {"what", "inputs", "other_inputs", "dynamic_shapes", "task", "trust", "assume", "state"}
+_LOAD_OPTIONS = {field.name for field in fields(Request)} - {"path"}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import http.server
+import json
+import re
 import threading
 import time
 from types import SimpleNamespace
@@ -16,24 +18,38 @@ MODEL = "someone/tiny"
 STALL = "stall"
 
 
+def _listing(root, kind, commit):
+    paths = [path for path in root.rglob("*") if path.is_file()]
+    files = [{"type": "file", "path": str(p.relative_to(root)), "size": p.stat().st_size, "oid": ""} for p in paths]
+    about = {"id": MODEL, "sha": commit, "siblings": [{"rfilename": file["path"]} for file in files]}
+    return json.dumps(files if kind == "tree" else about).encode()
+
+
 @contextlib.contextmanager
 def serving(folder, monkeypatch, **saving):
-    """`hub.faults` maps a file's name to a status with an error code, or to `STALL`, which sends half of it."""
+    """`hub.faults` maps a file's name to a status with an error code, or to `STALL`, which sends half of it.
+
+    The main branch is `folder / "hub"`, and any other folder beside it is a revision.
+    """
     tiny("bert", vocab_size=40_000).save_pretrained(folder / "hub", **saving)
     hub = SimpleNamespace(faults={}, stalled=threading.Event(), closing=threading.Event(), sent=[])
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
-            path = folder / "hub" / self.path.rpartition("/")[2]
-            fault = hub.faults.get(path.name, None if path.is_file() else (404, "EntryNotFound"))
+            _, kind, revision, name = re.match(r"/(api/models/)?\w+/\w+/?(\w*)/?(\w*)/?([^?]*)", self.path).groups()
+            commits = {hashlib.sha1(place.name.encode()).hexdigest(): place for place in folder.iterdir()}
+            root = commits.get(revision, folder / (revision if revision not in ("", "main") else "hub"))
+            path, commit = root / name, hashlib.sha1(root.name.encode()).hexdigest()
+            missing = (404, "EntryNotFound" if root.is_dir() else "RevisionNotFound")
+            fault = hub.faults.get(name, None if (path.is_file if kind == "resolve" else path.is_dir)() else missing)
             status, code = fault if isinstance(fault, tuple) else (200, "")
-            data = path.read_bytes() if status == 200 else b""
+            data = b"" if status != 200 else path.read_bytes() if kind == "resolve" else _listing(root, kind, commit)
             self.send_response_only(status)
-            headers = {"X-Repo-Commit": "0" * 40, "ETag": hashlib.sha1(data).hexdigest(), "X-Error-Code": code}
-            for name, value in (headers | {"Content-Length": len(data)}).items():
-                self.send_header(name, value)
+            headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(data).hexdigest(), "X-Error-Code": code}
+            for key, value in (headers | {"Content-Length": len(data)}).items():
+                self.send_header(key, value)
             self.end_headers()
-            return path.name, data, fault
+            return name, data, fault
 
         def do_GET(self):
             name, data, fault = self.do_HEAD()
@@ -51,6 +67,7 @@ def serving(folder, monkeypatch, **saving):
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
         )
         monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", address)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", huggingface_hub.HfApi(address))
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(folder / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(huggingface_hub.file_download, "time", SimpleNamespace(**vars(time) | {"sleep": bool}))

@@ -109,7 +109,7 @@ def test_the_hubs_refusal_is_explained_after_one_request(status, code, message, 
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/{{}}/resolve/main/{{}}"
-        monkeypatch.setattr(huggingface_hub, "hf_hub_url", url.format)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_url", lambda *parts, revision: url.format(*parts))
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         with pytest.raises(ck.ConvkitError, match=f"Cannot load bert-large-cassed: .*{message}"):
             ck.load("bert-large-cassed")

@@ -44,6 +44,11 @@ def test_a_failure_at_the_weights_names_its_cause(hub, monkeypatch, fault, cause
         ck.load(MODEL)
 
 
+def test_a_mirror_may_answer_a_bare_404_for_the_files_that_a_model_lacks(hub):
+    hub.faults |= dict.fromkeys(["modules.json", "adapter_config.json"], (404, ""))
+    assert ck.load(MODEL).graph.nodes
+
+
 def test_a_listener_cancels_a_download_halfway(hub):
     def cancel(label, done, total):
         if label.startswith("Downloading") and done:

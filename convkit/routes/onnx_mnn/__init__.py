@@ -42,7 +42,7 @@ class OnnxToMnn(ExampleRoute, ContinuingRoute):
             raise ConvkitError(
                 f"{name} is an ONNX model, which fixes its own axes and head: drop task and dynamic_shapes."
             )
-        request.refuse(name, "assume", "state")
+        request.refuse(name, "assume", "state", "revision", "subfolder")
         return OnnxSource(open_model(path) if path else request.what, name, path, request.inputs, request.other_inputs)
 
     def example_source(self, op: str, example: Example) -> Source:

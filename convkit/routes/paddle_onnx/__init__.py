@@ -38,7 +38,7 @@ class PaddleToOnnx(ExampleRoute):
         from convkit.formats.paddle.model import read_model
         from convkit.formats.paddle.source import PaddleSource
 
-        request.refuse("a Paddle model", "assume", "state")
+        request.refuse("a Paddle model", "assume", "state", "revision", "subfolder")
         if request.task is not None:
             raise ConvkitError("task does not apply to a Paddle model.")
         if request.path is None:

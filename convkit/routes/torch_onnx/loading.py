@@ -16,6 +16,8 @@ from convkit.mapping.source import Request, Source
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 
+_OF_THE_HUB = ("task", "revision", "subfolder")
+
 
 def load(request: Request) -> Source:
     """A module, an exported program or its file, a demo, or a Hugging Face model."""
@@ -23,23 +25,23 @@ def load(request: Request) -> Source:
     if isinstance(what, dict):
         raise checkpoint_error("This dict")
     if isinstance(what, torch.nn.Module) and not _is_pretrained(what):
-        request.refuse(type(what).__name__, "task")
+        request.refuse(type(what).__name__, *_OF_THE_HUB)
         examples = request.inputs, request.other_inputs, request.dynamic_shapes
         source = ModuleSource(what, *examples, assume=request.assume, state=request.state)
         return with_state(source) if request.state else source
     if isinstance(what, torch.export.ExportedProgram):
-        request.refuse("an exported program", "task", "dynamic_shapes")
+        request.refuse("an exported program", *_OF_THE_HUB, "dynamic_shapes")
         return ProgramSource(what, request.inputs, request.other_inputs, "ExportedProgram", request.state)
     if isinstance(what, str) and what in DEMOS:
         from convkit.hub.demos import load_demo
 
-        request.refuse(what, "task")
+        request.refuse(what, *_OF_THE_HUB)
         return load_demo(request)
     if path is not None and os.path.isfile(path) and path.name != "config.json":
         check_model_file(path)
         if path.suffix.lower() != ".pt2":
             raise checkpoint_error(path)
-        request.refuse(str(path), "task", "dynamic_shapes")
+        request.refuse(str(path), *_OF_THE_HUB, "dynamic_shapes")
         return _load_file(path, request)
     from convkit.hub.pretrained import load_pretrained
 

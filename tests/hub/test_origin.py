@@ -1,0 +1,87 @@
+"""The tokenizer beside a saved model is the one from that model's revision and subfolder."""
+
+import pytest
+import torch
+import transformers
+
+import convkit as ck
+from tests.hub.mock import MODEL, serving
+from tests.hub.tiny import tiny
+
+SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+def checkpoint(folder, cat):
+    """A model whose tokenizer gives "cat" this id, and whose width is 2 * cat."""
+    words = [*SPECIAL, *(f"w{n}" for n in range(cat - len(SPECIAL))), "cat", "dog"]
+    tiny("bert", hidden_size=2 * cat).save_pretrained(folder)
+    transformers.BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(folder)
+
+
+def cat_and_width(source, out):
+    ck.map(source).save(out)
+    ids = transformers.AutoTokenizer.from_pretrained(out)("cat").input_ids
+    assert source.feeds("cat")["input_ids"].tolist() == [ids]
+    return ids[1], source.graph.outputs[0].dims[-1] // 2
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with serving(tmp_path, monkeypatch) as hub:
+        for place, cat in (("hub", 5), ("hub/sub", 6), ("v1", 7), ("v1/sub", 8)):
+            checkpoint(tmp_path / place, cat)
+        yield hub
+
+
+PLACES = [({}, 5), ({"subfolder": "sub"}, 6), ({"revision": "v1"}, 7), ({"revision": "v1", "subfolder": "sub"}, 8)]
+
+
+def test_each_place_on_the_hub_gives_its_own_model_and_tokenizer(hub, tmp_path):
+    for place, cat in PLACES:
+        assert cat_and_width(ck.load(MODEL, **place), tmp_path / f"out{cat}") == (cat, cat)
+    for place, message in (({"revision": "v2"}, "no revision 'v2'"), ({"subfolder": "x"}, "in the subfolder 'x'")):
+        with pytest.raises(ck.ConvkitError, match=message):
+            ck.load(MODEL, **place)
+
+
+@pytest.mark.parametrize(("place", "cat"), PLACES[1:])
+def test_a_live_model_is_traced_to_where_it_was_loaded_from(hub, tmp_path, place, cat):
+    model = transformers.AutoModel.from_pretrained(MODEL, **place)
+    assert cat_and_width(ck.load(model), tmp_path / "out") == (cat, cat)
+
+
+def test_a_live_model_that_may_be_from_two_places_gets_no_guessed_tokenizer(tmp_path):
+    checkpoint(tmp_path / "m", 5)
+    checkpoint(tmp_path / "m" / "same", 5)
+    assert cat_and_width(ck.load(transformers.AutoModel.from_pretrained(tmp_path / "m")), tmp_path / "a") == (5, 5)
+    checkpoint(tmp_path / "m" / "sub", 6)
+    model = transformers.AutoModel.from_pretrained(tmp_path / "m", subfolder="sub")
+    with pytest.raises(ck.ConvkitError, match="Pass the revision= or subfolder="):
+        ck.load(model, "cat")
+    with pytest.warns(ck.ConvkitWarning, match="was not saved"):
+        ck.map(ck.load(model)).save(tmp_path / "b")
+    assert not (tmp_path / "b" / "tokenizer.json").exists()
+    assert cat_and_width(ck.load(model, subfolder="sub"), tmp_path / "c") == (6, 6)
+
+
+def test_a_tokenizers_own_files_and_code_are_saved_and_no_others(tmp_path):
+    checkpoint(folder := tmp_path / "m", 5)
+    (folder / "tokenizer_config.json").write_text('{"auto_map": {"AutoTokenizer": ["words.Words", null]}}')
+    texts = {"words.py": "from .pieces import x\n", "pieces.py": "x = 1\n", "bpe.codes": "", "train.py": ""}
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    ck.map(ck.load(folder)).save(tmp_path / "out")
+    assert [name for name in texts if not (tmp_path / "out" / name).exists()] == ["train.py"]
+
+
+def test_a_tokenizer_that_cannot_be_fetched_is_missed_aloud(hub, tmp_path):
+    ck.load(MODEL)
+    hub.faults["config.json"] = (503, "")
+    with pytest.warns(ck.ConvkitWarning, match="was not saved.*cannot be reached"):
+        ck.map(ck.load(MODEL)).save(tmp_path / "out")
+
+
+@pytest.mark.parametrize("option", ["revision", "subfolder"])
+def test_other_models_take_no_place(option):
+    with pytest.raises(ck.ConvkitError, match=f"{option} does not apply"):
+        ck.load(torch.nn.ReLU(), torch.ones(1), **{option: "v1"})
