@@ -176,7 +176,11 @@ class _Converted:
     @cached_property
     def _captured(self) -> Trial:
         example = self.call.written("aten")
-        return Trial.run(self.route, example.op, example, rules=self.rules)
+        trial = Trial.run(self.route, example.op, example, rules=self.rules)
+        if trial.conversion is None:  # for these arguments, torch's function calls another overload
+            example = self.call.written("torch")
+            trial = Trial.run(self.route, example.op, example, rules=self.rules)
+        return trial
 
     def column(self, title: str, opset: int | None, why: str, to: str | None = None) -> Column:
         try:

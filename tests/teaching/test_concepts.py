@@ -85,3 +85,9 @@ def test_all_five_columns_run_even_where_an_opset_lacks_the_op(name):
 def test_an_attribute_that_became_an_input_is_spelled_as_each_opset_has_it():
     old, new = spelled_columns(Call(SPELLED["sum"], SPELLED["sum"].arguments), (11, 13))[2:4]
     assert (old.code, new.code) == ("ReduceSum(x, axes=[1], keepdims=0)", "ReduceSum(x, [1], keepdims=0)")
+
+
+def test_a_call_that_takes_another_overload_is_converted_too():
+    concept = SPELLED["convolution"]
+    first, _, *converted = spelled_columns(Call(concept, concept.arguments | {"padding": "same", "stride": 1}))
+    assert first.outputs and all(column.outputs and not column.difference for column in converted)

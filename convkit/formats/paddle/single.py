@@ -72,6 +72,7 @@ def single_op(op: str, example: Example, *, dialect: str | None = None, dynamic:
         name = old.op
     program = call_paddle("authoring:build", dialect, name, possible[dialect], inputs, args, kwargs)
     model = parse_model(program, dialect == "legacy")
+    model.graph.inputs.sort(key=lambda value: list(feeds).index(value.name))  # Paddle lists them as they are read
     return PaddleSource(op, model, {value.name: feeds[value.name] for value in model.graph.inputs})
 
 

@@ -16,7 +16,7 @@ from convkit.formats.torch.pieces import Pieces
 from convkit.formats.torch.tensors import to_torch, torch_dtype
 from convkit.mapping.examples import Example, Sample
 
-_PYTHON = ("operator", "math", "torch", "builtins")
+_PYTHON = ("operator", "math", "builtins")
 # Ops that only a capture calls, or that give results which mean nothing without a gradient.
 _PUBLIC_FORMS: dict[str, Callable[..., Any]] = {
     "higher_order.scan": scan,
@@ -30,12 +30,12 @@ _PUBLIC_FORMS: dict[str, Callable[..., Any]] = {
 def single_op(op: str, example: Example) -> ModuleSource:
     """Each `Sample` becomes an input. So does each number of an op on Python numbers."""
     namespace, _, name = op.partition(".")
-    on_numbers = namespace in _PYTHON
+    on_numbers = namespace in _PYTHON or op.startswith(("torch.sym_", "torch._sym_"))
     function: Callable[..., Any]
     if op in _PUBLIC_FORMS:
         function = _PUBLIC_FORMS[op]
-    elif on_numbers or namespace == "higher_order":
-        function = getattr(importlib.import_module(namespace if on_numbers else "torch"), name)
+    elif namespace in (*_PYTHON, "torch", "higher_order"):
+        function = operator.attrgetter(name)(importlib.import_module(namespace if namespace in _PYTHON else "torch"))
     else:
         function = operator.attrgetter(op)(torch.ops)
     leaves, structure = pytree.tree_flatten((example.args, example.kwargs))

@@ -263,7 +263,7 @@ CONCEPTS = [
         "tiling, tile",
         "Repeat the whole tensor along each axis.",
         {"x": counting(2, 2), "times": [1, 2]},
-        r"torch\.(Tensor\.)?tile",
+        r"torch\.(Tensor\.)?tile aten\.tile\.default",
         torch="Tensor.repeat(x, times)",
         aten="repeat",
         paddle="tile",
@@ -347,7 +347,7 @@ CONCEPTS = [
     concept(
         "one hot, one hot encoding",
         "A row for each id, with a 1 at that place.",
-        also=r"(torch\.nn\.functional|paddle|paddle\.nn\.functional)\.one_hot onnx\.OneHot",
+        also=r"(torch\.nn\.functional|paddle|paddle\.nn\.functional)\.one_hot aten\.one_hot\.default onnx\.OneHot",
     ),
     concept(
         "number range, arange",

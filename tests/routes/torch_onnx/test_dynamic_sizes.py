@@ -161,3 +161,36 @@ def test_a_max_pool_keeps_a_dynamic_length(function, tmp_path):
 def test_halving_an_image_of_any_size(function, tmp_path):
     conversion = assert_converts(function, torch.randn(2, 3, 12, 16), dynamic_shapes=[{2: "height", 3: "width"}])
     assert_file_matches(conversion.save(tmp_path / "m.onnx"), Function(function), torch.randn(2, 3, 6, 22))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:, ::2].movedim(1, 0),
+        lambda x: x[1:].movedim([0, -1], [2, 1]),
+        lambda x: x[:, 1:].tile((3,)),
+        lambda x: x[0, 1:].tile((2, 1, x.shape[0])),
+        lambda x: F.one_hot((x[:, ::3] > 0).long(), 3),
+        lambda x: torch.diag_embed(x[..., 0][:, 1:] > 0),
+        lambda x: torch.diag_embed(x[..., 0][:, ::2], 2, 2, 0),
+        lambda x: torch.diag_embed(x[..., 0][:, ::2], -1, 0, 2),
+    ],
+)
+def test_a_size_that_is_computed_and_may_be_1(function, tmp_path):
+    converted(Function(function), tmp_path, 11)
+
+
+@pytest.mark.parametrize(
+    "scatter",
+    [
+        lambda x, index: x.scatter(2, index, 1.0),
+        lambda x, index: x.scatter_add(2, index, x),
+        lambda x, index: x.scatter_reduce(2, index, -x, "amax", include_self=False),
+    ],
+)
+def test_an_empty_index_scatters_nothing_whatever_its_other_sizes(scatter, tmp_path):
+    module = Function(lambda x: scatter(x, (x[[0, -1, 0]] > 0).long()))
+    source = ck.load(module, torch.randn(4, 6, 4), dynamic_shapes={0: "batch", 1: "time"})
+    path = ck.map(source).save(tmp_path / "m.onnx")
+    for shape in ((2, 0, 4), (3, 1, 4), (5, 7, 4)):
+        assert_file_matches(path, module, torch.randn(shape))

@@ -57,6 +57,13 @@ def embedding(
     return g.Gather(table, ids)
 
 
+@rule("aten.one_hot.default", examples=[call(indices(2, 3, below=4), 4)])
+def one_hot(g: OnnxBuilder, labels: Value, classes: Int = -1) -> Value:
+    """A row for each label, with 1 at its place. With no count of classes, the largest label sets it."""
+    count = g.Add(g.reduce("ReduceMax", labels, None), 1) if isinstance(classes, int) and classes < 0 else classes
+    return g.cast(g.Equal(g.unsqueeze(labels, labels.rank), g.arange(count)), np.int64)
+
+
 @rule("aten.index_select.default", examples=[call(_X, 1, indices(4, below=3))])
 def index_select(g: OnnxBuilder, x: Value, axis: int, index: Value) -> Value:
     """Whole slices along an axis, picked by a list. ONNX calls this Gather."""

@@ -11,9 +11,10 @@ import numpy as np
 from convkit.formats.onnx.builder import END, Int, OnnxBuilder
 from convkit.ir.graph import Value, is_float
 from convkit.mapping.examples import call, literal, tensor
-from convkit.routes.torch_onnx.promotion import extreme, widened
+from convkit.routes.torch_onnx.promotion import widened
 from convkit.routes.torch_onnx.rules import rule
 from convkit.routes.torch_onnx.rules.indexing import Selection, addresses, diagonal, from_front, slice_
+from convkit.routes.torch_onnx.rules.shapes import movedim
 
 _X = tensor(4, 3, 5)
 _TWICE = literal([2, 0, 2], "int64")
@@ -68,6 +69,17 @@ def diagonal_scatter(
     """x with a diagonal replaced. The diagonal of a tensor of positions says where to write."""
     places = g.reshape_like(g.arange(g.mul(*g.sizes(x))), x)
     return put(g, x, diagonal(g, places, offset, first, second), source)
+
+
+@rule("aten.diag_embed.default", examples=[call(_X), call(tensor(2, 3), -1, 2, 0)])
+def diag_embed(g: OnnxBuilder, x: Value, offset: int = 0, first: int = -2, second: int = -1) -> Value:
+    """Matrices of zeros with the last axis as a diagonal. Each element's row is kept where its column fits."""
+    rank, rows = x.rank + 1, g.arange(g.add(g.size(x, -1), abs(offset)))
+    gap = g.full([*g.sizes(x)[:-1], abs(offset)], 0, x.dtype)
+    padded = g.concat([x, gap] if offset > 0 else [gap, x], -1) if offset else x
+    on_diagonal = g.Equal(g.Sub(rows, g.unsqueeze(rows, 1)), g.cast(offset, np.int64))
+    square = g.Where(on_diagonal, g.unsqueeze(padded, x.rank), g.cast(0, x.dtype))
+    return movedim(g, square, [-2, -1], [first % rank, second % rank])
 
 
 @rule("aten.as_strided_scatter.default", examples=[call(_X, tensor(2, 3), [2, 3], [7, 2])])
@@ -159,12 +171,20 @@ def scatter_reduce(
     """Combine the elements that are sent to one place.
 
     ONNX has no mean, so a sum is divided by a count. It always includes the old value, so to leave
-    that out, the places that are hit are first reset to what changes nothing.
+    that out, the places that are hit are first reset: to 0, to 1, or for an extreme to one of the new values.
     """
     if 0 in index.shape:
         return x
     data, index = (item if item.rank else g.flatten(item) for item in (x, g.cast(index, np.int64)))
     source = g.cast(source, x.dtype)
+    others = [each for each in range(index.rank) if each != axis % index.rank]
+    sized = [item for item in (data, source) if item.rank]
+    fits = all(index.shape[each] == item.shape[each] is not None for item in sized for each in others)
+    is_fixed = all(isinstance(dim, int) for dim in index.shape)
+    if others and not is_fixed and not (fits and source.shape in ((), index.shape)):
+        # torch checks no size of an empty index, so such a one is cut to nothing on every axis.
+        count = g.mul(*g.sizes(index))
+        index = g.Slice(index, [0] * index.rank, g.ints([count] * index.rank))
     for each in range(source.rank):
         if source.shape[each] is None or source.shape[each] != index.shape[each]:
             source = g.slice(source, each, 0, g.size(index, each))
@@ -180,7 +200,7 @@ def scatter_reduce(
         how = _REDUCTIONS[reduce]
         data, source = (g.cast(item, np.int32) if x.dtype == bool else widened(g, item) for item in (data, source))
         if not include_self:
-            data = write(data, {"add": 0, "mul": 1}.get(how, extreme(data.dtype, largest=how == "min")), None)
+            data = write(data, {"add": 0, "mul": 1}.get(how, source), None)
         result = write(data, source, how)
         if reduce == "mean":
             count = g.most(write(g.full_like(data, int(include_self)), 1, "add"), 1)

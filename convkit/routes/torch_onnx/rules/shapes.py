@@ -75,6 +75,20 @@ def permute(g: OnnxBuilder, x: Value, order: Sequence[int]) -> Value:
     return g.transpose(x, order)
 
 
+@rule(
+    "aten.movedim.int",
+    "aten.movedim.intlist",
+    examples=[call(_X, 0, -1), call(_X, [0, -1], [1, 0]).of("aten.movedim.intlist")],
+)
+def movedim(g: OnnxBuilder, x: Value, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
+    """Put some axes in new places. The others keep their order."""
+    if not x.rank:
+        return x
+    moved = dict(zip(*(np.mod(np.ravel(axes), x.rank).tolist() for axes in (destination, source)), strict=True))
+    rest = (axis for axis in range(x.rank) if axis not in moved.values())
+    return g.transpose(x, [moved[place] if place in moved else next(rest) for place in range(x.rank)])
+
+
 @rule("aten.transpose.int", "aten.t.default", examples=[call(_X, 0, -1), call(tensor(2, 3)).of("aten.t.default")])
 def transpose(g: OnnxBuilder, x: Value, first: int = 0, second: int = -1) -> Value:
     """Exchange two axes. ONNX's Transpose takes the whole new order."""
@@ -123,6 +137,12 @@ def expand_as(g: OnnxBuilder, x: Value, other: Value) -> Value:
 def repeat(g: OnnxBuilder, x: Value, times: Sequence[Int]) -> Value:
     """Tile whole copies. torch adds leading axes if there are more counts than axes."""
     return g.Tile(g.unsqueeze(x, list(range(len(times) - x.rank))), g.ints(times)) if times else x
+
+
+@rule("aten.tile.default", examples=[call(_X, [2])])
+def tile(g: OnnxBuilder, x: Value, times: Sequence[Int]) -> Value:
+    """`repeat`, which may name fewer counts than there are axes: the leading ones stay."""
+    return repeat(g, x, [*[1] * (x.rank - len(times)), *times])
 
 
 @rule(
