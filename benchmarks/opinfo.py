@@ -102,7 +102,7 @@ def entries(dtype: torch.dtype) -> dict[str, Any]:
 
 
 def draw(entry: Any, dtype: torch.dtype, count: int | None, seed: int) -> list[Sample]:
-    """`count` seeded samples, or all. Those with random, complex or sparse results are left out."""
+    """`count` seeded samples, or all. Those with random or sparse results are left out."""
     torch.manual_seed(seed)
     given = list(entry.sample_inputs("cpu", dtype, set_seed=False))
     random.Random(seed).shuffle(given)
@@ -125,7 +125,7 @@ def _is_comparable(sample: Sample) -> bool:
     except Exception:  # a few samples are for other devices
         return False
     tensors = [x for x in (*results, *sample.tensors) if isinstance(x, torch.Tensor)]
-    plain = all(x.layout == torch.strided and not x.is_complex() for x in tensors)
+    plain = all(x.layout == torch.strided for x in tensors)
     return bool(results) and plain and torch.equal(state, torch.get_rng_state())
 
 
@@ -173,6 +173,7 @@ def _run(path: Path, inputs: Sequence[torch.Tensor]) -> list[Any]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(str(path), options)
+    inputs = [_as_reals(x) for x in inputs]
     pairs = zip(session.get_inputs(), inputs, strict=True)
     feeds = {
         value.name: onnxruntime.OrtValue.from_dlpack(x.contiguous().clone())
@@ -188,9 +189,15 @@ def _run(path: Path, inputs: Sequence[torch.Tensor]) -> list[Any]:
     return [torch.from_dlpack(x) if "bfloat" in x.data_type() else torch.from_numpy(x.numpy().copy()) for x in results]
 
 
+def _as_reals(x: torch.Tensor) -> torch.Tensor:
+    """A file takes and gives complex numbers as pairs."""
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x.resolve_neg()
+
+
 def _compare(ours: torch.Tensor, theirs: Any) -> None:
     if not isinstance(theirs, torch.Tensor):
         theirs = torch.tensor(theirs, dtype=ours.dtype)
+    theirs = _as_reals(theirs)
     rtol, atol = _TOLERANCES.get(str(theirs.dtype)[6:], (1e-3, 1e-4)) if theirs.is_floating_point() else (0, 0)
     torch.testing.assert_close(ours, theirs.detach(), rtol=rtol, atol=atol, equal_nan=True)
 

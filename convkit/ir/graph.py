@@ -33,14 +33,14 @@ class Value:
 
     `const` holds the data when it is known without running. A `number` is a Python scalar that
     is computed at run time, such as a dynamic size. For a `sequence`, `dtype` and `dims` describe
-    the elements.
+    the elements. A `complex` tensor is held, and described, as reals with a last axis of 2.
     """
 
     name: str
     dtype: DType
     dims: tuple[Dim, ...] | None = None
     const: Array | None = None
-    kind: Literal["tensor", "number", "sequence"] = "tensor"
+    kind: Literal["tensor", "number", "sequence", "complex"] = "tensor"
 
     @classmethod
     def of(cls, name: str, data: Array) -> Value:

@@ -26,6 +26,9 @@ class Sample:
             return np.array(self.data, dtype)
         if dtype.kind == "b":
             return np.asarray(random.random(self.shape) < 0.5)
+        if dtype.kind == "c":
+            real, imag = random.uniform(self.low, self.high, (2, *self.shape))
+            return np.asarray(real + 1j * imag).astype(dtype)
         if is_float(dtype):
             return np.asarray(random.uniform(self.low, self.high, self.shape)).astype(dtype)
         return np.asarray(random.integers(int(self.low), int(self.high), self.shape)).astype(dtype)

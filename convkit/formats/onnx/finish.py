@@ -6,6 +6,7 @@ import math
 from contextlib import suppress
 
 from convkit.formats.onnx.execute import execute
+from convkit.formats.onnx.pairs import without_regrouping
 from convkit.formats.onnx.spec import PREFIX
 from convkit.ir.graph import Graph, Node, Value
 from convkit.ir.passes import fold_constants, merge_duplicates, prune
@@ -24,6 +25,7 @@ def finish(source: Graph, draft: Draft, opset: int) -> Graph:
     inputs, outputs = ([draft.bound[value] for value in side] for side in (source.inputs, source.outputs))
     graph = prune(Graph(inputs, nodes, outputs, source.output_names))
     graph = merge_duplicates(graph, identity="onnx.Identity", is_pure=_is_pure)
+    graph = without_regrouping(graph)
     _evaluate_constants(graph, opset)
     return fold_constants(graph)
 

@@ -73,7 +73,7 @@ def _split(graph: Graph, wiring: Wiring, flag: Value, late: bool) -> tuple[list[
 
 
 def _passes(value: Value) -> bool:
-    return value.kind == "tensor" and value.dims is not None and value.dtype.kind != "c"
+    return value.kind in ("tensor", "complex") and value.dims is not None
 
 
 def _cost(value: Value) -> tuple[bool, bool, int, int]:

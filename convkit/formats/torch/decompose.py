@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from convkit.formats.torch import complex_ops
 from convkit.formats.torch.compat import (
     DisableTorchFunction,
     FakeTensorMode,
@@ -59,10 +60,12 @@ class Decomposer:
             return None
         recipes: list[Callable[..., Any]] = [partial(_composite, op)] if is_composite(op) else []
         recipes += [decomposition_table[op]] if op in decomposition_table else []
+        own = complex_ops.recipe(op, _dtype(node.outputs[0])) if node.op.startswith(complex_ops.COMPLEX) else None
+        recipes[:0] = [own] if own else []
         failure = None
         for recipe in recipes:
             try:
-                return self._trace(node, recipe)
+                return self._trace(node, recipe, by_parts=recipe is own)
             except Cancelled:
                 raise
             except Exception as error:
@@ -73,7 +76,7 @@ class Decomposer:
         why = "holds only for the example's sizes or values" if fixed else f"fails: {first_line(failure, 160)}"
         raise Unsupported(f"torch's decomposition {why}")
 
-    def _trace(self, node: Node, recipe: Callable[..., Any]) -> Graph:
+    def _trace(self, node: Node, recipe: Callable[..., Any], *, by_parts: bool) -> Graph:
         def run(*inputs: Any) -> Any:
             given = iter(inputs)
             args = map_leaves(node.native.args, lambda _: next(given))
@@ -84,8 +87,9 @@ class Decomposer:
 
         mode = node.native.mode or FakeTensorMode()
         shapes = mode.shape_env
-        # A new guard would be a size from the example baked into the result.
-        unguarded = without_new_guards(shapes) if shapes else nullcontext()
+        # A new guard would be a size from the example baked into the result. On the parts of a complex tensor,
+        # an op asks only what it asked in the capture, and it is recorded whole.
+        unguarded = (shapes.suppress_guards() if by_parts else without_new_guards(shapes)) if shapes else nullcontext()
         unbound = shapes.ignore_fresh_unbacked_symbols() if shapes else nullcontext()
         with tracing(), mode, unguarded, unbound:
             fakes = [_fresh(value, fake) for value, fake in zip(node.inputs, node.native.fakes, strict=True)]
@@ -108,7 +112,12 @@ def _fresh(value: Value, fake: Any) -> Any:
     """A contiguous stand-in, so that the result cannot depend on strides."""
     if value.kind == "number":
         return fake
-    return torch.empty(value.dims if fake is None else fake.shape, dtype=torch_dtype(value.dtype))  # type: ignore[arg-type]
+    shape: Any = value.shape[: -1 if value.kind == "complex" else None] if fake is None else fake.shape
+    return torch.empty(shape, dtype=_dtype(value))
+
+
+def _dtype(value: Value) -> torch.dtype:
+    return torch_dtype(value.dtype).to_complex() if value.kind == "complex" else torch_dtype(value.dtype)
 
 
 def _composite(op: OpOverload, *args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from convkit.formats.torch.compat import short_name
 from convkit.formats.torch.pieces import AS_SEQUENCE, cut
 from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.reader import any_draws
-from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.formats.torch.tensors import tensor_of, to_numpy, to_torch
 from convkit.formats.torch.turns import turn
 from convkit.ir.graph import Graph, Node, Tensors, Value, leaves, map_leaves
 from convkit.ir.wiring import Wiring
@@ -69,7 +69,7 @@ def trace(wiring: Wiring, known: Tensors, names: Collection[str], *, double: boo
 def _given(value: Value, data: Any) -> Any:
     if value.kind == "sequence":
         return [to_torch(item, copy=True) for item in data]
-    return data.item() if value.kind == "number" else to_torch(data, copy=True)
+    return data.item() if value.kind == "number" else tensor_of(value, data, copy=True)
 
 
 def _evaluate(
@@ -85,7 +85,7 @@ def _evaluate(
             return lambda *operands: _evaluate(arg, operands, double)
         if arg.const is None:
             return env[arg]
-        return arg.const.item() if arg.kind == "number" else to_torch(arg.const)
+        return arg.const.item() if arg.kind == "number" else tensor_of(arg, arg.const)
 
     for node in graph.nodes:
         results = _call(node, fetch, double)
@@ -123,5 +123,5 @@ def _doubled(arg: Any) -> Any:
     if isinstance(arg, (list, tuple)):
         return [_doubled(item) for item in arg]
     if isinstance(arg, torch.dtype):
-        return torch.float64 if arg.is_floating_point else arg
-    return arg.double() if isinstance(arg, torch.Tensor) and arg.is_floating_point() else arg
+        return torch.float64 if arg.is_floating_point else torch.complex128 if arg.is_complex else arg
+    return arg.to(_doubled(arg.dtype)) if isinstance(arg, torch.Tensor) else arg

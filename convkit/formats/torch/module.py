@@ -21,7 +21,7 @@ from convkit.formats.torch.pieces import regrouped
 from convkit.formats.torch.reference import reference_run
 from convkit.formats.torch.snapshot import is_shared, sandbox, snapshot, to_eval, wrapped_by
 from convkit.formats.torch.source import TorchSource
-from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.formats.torch.tensors import tensor_of, to_numpy
 from convkit.formats.torch.weights import Fingerprints
 from convkit.ir.graph import Array, Tensors
 from convkit.system.errors import ConvkitError
@@ -148,7 +148,7 @@ class ModuleSource(TorchSource):
             yield run
 
     def call_of(self, feeds: Tensors) -> Arguments:
-        return self.call.with_tensors([to_torch(feeds[value.name], copy=True) for value in self.graph.inputs])
+        return self.call.with_tensors([tensor_of(value, feeds[value.name], copy=True) for value in self.graph.inputs])
 
 
 def _elements(value: Any) -> Array | None:

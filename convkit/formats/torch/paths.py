@@ -227,7 +227,9 @@ class _Explorer:
         if next(keys) != next(keys):
             raise Disagreement("the model does not come to it the same way twice")
         inputs = self.first.graph.inputs
-        if [tuple(map(self.reader.dim, fake.shape)) for fake in captured.fakes.values()] != [v.dims for v in inputs]:
+        if [tuple(map(self.reader.dim, fake.shape)) for fake in captured.fakes.values()] != [
+            v.shape[: -1 if v.kind == "complex" else None] for v in inputs
+        ]:
             raise Disagreement("its other side needs other sizes of the inputs")
         other = read_trace(self.name, captured, self.reader, inputs)
         if other.graph.output_names != self.first.graph.output_names:

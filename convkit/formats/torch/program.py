@@ -20,7 +20,7 @@ from convkit.formats.torch.frames import origin_of
 from convkit.formats.torch.paths import resolve
 from convkit.formats.torch.reference import reference_run
 from convkit.formats.torch.source import TorchSource
-from convkit.formats.torch.tensors import to_numpy, to_torch
+from convkit.formats.torch.tensors import tensor_of, to_numpy
 from convkit.formats.torch.traces import weight_of
 from convkit.formats.torch.turns import tracing
 from convkit.formats.torch.weights import Fingerprints
@@ -93,7 +93,7 @@ class ProgramSource(TorchSource):
         return self._run(feeds, {})
 
     def _run(self, feeds: Tensors, changed: Mapping[str | None, Callable[[Any], Any]]) -> list[Any]:
-        given = (to_torch(feeds[value.name], copy=True) for value in self.graph.inputs)
+        given = (tensor_of(value, feeds[value.name], copy=True) for value in self.graph.inputs)
         arguments = []
         for spec, fake in self._slots:
             if spec.kind is InputKind.USER_INPUT:

@@ -22,6 +22,7 @@ from convkit.formats.torch.compat import (
     schema,
     short_name,
 )
+from convkit.formats.torch.complex_ops import COMPLEX, renamed
 from convkit.formats.torch.frames import origin_of
 from convkit.formats.torch.functional import Rewritten
 from convkit.formats.torch.mutation import SCOPES, out_of_place, writes
@@ -120,7 +121,9 @@ class Reader:
     def value(self, name: str, fake: Any) -> Value:
         """A value of the type of a fake tensor or a symbolic number."""
         name = self.names.fresh(name)
-        if isinstance(fake, torch.Tensor):
+        if isinstance(fake, torch.Tensor) and fake.is_complex():
+            value = Value(name, numpy_dtype(fake.dtype.to_real()), (*map(self.dim, fake.shape), 2), kind="complex")
+        elif isinstance(fake, torch.Tensor):
             value = Value(name, numpy_dtype(fake.dtype), tuple(self.dim(size) for size in fake.shape))
         elif number := next((dtype for *types, dtype in _NUMBERS if isinstance(fake, tuple(types))), None):
             value = Value(name, np.dtype(number), (), kind="number")
@@ -145,9 +148,10 @@ class Reader:
     def constant(self, name: str, tensor: torch.Tensor) -> Value:
         """A weight. Tied weights are one value."""
         data = to_numpy(tensor)
-        key = (tensor.data_ptr(), data.shape, data.strides, data.dtype)
+        key = (tensor.data_ptr(), data.shape, data.strides, data.dtype, tensor.dtype, tensor.is_conj())
         if key not in self._constants or tensor.device.type != "cpu":
             self._constants[key] = Value.of(self.names.fresh(name), data)
+            self._constants[key].kind = "complex" if tensor.is_complex() else "tensor"
         return self._constants[key]
 
     def read(self, module: fx.GraphModule | Rewritten, arguments: Sequence[Any], within: Origin | None = None) -> Graph:
@@ -214,13 +218,14 @@ class Reader:
             name = outputs[0].name if outputs else node.name
         if function is AS_SEQUENCE:
             _as_sequence(outputs[0], *args[1:])
-        if any(isinstance(value, Value) and value.dtype.kind == "c" for value in leaves((args, outputs))):
-            refusal = "it works on complex numbers, which onnxruntime cannot compute with"
+            if args[0].kind == "complex":
+                refusal = "a list of dynamic length cannot hold complex tensors"
         shown = {name: _map(arg, _neutral) for name, arg in kwargs.items() if name not in PLACEMENT}
         read = (value for value in leaves((args, tuple(kwargs.values()))) if isinstance(value, Value))
         call = Call(function, args, kwargs, tuple(self._traced.get(v, self.fakes.get(v)) for v in read), self._mode)
         signature = _parameters(function) if isinstance(function, OpOverload) else ()
-        op = op_name(node.target)
+        op = renamed(op_name(node.target), function, (args, tuple(kwargs.values()), outputs))
+        aliases = () if op.startswith(COMPLEX) else aliases
         return Node(name, op, _map(args, _neutral), shown, outputs, origin, signature, aliases, refusal, native=call)
 
     def _layout_refusal(self, node: fx.Node, args: tuple[Any, ...]) -> str:

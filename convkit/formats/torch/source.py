@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from convkit.comparison.cases import Sizes, as_feeds, resized, sizes_of, variations
@@ -16,7 +17,7 @@ from convkit.formats.torch.compat import pytree
 from convkit.formats.torch.conditions import size_at
 from convkit.formats.torch.decompose import Decomposer
 from convkit.formats.torch.paths import Resolved
-from convkit.formats.torch.tensors import to_numpy
+from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.assumption import Assumption
 from convkit.ir.graph import Graph, Node, Tensors
 from convkit.ir.origin import Origin
@@ -66,6 +67,9 @@ class TorchSource(GraphSource):
     def feeds(self, inputs: Any) -> Tensors:
         """The user's inputs as checked arrays by name."""
         inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
+        inputs = pytree.tree_map(
+            lambda x: to_torch(x) if isinstance(x, np.ndarray) and x.dtype.kind == "c" else x, inputs
+        )
         return as_feeds(self.graph.inputs, pytree.tree_map_only(torch.Tensor, lambda t: to_numpy(t).copy(), inputs))
 
     def cases(self, inputs: Any = None) -> list[Case]:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from convkit.formats.torch import fourier
+
 
 def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
@@ -52,6 +54,7 @@ def _set_data(x: Tensor, data: Tensor) -> None:
 
 
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
+    **fourier.SPELLINGS,
     Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
     Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
     torch.einsum: _einsum,

@@ -27,8 +27,8 @@ STARTED = "state.started"
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _CALLS = 4
 _TENSORS_ONLY = (
-    "state=True carries tensors and numbers that the first call leaves, in tuples, lists and dicts that keep their "
-    "length. Change an object's attributes, not the object, and keep a history as one tensor, with torch.cat. "
+    "state=True carries real tensors and numbers that the first call leaves, in tuples, lists and dicts that keep "
+    "their length. Change an object's attributes, not the object, and keep a history as one tensor, with torch.cat. "
     "state=False makes every call like the first."
 )
 
@@ -131,7 +131,7 @@ def _place(calls: Calls, name: str, scripts: Sequence[Sequence[Tensors]]) -> Cha
 
 
 def _kind(leaf: Any) -> torch.dtype | None:
-    return leaf.dtype if isinstance(leaf, torch.Tensor) else _NUMBERS.get(type(leaf))
+    return leaf.dtype if isinstance(leaf, torch.Tensor) and not leaf.is_complex() else _NUMBERS.get(type(leaf))
 
 
 def _read(slots: Sequence[_Slot]) -> dict[str, torch.Tensor]:

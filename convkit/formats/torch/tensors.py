@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from convkit.ir.graph import Array, DType
+from convkit.ir.graph import Array, DType, Value
 from convkit.system.errors import ConvkitError
 
 _BITS = {1: torch.int8, 2: torch.int16}
@@ -32,13 +32,14 @@ def torch_dtype(dtype: Any) -> torch.dtype:
 
 
 def to_numpy(value: Any) -> Array:
-    """A tensor or a Python number as an array."""
+    """A tensor or a Python number as an array. Complex numbers become pairs of reals, in a last axis."""
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     if value.layout != torch.strided or value.is_nested or value.is_meta:
         kind = "on the meta device, with no data" if value.is_meta else "sparse or nested"
         raise ConvkitError(f"A tensor is {kind}; only dense tensors can be converted.")
     tensor = value.detach().cpu().resolve_conj().resolve_neg()
+    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     dtype = numpy_dtype(tensor.dtype)
     if dtype.isbuiltin == 2:  # one of ml_dtypes'
         return tensor.view(_BITS[dtype.itemsize]).numpy().view(dtype)
@@ -52,3 +53,9 @@ def to_torch(array: Array, *, copy: bool = False) -> torch.Tensor:
     if array.dtype.isbuiltin == 2:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(torch_dtype(array.dtype))
     return torch.from_numpy(array)
+
+
+def tensor_of(value: Value, array: Array, *, copy: bool = False) -> torch.Tensor:
+    """The data of one of a graph's values, as torch has it."""
+    tensor = to_torch(array, copy=copy)
+    return torch.complex(*tensor.unbind(-1)) if value.kind == "complex" else tensor

@@ -47,7 +47,7 @@ def named(function: _F, name: str, doc: str) -> _F:
 
 def _is_empty(value: Value) -> bool:
     fixed = value.dims is not None and all(isinstance(dim, int) for dim in value.dims)
-    return fixed and value.kind == "tensor" and 0 in value.shape
+    return fixed and value.kind in ("tensor", "complex") and 0 in value.shape
 
 
 def _narrowed(g: OnnxBuilder, got: Any, wanted: Value) -> Any:
