@@ -63,7 +63,7 @@ class Repository:
                 raise ConvkitError(f"There is no folder {location}.")
             return cls(location, Path(location).resolve(), trust=trust)
         found = cls(location, trust=trust, revision=revision, subfolder=subfolder)
-        config = found._path("config.json")
+        config = found.path_of("config.json")
         try:
             # One request with no retries, so that a machine with no network hears at once.
             with quiet_client():
@@ -84,9 +84,10 @@ class Repository:
         """One of the model's files, downloaded if need be; None if it has no such file."""
         if self.folder:
             return self.folder / name if (self.folder / name).is_file() else None
-        return download(self.location, self._path(name), revision=self.revision, local_files_only=self.offline)
+        return download(self.location, self.path_of(name), revision=self.revision, local_files_only=self.offline)
 
-    def _path(self, name: str) -> str:
+    def path_of(self, name: str) -> str:
+        """Where a file of the model is in its repository on the Hub."""
         return f"{self.subfolder}/{name}" if self.subfolder else name
 
     def state(self, prefix: str = "") -> dict[str, torch.Tensor]:
@@ -144,11 +145,11 @@ class Repository:
     def _matching(self, patterns: Sequence[str]) -> list[Path]:
         folder = self.folder
         if folder is None and not self.offline:
-            wanted: Any = {"allow_patterns": [*map(self._path, patterns)], "ignore_patterns": self._path("*/*")}
+            wanted: Any = {"allow_patterns": [*map(self.path_of, patterns)], "ignore_patterns": self.path_of("*/*")}
             with hf.utils.disable_progress_bars():
                 folder = Path(hf.snapshot_download(self.location, revision=self.revision, **wanted), self.subfolder)
         elif folder is None:
-            config = self._path("config.json")
+            config = self.path_of("config.json")
             folder = Path(hf.hf_hub_download(self.location, config, revision=self.revision, local_files_only=True))
             folder = folder.parent
         found = {path for pattern in patterns for path in folder.glob(pattern)}

@@ -6,17 +6,21 @@ In the saved graph the casts between two half-precision nodes cancel.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto
 from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_np_to_float16
 
+from convkit.comparison.windows import Windows, source_values
 from convkit.formats.onnx import spec
 from convkit.ir.graph import Array, Graph, Node, Value
 from convkit.ir.passes import prune, substitute
 from convkit.mapping.draft import Mapping
+from convkit.mapping.source import GraphSource
+from convkit.system.errors import RunError
 from convkit.tuning.kernels import DOMAIN
 from convkit.tuning.tuned import memory_of
 
@@ -24,14 +28,16 @@ _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _LIMITS = np.finfo(np.float16)
 _KEPT = {*DEFAULT_OP_BLOCK_LIST, "Cast", "CastLike", "Identity", "Pow", "ReduceMean", "ReduceSum", "Sqrt", "Reciprocal"}
 """A norm that is spelled out squares its input, which overflows from 256 up."""
+_HEADROOM = 4  # later inputs may be larger than those that were seen
+_MASK = 1e30  # beyond this lie the fills of masks, which are followed from their constants
 _ROUNDED_AT_ONCE = 1 << 16  # elements; onnxruntime's rounding makes many passes, which are quick in the cache
 
 
 class Fp16:
     """Rewrites every layer that computes in float32. Layers must come in execution order."""
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, opset: int, large: Collection[str]) -> None:
+        self.opset, self._large = opset, large
         self._wide: set[Value] = set()
         """Values that may not fit, such as masks filled with the lowest float32."""
         self._fixed: set[Value] = set()
@@ -41,9 +47,10 @@ class Fp16:
     def rewrite(self, layer: Mapping, excluded: bool) -> tuple[Node, ...]:
         """The layer's nodes in float16."""
         spelled_out_norm = "norm" in layer.node.op and not any("Normalization" in node.op for node in layer.nodes)
+        large = any(value.name in self._large for value in (*layer.node.inputs, *layer.node.outputs))
         nodes: list[Node] = []
         for node in layer.nodes:
-            safe = self._note(node) and not excluded and not spelled_out_norm
+            safe = self._note(node) and not (excluded or spelled_out_norm or large)
             nodes += self._wrapped(node) if safe else [node]
         return tuple(nodes)
 
@@ -116,6 +123,27 @@ class Fp16:
             rounded = np.concatenate([convert_np_to_float16(strip) for strip in _strips(value.const)])
             self._weights[key] = Value.of(f"{value.name}_fp16", rounded.reshape(value.const.shape))
         return self._weights[key]
+
+
+def large_values(source: GraphSource) -> set[str]:
+    """The source's values that come near the largest float16 on its own cases. Raises if it cannot be run."""
+    found = set()
+    for case in (case for case in source.cases() if not case.probe):
+        windows, known = Windows(source, source.graph.nodes, case.feeds), case.feeds
+        for window in windows:
+            with suppress(*([RunError] if case.generated else [])):
+                made = (value for node in source.graph.nodes[window] for value in node.outputs)
+                known = source_values(source, made, known)
+                found |= {name for name, data in known.items() if _is_large(data)}
+                known = windows.carried(window, known)
+    return found
+
+
+def _is_large(data: object) -> bool:
+    if not isinstance(data, np.ndarray) or data.dtype != _SINGLE:
+        return False
+    size = np.abs(data)
+    return bool(((size > _LIMITS.max / _HEADROOM) & (size < _MASK)).any())
 
 
 def _strips(data: Array) -> Iterator[Array]:

@@ -94,7 +94,8 @@ class Int8:
                 quantize_dynamic(
                     path,
                     path,
-                    per_channel=self.per_channel,
+                    # MatMulInteger takes a scale for each column of a matrix, but not of a batch of them.
+                    per_channel=self.per_channel and not (node.op == "onnx.MatMul" and node.args[1].rank > 2),
                     # ConvInteger has an unsigned kernel in every release, and that one cannot saturate.
                     reduce_range=self.reduce_range and not convolution,
                     weight_type=QuantType.QUInt8 if convolution else QuantType.QInt8,

@@ -11,9 +11,10 @@ from typing import Any
 
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.draft import Draft
-from convkit.system.errors import ConvkitError
+from convkit.mapping.source import GraphSource
+from convkit.system.errors import Cancelled, ConvkitError, first_line
 from convkit.system.progress import track
-from convkit.tuning.fp16 import Fp16
+from convkit.tuning.fp16 import Fp16, large_values
 from convkit.tuning.int8 import Int8
 from convkit.tuning.text import short
 from convkit.tuning.tuned import Tuned, onnx_target, weight_bytes
@@ -59,9 +60,18 @@ def quantize(
         raise ConvkitError(f'quantize knows the modes "int8" and "fp16", not {mode!r}.')
     mode = _MODES[mode.lower()]
     excluded = _excluded(conversion, exclude)
-    tool = (
-        Fp16(target.opset) if mode == "fp16" else Int8(target.opset, per_channel=per_channel, reduce_range=reduce_range)
-    )
+    tool: Fp16 | Int8 = Int8(target.opset, per_channel=per_channel, reduce_range=reduce_range)
+    notes = list(conversion.notes)
+    if mode == "fp16":
+        assert isinstance(conversion.source, GraphSource)
+        try:
+            large = large_values(conversion.source)
+        except Cancelled:
+            raise
+        except ConvkitError as error:  # as for a Paddle model where Paddle is not installed
+            large = set()
+            notes.append(f"Values that overflow float16 were not looked for: {first_line(error)}")
+        tool = Fp16(target.opset, large)
     mappings = [
         replace(layer, nodes=tool.rewrite(layer, layer.node.name in excluded))
         for layer in track(target.draft.mappings, "Quantizing")
@@ -83,7 +93,7 @@ def quantize(
     return Quantized(
         conversion.source,
         conversion.opset,
-        conversion.notes + ([] if changed else [f"No layer was quantized: none that is left can be held in {mode}."]),
+        notes + ([] if changed else [f"No layer was quantized: none that is left can be held in {mode}."]),
         conversion.options,
         conversion.way,
         conversion.route,

@@ -2,10 +2,12 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 import convkit as ck
-from tests.hub.tiny import assert_matches, tiny, tokens
+from tests.hub.tiny import assert_matches, run, tiny, tokens
+from tests.torch_cases import load
 
 OUTLIER = "bert.encoder.layer.1.output.dense"
 
@@ -87,3 +89,26 @@ def test_a_mistyped_mode_or_layer_is_refused(bert):
         ck.quantize(bert[1], "int4")
     with pytest.raises(ck.ConvkitError, match=f"Did you mean '{OUTLIER}'"):
         ck.quantize(bert[1], exclude=[OUTLIER + "r"])
+
+
+@pytest.mark.parametrize("prepare", [lambda conversion: conversion, ck.optimize])
+def test_fp16_does_not_overflow_where_it_is_really_computed_in_float16(prepare, tmp_path):
+    class Energy(nn.Sequential):
+        def forward(self, x):
+            y = self[0](x)
+            return self[1](torch.log1p(y * y))
+
+    torch.manual_seed(0)
+    model, x = Energy(nn.Linear(8, 8), nn.Linear(8, 8)).eval(), torch.randn(4, 8) * 1000
+    half = ck.quantize(prepare(ck.map(ck.load(model, x))), "fp16")
+    (got,) = ReferenceEvaluator(str(half.save(tmp_path / "m.onnx"))).run(None, {"x": 2 * x.numpy()})
+    np.testing.assert_allclose(got, model(2 * x).detach(), atol=0.1)
+    assert len(half.quantized) == 2
+
+
+@pytest.mark.parametrize("shape", [(4, 16, 8), (1, 4, 16, 8)])
+def test_int8_takes_a_batch_of_matrices(shape, tmp_path):
+    weight, x = torch.randn(shape), torch.randn(2, 4, 5, 16)
+    small = ck.quantize(ck.map(load(lambda x: x @ weight, x)))
+    assert small.quantized
+    np.testing.assert_allclose(run(small.save(tmp_path / "m.onnx"), {"x_0": x})["output"], x @ weight, atol=0.7)
