@@ -36,7 +36,9 @@ def read_head(repository: Repository) -> SentenceHead | None:
         raise _refusal(repository, f"the pooling {unknown[0]!r}")
     if not settings.get("include_prompt", True):
         raise _refusal(repository, "a pooling that skips the prompt, whose length a file cannot know")
-    return SentenceHead(modes, [_layer(repository, stage) for stage in stages[1:]])
+    overall = repository.file("config_sentence_transformers.json")
+    width = read_settings(overall).get("truncate_dim") if overall else None
+    return SentenceHead(modes, [_layer(repository, stage) for stage in stages[1:]], width)
 
 
 def _layer(repository: Repository, stage: dict[str, Any]) -> nn.Module:

@@ -93,7 +93,7 @@ class Task:
             own_code = "If you trust its code, pass trust=True (--trust)" if remote and not trust else "Pass the module"
             raise ConvkitError(
                 f"{name} was saved from the class {declared}, which transformers does not have. {own_code}, "
-                'or pass a task, such as task="feature-extraction", for one of transformers\' heads.'
+                'or name the task whose head it has, as in task="text-generation"; "feature-extraction" gives no head.'
             )
         if config.model_type == "timm_wrapper" and config.num_labels and not self.head:
             return transformers.AutoModelForImageClassification  # timm's configs name no class

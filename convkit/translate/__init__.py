@@ -35,7 +35,7 @@ class TorchToPaddle(ExampleRoute, VerifyingRoute):
             return False
         if not os.path.isdir(path):
             return path.suffix.lower() in self.source_suffixes and os.path.isfile(path)
-        if _is_model_folder(path):
+        if request.subfolder or _is_model_folder(path):
             return False
         return any(name.lower().endswith(self.source_suffixes) for name in files_under(path))
 

@@ -84,6 +84,7 @@ def test_an_adapter_is_not_passed_over(folder, beside_its_base):
     (folder / "adapter_config.json").write_text("{}")
     if not beside_its_base:
         (folder / "config.json").unlink()
+        (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
     with pytest.raises(ck.ConvkitError, match=r"PEFT adapter.*merge_and_unload"):
         ck.load(folder)
 
@@ -167,10 +168,11 @@ def test_an_embedding_goes_through_the_layers_after_the_pooling(tmp_path):
         ("LayerNorm", {"dimension": 4}, {"norm.weight": gain, "norm.bias": -gain}),
         ("Normalize", None, None),
     )
+    (tmp_path / "config_sentence_transformers.json").write_text('{"truncate_dim": 3}')
     feeds = tokens(3, 8)
     x = torch.layer_norm((model(**feeds)[0][:, 0].detach() @ weight.T).tanh(), [4], gain, -gain)
     got = run(saved(ck.load(tmp_path, task="sentence-similarity"), tmp_path), feeds)["sentence_embedding"]
-    np.testing.assert_allclose(got, x / x.norm(dim=1, keepdim=True), atol=1e-4)
+    np.testing.assert_allclose(got, (x / x.norm(dim=1, keepdim=True))[:, :3], atol=1e-4)
 
 
 @pytest.mark.parametrize(

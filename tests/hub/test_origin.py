@@ -64,6 +64,12 @@ def test_a_live_model_that_may_be_from_two_places_gets_no_guessed_tokenizer(tmp_
     assert cat_and_width(ck.load(model, subfolder="sub"), tmp_path / "c") == (6, 6)
 
 
+def test_a_subfolder_needs_no_model_above_it(tmp_path):
+    checkpoint(tmp_path / "top" / "sub", 6)
+    (tmp_path / "top" / "train.py").write_text("import torch\n")
+    assert cat_and_width(ck.load(tmp_path / "top", subfolder="sub"), tmp_path / "out") == (6, 6)
+
+
 def test_a_tokenizers_own_files_and_code_are_saved_and_no_others(tmp_path):
     checkpoint(folder := tmp_path / "m", 5)
     (folder / "tokenizer_config.json").write_text('{"auto_map": {"AutoTokenizer": ["words.Words", null]}}')

@@ -1,4 +1,4 @@
-"""Keep sizes dynamic through `torch.fft`, whose own code asks about them or takes them as plain numbers."""
+"""Keep sizes dynamic through `torch.fft` and complex arithmetic, whose own code takes them as plain numbers."""
 
 from __future__ import annotations
 
@@ -41,9 +41,29 @@ def _istft(
     length: Any = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """ATen's op takes `length` as a plain number, so a dynamic one goes to an op of ours."""
-    op = torch.ops.convkit.istft if isinstance(length, torch.SymInt) else torch.istft
+    """ATen's op takes `length` as a plain number, and its trace fails on an odd `n_fft`. Those go to an op of ours."""
+    if length is None and n_fft % 2:
+        length = (hop_length or n_fft // 4) * (input.shape[-1] - 1) + (1 if center else n_fft)
+    op = torch.ops.convkit.istft if isinstance(length, torch.SymInt) or n_fft % 2 else torch.istft
     return op(input, n_fft, hop_length, win_length, window, center, normalized, onesided, length, return_complex)
+
+
+def _mean(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """A complex mean would take its count as a plain number."""
+    if not input.is_complex() or kwargs.get("dtype"):
+        return torch.mean(input, *args, **kwargs)
+    return torch.complex(input.real.mean(*args, **kwargs), input.imag.mean(*args, **kwargs))
+
+
+def _arithmetic(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """A size that meets a complex tensor would become a plain complex number, so it is made a tensor first."""
+    z = next((each for each in args if isinstance(each, Tensor) and each.is_complex()), None)
+    if z is not None:
+        sizes = (torch.SymInt, torch.SymFloat)
+        args = tuple(
+            torch.full((), each, dtype=z.dtype.to_real()) if isinstance(each, sizes) else each for each in args
+        )
+    return function(*args, **kwargs)
 
 
 def _signal_shape(z: Tensor, *settings: Any) -> Tensor:
@@ -64,8 +84,15 @@ _TRANSFORMS = [
     for kind in ("", "r", "h")
     for axes in ("", "2", "n")
 ]
+_ARITHMETIC = [
+    *(getattr(owner, name) for owner in (torch, Tensor) for name in ("add", "sub", "mul", "div")),
+    *(getattr(Tensor, name) for name in ("add_", "sub_", "mul_", "div_", "__rsub__", "__rdiv__")),
+]
 SPELLINGS: dict[Any, Callable[..., Any]] = {
     **{function: partial(_transform, function) for function in _TRANSFORMS},
+    **{function: partial(_arithmetic, function) for function in _ARITHMETIC},
+    torch.mean: _mean,
+    Tensor.mean: _mean,
     torch.istft: _istft,
     Tensor.istft: _istft,
     torch.fft.fftshift: partial(_shift, 0),

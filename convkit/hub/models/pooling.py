@@ -45,16 +45,16 @@ class Normalize(nn.Module):
 
 
 class SentenceHead(nn.Module):
-    """One or more poolings side by side, and the layers after them."""
+    """One or more poolings side by side, and the layers after them, and the first `width` of the result."""
 
-    def __init__(self, modes: Sequence[str], layers: Sequence[nn.Module]) -> None:
+    def __init__(self, modes: Sequence[str], layers: Sequence[nn.Module], width: int | None) -> None:
         super().__init__()
-        self.modes, self.layers = modes, nn.Sequential(*layers)
+        self.modes, self.layers, self.width = modes, nn.Sequential(*layers), width
 
     def forward(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
         mask = torch.ones_like(tokens[..., 0], dtype=torch.int64) if mask is None else mask
         pooled: Tensor = self.layers(torch.cat([POOLINGS[mode](tokens, mask) for mode in self.modes], -1))
-        return pooled
+        return pooled if self.width is None else pooled[:, : self.width]
 
 
 def add_embedding(model: nn.Module, head: SentenceHead) -> None:

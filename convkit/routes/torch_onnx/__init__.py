@@ -43,7 +43,9 @@ class TorchToOnnx(ExampleRoute):
             return torch is not None and isinstance(what, (torch.nn.Module, torch.export.ExportedProgram, dict))
         if os.path.isfile(path) and path.suffix.lower() in (".pt2", *CHECKPOINTS):
             return True
-        if any(os.path.isfile(path / name) for name in _FOLDER_MARKS) or (
+        if request.subfolder and os.path.isdir(path):
+            return True
+        if any(os.path.isfile(path / name) for name in (*_FOLDER_MARKS, "adapter_config.json")) or (
             path.name == "config.json" and os.path.isfile(path)
         ):
             return True

@@ -38,6 +38,22 @@ def written_parts(x):
     return z.imag, z.real
 
 
+def written_view(x):
+    z = fft.fft(x)
+    z.diagonal().mul_(2j)
+    return z
+
+
+def scaled_by_sizes(x):
+    z = fft.fft(x) / x.shape[1]
+    z *= x.shape[0]
+    return (z - z.mean(-1, keepdim=True) + torch.mean(z) * z.numel() + (x.shape[1] - z)).real
+
+
+def odd_frames(x):
+    return torch.istft(torch.stft(x, 25, 4, 24, WINDOW, return_complex=True), 25, 4, 24, WINDOW)
+
+
 def correlation(x):
     z = fft.rfft(x, 2 * x.shape[-1])
     return fft.irfft(z * z.conj() / (z.abs() + 1))
@@ -53,6 +69,10 @@ MODELS = {
     "mel": (lambda x: torch.stft(x, 24, 8, window=WINDOW, return_complex=True).abs().square(), SIGNALS),
     "old stft": (lambda x: torch.stft(x, 16, center=False, normalized=True, return_complex=False), SIGNALS),
     "phase": (lambda x: fft.rfft(x).angle(), SIGNALS),
+    "inverse phase": (lambda x: (fft.ifft(x).angle(), fft.ihfft(x).angle()), SIGNALS),
+    "written view": (lambda x: torch.view_as_real(written_view(x)), SIGNALS),
+    "scaled by sizes": (scaled_by_sizes, SIGNALS),
+    "odd frames": (odd_frames, SIGNALS),
     "cut or filled": (lambda x: fft.rfft(x, 60).abs(), SIGNALS),
     "written parts": (written_parts, SIGNALS),
     "correlation": (correlation, SIGNALS),

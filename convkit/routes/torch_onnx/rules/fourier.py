@@ -52,9 +52,8 @@ def _dft(g: OnnxBuilder, x: Value, axis: int, points: Int, inverse: bool, onesid
         return _with_length(_as_product(g, x, axis, points, bins, inverse), x, axis, bins, 2)
     # At other lengths, onnxruntime's DFT keeps only three or four digits of a float32.
     wide = x if power_of_two else g.cast(x, np.float64)
-    result = g.DFT(wide, axis=axis, inverse=int(inverse) or None, onesided=int(onesided and not inverse) or None)
-    if inverse:
-        result = g.Mul(g.slice(result, axis, 0, bins) if onesided else result, g.cast(points, wide.dtype))
+    result = g.DFT(wide, axis=axis, inverse=int(inverse) or None, onesided=int(onesided) or None)
+    result = g.Mul(result, g.cast(points, wide.dtype)) if inverse else result
     return _with_length(g.cast(result, x.dtype), x, axis, bins, 2)
 
 
@@ -79,9 +78,9 @@ def _transform(
     g: OnnxBuilder, x: Value, axes: Sequence[int], lengths: Sequence[Int], inverse: bool, onesided: bool = False
 ) -> Value:
     """From a signal to its spectrum; with `onesided`, to the half of the last axis that a real signal determines."""
-    is_real = x.shape[-1] == 1
+    is_real = x.shape[-1] == 1  # then the inverse is the conjugate, down to the sign of its zeros
     for axis, points in reversed(list(zip(axes, lengths, strict=True))):
-        x = _dft(g, _resized(g, x, axis, points), axis, points, inverse, onesided and axis == axes[-1])
+        x = _dft(g, _resized(g, x, axis, points), axis, points, inverse and not is_real, onesided and axis == axes[-1])
     if not is_real:
         return x
     if not axes:
@@ -91,7 +90,8 @@ def _transform(
     exact = g.constant(True)
     for axis, points in zip(axes, lengths, strict=True):
         exact = g.And(exact, _is_own_mirror(g, imag, axis, points))
-    return paired(g, real, _like(g.Where(exact, g.cast(0, x.dtype), imag), real))
+    imag = g.Where(exact, g.cast(0, x.dtype), imag)
+    return paired(g, real, _like(g.Neg(imag) if inverse else imag, real))
 
 
 def _like(result: Value, x: Value) -> Value:

@@ -254,10 +254,13 @@ def masked_scatter(g: OnnxBuilder, x: Value, mask: Value, source: Value) -> Valu
 @rule("convkit.positions.default", examples=[call(tensor(2, 3))])
 def positions(g: OnnxBuilder, x: Value) -> Value:
     """Each element's place in the flat tensor. A view of these tells where a write through that view goes."""
-    return g.reshape_like(g.arange(g.mul(*g.sizes(x))), x)
+    sizes = g.sizes(x)[: g.result.rank]  # a complex tensor's pairs are one element
+    return g.reshape(g.arange(g.mul(*sizes)), sizes)
 
 
 @rule("convkit.put_at.default", examples=[call(tensor(2, 3), literal([[4, 0]], "int64"), tensor(1, 2))])
 def put_at(g: OnnxBuilder, x: Value, places: Value, values: Value) -> Value:
     """`x` after a write through a view that has no scatter of its own, such as `unfold` or `diagonal`."""
+    if x.kind == "complex":
+        places = g.Add(g.Mul(g.unsqueeze(places, places.rank), 2), g.arange(2))
     return g.reshape_like(g.ScatterElements(g.flatten(x), g.flatten(places), g.flatten(values)), x)
