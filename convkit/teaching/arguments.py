@@ -51,7 +51,10 @@ def values_of(example: Example) -> list[Array]:
 
 def feeds_of(source: Source, example: Example) -> Tensors:
     """The example's tensors, as the inputs of a model that was built for such a call."""
-    return dict(zip((value.name for value in source.graph.inputs), values_of(example), strict=True))
+    return {
+        value.name: np.stack([data.real, data.imag], -1) if value.kind == "complex" else data
+        for value, data in zip(source.graph.inputs, values_of(example), strict=True)
+    }
 
 
 def small(sample: Sample, random: np.random.Generator) -> Sample:

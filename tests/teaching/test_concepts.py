@@ -7,7 +7,7 @@ from convkit.teaching import CONCEPTS
 from convkit.teaching.arguments import spell
 from convkit.teaching.concepts import plain
 from convkit.teaching.frameworks import in_paddle, in_torch
-from convkit.teaching.ops import call_on, counterpart, every_route, rules_of
+from convkit.teaching.ops import call_on, counterpart, every_op, every_route, rules_of
 from convkit.teaching.side_by_side import Call, call_in, spelled_columns
 from convkit.teaching.trial import Trial
 
@@ -91,3 +91,10 @@ def test_a_call_that_takes_another_overload_is_converted_too():
     concept = SPELLED["convolution"]
     first, _, *converted = spelled_columns(Call(concept, concept.arguments | {"padding": "same", "stride": 1}))
     assert first.outputs and all(column.outputs and not column.difference for column in converted)
+
+
+@pytest.mark.parametrize("name", ["aten.fft_ifft.default", "paddle.select_input"])
+def test_each_tensor_of_an_example_reaches_its_own_input(name):
+    op = next(op for op in every_op() if op.name == name)
+    trial = Trial.run(op.route, name, op.examples[0])
+    assert trial.results and trial.ok
