@@ -59,7 +59,7 @@ def _arithmetic(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> T
     """A size that meets a complex tensor would become a plain complex number, so it is made a tensor first."""
     z = next((each for each in args if isinstance(each, Tensor) and each.is_complex()), None)
     if z is not None:
-        sizes = (torch.SymInt, torch.SymFloat)
+        sizes: Any = (torch.SymInt, torch.SymFloat)
         args = tuple(
             torch.full((), each, dtype=z.dtype.to_real()) if isinstance(each, sizes) else each for each in args
         )
