@@ -56,7 +56,7 @@ def test_a_head_converts_at_opset_16(family, task, tmp_path):
     path = ck.map(source, opset=16).save(tmp_path / "model.onnx")
     assert type(source.module) is head
     assert [(each.domain, each.version) for each in onnx.load(path).opset_import] == [("", 16)]
-    model.config.pad_token_id = -1 if family == "ctrl" else getattr(model.config, "pad_token_id", None)
+    model.config.pad_token_id = 0 if family == "ctrl" else getattr(model.config, "pad_token_id", None)
     assert_matches(path, model, other_shape(family, [value.name for value in source.graph.inputs]))
 
 

@@ -48,7 +48,8 @@ def test_a_program_converts_with_its_dynamic_axes(kind, exported, saved, tmp_pat
     parity = ck.convert(what, tmp_path / "net.onnx")
     assert [output.name for output in parity.outputs] == ["flat"]
     assert "second size" in [run.case for run in parity.runs]
-    assert parity.layers[-1].origin.file == __file__
+    assert {layer.origin.file for layer in parity.layers if layer.op.startswith("aten.")} == {__file__}
+    assert [each.condition for each in parity.conversion.source.assumptions] == ["batch <= 64"]
     assert_file_matches(tmp_path / "net.onnx", exported[0], torch.randn(9, 4), scale=torch.randn(4))
 
 
