@@ -14,7 +14,7 @@ import numpy as np
 from convkit.comparison.difference import Check, Tolerance, measure
 from convkit.ir.graph import Array, Tensors, is_float
 from convkit.ir.origin import Origin
-from convkit.system.errors import ConvkitError, RunError
+from convkit.system.errors import ConvkitError, RunError, listed
 from convkit.system.objects.changes import Change, changes
 from convkit.system.objects.stores import Store
 from convkit.system.objects.undo import Record
@@ -139,10 +139,6 @@ def _extremes(feeds: Tensors) -> Iterator[tuple[Tensors, Tensors]]:
             for each in (varied(feeds), feeds)
         )
         yield one, other
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _drifts(calls: Calls, feeds: Tensors, kept: Collection[str] | None) -> bool:

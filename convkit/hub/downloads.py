@@ -47,19 +47,21 @@ def download(model_id: str, name: str, **options: Any) -> Path | None:
     except Exception as error:  # those of the disk, of the client, and of its two transports
         uncached = isinstance(error, errors.LocalEntryNotFoundError) and not options.get("local_files_only")
         # A mirror of the Hub may answer 404 without the header that the client tells a missing file by.
-        if (isinstance(error, errors.EntryNotFoundError) and not uncached) or _status(error.__cause__ or error) == 404:
+        if (isinstance(error, errors.EntryNotFoundError) and not uncached) or status_of(
+            error.__cause__ or error
+        ) == 404:
             return None
         raise ConvkitError(f"Cannot load {model_id}: {_why(name, error.__cause__ or error, error)}") from error
 
 
-def _status(error: BaseException) -> int | None:
+def status_of(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _why(name: str, cause: BaseException, error: Exception) -> str:
     if isinstance(error, errors.GatedRepoError):
         return GATED
-    if status := _status(cause):
+    if status := status_of(cause):
         advice = " For a private model, log in with: hf auth login" if status in (401, 403) else ""
         return f"the Hugging Face Hub answered HTTP {status} for {name}.{advice}"
     if "Timeout" in type(cause).__name__ + type(error).__name__:

@@ -30,10 +30,9 @@ from convkit.hub.origin import origin_of
 from convkit.hub.processing import Processors
 from convkit.hub.repository import Repository, is_processor, quiet
 from convkit.hub.tasks import Task
-from convkit.hub.unused import some
 from convkit.ir.graph import Tensors
 from convkit.mapping.source import Case, Request
-from convkit.system.errors import ConvkitError, first_line
+from convkit.system.errors import ConvkitError, first_line, listed
 
 _HEAD_PARTS = ("pooler", "mask_token", "crossattention")
 """Parts of a base model that only some heads use, so that a sound checkpoint may lack them."""
@@ -110,10 +109,10 @@ class PretrainedSource(ModuleSource):
         interface = self.interface
         if inputs is None:
             return interface.completed(usual or [interface.main], {})
-        listed = list(inputs) if isinstance(inputs, (list, tuple)) else []
-        if listed and all(isinstance(item, str) and item in interface.parameters for item in listed):
-            whole = interface.main in listed or "inputs_embeds" in listed
-            return interface.completed(listed if whole else interface.in_order([*usual, *listed]), {})
+        names = list(inputs) if isinstance(inputs, (list, tuple)) else []
+        if names and all(isinstance(item, str) and item in interface.parameters for item in names):
+            whole = interface.main in names or "inputs_embeds" in names
+            return interface.completed(names if whole else interface.in_order([*usual, *names]), {})
         if (encoded := self.processors.encode(inputs)) is not None:
             return interface.completed(usual if exactly else interface.in_order([*usual, *encoded]), encoded)
         call = Arguments.parse(interface.signature, inputs)
@@ -138,10 +137,10 @@ class PretrainedSource(ModuleSource):
         fresh = [name for name in fresh if name in weights and weights[name].data_ptr() in read]
         body = {id(weight) for weight in getattr(model, "base_model", model).parameters()}
         if lost := [n for n in fresh if id(weights[n]) in body and not any(part in n for part in _HEAD_PARTS)]:
-            raise ConvkitError(f"Cannot load {self.name}: its checkpoint lacks the weights {some(lost)}.")
+            raise ConvkitError(f"Cannot load {self.name}: its checkpoint lacks the weights {listed(lost, 4)}.")
         if fresh:
             self.warn(
-                f"The head of {self.name} is freshly initialised: the checkpoint has no {some(fresh)}. "
+                f"The head of {self.name} is freshly initialised: the checkpoint has no {listed(fresh, 4)}. "
                 f"These weights of {type(model).__name__} are random, so train it before you rely on its outputs."
             )
 

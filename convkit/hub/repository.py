@@ -21,7 +21,7 @@ from transformers.dynamic_module_utils import get_relative_imports
 
 from convkit.formats.torch.turns import turn
 from convkit.hub import catalogue, sizes
-from convkit.hub.downloads import GATED, download, quiet_client
+from convkit.hub.downloads import GATED, download, quiet_client, status_of
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 from convkit.system.folders import is_clutter
@@ -180,7 +180,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def _why_not(repository: Repository, error: Exception) -> str:
     model_id = repository.location
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = status_of(error)
     if isinstance(error, errors.GatedRepoError):
         return GATED
     if isinstance(error, errors.HFValidationError):

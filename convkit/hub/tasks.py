@@ -80,14 +80,14 @@ class Task:
         """The class to load: a model's own, or an auto class where the model brings code that is trusted."""
         remote = {auto: path for auto, path in getattr(config, "auto_map", {}).items() if auto.startswith("AutoModel")}
         declared = (config.architectures or [""])[0]
-        is_ours = type(config).__module__.startswith("transformers.")
-        if trust or not is_ours:
+        is_built_in = type(config).__module__.startswith("transformers.")
+        if trust or not is_built_in:
             own = [auto for auto, path in remote.items() if path.endswith(f".{declared}")]
-            own += [] if declared and is_ours else ["AutoModel"]
+            own += [] if declared and is_built_in else ["AutoModel"]
             for auto in self._candidates(config) if self.head else own:
                 if auto in remote:
                     return getattr(transformers, auto)
-        if is_ours and declared and not self.head:
+        if is_built_in and declared and not self.head:
             if hasattr(transformers, declared):
                 return getattr(transformers, declared)
             own_code = "If you trust its code, pass trust=True (--trust)" if remote and not trust else "Pass the module"

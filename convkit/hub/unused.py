@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import torch
 import transformers
+
+from convkit.system.errors import listed
 
 _DERIVED = re.compile(
     r"(^|\.)(position_ids|token_type_ids|masked_bias|(attn|attention)\.bias|causal_mask|attn_mask|inv_freq|version"
@@ -38,7 +40,7 @@ def require_used(model: Any, unused: Iterable[str], *, any_head: bool) -> None:
         advice = "Without them it is another model. Build it with its own code, and pass the module."
     else:
         advice = "Build it with its own code and pass the module, or pass a task to leave that head out."
-    raise ValueError(f"{type(model).__name__} has no place for its weights {some(left)}. {advice}")
+    raise ValueError(f"{type(model).__name__} has no place for its weights {listed(left, 4)}. {advice}")
 
 
 def _siblings(model: Any) -> Iterator[Any]:
@@ -55,8 +57,3 @@ def _siblings(model: Any) -> Iterator[Any]:
             sibling = kind(copy.deepcopy(model.config))
         if sibling is not None:
             yield sibling
-
-
-def some(names: Sequence[str]) -> str:
-    """The first few, for a message."""
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

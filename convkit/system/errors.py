@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 
@@ -36,6 +36,11 @@ class AssumptionError(RunError):
 
 class Cancelled(ConvkitError):
     """Raised by a progress listener to stop the step that is running."""
+
+
+def listed(names: Sequence[str], shown: int = 3) -> str:
+    """The first few, for a message."""
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def first_line(error: BaseException, limit: int = 300) -> str:

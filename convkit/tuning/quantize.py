@@ -60,9 +60,11 @@ def quantize(
         raise ConvkitError(f'quantize knows the modes "int8" and "fp16", not {mode!r}.')
     mode = _MODES[mode.lower()]
     excluded = _excluded(conversion, exclude)
-    tool: Fp16 | Int8 = Int8(target.opset, per_channel=per_channel, reduce_range=reduce_range)
+    tool: Fp16 | Int8
     notes = list(conversion.notes)
-    if mode == "fp16":
+    if mode == "int8":
+        tool = Int8(target.opset, per_channel=per_channel, reduce_range=reduce_range)
+    else:
         assert isinstance(conversion.source, GraphSource)
         try:
             large = large_values(conversion.source)

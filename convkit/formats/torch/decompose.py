@@ -22,7 +22,7 @@ from convkit.formats.torch.compat import (
 )
 from convkit.formats.torch.mutation import needs_functionalising
 from convkit.formats.torch.reader import Reader
-from convkit.formats.torch.tensors import torch_dtype
+from convkit.formats.torch.tensors import shape_of, torch_dtype
 from convkit.formats.torch.turns import tracing
 from convkit.ir.graph import Graph, Node, Value, leaves, map_leaves
 from convkit.ir.passes import prune
@@ -112,7 +112,7 @@ def _fresh(value: Value, fake: Any) -> Any:
     """A contiguous stand-in, so that the result cannot depend on strides."""
     if value.kind == "number":
         return fake
-    shape: Any = value.shape[: -1 if value.kind == "complex" else None] if fake is None else fake.shape
+    shape: Any = shape_of(value) if fake is None else fake.shape
     return torch.empty(shape, dtype=_dtype(value))
 
 

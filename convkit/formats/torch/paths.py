@@ -22,6 +22,7 @@ from convkit.formats.torch.decisions import Decision, Steering
 from convkit.formats.torch.frames import is_model_code
 from convkit.formats.torch.libraries import is_a_shortcut
 from convkit.formats.torch.reader import Reader
+from convkit.formats.torch.tensors import shape_of
 from convkit.formats.torch.traces import Trace, read_trace
 from convkit.ir.assumption import Assumption
 from convkit.ir.graph import Graph
@@ -227,9 +228,7 @@ class _Explorer:
         if next(keys) != next(keys):
             raise Disagreement("the model does not come to it the same way twice")
         inputs = self.first.graph.inputs
-        if [tuple(map(self.reader.dim, fake.shape)) for fake in captured.fakes.values()] != [
-            v.shape[: -1 if v.kind == "complex" else None] for v in inputs
-        ]:
+        if [tuple(map(self.reader.dim, fake.shape)) for fake in captured.fakes.values()] != [*map(shape_of, inputs)]:
             raise Disagreement("its other side needs other sizes of the inputs")
         other = read_trace(self.name, captured, self.reader, inputs)
         if other.graph.output_names != self.first.graph.output_names:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from convkit.comparison.state import Calls, StateError, agree, delayed, listed, scripts_for, varied
+from convkit.comparison.state import Calls, StateError, agree, delayed, scripts_for, varied
 from convkit.formats.torch.axes import Axis, declared_axes
 from convkit.formats.torch.calling import Arguments, by_name
 from convkit.formats.torch.compat import pytree
@@ -19,7 +19,7 @@ from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.graph import Array, Tensors
 from convkit.mapping.source import Case
-from convkit.system.errors import ConvkitError
+from convkit.system.errors import ConvkitError, listed
 from convkit.system.objects.changes import Change
 
 STARTED = "state.started"

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from convkit.ir.graph import Array, DType, Value
+from convkit.ir.graph import Array, Dim, DType, Value
 from convkit.system.errors import ConvkitError
 
 _BITS = {1: torch.int8, 2: torch.int16}
@@ -59,3 +59,8 @@ def tensor_of(value: Value, array: Array, *, copy: bool = False) -> torch.Tensor
     """The data of one of a graph's values, as torch has it."""
     tensor = to_torch(array, copy=copy)
     return torch.complex(*tensor.unbind(-1)) if value.kind == "complex" else tensor
+
+
+def shape_of(value: Value) -> tuple[Dim, ...]:
+    """The shape of one of a graph's values, as torch has it."""
+    return value.shape[:-1] if value.kind == "complex" else value.shape

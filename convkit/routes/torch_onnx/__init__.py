@@ -15,7 +15,7 @@ from convkit.mapping.source import Request, Source
 from convkit.mapping.target import Target
 
 CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
-_FOLDER_MARKS = ("config.json", "model.safetensors", "pytorch_model.bin")
+_FOLDER_MARKS = ("config.json", "adapter_config.json", "model.safetensors", "pytorch_model.bin")
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_ENDING = re.compile(
     r"\.(onnx|mnn|pt2|pth?|bin|ckpt|safetensors|json|pd\w+|py|ipynb|npz|txt|h5|pb)$", re.IGNORECASE
@@ -45,7 +45,7 @@ class TorchToOnnx(ExampleRoute):
             return True
         if request.subfolder and os.path.isdir(path):
             return True
-        if any(os.path.isfile(path / name) for name in (*_FOLDER_MARKS, "adapter_config.json")) or (
+        if any(os.path.isfile(path / name) for name in _FOLDER_MARKS) or (
             path.name == "config.json" and os.path.isfile(path)
         ):
             return True
