@@ -12,6 +12,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from convkit.comparison.agreement import Score
 from convkit.comparison.difference import Check, Difference, Tolerance, worst
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import Pair, Pairing, Subject
@@ -47,6 +48,8 @@ class Run:
     """Whether a dynamic axis has size 0."""
     broken: Assumption | None = None
     """What the inputs break, if that is why the outputs fail."""
+    scores: dict[str, Score] = field(default_factory=dict)
+    """The outputs in the terms of the task."""
 
 
 class Replay:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from markupsafe import Markup
 
+from convkit.comparison.agreement import Agreement
 from convkit.comparison.difference import Check
 from convkit.comparison.evidence import Evidence, Layer, Output, layer_table
 from convkit.comparison.findings import Finding, diagnose
@@ -41,6 +42,16 @@ class Parity(Evidence, Reported):
     def warnings(self) -> list[str]:
         """The findings that are no failure, such as a check that proves little."""
         return [finding.message for finding in self.findings if not finding.fails]
+
+    @cached_property
+    def task_agreement(self) -> Agreement:
+        """`agreement`, with its terms, its output and how many answers it counts. It prints as a phrase."""
+        return Agreement.of(run.scores for run in self.runs)
+
+    @property
+    def agreement(self) -> float:
+        """From 0 to 1: the share of same labels or tokens, the cosine of embeddings, else 1 − the relative error."""
+        return self.task_agreement.value
 
     def with_tolerance(self, *, rtol: float | None = None, atol: float | None = None) -> Self:
         """The same measurements under another tolerance. Nothing is run."""
@@ -105,6 +116,7 @@ class Parity(Evidence, Reported):
             "ok": self.ok,
             "title": self.title,
             "verdict": self.verdict,
+            "agreement": self.agreement,
             "cases": [{"name": run.case, "shapes": run.shapes} for run in self.runs],
             "findings": [asdict(finding) for finding in self.findings],
             "outputs": [{"name": output.name, **_figures(output.error)} for output in self.outputs],

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from convkit.comparison.agreement import Score, score
 from convkit.comparison.by_provenance import ByProvenance
 from convkit.comparison.damage import RankedParity
 from convkit.comparison.difference import Check, Tolerance, passes
@@ -53,7 +54,7 @@ def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P])
         with stage("Verifying", len(cases)) as advance:
             for case in cases:
                 try:
-                    outputs = _measured(pairing.outputs(case))
+                    outputs, scores = _outputs(pairing, case)
                 except RunError as error:
                     if not case.generated:
                         raise
@@ -64,7 +65,7 @@ def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P])
                     if case.generated and (stop := _stop(pairing, case, outputs, broken)):
                         pairing.notes.append(stop)
                     else:
-                        runs.append(_run(pairing, case, outputs, options, broken))
+                        runs.append(replace(_run(pairing, case, outputs, options, broken), scores=scores))
                         checked.append(case)
                 advance()
         subjects = pairing.subjects()
@@ -72,6 +73,11 @@ def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P])
     if options.inputs is None and len(checked) and checked[0].expected is None:
         notes += _untried_axes([pairing.sizes(case) for case in checked])
     return result(pairing.conversion, options, runs, subjects, Replay(pairing, checked), pairing.runtime, notes)
+
+
+def _outputs(pairing: Pairing, case: Case) -> tuple[Differences, dict[str, Score]]:
+    pairs = pairing.outputs(case)
+    return _measured(pairs), {name: score(name, x.reference, x.actual, case.feeds) for name, x in pairs.items()}
 
 
 def _stop(pairing: Pairing, case: Case, outputs: Differences, broken: Assumption | None) -> str:
