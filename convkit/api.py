@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from dataclasses import fields
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 from convkit import plugins
@@ -16,7 +16,7 @@ from convkit.mapping.conversion import Conversion, Correspondence, map_along
 from convkit.mapping.inspection import Inspection
 from convkit.mapping.options import MapOptions
 from convkit.mapping.rules import Rule
-from convkit.mapping.source import GraphSource, Request, Source
+from convkit.mapping.source import GraphSource, Request, Source, check_layout
 from convkit.mapping.target import GraphTarget
 from convkit.system.errors import ConvkitError, explained
 from convkit.system.files import PathLike, as_path
@@ -34,6 +34,9 @@ def load(
     state: bool | None = None,
     revision: str | None = None,
     subfolder: str | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    layout: str | None = None,
 ) -> Source:
     """Read a model: a module with example `inputs`, a path, a Hugging Face id, or `"demo"`.
 
@@ -42,10 +45,12 @@ def load(
     allows a file to run code as it loads. With `assume`, a branch on a value that cannot be converted
     keeps the example's path, and the file checks that it is taken. With `state=True`, what a call
     leaves for the next becomes inputs and outputs; with `state=False`, every call is like the first.
-    `revision` and `subfolder` say where a Hugging Face model's files are.
+    `revision` and `subfolder` say where a Hugging Face model's files are. `input_names` and `output_names`
+    rename the first inputs and outputs. `layout` names the client that it is for, which wants a KV cache.
     """
+    check_layout(layout)
     if isinstance(what, Source):
-        given = (inputs, dynamic_shapes, state, revision, subfolder)
+        given = (inputs, dynamic_shapes, state, revision, subfolder, input_names, output_names)
         if other_inputs or task or assume or any(each is not None for each in given):
             raise ConvkitError(f"{what.name} is loaded already; pass inputs and options when you load it.")
         return what
@@ -54,8 +59,11 @@ def load(
         raise ConvkitError('Name a model: a path, a Hugging Face id, or "demo".')
     others = (other_inputs,) if hasattr(other_inputs, "shape") or hasattr(other_inputs, "keys") else tuple(other_inputs)
     request = Request(what, inputs, others, dynamic_shapes, task, trust, path, assume, state, revision, subfolder)
+    request = replace(request, input_names=input_names, output_names=output_names, layout=layout)
     with explained(f"load {what if path else type(what).__name__}"):
         source = plugins.loader(request).load(request)
+    if (input_names or output_names) and source.format != "torch":
+        raise ConvkitError(f"input_names and output_names apply to torch models, and {source.name} is none.")
     source.request = request
     if path is not None and os.path.isfile(path):
         source.files.append(path.resolve())
@@ -152,7 +160,7 @@ def convert(what: Any, out: PathLike, inputs: Any = None, **options: Any) -> Par
     parity = verify(conversion, **to_verify)
     if not parity.ok:
         raise MismatchError(repr(parity), parity)
-    conversion.save(out)
+    conversion.save(out, layout=options.get("layout"))
     return parity
 
 

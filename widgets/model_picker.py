@@ -30,6 +30,9 @@ _TASKS = (
     "question-answering",
     "text-generation",
     "text-generation-with-past",
+    "text2text-generation-with-past",
+    "automatic-speech-recognition-with-past",
+    "image-to-text-with-past",
     "image-classification",
 )
 _INPUTS, _OTHERS, _ENTRY, _AGAINST = "Example inputs", "Inputs of another size", "Model to build", "Compare with"
@@ -278,7 +281,8 @@ class ModelPicker(Panel):
             self.reset()
         if conversion := result.converted:
             stem = safe_name(re.sub(r"\.[a-zA-Z]\w*$", "", conversion.source.name.rpartition("/")[2]))
-            self.saver.suggest(stem + (conversion.route.target_suffix or f"_{conversion.target.format}"))
+            ending = "" if conversion.parts else conversion.route.target_suffix
+            self.saver.suggest(stem + (ending or f"_{conversion.target.format}"))
 
     def _plan(self, path: str) -> Plan:
         state, result = self.state, self.state.result

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from convkit.comparison.agreement import Score
 from convkit.comparison.difference import Check, Difference, Tolerance, worst
+from convkit.comparison.generation import Generation
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import Pair, Pairing, Subject
 from convkit.ir.assumption import Assumption
@@ -185,6 +186,8 @@ class Evidence:
     replay: Replay
     runtime: str
     notes: list[str]
+    generations: tuple[Generation, ...] = field(default=(), kw_only=True)
+    """Of a model that generates: one for the usual or the given inputs, then one for each of `extra_inputs`."""
 
     @property
     def title(self) -> str:
@@ -227,7 +230,9 @@ class Evidence:
 
     @property
     def ok(self) -> bool:
-        """True if every output was compared and matches, and no layer is a culprit."""
+        """True if every output was compared and matches, no layer is a culprit, and generation agrees."""
+        if any(each.first_failure(self.tolerance) is not None for each in self.generations):
+            return False
         return bool(self.outputs) and all(output.ok for output in self.outputs) and not self.culprits
 
     def judge(self, difference: Difference | None, case: str = "", value: str = "") -> Check:

@@ -21,6 +21,7 @@ Kind = Literal[
     "rounding",
     "divergence",
     "outputs",
+    "generation",
     "weak check",
     "note",
 ]
@@ -38,7 +39,7 @@ class Finding:
 
 def diagnose(parity: Evidence) -> list[Finding]:
     """Failures first, then warnings."""
-    findings = [*_culprits(parity), *_non_finite(parity)]
+    findings = [*_generations(parity), *_culprits(parity), *_non_finite(parity)]
     explained = {case for layer in parity.culprits for case in layer.failing_cases}
     seen = set()
     for run in parity.runs:
@@ -91,6 +92,28 @@ def _culprits(parity: Evidence) -> Iterator[Finding]:
                 narrow = "on inputs from -7 to 7, which cover more of its curve than the example does"
                 text += f" That is {'on the side that the example does not take' if 'cond' in layer.op else narrow}."
         yield Finding(kind, text + _quote(layer), layer.name)
+
+
+def _generations(parity: Evidence) -> Iterator[Finding]:
+    for each in parity.generations:
+        step, other, said = each.first_failure(parity.tolerance), each.first_other_token, "The tokens are the same"
+        if other:
+            ours, its = (side[other[1]][other[0]] for side in (each.tokens, each.source_tokens))
+            said = f"New token {other[0] + 1} of row {other[1]} is {ours}, where generate gives {its}"
+        if step is None:
+            if other:
+                yield Finding("generation", f"{said}, with logits that are within the tolerance.", fails=False)
+            continue
+        check = parity.judge(each.differences[step])
+        text = f"{each.case.capitalize()} differs. {said}. The logits first differ at new token {step + 1}: {check!r}."
+        layer = next((x for x in parity.culprits if each.case_at(step) in x.failing_cases), None)
+        run = next((run for run in parity.runs if run.case == each.case_at(step)), None)
+        if layer:
+            text += f" The first wrong layer is {_place(layer)}."
+        elif run and _passes(parity, run.outputs):
+            text += " That step is right on its own inputs, so the fault is in what it was given by the steps before, "
+            text += "or generate does something between steps that the files do not."
+        yield Finding("generation", text, layer.name if layer else "")
 
 
 def _non_finite(parity: Evidence) -> Iterator[Finding]:

@@ -75,9 +75,14 @@ class Parity(Evidence, Reported):
             verb = "agrees" if counts == ["1 output"] else "agree"
             skipped = sum(not x.isolated.compared and not x.accumulated.compared for x in self.layers)
             rest = f" Not compared: {_count(skipped, 'layer')}." if skipped else ""
+            if self.generations and not any(each.first_other_token for each in self.generations):
+                tokens = sum(len(row) for each in self.generations for row in each.tokens)
+                rest += f" Generation gives the same {_count(tokens, 'token')}."
             return f"Match: {' and '.join(counts)} {verb} on {cases}; largest output error {error:.2g}.{rest}"
         wrong = sum(not output.ok for output in self.outputs)
         culprits = f"; {_count(len(self.culprits), 'culprit')}" if self.layers else ""
+        if any(each.first_failure(self.tolerance) is not None for each in self.generations):
+            culprits += "; generation differs"
         return f"Mismatch: {wrong} of {counts[0]} failed{culprits}."
 
     def verdict_html(self) -> Markup:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from convkit.comparison.agreement import Score, score
+from convkit.comparison.by_generation import ByGeneration
 from convkit.comparison.by_provenance import ByProvenance
 from convkit.comparison.damage import RankedParity
 from convkit.comparison.difference import Check, Tolerance, passes
@@ -40,9 +41,10 @@ class VerifyingRoute(Route):
 def verify(conversion: Conversion, options: VerifyOptions, runtime: Runtime) -> Parity:
     """Compare a conversion's graph, in `runtime`, with its source."""
     conversion.require_complete()
-    pairing = ByProvenance(conversion, options, runtime)
+    pairing = (ByGeneration if hasattr(conversion.source, "transcript") else ByProvenance)(conversion, options, runtime)
     lossy = pairing.target.lossy
-    return compare(pairing, options, partial(RankedParity, quantized=lossy) if lossy else Parity)
+    parity = compare(pairing, options, partial(RankedParity, quantized=lossy) if lossy else Parity)
+    return replace(parity, generations=pairing.generations) if isinstance(pairing, ByGeneration) else parity
 
 
 def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P]) -> _P:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import inspect
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -87,6 +88,12 @@ def from_object(model: Any, task: Task) -> Loaded:
         return Loaded(twin)
     with _loading(Repository(name)):
         return _filled(head, None, True, config=twin.config, state_dict=twin.state_dict())
+
+
+def generates(model: Any) -> bool:
+    """Whether the model's head writes text a token at a time."""
+    takes_cache = not {"cache", "past_key_values"}.isdisjoint(inspect.signature(model.forward).parameters)
+    return takes_cache and isinstance(model, transformers.GenerationMixin)
 
 
 def _config(repository: Repository, settings: dict[str, Any]) -> Any:

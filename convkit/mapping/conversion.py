@@ -18,7 +18,7 @@ from convkit.mapping.draft import Gap, Mapping, UnmappedError, describe_gaps
 from convkit.mapping.options import MapOptions
 from convkit.mapping.route import ContinuingRoute, Route
 from convkit.mapping.rules import RuleSet
-from convkit.mapping.source import Source
+from convkit.mapping.source import Source, check_layout
 from convkit.mapping.target import Target
 from convkit.mapping.views import gap_table
 from convkit.report.markup import Displayed, banner, join, notes, tag
@@ -93,6 +93,11 @@ class Conversion(Correspondence):
         return self.target.graph
 
     @property
+    def parts(self) -> list[str]:
+        """The names of the graphs that it is saved as; empty if there is only one."""
+        return [part.name for part in self.target.parts]
+
+    @property
     def overrides(self) -> RuleSet:
         """The user's rules that are in force."""
         return self.options.overrides
@@ -112,16 +117,21 @@ class Conversion(Correspondence):
         if self.gaps:
             raise UnmappedError(describe_gaps(self.gaps, self.target.label, self.opset), self.gaps)
 
-    def save(self, path: PathLike, *, partial: bool = False) -> Path:
+    def save(self, path: PathLike, *, partial: bool = False, layout: str | None = None) -> Path:
         """Write the model atomically, replacing any file at `path` but the source. Raises while gaps remain.
 
-        `partial` writes what is mapped, on routes whose target is source code.
+        `partial` writes what is mapped, on routes whose target is source code. `layout` is `"optimum"` or
+        `"transformers.js"`, and makes `path` a folder that this client loads.
         """
+        check_layout(layout)
         if not (partial and self.gaps):
             self.require_complete()
         elif not self.target.saves_partial:
             raise ConvkitError(f"A partial {self.target.label} model cannot run, so it cannot be saved.")
         with explained(f"save {path}"):
+            if layout:
+                companions, variant = self.source.companions_for(layout), getattr(self, "variant", "")
+                return self.target.save_for(layout, as_path(path), self.source.files, companions, variant)
             return self.target.save(as_path(path), self.source.files)
 
     def status(self) -> Markup:
@@ -142,6 +152,8 @@ def map_along(way: Sequence[Route], source: Source, options: MapOptions) -> Conv
     """Map by one route, or by two in a row. The opset is that of the first."""
     route, last = way[0], way[-1]
     options.require_only(("to", "opset", "rules", "checks", *last.options), f"Mapping to {last.target_format}")
+    if source.parts and last is not route:
+        raise ConvkitError(f"{source.name} has several parts, which only ONNX can hold. Load it without -with-past.")
     opset = _opset(route, source, options.opset)
     target = route.map(source, replace(options, opset=opset))
     idle = _idle_rules(source, options.overrides, way)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +15,15 @@ from markupsafe import Markup
 from convkit.ir.assumption import Assumption
 from convkit.ir.graph import Graph, Tensors
 from convkit.ir.origin import Origin
+from convkit.ir.part import Part
 from convkit.ir.wiring import Wiring
 from convkit.report.markup import Displayed, code, join, muted, notes, table, tag
 from convkit.system.errors import ConvkitError, ConvkitWarning, RunError
+
+
+def check_layout(layout: Any) -> None:
+    if layout not in (None, "optimum", "transformers.js"):
+        raise ConvkitError(f'There is no layout {layout!r}. Use "optimum" or "transformers.js".')
 
 
 class CaptureError(ConvkitError):
@@ -61,6 +67,9 @@ class Request:
     state: bool | None = None
     revision: str | None = None
     subfolder: str | None = None
+    input_names: Sequence[str] | None = None
+    output_names: Sequence[str] | None = None
+    layout: str | None = None
 
     def refuse(self, name: str, *options: str) -> None:
         """Raise if one of `options` was given, since it would have no effect on this kind of model."""
@@ -78,6 +87,8 @@ class Source(Displayed):
     default_opset: int | None = None
     request: Request | None = None
     """What `load` was asked for."""
+    parts: tuple[Part, ...] = ()
+    """Empty for a model that is one graph."""
 
     def __init__(self, name: str, graph: Graph) -> None:
         self.name = name
@@ -90,6 +101,10 @@ class Source(Displayed):
         self.require_unchanged: Callable[[], None] = lambda: None
         """Raises if weights that are shared with the user's model have changed since it was loaded."""
 
+    def companions_for(self, layout: str) -> Callable[[Path, Path], None]:
+        """What writes the files that this client wants beside the model, given a scratch folder and the final one."""
+        raise ConvkitError(f"{layout} loads transformers models under their own names, and {self.name} is not one.")
+
     def warn(self, note: str) -> None:
         """Add a note that should not wait until somebody reads the notes."""
         self.notes.append(note)
@@ -99,6 +114,9 @@ class Source(Displayed):
         graph = self.graph
         rows = [("input", code(value.name), code(value.type)) for value in graph.inputs]
         rows += [("output", code(n), code(v.type)) for n, v in zip(graph.output_names, graph.outputs, strict=False)]
+        if self.parts:
+            owners = {code(name): part.name for part in self.parts for name in (*part.inputs, *part.outputs)}
+            rows = [(f"{owners[name]} {side}", name, kind) for side, name, kind in rows]
         title = tag("p", tag("b", self.name), muted(f" · {self.format} · {len(graph.nodes)} ops"))
         return join(
             [title, table(["", "name", "type"], rows) if rows else "", self.assumption_table(), notes(self.notes)]

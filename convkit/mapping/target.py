@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from convkit.ir.graph import Graph, Node, Tensors, Value
+from convkit.ir.part import Part
 from convkit.ir.passes import prune, substitute
 from convkit.ir.wiring import Wiring
 from convkit.mapping.draft import Draft, Mapping
 from convkit.runtimes.runtime import RunOptions, Runtime, Session
-from convkit.system.errors import RunError
+from convkit.system.errors import ConvkitError, RunError
 
 _LAYERS_IN_A_CUT = 1000  # runtimes slow down more than in proportion on graphs with thousands of inputs
 
@@ -44,10 +45,23 @@ class Target(ABC):
     notes: Sequence[str] = ()
     saves_partial = False
     """Whether it is of use while gaps remain."""
+    parts: Sequence[Part] = ()
+    """Those that are saved as files of their own, in a folder."""
 
     @abstractmethod
     def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
         """Write atomically, never over one of `sources`, and return the path of the model."""
+
+    def save_for(
+        self,
+        layout: str,
+        folder: Path,
+        sources: Collection[Path],
+        companions: Callable[[Path, Path], None],
+        variant: str,
+    ) -> Path:
+        """As `save`, with the files and names that a client loads. `variant` says how the model was tuned."""
+        raise ConvkitError(f"{layout} loads ONNX models, not {self.label}.")
 
 
 class GraphTarget(Target):
@@ -102,6 +116,10 @@ class Runner:
             self._sessions[optimize] = self.runtime.open(self._path, replace(self.options, optimize=optimize))
             self._held.callback(self._sessions[optimize].close)
         return self.target.call(self._sessions[optimize], feeds)
+
+    def run_part(self, name: str, feeds: Tensors) -> Tensors:
+        """The outputs of one part by name. A target that has no parts runs as a whole."""
+        return dict(zip(self.target.source.output_names, self.run(feeds), strict=True))
 
     def trace(self, known: Tensors, values: Sequence[Value]) -> Tensors:
         """The target's counterparts of source `values`, by the source's names.

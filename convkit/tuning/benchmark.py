@@ -90,7 +90,8 @@ def benchmark(
     with tempfile.TemporaryDirectory(prefix="convkit-") as folder:
         sessions = {}
         for index, name in enumerate(track(list(variants), "Loading variants")):
-            path = variants[name].save(Path(folder, str(index), "model.onnx"))
+            Path(folder, str(index)).mkdir()
+            path = onnx_target(variants[name], "benchmark").write(Path(folder, str(index)))
             sizes[name] = sum(file.stat().st_size for file in path.parent.iterdir())
             sessions[name] = OrtSession(path, providers=providers, threads=threads)
         for shape in track(list(shapes), "Timing"):

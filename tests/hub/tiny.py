@@ -1,5 +1,7 @@
 """A tiny model of each family in the catalogue, and of some outside it."""
 
+import copy
+
 import numpy as np
 import onnxruntime
 import torch
@@ -42,11 +44,28 @@ OTHERS = {
     | {"num_conv_pos_embeddings": 4},
     "resnet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
 }
+_HALVES = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in (("layers", 2), ("attention_heads", 2))}
+_READER = {"vocab_size": 99, "d_model": 16, "decoder_ffn_dim": 24, "max_position_embeddings": 40}
+GENERATING = {
+    "bart": _READER | _HALVES | {"encoder_ffn_dim": 24},
+    "vision-encoder-decoder": {
+        "encoder": FAMILIES["vit"] | {"model_type": "vit", "hidden_size": 8},
+        "decoder": _READER | {"model_type": "trocr", "decoder_layers": 2, "decoder_attention_heads": 2},
+        "decoder_start_token_id": 2,
+        "pad_token_id": 1,
+    },
+    "llava": {
+        "vision_config": FAMILIES["vit"] | {"model_type": "clip_vision_model", "num_hidden_layers": 2, "patch_size": 8},
+        "text_config": OTHERS["llama"] | {"model_type": "llama", "pad_token_id": 0},
+        "image_token_index": 5,
+        "image_seq_length": 4,
+    },
+}
 
 
 def tiny(family, head="AutoModel", **changes):
     """Biases and norms are random too: at their initial 0 and 1, a lost one would not show."""
-    config = transformers.AutoConfig.for_model(family, **(FAMILIES | OTHERS)[family] | changes)
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy((FAMILIES | OTHERS | GENERATING)[family]) | changes)
     torch.manual_seed(0)
     model = (getattr(transformers, head).from_config if isinstance(head, str) else head)(config).eval()
     with torch.no_grad():

@@ -35,23 +35,25 @@ def save(
     with writing(real.parent, real.name, sources) as staging:
         if companions and to_folder:
             companions(staging.new, staging.folder)
-            _record(staging)
+            record(staging)
         outline.write(staging.new / real.name, external=external)
         _bridge(staging, real.name)
     return path
 
 
-def _record(staging: Staging) -> None:
-    """List the companions, so that a later save can tell them from the user's files."""
-    if not (names := sorted(os.listdir(staging.new))):
+def record(staging: Staging) -> None:
+    """List the new files, so that a later save can tell them from the user's. `model.onnx` is always replaced."""
+    files = (path.relative_to(staging.new).as_posix() for path in staging.new.rglob("*") if path.is_file())
+    if not (names := sorted(name for name in files if name != "model.onnx")):
         return
     path = staging.folder / RECORD
     try:
         earlier = dict(json.loads(path.read_bytes())["files"]) if os.path.lexists(path) else {}
     except (ValueError, LookupError, TypeError) as error:
         raise ConvkitError(f"Cannot replace {path}: convkit did not write it. Name another folder.") from error
-    record = {"version": RECORD_VERSION, "files": staging.claim(names, earlier)}
-    (staging.new / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    variants = {name: digest for name, digest in earlier.items() if "/" in name}  # they stay, as in onnx/
+    listing = {"version": RECORD_VERSION, "files": variants | staging.claim(names, earlier)}
+    (staging.new / RECORD).write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
 
 
 def _bridge(staging: Staging, name: str) -> None:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from convkit.formats.onnx import layouts
 from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.finish import finish
 from convkit.formats.onnx.saving import save
@@ -54,6 +55,23 @@ class OnnxTarget(GraphTarget):
 
     def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
         return save(self.outline, path, sources, external=self.external_data, companions=self.companions)
+
+    def save_for(
+        self,
+        layout: str,
+        folder: Path,
+        sources: Collection[Path],
+        companions: Callable[[Path, Path], None],
+        variant: str,
+    ) -> Path:
+        models = self.files_to_write()
+        return layouts.save(
+            models, folder, sources, companions, external=self.external_data, layout=layout, variant=variant
+        )
+
+    def files_to_write(self) -> dict[str, Outline]:
+        """By the name of each, without its ending."""
+        return {"model": self.outline}
 
     def write(self, folder: Path) -> Path:
         self.outline.write(folder / "model.onnx", external=self.external_data)

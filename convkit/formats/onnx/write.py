@@ -80,13 +80,22 @@ class Outline:
     def _write_external(self, path: Path) -> None:
         model = ModelProto()
         model.CopyFrom(self.model)
-        location = f"{path.name}.data"
-        with path.with_name(location).open("wb") as file:
-            for name in track(list(self.weights), "Writing"):
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                model.graph.initializer.append(_external(name, self.weights[name], location, file.tell()))
-                _write_array(file, self.weights[name])
+        stored = stream_weights(list(self.weights.values()), path.with_name(f"{path.name}.data"))
+        for name, tensor in zip(self.weights, stored, strict=True):
+            tensor.name = name
+        model.graph.initializer.extend(stored)
         path.write_bytes(model.SerializeToString())
+
+
+def stream_weights(weights: Sequence[Array], path: Path) -> list[TensorProto]:
+    """Write a data file. Returns for each weight a tensor, with no name yet, that points into it."""
+    stored = []
+    with path.open("wb") as file:
+        for data in track(weights, "Writing"):
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            stored.append(_external("", data, path.name, file.tell()))
+            _write_array(file, data)
+    return stored
 
 
 def outline(graph: Graph, opset: int, *, name: str = "model", typed: bool = False) -> Outline:

@@ -39,6 +39,13 @@ class Axis:
     """The names of the axes whose sizes add up to this one's."""
 
 
+@dataclass(frozen=True)
+class Nth:
+    """A key of `dynamic_shapes` that means an input by its place, since it is to be renamed."""
+
+    index: int
+
+
 def declared_axes(example: Arguments, others: Sequence[Arguments], dynamic_shapes: Any) -> dict[Place, Axis]:
     """The axes that `dynamic_shapes` names, and those on which the other examples differ."""
     tensors = example.tensors()
@@ -51,6 +58,8 @@ def declared_axes(example: Arguments, others: Sequence[Arguments], dynamic_shape
         dynamic_shapes = dict(zip(arguments, dynamic_shapes, strict=True))
     if dynamic_shapes is not None and not isinstance(dynamic_shapes, Mapping):
         raise ConvkitError('dynamic_shapes is a dict by input, such as {"x": {0: "batch"}}, or a tuple in order.')
+    places: dict[Any, str] = {Nth(index): name for index, name in enumerate(tensors)}
+    dynamic_shapes = dynamic_shapes and {places.get(key, key): given for key, given in dynamic_shapes.items()}
     if dynamic_shapes and len(tensors) == 1 and all(isinstance(key, int) for key in dynamic_shapes):
         dynamic_shapes = {next(iter(tensors)): dynamic_shapes}
     if unknown := set(dynamic_shapes or ()) - {*tensors, *example.arg_names, *example.kwargs}:

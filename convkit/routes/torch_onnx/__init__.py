@@ -76,6 +76,7 @@ class TorchToOnnx(ExampleRoute):
 
     def map(self, source: Source, options: MapOptions) -> Target:
         from convkit.formats.onnx.builder import OnnxBuilder
+        from convkit.formats.onnx.parts import PartsTarget
         from convkit.formats.onnx.target import OnnxTarget
         from convkit.formats.torch.source import TorchSource
         from convkit.mapping.dispatch import Toolkit, dispatch
@@ -84,7 +85,10 @@ class TorchToOnnx(ExampleRoute):
         toolkit = Toolkit(OnnxBuilder, self.rules(), options.overrides, self.opsets, source.decompose, options.checks)
         draft = dispatch(source.graph, toolkit, options.opset)
         apart = source.external_data if options.external_data is None else bool(options.external_data)
-        return OnnxTarget(source.graph, draft, options.opset, external_data=apart, companions=source.write_companions)
+        kind = PartsTarget if source.parts else OnnxTarget
+        target = kind(source.graph, draft, options.opset, external_data=apart, companions=source.write_companions)
+        target.parts = source.parts
+        return target
 
 
 ROUTE = TorchToOnnx()

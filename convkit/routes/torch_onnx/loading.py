@@ -3,24 +3,51 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from convkit.formats.torch.archive import checkpoint_error, load_program
+from convkit.formats.torch.axes import Nth
+from convkit.formats.torch.composed import Renamed
 from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.program import ProgramSource
+from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.stateful import with_state
 from convkit.hub import DEMOS
 from convkit.mapping.source import Request, Source
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 
-_OF_THE_HUB = ("task", "revision", "subfolder")
+_OF_THE_HUB = ("task", "revision", "subfolder", "layout")
 
 
 def load(request: Request) -> Source:
-    """A module, an exported program or its file, a demo, or a Hugging Face model."""
+    """A module, an exported program or its file, a demo, or a Hugging Face model, under the names asked for."""
+    inputs, outputs = _names(request.input_names, "input_names"), _names(request.output_names, "output_names")
+    if not inputs and not outputs:
+        return _load(request)
+    if request.layout:
+        raise ConvkitError(f"{request.layout} knows a model's inputs and outputs by their own names: rename none.")
+    if isinstance(axes := request.dynamic_shapes, Mapping):
+        request = replace(request, dynamic_shapes={Nth(inputs.index(k)) if k in inputs else k: axes[k] for k in axes})
+    source = _load(request)
+    if not isinstance(source, TorchSource) or source.parts:
+        raise ConvkitError(f"input_names and output_names apply to one torch graph, which {source.name} is not.")
+    return Renamed(source, inputs, outputs)
+
+
+def _names(given: Any, option: str) -> list[str]:
+    names = [given] if isinstance(given, str) else [] if given is None else given
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) and name for name in names):
+        raise ConvkitError(f"{option} is a list of names, not {given!r}.")
+    return list(names)
+
+
+def _load(request: Request) -> Source:
     what, path = request.what, request.path
     if isinstance(what, dict):
         raise checkpoint_error("This dict")
@@ -43,7 +70,7 @@ def load(request: Request) -> Source:
             raise checkpoint_error(path)
         request.refuse(str(path), *_OF_THE_HUB, "dynamic_shapes")
         return _load_file(path, request)
-    from convkit.hub.pretrained import load_pretrained
+    from convkit.hub.loading import load_pretrained
 
     return load_pretrained(request)
 

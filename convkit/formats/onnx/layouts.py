@@ -1,0 +1,118 @@
+"""Folders of one or more ONNX files, as convkit lays them out or as a client does."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Collection, Hashable, Mapping
+from pathlib import Path
+
+from onnx import GraphProto, ModelProto
+
+from convkit.formats.onnx.saving import record
+from convkit.formats.onnx.write import MAX_INLINE_BYTES, Outline, stream_weights
+from convkit.ir.graph import Array
+from convkit.system.errors import ConvkitError
+from convkit.system.writer import check_ending, writing
+
+_AXES = {
+    "batch": "batch_size",
+    "sequence": "sequence_length",
+    "past_sequence": "past_sequence_length",
+    "total_sequence": "total_sequence_length",
+    "decoder_sequence": "decoder_sequence_length",
+    "encoder_sequence": "encoder_sequence_length",
+}
+"""The clients' names. transformers.js sizes the first, empty cache by the name `batch_size`."""
+_DTYPES = {"int4": ("q4", "_q4"), "int8": ("q8", "_quantized"), "fp16": ("fp16", "_fp16")}
+"""transformers.js's word for each kind of weights, and how the names of such files end."""
+
+
+def save(
+    models: Mapping[str, Outline],
+    folder: Path,
+    sources: Collection[Path],
+    companions: Callable[[Path, Path], None] | None,
+    *,
+    external: bool = False,
+    layout: str | None = None,
+    variant: str = "",
+) -> Path:
+    """Write the models by the names of their files. Returns the folder, or the file if there is only one."""
+    check_ending(folder, f"a model of {len(models)} files" if layout is None else f"the layout {layout!r}")
+    for model in models.values():
+        model.check()
+    if layout:
+        models = {name: Outline(_with_clients_axes(each.model), each.weights) for name, each in models.items()}
+    with writing(folder, "", sources) as staging:
+        if companions:
+            companions(staging.new, staging.folder)
+        if layout == "transformers.js":
+            paths = _for_browsers(models, staging.new, external, variant)
+        else:
+            paths = write(models, staging.new, external=external)
+        record(staging)
+        first = next(iter(paths.values())).relative_to(staging.new)
+    return folder / first if len(models) == 1 else folder
+
+
+def write(models: Mapping[str, Outline], folder: Path, *, external: bool = False) -> dict[str, Path]:
+    """If a weight is in several models, all weights go to one data file, in which each stands once.
+
+    It is named after the first model, since Optimum fetches only `<model>.onnx_data` from the Hub.
+    """
+    paths = {name: folder / f"{name}.onnx" for name in models}
+    weights = [{_memory(data): data for data in model.weights.values()} for model in models.values()]
+    distinct = {key: data for each in weights for key, data in each.items()}
+    too_large = any(sum(data.nbytes for data in each.values()) > MAX_INLINE_BYTES - (64 << 20) for each in weights)
+    if not (external or too_large or len(distinct) < sum(map(len, weights))):
+        for name, model in models.items():
+            model.write(paths[name])
+        return paths
+    stored = dict(
+        zip(distinct, stream_weights([*distinct.values()], folder / f"{next(iter(models))}.onnx_data"), strict=True)
+    )
+    for name, model in models.items():
+        whole = ModelProto()
+        whole.CopyFrom(model.model)
+        for weight, data in model.weights.items():
+            tensor = whole.graph.initializer.add()
+            tensor.CopyFrom(stored[_memory(data)])
+            tensor.name = weight
+        paths[name].write_bytes(whole.SerializeToString())
+    return paths
+
+
+def _for_browsers(models: Mapping[str, Outline], folder: Path, external: bool, variant: str) -> dict[str, Path]:
+    """transformers.js fetches each model apart, so they share no data. The config says which files to fetch."""
+    dtype, ending = next((names for mode, names in _DTYPES.items() if mode in variant), ("fp32", ""))
+    (inside := folder / "onnx").mkdir()
+    paths: dict[str, Path] = {}
+    for name, model in models.items():
+        paths |= write({name + ending: model}, inside, external=external)
+    apart = {path.name.removesuffix("_data"): 1 for path in sorted(inside.glob("*.onnx_data"))}
+    if (config := folder / "config.json").exists():
+        own = {"dtype": dtype} | ({"use_external_data_format": apart} if apart else {})
+        settings = json.loads(config.read_bytes()) | {"transformers.js_config": own}
+        config.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
+    elif apart:
+        raise ConvkitError("transformers.js reads from the config that the weights are apart. Name another folder.")
+    return paths
+
+
+def _with_clients_axes(model: ModelProto) -> ModelProto:
+    def rename(graph: GraphProto) -> None:
+        for value in (*graph.input, *graph.output):
+            for dim in (dim for dim in value.type.tensor_type.shape.dim if dim.dim_param):
+                dim.dim_param = re.sub(r"\w+", lambda word: _AXES.get(word[0], word[0]), dim.dim_param)
+        for inner in (each.g for node in graph.node for each in node.attribute if each.HasField("g")):
+            rename(inner)
+
+    renamed = ModelProto()
+    renamed.CopyFrom(model)
+    rename(renamed.graph)
+    return renamed
+
+
+def _memory(data: Array) -> Hashable:
+    return data.__array_interface__["data"][0], data.dtype, data.shape, data.strides
