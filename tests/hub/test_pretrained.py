@@ -145,7 +145,7 @@ def test_a_task_names_a_class(family, task, expected):
     [
         ({"task": "fill-masks"}, "Did you mean 'fill-mask'"),
         ({"task": "image-classification"}, "has no AutoModelForImageClassification head. Its tasks are: .*fill-mask"),
-        ({"task": "feature-extraction-with-past"}, "decoder-only"),
+        ({"task": "feature-extraction-with-past"}, "generates with one"),
         ({"inputs": {"input_id": torch.ones(1, 3).long()}}, "has no input 'input_id'"),
         ({"inputs": torch.ones(1, 3)}, "does not run on the example inputs"),
         ({"inputs": {"input_ids": torch.ones(1, 3).long(), "cache": transformers.DynamicCache()}}, "with-past"),
