@@ -65,7 +65,9 @@ GENERATING = {
 
 def tiny(family, head="AutoModel", **changes):
     """Biases and norms are random too: at their initial 0 and 1, a lost one would not show."""
-    config = transformers.AutoConfig.for_model(family, **copy.deepcopy((FAMILIES | OTHERS | GENERATING)[family]) | changes)
+    config = transformers.AutoConfig.for_model(
+        family, **copy.deepcopy((FAMILIES | OTHERS | GENERATING)[family]) | changes
+    )
     torch.manual_seed(0)
     model = (getattr(transformers, head).from_config if isinstance(head, str) else head)(config).eval()
     with torch.no_grad():
