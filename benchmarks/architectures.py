@@ -120,26 +120,36 @@ def inputs(name: str, family: str, batch: int, length: int, padding: str = "") -
     return text | targets if family == "seq2seq" else text
 
 
-def judge(name: str, family: str, opset: int = 16) -> tuple[str, str]:
-    """A verdict, and what went wrong."""
-    model, example = build(name, family), inputs(name, family, 2, 7)
+def axes(family: str, example: Inputs) -> dict[str, dict[int, str]]:
     fixed_length = ("pixel_values", "input_features", *(["input_values"] if family == "spectrogram" else []))
-    axes = {
+    return {
         key: {0: "batch"} | ({} if key in fixed_length else {1: "target" if "decoder" in key else "length"})
         for key in example
     }
+
+
+def cases(name: str, family: str, example: Inputs) -> list[Inputs]:
+    found = [example, inputs(name, family, 3, 12, "right"), inputs(name, family, 1, 9)]
+    return found + ([inputs(name, family, 3, 12, "left")] if family == "decoder" else [])
+
+
+def tensors(outputs: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(outputs) if isinstance(leaf, torch.Tensor)]
+
+
+def judge(name: str, family: str, opset: int = 16) -> tuple[str, str]:
+    """A verdict, and what went wrong."""
+    model, example = build(name, family), inputs(name, family, 2, 7)
     try:
-        conversion = ck.map(ck.load(model, example, dynamic_shapes=axes), opset=opset)
+        conversion = ck.map(ck.load(model, example, dynamic_shapes=axes(family, example)), opset=opset)
     except ck.ConvkitError as error:
         return "not captured", " ".join(str(error).split())[:500]
     if conversion.gaps:
         return "gap", "; ".join(dict.fromkeys(f"{gap.op}: {gap.reason}" for gap in conversion.gaps))
-    cases = [example, inputs(name, family, 3, 12, "right"), inputs(name, family, 1, 9)]
-    cases += [inputs(name, family, 3, 12, "left")] if family == "decoder" else []
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         path = conversion.save(Path(folder, "model.onnx"))
-        for number, case in enumerate(cases):
-            expected = [leaf for leaf in pytree.tree_leaves(model(**case)) if isinstance(leaf, torch.Tensor)]
+        for number, case in enumerate(cases(name, family, example)):
+            expected = tensors(model(**case))
             try:
                 results = onnxruntime.InferenceSession(str(path)).run(None, {key: x.numpy() for key, x in case.items()})
             except Exception as error:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from convkit.mapping.conversion import Conversion
     from convkit.mapping.draft import Gap, UnmappedError
     from convkit.mapping.inspection import Inspection
+    from convkit.mapping.profile import Profile
     from convkit.mapping.rules import Rule, rule
     from convkit.mapping.source import CaptureError, Source
     from convkit.system.errors import (
@@ -48,6 +49,7 @@ _MODULES = {
     "comparison.evidence": "Layer",
     "comparison.parity": "MismatchError Parity",
     "system.progress": "watch",
+    "mapping.profile": "Profile",
     "mapping.rules": "Rule rule",
     "mapping.source": "CaptureError Source",
     "translate.weights": "copy_weights",

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from convkit import translate
 from convkit.mapping.route import ContinuingRoute, Route
 from convkit.mapping.source import Request
-from convkit.routes import onnx_mnn, paddle_onnx, torch_onnx
+from convkit.routes import onnx_mnn, onnx_onnx, paddle_onnx, torch_onnx
 from convkit.runtimes.runtime import Runtime
 from convkit.system.errors import ConvkitError, ConvkitWarning, first_line
 from convkit.system.files import check_model_file
@@ -22,7 +22,7 @@ _T = TypeVar("_T", Route, Runtime)
 @cache
 def routes() -> list[Route]:
     """Every route, in the order in which they are asked to load a model."""
-    ours: list[Route] = [onnx_mnn.ROUTE, paddle_onnx.ROUTE, torch_onnx.ROUTE, translate.ROUTE]
+    ours: list[Route] = [onnx_mnn.ROUTE, onnx_onnx.ROUTE, paddle_onnx.ROUTE, torch_onnx.ROUTE, translate.ROUTE]
     return sorted(_with_plugins(ours, "convkit.routes", Route), key=lambda route: route.last_resort)
 
 
@@ -31,8 +31,10 @@ def runtimes() -> list[Runtime]:
     """Every runtime, ours first."""
     from convkit.runtimes.mnn import MNN
     from convkit.runtimes.onnxruntime import ONNXRUNTIME
+    from convkit.runtimes.openvino import OPENVINO
+    from convkit.runtimes.reference import REFERENCE
 
-    return _with_plugins([ONNXRUNTIME, MNN], "convkit.runtimes", Runtime)
+    return _with_plugins([ONNXRUNTIME, REFERENCE, OPENVINO, MNN], "convkit.runtimes", Runtime)
 
 
 def _with_plugins(ours: list[_T], group: str, kind: Any) -> list[_T]:
@@ -71,7 +73,7 @@ def loader(request: Request) -> Route:
         raise ConvkitError(f"{path} does not exist.")
     if path.is_file():
         check_model_file(path)
-    known = ", ".join(suffix for route in routes() for suffix in route.source_suffixes)
+    known = ", ".join(dict.fromkeys(suffix for route in routes() for suffix in route.source_suffixes))
     what = "holds no model that convkit knows" if path.is_dir() else "is of no format that convkit knows"
     raise ConvkitError(f"{path} {what}. It reads Hugging Face folders, and files that end in {known}.")
 

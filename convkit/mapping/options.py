@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
+from convkit.mapping.profile import Profile
 from convkit.mapping.rules import Rule, RuleSet
 from convkit.system.errors import ConvkitError
 
@@ -45,6 +46,7 @@ class MapOptions(Options):
     rules: tuple[Rule, ...] = ()
     checks: bool = True
     """Whether the file stops where an assumption of the source is broken."""
+    profile: Profile | str | None = None
     float16: bool = False
     external_data: bool | None = None
 

@@ -14,10 +14,16 @@ import onnxruntime as ort
 
 from convkit.ir.graph import Tensors
 from convkit.runtimes.runtime import RunOptions, Runtime, Session
-from convkit.system.errors import ConvkitError, RunError, first_line
+from convkit.system.errors import ConvkitError, RunError, first_line, listed
 from convkit.system.worker import worker
 
 _BFLOAT16 = 16  # in ONNX's TensorProto.DataType
+_CPU = "CPUExecutionProvider"
+_ON_SIZES = {
+    *("Shape", "Size", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Cast", "Split", "Identity"),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Equal", "Less", "Greater", "Where", "ReduceProd"),
+}
+"""onnxruntime computes sizes on the CPU whatever the provider, and these are the ops that it does so with."""
 
 
 class Onnxruntime(Runtime):
@@ -49,14 +55,17 @@ class OrtSession(Session):
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        wanted = _providers(providers)
+        names = [provider if isinstance(provider, str) else provider[0] for provider in wanted]
+        if names != [_CPU]:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         try:
-            self._session = ort.InferenceSession(
-                model if isinstance(model, bytes) else str(model), options, _providers(providers), enable_fallback=False
-            )
-        except ConvkitError:
-            raise
+            file = model if isinstance(model, bytes) else str(model)
+            self._session = ort.InferenceSession(file, options, wanted, enable_fallback=False)
         except Exception as error:  # onnxruntime's errors share no base class
             raise RunError(f"onnxruntime refused the model: {_cause(error)}") from error
+        if names != [_CPU]:
+            _require_providers(self._session, names, is_whole=optimize)
         self._model, self._optimize = model, optimize
         self._rehearsed: set[Any] = set()
         self.inputs: list[str] = [value.name for value in self._session.get_inputs()]
@@ -90,13 +99,25 @@ def _rehearse(model: Path | bytes, optimize: bool, feeds: Tensors) -> None:
 
 
 def _providers(wanted: Sequence[Any] | None) -> list[Any]:
-    listed = [wanted] if isinstance(wanted, str) else list(wanted or ["CPUExecutionProvider"])
+    given = [wanted] if isinstance(wanted, str) else list(wanted or [_CPU])
     available = ort.get_available_providers()
-    for provider in listed:
+    for provider in given:
         name = provider if isinstance(provider, str) else provider[0]
         if name not in available:
             raise ConvkitError(f"onnxruntime has no provider {name!r} here. It has: {', '.join(available)}.")
-    return listed
+    return given
+
+
+def _require_providers(session: Any, wanted: list[str], *, is_whole: bool) -> None:
+    """onnxruntime only logs it when a provider cannot start, or leaves nodes to the CPU."""
+    if failed := [name for name in wanted if name not in session.get_providers()]:
+        raise ConvkitError(f"onnxruntime could not start {failed[0]}, and would run on the CPU in its place.")
+    parts = session.get_provider_graph_assignment_info()
+    placed = [(part.ep_name, node.op_type) for part in parts for node in part.get_nodes()]
+    if is_whole and placed and wanted[0] != _CPU and all(provider != wanted[0] for provider, _ in placed):
+        raise ConvkitError(f"{wanted[0]} takes no node of this model, so onnxruntime would run it on {placed[0][0]}.")
+    if left := sorted({op for provider, op in placed if provider not in wanted} - _ON_SIZES):
+        raise ConvkitError(f"{wanted[0]} leaves {listed(left)} to the CPU. To allow that, add {_CPU} to providers.")
 
 
 def _cause(error: Exception) -> str:

@@ -102,7 +102,9 @@ def rules_of(route: Route) -> RuleSet:
 
 
 def every_route() -> list[Route]:
-    return sorted(plugins.routes(), key=lambda route: (*_PREFERRED, route.name).index(route.name))
+    """The routes that have ops to teach: one within a format has none of its own."""
+    routes = (route for route in plugins.routes() if route.name != "onnx_onnx")
+    return sorted(routes, key=lambda route: (*_PREFERRED, route.name).index(route.name))
 
 
 def route_named(name: str) -> Route:

@@ -7,6 +7,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from onnx import helper
+
 from convkit.formats.onnx.write import outline
 from convkit.ir.graph import Graph, Tensors
 from convkit.runtimes.onnxruntime import ONNXRUNTIME
@@ -26,6 +29,10 @@ def execute(
             output.type.tensor_type.ClearField("shape")
     given = feeds | model.weights
     wanted = {value.name: given[value.name] for value in proto.graph.input if value.name in given}
+    for value in proto.graph.input:  # some runtimes need every rank
+        tensor, data = value.type.tensor_type, wanted.get(value.name)
+        if value.type.HasField("tensor_type") and not tensor.HasField("shape") and isinstance(data, np.ndarray):
+            value.type.CopyFrom(helper.make_tensor_type_proto(tensor.elem_type, [None] * data.ndim))
     with tempfile.TemporaryDirectory(prefix="convkit-") as folder:
         path = Path(folder, "layers.onnx")
         path.write_bytes(proto.SerializeToString())

@@ -26,6 +26,8 @@ def finish(source: Graph, draft: Draft, opset: int) -> Graph:
     graph = prune(Graph(inputs, nodes, outputs, source.output_names))
     graph = merge_duplicates(graph, identity="onnx.Identity", is_pure=_is_pure)
     graph = without_regrouping(graph)
+    for value, stated in zip(graph.outputs, outputs, strict=True):  # a model's outputs must have a shape
+        value.dims = stated.dims if value.dims is None else value.dims
     _evaluate_constants(graph, opset)
     return fold_constants(graph)
 

@@ -22,6 +22,7 @@ from convkit.runtimes.onnxruntime import OrtSession
 from convkit.system.errors import ConvkitError, RunError
 from convkit.system.limits import MADE_UP
 
+_LOWEST_WRITTEN = 11
 _SIZES = (8, 32, 64, 224, 1, 3)  # tried in turn on the free axes; networks that pool need the larger ones
 
 
@@ -37,9 +38,14 @@ class OnnxSource(GraphSource):
         label = str(path or name)
         self.outline = split_weights(model, path and path.parent, name=label)
         self.opset = opset_of(model)
+        self.default_opset = max(self.opset, _LOWEST_WRITTEN)
+        self.about = ModelProto(doc_string=model.doc_string, model_version=model.model_version, domain=model.domain)
+        """What the model says of itself."""
+        self.about.metadata_props.extend(model.metadata_props)
         super().__init__(name, read_outline(self.outline, name=label))
         stored = {e.value for t in all_tensors(model) for e in t.external_data if e.key == "location"} if path else ()
         self.files += [(path.parent / location).absolute() for location in stored if path]
+        self.external_data = bool(stored)
         self._example = None if inputs is None else self._feeds(inputs)
         self._others = [self._feeds(other) for other in others]
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 from onnx import TensorProto, defs, helper
 
+from convkit.formats.onnx.kernels import kernels
 from convkit.ir.graph import DType
 
 PREFIX = "onnx."
@@ -100,19 +101,6 @@ def versions(op: str) -> tuple[Schema, ...]:
     return tuple({version.since: version for version in found if version}.values())
 
 
-@cache
-def _kernels() -> dict[str, list[tuple[int, int, dict[str, frozenset[str]]]]]:
-    from onnxruntime.capi import _pybind_state
-
-    table: dict[str, list[tuple[int, int, dict[str, frozenset[str]]]]] = {}
-    for kernel in _pybind_state.get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider" and not kernel.domain:
-            types = {name: frozenset(allowed) for name, allowed in kernel.type_constraints.items()}
-            first, last = kernel.version_range
-            table.setdefault(kernel.op_name, []).append((first, last, types))
-    return table
-
-
 def is_valid(version: Schema, types: dict[str, DType]) -> bool:
     """Whether the specification allows these dtypes for the op's type variables."""
     for variable, dtype in types.items():
@@ -128,12 +116,9 @@ def is_runnable(op: str, opset: int, types: tuple[tuple[str, DType], ...]) -> bo
     version = schema(op, opset)
     if version is None or not is_valid(version, dict(types)):
         return False
-    kernels = [
-        allowed
-        for first, last, allowed in _kernels().get(op, [])
-        if first == version.since or first < version.since <= last < 2**31 - 1
-    ]
-    if not kernels:  # onnxruntime expands an op that is defined as a function
+    rows = kernels().get(op, [])
+    found = [allowed for first, last, allowed in rows if first <= version.since <= (last or first)]
+    if not found:  # onnxruntime expands an op that is defined as a function
         native: Any = version.native
         return op == "Constant" or bool(native.has_function or native.has_context_dependent_function)
 
@@ -143,4 +128,4 @@ def is_runnable(op: str, opset: int, types: tuple[tuple[str, DType], ...]) -> bo
             spellings.add("tensor(float)")
         return variable not in allowed or not spellings.isdisjoint(allowed[variable])
 
-    return any(all(fits(allowed, *pair) for pair in types) for allowed in kernels)
+    return any(all(fits(allowed, *pair) for pair in types) for allowed in found)

@@ -112,7 +112,7 @@ def outline(graph: Graph, opset: int, *, name: str = "model", typed: bool = Fals
     ONNX_BYTES.check(sum(data.nbytes for data in inside), "The model", "Pass large tensors as inputs, not attributes.")
     proto = writer.graph(graph, name, public)
     proto.initializer.extend(numpy_helper.from_array(d, n) for n, d in constants if d.size <= INLINE_ELEMENTS)
-    imports = [helper.make_opsetid("", opset), *(helper.make_opsetid(domain, 1) for domain in sorted(writer.domains))]
+    imports = [helper.make_opsetid("", opset), *(helper.make_opsetid(*pair) for pair in sorted(writer.domains.items()))]
     model = helper.make_model(proto, opset_imports=imports, ir_version=spec.ir_version(opset), producer_name="convkit")
     return Outline(model, {n: data for n, data in constants if data.size > INLINE_ELEMENTS})
 
@@ -122,7 +122,7 @@ class _Writer:
         self.opset, self.typed = opset, typed
         self.taken = Names()
         self.names: dict[Value, str] = {}
-        self.domains: set[str] = set()
+        self.domains: dict[str, int] = {}
 
     def name(self, value: Value) -> str:
         if value not in self.names:
@@ -165,7 +165,7 @@ class _Writer:
         schema = spec.schema(op, self.opset) if domain == "onnx" else None
         if domain != "onnx":
             proto.domain = domain
-            self.domains.add(domain)
+            self.domains[domain] = getattr(node.native, "opsets", {}).get(domain) or self.domains.get(domain, 1)
         proto.input.extend("" if value is None else self.name(value) for value in node.args)
         proto.output.extend(self.name(value) for value in node.outputs)
         if origin := str(node.origin):

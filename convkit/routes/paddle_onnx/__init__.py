@@ -26,7 +26,7 @@ class PaddleToOnnx(ExampleRoute):
     target_suffix = ".onnx"
     opsets = range(7, 29)
     default_opset = 18
-    options = ("external_data",)
+    options = ("profile", "external_data")
 
     def claims(self, request: Request) -> bool:
         if request.path is not None:
@@ -67,6 +67,7 @@ class PaddleToOnnx(ExampleRoute):
         return RULES.filled_from(f"{__name__}.rules")
 
     def map(self, source: Source, options: MapOptions) -> Target:
+        from convkit.formats.onnx.profiles import within_profile
         from convkit.formats.onnx.target import OnnxTarget
         from convkit.mapping.dispatch import Toolkit, dispatch
         from convkit.routes.paddle_onnx.builder import PaddleBuilder, values_read
@@ -74,6 +75,7 @@ class PaddleToOnnx(ExampleRoute):
         assert options.opset is not None
         builder = partial(PaddleBuilder, read=values_read(source.graph))
         draft = dispatch(source.graph, Toolkit(builder, self.rules(), options.overrides, self.opsets), options.opset)
+        draft = within_profile(source.graph, draft, options)
         return OnnxTarget(source.graph, draft, options.opset, external_data=bool(options.external_data))
 
 

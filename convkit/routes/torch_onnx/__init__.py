@@ -33,7 +33,7 @@ class TorchToOnnx(ExampleRoute):
     target_suffix = ".onnx"
     opsets = range(11, 29)
     default_opset = 18
-    options = ("external_data",)
+    options = ("profile", "external_data")
     last_resort = True
 
     def claims(self, request: Request) -> bool:
@@ -77,13 +77,14 @@ class TorchToOnnx(ExampleRoute):
     def map(self, source: Source, options: MapOptions) -> Target:
         from convkit.formats.onnx.builder import OnnxBuilder
         from convkit.formats.onnx.parts import PartsTarget
+        from convkit.formats.onnx.profiles import within_profile
         from convkit.formats.onnx.target import OnnxTarget
         from convkit.formats.torch.source import TorchSource
         from convkit.mapping.dispatch import Toolkit, dispatch
 
         assert isinstance(source, TorchSource) and options.opset is not None
         toolkit = Toolkit(OnnxBuilder, self.rules(), options.overrides, self.opsets, source.decompose, options.checks)
-        draft = dispatch(source.graph, toolkit, options.opset)
+        draft = within_profile(source.graph, dispatch(source.graph, toolkit, options.opset), options)
         apart = source.external_data if options.external_data is None else bool(options.external_data)
         kind = PartsTarget if source.parts else OnnxTarget
         target = kind(source.graph, draft, options.opset, external_data=apart, companions=source.write_companions)

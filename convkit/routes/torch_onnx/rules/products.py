@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import string
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.formats.onnx.einsum import by_matmul, is_plain, spelled_out
 from convkit.ir.graph import Value, is_float
 from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.promotion import as_result, widened, working
@@ -124,21 +124,13 @@ def einsum(g: OnnxBuilder, equation: str, operands: Sequence[Value], *, path: Se
     """
     if len({is_float(x.dtype) for x in operands}) > 1:
         raise Unsupported("torch sums integers among floats in their own dtype; cast them first")
-    left, arrow, right = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    unused = [letter for letter in string.ascii_letters if letter not in equation]
-    covered = [x.rank - len(term) + 3 if "..." in term else 0 for term, x in zip(terms, operands, strict=True)]
-    dots = "".join(unused[: max(covered)])
-    if not arrow:
-        right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    terms = [term.replace("...", dots[len(dots) - count :]) for term, count in zip(terms, covered, strict=True)]
-    operands, right = as_result(g, *operands), right.replace("...", dots)
+    terms, right = spelled_out(equation, operands)
+    operands = as_result(g, *operands)
     if is_float(g.result.dtype):
-        sizes = {pair for term, x in zip(terms, operands, strict=True) for pair in zip(term, x.shape, strict=True)}
-        is_plain = len(sizes) == len({*"".join(terms)}) and all(len({*term}) == len(term) for term in terms)
+        is_dynamic = any(not isinstance(size, int) for x in operands for size in x.shape)
         # onnxruntime's Einsum ends the process if an axis turns out empty, and its MatMul does not.
-        if is_plain and len(terms) > 1 and any(not isinstance(size, int) for _, size in sizes):
-            return _by_matmul(g, operands, terms, right)
+        if is_plain(operands, terms) and len(terms) > 1 and is_dynamic:
+            return by_matmul(g, operands, terms, right)
         return g.Einsum(*operands, equation=f"{','.join(terms)}->{right}")
     # onnxruntime's Einsum rounds large integers, so it only lines the operands' axes up.
     letters, factors = list(dict.fromkeys(right + "".join(terms))), []
@@ -147,35 +139,6 @@ def einsum(g: OnnxBuilder, equation: str, operands: Sequence[Value], *, path: Se
         x = x if own == term else g.Einsum(x, equation=f"{term}->{own}")
         factors.append(g.unsqueeze(x, [axis for axis, letter in enumerate(letters) if letter not in term]))
     return g.reduce("ReduceSum", reduce(g.Mul, factors), list(range(len(right), len(letters))))
-
-
-def _by_matmul(g: OnnxBuilder, operands: Sequence[Value], terms: Sequence[str], result: str) -> Value:
-    """Contract the operands two at a time. Each letter has one size, and stands once in a term."""
-    pairs = list(zip(terms, operands, strict=True))
-    places = {letter: (x, axis) for term, x in pairs for axis, letter in enumerate(term)}
-    size = {letter: g.size(*place) for letter, place in places.items()}
-
-    def arranged(x: Value, term: str, kept: str) -> Value:
-        """`x` with the axes of `kept`, in that order, and summed over the others."""
-        x = g.reduce("ReduceSum", x, [axis for axis, letter in enumerate(term) if letter not in kept])
-        left = [letter for letter in term if letter in kept]
-        return g.transpose(x, [left.index(letter) for letter in kept])
-
-    def matrices(x: Value, batch: str, first: str, second: str) -> Value:
-        merged = (g.mul(*(size[letter] for letter in group)) for group in (first, second))
-        return x if len(first) == len(second) == 1 else g.reshape(x, [*(size[letter] for letter in batch), *merged])
-
-    ours, a = pairs[0]
-    for index, (theirs, b) in enumerate(pairs[1:], 2):
-        needed = result + "".join(terms[index:])
-        batch, inner = ("".join(x for x in ours if x in theirs and (x in needed) == kept) for kept in (True, False))
-        rows = "".join(x for x in ours if x not in theirs and x in needed)
-        columns = "".join(x for x in theirs if x not in ours and x in needed)
-        left = matrices(arranged(a, ours, batch + rows + inner), batch, rows, inner)
-        a = g.MatMul(left, matrices(arranged(b, theirs, batch + inner + columns), batch, inner, columns))
-        ours = batch + rows + columns
-        a = a if len(rows) == len(columns) == 1 else g.reshape(a, [size[letter] for letter in ours])
-    return arranged(a, ours, result)
 
 
 _QKV = [tensor(2, 2, 3, 4), tensor(2, 2, 5, 4), tensor(2, 2, 5, 4)]

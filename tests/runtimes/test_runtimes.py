@@ -1,0 +1,67 @@
+"""Verifying in other runtimes, and in other providers."""
+
+import subprocess
+import sys
+
+import ml_dtypes
+import onnxruntime
+import pytest
+import torch
+
+import convkit as ck
+from tests.onnx_cases import mlp, model, normal
+from tests.torch_cases import load
+
+OTHERS = ["openvino", "reference"]
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return ck.load("demo")
+
+
+@pytest.mark.parametrize("runtime", OTHERS)
+def test_every_layer_is_compared_and_a_wrong_one_is_named(runtime, demo):
+    parity = ck.verify(ck.map(demo), runtime=runtime)
+    assert parity.ok and parity.runtime == runtime and "Not compared" not in parity.verdict, parity
+    wrong = ck.rule("aten.gelu.default")(lambda g, x: g.Relu(x))
+    parity = ck.verify(ck.map(demo, rules=[wrong]), demo.examples[0], runtime=runtime)
+    assert [layer.op for layer in parity.culprits] == ["aten.gelu.default"] * 2
+
+
+def test_an_op_that_openvino_lacks_is_the_culprit():
+    source = ck.load(model("(float[2, 3, 3] x) => (float[2] y) { a = Tanh(x) d = Det(a) y = Neg(d) }"))
+    parity = ck.verify(ck.map(source, "onnx"), runtime="openvino")
+    assert [layer.op for layer in parity.culprits] == ["onnx.Det"] and "openvino cannot run" in repr(parity)
+    assert ck.map(source, "onnx", profile="openvino").gaps[0].op == "onnx.Det"
+
+
+def test_bfloat16_passes_through_openvino():
+    source = ck.load(model("(bfloat16[4] x) => (bfloat16[4] y) { a = Cast<to=1>(x) b = Neg(a) y = Cast<to=16>(b) }"))
+    assert ck.verify(ck.map(source, "onnx"), normal(4).astype(ml_dtypes.bfloat16), runtime="openvino").ok
+
+
+def test_attention_over_nothing_is_right_in_openvino():
+    mask = torch.tensor([[0, 0, 0], [0, 1, 0], [0, 1, 1]], dtype=torch.bool)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    source = load(lambda x, mask: attend(x, x, x, mask), torch.randn(1, 2, 3, 4), mask)
+    assert ck.verify(ck.map(source), runtime="openvino").ok
+
+
+def test_openvinos_telemetry_is_never_imported():
+    code = "import sys, convkit.runtimes.openvino_engine; print(*(n for n, m in sys.modules.items() if m))"
+    guard = "import sys; sys.modules['openvino_telemetry'] = None; "  # so that nothing is sent if this fails
+    loaded = subprocess.run([sys.executable, "-c", guard + code], capture_output=True, text=True, check=True).stdout
+    assert "openvino" in loaded.split() and "openvino.tools" not in loaded and "openvino" not in sys.modules
+
+
+@pytest.mark.parametrize("also", [[], ["CPUExecutionProvider"]])
+def test_a_provider_that_takes_no_node_is_an_error(also):
+    with pytest.raises(ck.ConvkitError, match="AzureExecutionProvider takes no node"):
+        ck.verify(ck.map(ck.load(mlp()), "onnx"), providers=["AzureExecutionProvider", *also])
+
+
+def test_a_provider_that_does_not_start_is_an_error(monkeypatch):
+    monkeypatch.setattr(onnxruntime.InferenceSession, "get_providers", lambda self: ["CPUExecutionProvider"])
+    with pytest.raises(ck.ConvkitError, match="could not start AzureExecutionProvider"):
+        ck.verify(ck.map(ck.load(mlp()), "onnx"), providers="AzureExecutionProvider")
