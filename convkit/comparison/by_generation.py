@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from convkit.comparison.by_provenance import ByProvenance
-from convkit.comparison.difference import coarsest
+from convkit.comparison.difference import Difference, coarsest
 from convkit.comparison.generation import Generation, generate
+from convkit.comparison.pairing import Pair
 from convkit.mapping.source import Case
 from convkit.system.errors import RunError
 from convkit.system.progress import stage
@@ -16,6 +17,10 @@ class ByGeneration(ByProvenance):
     """For a source that has a `transcript`. The first step that goes wrong joins the cases, to find its layer."""
 
     generations: tuple[Generation, ...] = ()
+
+    def measure_step(self, pair: Pair) -> Difference:
+        """The difference of one step's logits."""
+        return pair.measure()
 
     def cases(self) -> list[Case]:
         cases, options = super().cases(), self.options
@@ -31,7 +36,12 @@ class ByGeneration(ByProvenance):
                     continue
                 if transcript is None:
                     continue
-                generation, fed = generate(name, transcript, self.runner.run_part, precision)
+                generation, fed = generate(
+                    name,
+                    transcript,
+                    self.runner.run_part,
+                    lambda theirs, ours: self.measure_step(Pair(theirs, ours, precision)),
+                )
             self.generations += (generation,)
             step = generation.first_failure(options.tolerance)
             if step is not None and step < len(fed) and not self.target.lossy:

@@ -1,40 +1,40 @@
-"""The parity of a quantized model, which ranks its layers by the error that each adds."""
+"""The parity of a quantized model: a verdict in the task's terms, and its layers by the harm that each does."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 from markupsafe import Markup
 
-from convkit.comparison.difference import Difference
 from convkit.comparison.evidence import Layer
 from convkit.comparison.findings import Finding, diagnose
 from convkit.comparison.parity import Parity
+from convkit.mapping.loss import Loss
 from convkit.report import markup
 
 _WORST_SHOWN = 5
+_OF_FLOATS = ("own rounding", "smaller than atol")
+"""Warnings that take the room for quantization to be the source's own noise."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RankedParity(Parity):
     """What `verify` returns for a quantized conversion."""
 
-    quantized: frozenset[str] = frozenset()
+    quantized: frozenset[str]
     """The names of the layers that were changed."""
+    loss: Loss
+    measure_damage: Callable[[], dict[str, float]]
 
     @cached_property
     def damage(self) -> dict[str, float]:
-        """For each quantized layer, the worst first: its largest own error over its output's median magnitude."""
-        found: dict[str, float] = {}
-        ops = {subject.name: subject.op for subject in self.subjects}
-        for run in self.runs:
-            for name, differences in run.isolated.items():
-                measured = [_relative(d, ops[name]) for d in differences.values() if d.kind != "not compared"]
-                if name in self.quantized and measured:
-                    found[name] = max(found.get(name, 0.0), *measured)
-        return dict(sorted(found.items(), key=lambda item: -item[1]))
+        """For each quantized layer, the worst first: the relative error of the answer when it alone is quantized.
+
+        It takes a run for each layer, so it is measured when it is first asked for. Empty with `layers=False`.
+        """
+        return dict(sorted(self.measure_damage().items(), key=lambda item: -item[1])) if self.layers else {}
 
     @cached_property
     def ranking(self) -> list[Layer]:
@@ -46,20 +46,44 @@ class RankedParity(Parity):
     def findings(self) -> list[Finding]:
         """A quantized layer's error is no wrong mapping, so these layers are listed by damage."""
         rounded = {layer.name for layer in self.culprits if layer.isolated.status == "mismatch"} & self.quantized
-        others = [f for f in diagnose(self) if f.kind == "non-finite" or f.layer not in rounded]
-        worst = [layer for layer in self.ranking if layer.name in rounded][:_WORST_SHOWN]
-        ranked = [
-            Finding("rounding", f"Quantization damage {self.damage[x.name]:.2g}: {x.op} at {x.origin}.", x.name)
-            for x in worst
+        others = [
+            finding
+            for finding in diagnose(self)
+            if (finding.kind == "non-finite" or finding.layer not in rounded)
+            and not (finding.kind == "weak check" and any(words in finding.message for words in _OF_FLOATS))
         ]
+        is_rounding = rounded or any(output.error.status == "mismatch" for output in self.outputs)
+        worst = self.ranking[:_WORST_SHOWN] if is_rounding and {x.name for x in self.culprits} <= rounded else []
+        worst += [layer for layer in self.culprits if layer.name in rounded and layer not in worst][:_WORST_SHOWN]
+        ranked = [Finding("rounding", self._harm(layer), layer.name) for layer in worst]
+        others = [finding for finding in others if not (ranked and finding.kind == "rounding")]
+        if self.loss.min_agreement is not None and self.agreement < self.loss.min_agreement:
+            text = f"On these inputs the agreement is below min_agreement={self.loss.min_agreement:g}."
+            others.append(Finding("note", text, fails=False))
         return sorted([*ranked, *others], key=lambda finding: not finding.fails)
+
+    def _harm(self, layer: Layer) -> str:
+        place = f"{layer.op} at {layer.origin or layer.name}"
+        own = f" Its own result is a {layer.isolated!r}." if layer.isolated.failed else ""
+        harm = f"{self.damage[layer.name]:.2g}" if layer.name in self.damage else "not measured"
+        return f"Quantization damage {harm}: {place}.{own}"
 
     @property
     def verdict(self) -> str:
-        if self.ok or not self.ranking:
+        scores = [each for run in self.runs for each in run.scores.values()]
+        if not scores or any(output.error.difference.kind != "values" for output in self.outputs):
             return super().verdict
         error = max(output.error.max_abs for output in self.outputs)
-        return f"Outside the tolerance: largest output error {error:.2g}, with {len(self.ranking)} layers quantized."
+        figures = (
+            f"{self.task_agreement}; largest output error {error:.2g}, with {len(self.quantized)} layers quantized"
+        )
+        if self.ok:
+            return f"Match: {figures}."
+        if self.options.rtol is not None or self.options.atol is not None:
+            return f"Outside the tolerance: {figures}."
+        if all(output.ok for output in self.outputs):
+            return f"Mismatch in {'a layer' if self.culprits else 'generation'}: {figures}."
+        return f"Mismatch: an output is off by more than {self.loss.allowed:.0%}; {figures}."
 
     def html(self) -> Markup:
         rows = [
@@ -73,15 +97,7 @@ class RankedParity(Parity):
                     "good" if self.ok else "bad", markup.tag("b", self.verdict), " ", markup.muted(self.title)
                 ),
                 *(markup.banner("bad" if finding.fails else "warn", finding.message) for finding in others),
-                self.output_table(),
                 markup.table(["damage", "op", "module", "isolated error"], rows) if rows else "",
+                markup.details("Outputs", self.output_table()),
             ]
         )
-
-
-def _relative(difference: Difference, op: str) -> float:
-    if difference.kind != "values":
-        return math.inf
-    if "gelu" in op.lower():  # most of its outputs are near 0, so their median is no scale
-        return difference.max_abs / max(difference.typical, 1.0)
-    return difference.max_abs / (difference.typical or 1.0)

@@ -64,7 +64,9 @@ class Generation(Displayed):
         return f"<Generation of {self.texts!r}>"
 
 
-def generate(case: str, transcript: Transcript, step: Step, precision: str) -> tuple[Generation, list[Tensors]]:
+def generate(
+    case: str, transcript: Transcript, step: Step, compare: Callable[[Array, Array], Difference]
+) -> tuple[Generation, list[Tensors]]:
     """The generation, and the inputs of each step.
 
     Up to the first token that differs, following the source is what generating freely would do.
@@ -73,7 +75,7 @@ def generate(case: str, transcript: Transcript, step: Step, precision: str) -> t
     try:
         for index, (feeds, logits) in enumerate(transcript.replay(step)):
             theirs = transcript.logits[:, index]
-            difference = measure(theirs, logits.astype(theirs.dtype), precision)
+            difference = compare(theirs, logits.astype(theirs.dtype))
             differences.append(difference.with_noise(difference.unit_atol))
             fed.append(feeds)
             with np.errstate(invalid="ignore"):

@@ -6,12 +6,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 from convkit.comparison.agreement import Score, score
 from convkit.comparison.by_generation import ByGeneration
 from convkit.comparison.by_provenance import ByProvenance
+from convkit.comparison.by_rounding import ByRoundedGeneration, ByRounding
 from convkit.comparison.damage import RankedParity
 from convkit.comparison.difference import Check, Tolerance, passes
 from convkit.comparison.evidence import Replay, Run
@@ -22,6 +23,7 @@ from convkit.ir.assumption import PREFIX, Assumption
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.route import Route
 from convkit.mapping.source import Case
+from convkit.mapping.target import GraphTarget
 from convkit.runtimes.runtime import Runtime
 from convkit.system.errors import RunError
 from convkit.system.progress import stage
@@ -41,10 +43,16 @@ class VerifyingRoute(Route):
 def verify(conversion: Conversion, options: VerifyOptions, runtime: Runtime) -> Parity:
     """Compare a conversion's graph, in `runtime`, with its source."""
     conversion.require_complete()
-    pairing = (ByGeneration if hasattr(conversion.source, "transcript") else ByProvenance)(conversion, options, runtime)
-    lossy = pairing.target.lossy
-    parity = compare(pairing, options, partial(RankedParity, quantized=lossy) if lossy else Parity)
-    return replace(parity, generations=pairing.generations) if isinstance(pairing, ByGeneration) else parity
+    target = conversion.target
+    assert isinstance(target, GraphTarget)
+    generates, pairing = hasattr(conversion.source, "transcript"), None
+    result: Callable[..., Parity] = Parity
+    if target.loss:
+        pairing = (ByRoundedGeneration if generates else ByRounding)(conversion, options, runtime)
+        result = partial(RankedParity, quantized=target.lossy, loss=target.loss, measure_damage=cache(pairing.damage))
+    chosen = pairing or (ByGeneration if generates else ByProvenance)(conversion, options, runtime)
+    parity = compare(chosen, options, result)
+    return replace(parity, generations=chosen.generations) if isinstance(chosen, ByGeneration) else parity
 
 
 def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P]) -> _P:

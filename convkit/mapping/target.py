@@ -16,6 +16,7 @@ from convkit.ir.part import Part
 from convkit.ir.passes import prune, substitute
 from convkit.ir.wiring import Wiring
 from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.loss import Loss
 from convkit.runtimes.runtime import RunOptions, Runtime, Session
 from convkit.system.errors import ConvkitError, RunError
 
@@ -73,6 +74,8 @@ class GraphTarget(Target):
     """The coarsest float that it computes or stores in, if that is coarser than its types say."""
     lossy: frozenset[str] = frozenset()
     """The layers that were made less exact on purpose. If there are any, `precision` holds for these alone."""
+    loss: Loss | None = None
+    """What may come of those layers."""
 
     def __init__(self, source: Graph, draft: Draft) -> None:
         self.source, self.draft, self.mappings = source, draft, draft.mappings

@@ -18,20 +18,22 @@ def stored(path):
     return {dtype.name: sum(a.size for a in arrays if a.dtype == dtype) for dtype in {a.dtype for a in arrays}}
 
 
-def test_the_ranking_finds_the_outlier_and_excluding_it_mends_that_layer():
+def test_an_outlier_is_harmless_by_default_and_ranked_first_under_one_scale():
     model = tiny("bert", "AutoModelForMaskedLM", num_hidden_layers=2)
     model.get_submodule(OUTLIER).weight.data[3, 5] = 60
-    quantized = ck.quantize(ck.map(ck.load(model, dynamic_shapes={})), "int8")
-    parity = ck.verify(quantized)
+    plain = ck.map(ck.load(model, dynamic_shapes={}))
+    assert ck.verify(ck.quantize(plain), layers=False).ok
+    quantized = ck.quantize(plain, "int8", per_channel=False)
+    parity = ck.verify(quantized, atol=1e-3)
     worst = parity.ranking[0]
     assert not parity.ok and worst.origin.module == OUTLIER
     assert OUTLIER in parity.findings[0].message and OUTLIER in parity._repr_html_()
     assert "Wrong mapping" not in repr(parity)
     assert {layer.name for layer in parity.culprits} <= set(quantized.quantized)
-    again = ck.verify(ck.quantize(quantized, "int8", exclude=[worst]))
+    again = ck.verify(ck.quantize(quantized, "int8", exclude=[worst], per_channel=False), atol=1e-3)
     assert worst.name not in again.damage
     assert next(layer for layer in again.layers if layer.name == worst.name).ok
-    assert max(again.damage.values()) < parity.damage[worst.name] / 5
+    assert again.outputs[0].error < parity.outputs[0].error.max_abs / 2
 
 
 def test_int8_of_the_fused_form_still_heeds_the_mask(bert, tmp_path):
@@ -85,8 +87,8 @@ def test_exclude_takes_modules_patterns_and_ops(bert, exclude, modules):
 
 
 def test_a_mistyped_mode_or_layer_is_refused(bert):
-    with pytest.raises(ck.ConvkitError, match='"int8" and "fp16"'):
-        ck.quantize(bert[1], "int4")
+    with pytest.raises(ck.ConvkitError, match='"int4" and "fp16"'):
+        ck.quantize(bert[1], "int3")
     with pytest.raises(ck.ConvkitError, match=f"Did you mean '{OUTLIER}'"):
         ck.quantize(bert[1], exclude=[OUTLIER + "r"])
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.pairs import without_regrouping
 from convkit.formats.onnx.spec import PREFIX
-from convkit.ir.graph import Graph, Node, Value
+from convkit.ir.graph import Graph, Node, Value, is_float
 from convkit.ir.passes import fold_constants, merge_duplicates, prune
 from convkit.mapping.draft import Draft
 from convkit.system.errors import RunError
@@ -36,13 +36,20 @@ def _is_pure(node: Node) -> bool:
     return node.op.startswith(PREFIX) and not node.op.startswith(_RANDOM) and not node.subgraphs
 
 
+def _dequantizes(node: Node) -> bool:
+    """Storing its result would undo what a quantizer saved."""
+    return node.op in _KEPT or (
+        node.op == "onnx.Cast" and node.args[0].dtype == "int8" and is_float(node.outputs[0].dtype)
+    )
+
+
 def _evaluate_constants(graph: Graph, opset: int) -> None:
     """Fill in `const` for the nodes that read constants alone, in one run of onnxruntime."""
     known: set[Value] = set()
     nodes = []
     room = _SPARE + _COPIES * sum(_size(value) for value in graph.free_values() if value.const is not None)
     for node in graph.nodes:
-        if all(value.const is not None for value in node.outputs) or not _is_pure(node) or node.op in _KEPT:
+        if all(value.const is not None for value in node.outputs) or not _is_pure(node) or _dequantizes(node):
             continue
         if all(value.const is not None or value in known for value in node.inputs):
             size = sum(_size(value) for value in node.outputs)

@@ -1,0 +1,107 @@
+"""A source against a quantized conversion, whose values count as right while their error as a whole is small."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from convkit.comparison.agreement import Score, score
+from convkit.comparison.by_generation import ByGeneration
+from convkit.comparison.by_provenance import ByProvenance
+from convkit.comparison.difference import Difference
+from convkit.comparison.pairing import Differences, LayerPair, Pair, Pairs
+from convkit.mapping.loss import Loss
+from convkit.mapping.source import Case
+from convkit.system.errors import RunError
+
+_FEW = 32  # elements; so few can all lie near 0 by chance, and then say nothing of the output's scale
+_OWN_ERROR = 0.5  # no rounding explains a layer that is off by this much on the reference's inputs
+
+
+class ByRounding(ByProvenance):
+    """The default atol of each value is set so that its ratio to the tolerance is its share of the allowed error."""
+
+    _scales: dict[str, float]
+    _first: Case
+
+    @property
+    def loss(self) -> Loss:
+        assert self.target.loss is not None
+        return self.target.loss
+
+    def cases(self) -> list[Case]:
+        self._scales = {}
+        cases, request = super().cases(), self.source.request
+        if self.options.inputs is None and self.loss.calibration and request and request.inputs is None:
+            self.notes.append("Checked on calibration examples, as random ones lie outside their ranges. Pass inputs.")
+            cases = [*self.loss.calibration, *(case for case in cases if case.name.startswith("extra"))]
+        self._first = cases[0]
+        return cases
+
+    def damage(self) -> dict[str, float]:
+        """What each changed layer does to the answer on the first case. Empty if one of them cannot run."""
+        self.source.require_unchanged()
+        try:
+            return self.loss.damage(self._first.feeds)
+        except RunError:
+            return {}
+
+    def outputs(self, case: Case) -> Pairs:
+        pairs = super().outputs(case)
+        for layer, peak in self.loss.overflows(case.feeds).items():
+            node = self._mapping(layer).node
+            failure = RunError(
+                f"{node.op} at {node.origin or layer} holds {peak:.3g}, and float16 ends at 65,504. A CPU hides that. "
+                f"Quantize with such inputs as calibration, or pass exclude=[{layer!r}]."
+            )
+            return {name: pair._replace(actual=failure) for name, pair in pairs.items()}
+        return self._judged(case, pairs)
+
+    def unoptimized(self, case: Case) -> Pairs:
+        return {} if self.loss.overflows(case.feeds) else self._judged(case, super().unoptimized(case))
+
+    def reconsider(self, case: Case, outputs: Differences, accumulated: Differences) -> Differences:
+        return outputs
+
+    def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
+        for each in super().layers(case, only):
+            if not each.isolated or (each.layer in self.target.lossy and not self.target.precision):
+                allowed = _OWN_ERROR if each.isolated else self.loss.allowed
+                look = partial(self.second_look, case, "", each.pair, allowed)
+                each = each._replace(pair=each.pair._replace(second_look=look))
+            yield each
+
+    def second_look(self, case: Case, name: str, pair: Pair, allowed: float, difference: Difference) -> Difference:
+        found = score(name, pair.reference, pair.actual, case.feeds)
+        if found.elements < _FEW:
+            found = replace(found, scale=max(found.scale, self._scales.get(name, 0.0)))
+        return within(difference, found, allowed)
+
+    def _judged(self, case: Case, pairs: Pairs) -> Pairs:
+        for name, pair in pairs.items():
+            if name not in self._scales:
+                self._scales[name] = score(name, pair.reference, pair.reference, case.feeds).scale
+        look = partial(partial, self.second_look, case)
+        return {n: pair._replace(second_look=look(n, pair, self.loss.allowed)) for n, pair in pairs.items()}
+
+
+class ByRoundedGeneration(ByRounding, ByGeneration):
+    """Each step of generation is held to the allowed error too."""
+
+    def measure_step(self, pair: Pair) -> Difference:
+        found = replace(score("logits", pair.reference, pair.actual, {}), flipped=0.0)  # one token is no share
+        return pair._replace(second_look=partial(within, found=found, allowed=self.loss.allowed)).measure()
+
+
+def within(difference: Difference, found: Score, allowed: float) -> Difference:
+    """A difference that passes by default if its relative error, and its share of changed decisions, are `allowed`.
+
+    The error of a few elements varies by chance, so these get more room.
+    """
+    share = max(found.relative, found.flipped) / (allowed * (1 + 1 / math.sqrt(found.elements)))
+    if not difference.precision:
+        excused = round(found.error * found.elements) if share <= 1 else 0
+        return replace(difference, frontier=(), excused=excused) if excused else difference
+    return difference.with_noise(difference.max_abs / max(share, 1e-3))

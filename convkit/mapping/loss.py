@@ -1,0 +1,24 @@
+"""What `verify` must know about a target that was made less exact on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from convkit.ir.graph import Tensors
+from convkit.mapping.source import Case
+
+
+@dataclass(frozen=True)
+class Loss:
+    """How much error is as intended, and how to find where more of it comes from."""
+
+    allowed: float
+    """The relative error of an output beyond which the model counts as broken."""
+    damage: Callable[[Tensors], dict[str, float]]
+    """For each changed layer, the relative error of the answer when it alone is changed."""
+    overflows: Callable[[Tensors], dict[str, float]]
+    """The layers that hold more than their type can on these inputs, each with its largest value."""
+    min_agreement: float | None = None
+    calibration: Sequence[Case] = ()
+    """If the target has fixed ranges, some of the examples that gave them."""

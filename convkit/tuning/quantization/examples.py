@@ -1,0 +1,77 @@
+"""The inputs on which a model is watched and a search is judged."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convkit.comparison.difference import flatten
+from convkit.comparison.probes import other_values
+from convkit.ir.graph import Tensors, is_float
+from convkit.mapping.source import Case, GraphSource
+from convkit.system.errors import Cancelled, ConvkitError
+from convkit.system.progress import track
+from convkit.tuning.quantization.watching import batch_size, some_rows
+
+_ENOUGH = 4  # with fewer examples than this, each batch is cut in two
+
+
+def given(source: GraphSource, calibration: Sequence[Any]) -> list[Case]:
+    """The user's examples, checked."""
+    cases = []
+    for number, example in enumerate(track(calibration, "Reading examples") if calibration else (), 1):
+        name = f"calibration example {number}"
+        try:
+            feeds = source.cases(example)[0].feeds if example is not None else None
+        except Cancelled:
+            raise
+        except ConvkitError as error:
+            raise ConvkitError(f"Cannot use {name}: {error}") from error
+        if feeds is None:
+            raise ConvkitError(f"Cannot use {name}: it is None.")
+        for key, data in feeds.items():
+            if is_float((flat := flatten(data)).dtype) and np.isnan(flat).any():
+                raise ConvkitError(f"Cannot use {name}: its input {key!r} holds NaN.")
+        cases.append(Case(name, feeds))
+    return cases
+
+
+def own(source: GraphSource) -> list[Case]:
+    """The cases of `verify`, without those that only try the edges of a size."""
+    cases = [case for case in source.cases() if not case.probe]
+    return [*cases, *other_values(source, cases[0].feeds)]
+
+
+def halves(source: GraphSource, cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
+    """Examples to fit, and others to judge on. None is on both sides."""
+    distinct = _distinct(cases or [case for case in own(source) if not source.broken(case.feeds)])
+    if len(distinct) < _ENOUGH:
+        cuts = {True: (slice(0, None, 2), slice(1, None, 2)), False: (slice(None),)}
+        distinct = _distinct(
+            [
+                replace(case, feeds=some_rows(source.graph, case.feeds, rows))
+                for case in distinct
+                for rows in cuts[batch_size(source.graph, case.feeds) > 1]
+            ]
+        )
+    if len(distinct) < 2:
+        raise ConvkitError(
+            "min_agreement is judged on examples that the search did not fit, so it needs two or more that differ. "
+            "Pass them as calibration."
+        )
+    # In an order of their own, since a list may be sorted by class, or alternate between classes.
+    order = np.random.default_rng(0).permutation(len(distinct))
+    held_out = set(order[: len(order) // 2].tolist())
+    return [x for i, x in enumerate(distinct) if i not in held_out], [distinct[i] for i in sorted(held_out)]
+
+
+def _distinct(cases: Sequence[Case]) -> list[Case]:
+    return list({_digest(case.feeds): case for case in cases}.values())
+
+
+def _digest(feeds: Tensors) -> tuple[bytes, ...]:
+    return tuple(hashlib.sha256(flatten(data).tobytes()).digest() for data in feeds.values())
