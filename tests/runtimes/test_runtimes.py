@@ -48,6 +48,11 @@ def test_attention_over_nothing_is_right_in_openvino():
     assert ck.verify(ck.map(source), runtime="openvino").ok
 
 
+def test_a_max_pool_after_a_convolution_is_right_in_openvino():
+    net = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.MaxPool2d(2)).eval()
+    assert ck.verify(ck.map(ck.load(net, torch.randn(2, 3, 8, 8))), runtime="openvino").ok
+
+
 def test_openvinos_telemetry_is_never_imported():
     code = "import sys, convkit.runtimes.openvino_engine; print(*(n for n, m in sys.modules.items() if m))"
     guard = "import sys; sys.modules['openvino_telemetry'] = None; "  # so that nothing is sent if this fails

@@ -152,7 +152,7 @@ def max_pool(
     y = _pool(g, "MaxPool", x, windows, dilations=dilations)
     if (maker := g.made_by(x)) in _CONVOLUTIONAL and set(dilations) == {1}:
         mean = _pool(g, "AveragePool", x if maker == "Relu" else g.Relu(x), windows)
-        y = g.Add(y, g.HardSigmoid(mean, alpha=-1.0, beta=0.0))  # adds 0, or NaN
+        y = g.Add(y, g.HardSigmoid(mean, alpha=-1.0, beta=-1.0))  # adds 0, or NaN; OpenVINO misreads a beta of 0
         return y if maker == "Relu" else g.Where(g.Greater(y, float(finfo(x.dtype).min)), y, g.Add(y, y))
     kinds = g.Where(g.IsNaN(x), 2, g.cast(g.Greater(x, -math.inf), np.float32))
     worst = _pool(g, "MaxPool", kinds, windows, dilations=dilations)
