@@ -32,20 +32,27 @@ class ByProvenance(GraphPairing):
 
     def __init__(self, conversion: Conversion, options: VerifyOptions, runtime: Runtime) -> None:
         assert isinstance(conversion.target, GraphTarget)
-        self.target = conversion.target
+        self.target = conversion.target.with_fixed_draws()
         super().__init__(conversion, options, runtime, self.target.precision)
         self.runner = self.target.runner(runtime, self.run_options)
+        self._drawing = (
+            None if self.target is conversion.target else conversion.target.runner(runtime, self.run_options)
+        )
+        if self._drawing:
+            self.notes.append("The model draws random numbers. For this comparison, both sides got the same ones.")
         self._probes = options.inputs is None and self.source.resumes and not self.target.lossy
         self._first_case = ""
         graph = self.source.graph
         self.used = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
 
     def run(self, case: Case, optimize: bool) -> list[Any]:
+        if self._drawing:  # the file as it is saved must run too
+            self._drawing.run(case.feeds, optimize=optimize)
         return self.runner.run(case.feeds, optimize=optimize)
 
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
         self._first_case = self._first_case or case.name
-        mappings = [self._mapping(only)] if only else self.conversion.mappings
+        mappings = [self._mapping(only)] if only else self.target.mappings
         windows = Windows(self.source, [mapping.node for mapping in mappings], case.feeds)
         theirs, ours = case.feeds, case.feeds
         for window in windows:
@@ -82,6 +89,8 @@ class ByProvenance(GraphPairing):
 
     def close(self) -> None:
         self.runner.close()
+        if self._drawing:
+            self._drawing.close()
 
     def _alone(
         self, case: Case, layers: Sequence[Mapping], reference: Tensors, ending: str = ""
@@ -128,7 +137,7 @@ class ByProvenance(GraphPairing):
         return coarsest(own, *(precision_of(value.dtype) for value in mapping.node.inputs))
 
     def _mapping(self, name: str) -> Mapping:
-        if (mapping := self.conversion.mapping(name)) is None:
+        if (mapping := next((each for each in self.target.mappings if each.node.name == name), None)) is None:
             raise ConvkitError(f"There is no layer named {name!r}.")
         return mapping
 

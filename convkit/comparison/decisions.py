@@ -21,7 +21,9 @@ from convkit.system.errors import RunError
 
 _UNORDERED = re.compile(r"(aten|paddle)\.(topk|sort|argsort|kthvalue|median|nanmedian|mode)(\..*)?")
 """The ops that promise no order among equal values, unless they are asked to be stable. ONNX's TopK promises one."""
-_STEPS = re.compile(r"floor.*|ceil|round|trunc|sign|frac|remainder|f?mod|heaviside|threshold|hardshrink|.*quantize.*")
+_STEPS = re.compile(
+    r"floor.*|ceil|round|trunc|sign|frac|remainder|f?mod|heaviside|threshold|hardshrink|bernoulli|.*quantize.*"
+)
 _RANDOM_NUDGES = 3
 _Nudge = Callable[[Value, Array], Array]
 

@@ -84,6 +84,10 @@ class GraphTarget(Target):
         """Something that runs this target, until it is closed."""
         return Runner(self, runtime or self.runtime, options or RunOptions())
 
+    def with_fixed_draws(self) -> GraphTarget:
+        """A twin that takes its random numbers from `ir.draws`; the target itself if it draws none."""
+        return self
+
     @abstractmethod
     def write(self, folder: Path) -> Path:
         """Write the model, as `save` would, into an empty folder."""

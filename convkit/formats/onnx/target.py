@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from convkit.formats.onnx import layouts
+from convkit.formats.onnx.draws import has_draws, with_fixed_draws
 from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.finish import finish
 from convkit.formats.onnx.saving import save
@@ -48,6 +50,12 @@ class OnnxTarget(GraphTarget):
         vars(twin).pop("outline", None)
         twin.draft, twin.mappings, twin.graph = draft, draft.mappings, finish(self.source, draft, self.opset)
         return twin
+
+    def with_fixed_draws(self) -> Self:
+        if not has_draws(self.graph.nodes):
+            return self
+        mappings = [replace(m, nodes=tuple(with_fixed_draws(m.nodes, m.node.name, self.opset))) for m in self.mappings]
+        return self.with_draft(replace(self.draft, mappings=mappings))
 
     @cached_property
     def outline(self) -> Outline:

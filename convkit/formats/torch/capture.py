@@ -124,7 +124,8 @@ def capture(
                 DynamicLists(steering.insist) if axes else contextlib.nullcontext(),
                 Spellings(),
                 steering.asking(list(symbols.values())),
-                LineRecorder(advance),
+                LineRecorder(advance) as recorder,
+                compat.in_this_thread(torch, "manual_seed", recorder.note_seed),
             ):
                 try:
                     results = flatten_outputs(with_sequence(call.on(self.model)))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, wraps
 from types import FrameType
 from typing import Any
@@ -65,6 +65,18 @@ __all__ = [
 def schema(op: Any) -> Any:
     """An overload's arguments and results, with what it writes and aliases."""
     return op._schema
+
+
+def named_arguments(op: OpOverload, args: Iterable[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments by name, with the defaults."""
+    arguments = op._schema.arguments
+    defaults = {each.name: each.default_value for each in arguments if each.has_default_value()}
+    return defaults | dict(zip((each.name for each in arguments), args, strict=False)) | dict(kwargs)
+
+
+def function(name: str) -> Any:
+    """One of the functions that torch's own layers call, such as `_pack_padded_sequence`."""
+    return getattr(torch._C._VariableFunctions, name, None) or getattr(torch._C._nn, name)
 
 
 def short_name(op: Any) -> str:
@@ -264,28 +276,35 @@ def wrapped_kernels(ops: Iterable[Any], wrapper: Callable[..., Any]) -> Iterator
 @contextmanager
 def tracer_in_this_thread() -> Iterator[None]:
     """torch's tracer replaces methods of `nn.Module` for the whole process. Other threads get the true ones."""
-    thread = threading.get_ident()
     patcher, hooks = _symbolic_trace._Patcher, module_hooks
     patch_method, add_hook = patcher.patch_method, hooks.register_module_buffer_registration_hook
 
-    def confined(here: Callable[..., Any], elsewhere: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(here)
-        def either(*args: Any, **kwargs: Any) -> Any:
-            return (here if threading.get_ident() == thread else elsewhere)(*args, **kwargs)
-
-        return either
-
     def patch(self: Any, cls: type, name: str, new_fn: Callable[..., Any], deduplicate: bool = True) -> None:
-        patch_method(self, cls, name, confined(new_fn, getattr(cls, name)), deduplicate)
+        patch_method(self, cls, name, _confined(new_fn, getattr(cls, name)), deduplicate)
 
     def add(hook: Callable[..., Any]) -> Any:
-        return add_hook(confined(hook, lambda *_: None))
+        return add_hook(_confined(hook, lambda *_: None))
 
     with (
-        _replaced(patcher, "patch_method", confined(patch, patch_method)),
-        _replaced(hooks, "register_module_buffer_registration_hook", confined(add, add_hook)),
+        in_this_thread(patcher, "patch_method", patch),
+        in_this_thread(hooks, "register_module_buffer_registration_hook", add),
     ):
         yield
+
+
+def in_this_thread(owner: Any, name: str, replacement: Callable[..., Any]) -> AbstractContextManager[None]:
+    """A function or method is replaced, but for other threads."""
+    return _replaced(owner, name, _confined(replacement, getattr(owner, name)))
+
+
+def _confined(here: Callable[..., Any], elsewhere: Callable[..., Any]) -> Callable[..., Any]:
+    thread = threading.get_ident()
+
+    @wraps(here)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (here if threading.get_ident() == thread else elsewhere)(*args, **kwargs)
+
+    return either
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from convkit.ir.origin import Origin
 
-KEY = "convkit_line"
+KEY, SEEDED = "convkit_line", "convkit_seeded"
 ROOT = "model"
 """The attribute under which the capture wrapper holds the user's module."""
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -57,13 +57,22 @@ class LineRecorder(TorchFunctionMode):
     def __init__(self, advance: Callable[[], None]) -> None:
         super().__init__()
         self.advance = advance
+        self.seeded = False
+        """Whether the model has seeded torch's generator."""
+
+    def note_seed(self, seed: int = 0) -> torch.Generator:
+        self.seeded = True
+        return torch.Generator()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a branch of torch.cond, which records its own lines
             return func(*args, **(kwargs or {}))
         self.advance()
-        with fx_traceback.annotate({KEY: current_line()}):
-            return func(*args, **(kwargs or {}))
+        kwargs = dict(kwargs or {})
+        # A generator that the model holds is state, and one that it makes starts from a seed.
+        seeded = kwargs.pop("generator", None) is not None or self.seeded
+        with fx_traceback.annotate({KEY: current_line(), SEEDED: seeded}):
+            return func(*args, **kwargs)
 
 
 def origin_of(node: torch.fx.Node, *, wrapped: bool, nested: bool = False) -> Origin | None:

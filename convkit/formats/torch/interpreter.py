@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,15 +13,16 @@ import torch
 from convkit.formats.torch.checks import AFTER, ASSUME, assume
 from convkit.formats.torch.compat import short_name
 from convkit.formats.torch.pieces import AS_SEQUENCE, cut
-from convkit.formats.torch.randomness import own_generator
-from convkit.formats.torch.reader import any_draws
+from convkit.formats.torch.randomness import Drawn, draws, own_generator
 from convkit.formats.torch.tensors import tensor_of, to_numpy, to_torch
 from convkit.formats.torch.turns import turn
+from convkit.ir import draws as table_draws
+from convkit.ir.draws import Kind
 from convkit.ir.graph import Graph, Node, Tensors, Value, leaves, map_leaves
 from convkit.ir.wiring import Wiring
-from convkit.system.errors import AssumptionError, RunError, first_line
+from convkit.system.errors import RunError, first_line
 
-aten = torch.ops.aten
+aten, COND = torch.ops.aten, torch.ops.higher_order.cond
 
 
 def _while(condition: Callable[..., Any], body: Callable[..., Any], carried: Any, others: Any) -> Any:
@@ -38,7 +41,7 @@ def _scan(body: Callable[..., Any], carried: Any, sequences: Any, others: Any) -
 
 
 _STAND_INS: dict[Any, Callable[..., Any]] = {
-    torch.ops.higher_order.cond: lambda test, yes, no, operands: (yes if test else no)(*operands),
+    COND: lambda test, yes, no, operands: (yes if test else no)(*operands),
     torch.ops.higher_order.while_loop: _while,
     torch.ops.higher_order.scan: _scan,
     torch.ops.higher_order.map_impl: lambda body, sequences, others: _scan(body, [], sequences, others),
@@ -51,72 +54,114 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
 _UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"}
 
 
-def trace(wiring: Wiring, known: Tensors, names: Collection[str], *, double: bool = False) -> Tensors:
-    """The named values as arrays, computed from the nearest `known` ones. With `double`, floats are float64."""
+def trace(
+    wiring: Wiring, known: Tensors, names: Collection[str], *, double: bool = False, drawn: list[Drawn] | None = None
+) -> Tensors:
+    """The named values as arrays, computed from the nearest `known` ones. With `double`, floats are float64.
+
+    Random numbers come from `ir.draws`, and are added to `drawn`.
+    """
     kept = {name: known[name] for name in names if name in known}
 
     def keep(value: Value, result: Any) -> None:
         if value.name in names and value.name not in kept and result is not None:
-            kept[value.name] = [to_numpy(item) for item in result] if value.kind == "sequence" else to_numpy(result)
+            kept[value.name] = as_arrays(value, result)
 
     wanted = (wiring.named[name] for name in names if name in wiring.named and name not in known)
     nodes, starts = wiring.before(wanted, lambda value: value.name in known)
-    with turn(), torch.no_grad(), own_generator() if any(map(any_draws, nodes)) else nullcontext():
-        _evaluate(Graph(starts, nodes, []), [_given(value, known[value.name]) for value in starts], double, keep)
+    with turn(), torch.no_grad():
+        Run(double, drawn).graph(Graph(starts, nodes, []), [given(value, known[value.name]) for value in starts], keep)
     return kept
 
 
-def _given(value: Value, data: Any) -> Any:
+def as_arrays(value: Value, result: Any) -> Any:
+    """What torch has for a value, as NumPy has it."""
+    return [to_numpy(item) for item in result] if value.kind == "sequence" else to_numpy(result)
+
+
+def given(value: Value, data: Any) -> Any:
+    """The other way round, as a copy."""
     if value.kind == "sequence":
         return [to_torch(item, copy=True) for item in data]
     return data.item() if value.kind == "number" else tensor_of(value, data, copy=True)
 
 
-def _evaluate(
-    graph: Graph, inputs: Sequence[Any], double: bool, keep: Callable[[Value, Any], None] | None = None
-) -> list[Any]:
-    env = dict(zip(graph.inputs, inputs, strict=True))
-    last_reader = {value: node for node in graph.nodes for value in node.inputs}
-    for value in graph.outputs:
-        last_reader.pop(value, None)
+class Run:
+    """One run of some nodes."""
 
-    def fetch(arg: Any) -> Any:
-        if isinstance(arg, Graph):
-            return lambda *operands: _evaluate(arg, operands, double)
-        if arg.const is None:
-            return env[arg]
-        return arg.const.item() if arg.kind == "number" else tensor_of(arg, arg.const)
+    def __init__(self, double: bool = False, drawn: list[Drawn] | None = None) -> None:
+        self.double, self.drawn = double, [] if drawn is None else drawn
+        self._outer: list[Node] = []
+        self._rounds: list[int] = []
 
-    for node in graph.nodes:
-        results = _call(node, fetch, double)
-        whole = any(value.kind == "sequence" for value in node.outputs)
-        results = [results] if whole else list(leaves(results))
-        if len(results) != len(node.outputs):  # as with chunk, at another size
-            raise RunError(f"{node.op} at {node.origin} gave {len(results)} results, not {len(node.outputs)}.")
-        for value, result in zip(node.outputs, results, strict=True):
-            env.setdefault(value, result)
-            if keep:
-                keep(value, result)
-        for value in node.inputs:
-            if last_reader.get(value) is node:
-                env.pop(value, None)
-    return [fetch(value) for value in graph.outputs]
+    def graph(self, graph: Graph, inputs: Sequence[Any], keep: Callable[[Value, Any], None] | None = None) -> list[Any]:
+        """The outputs of `graph`. `keep` gets each value that its own nodes make."""
+        env = dict(zip(graph.inputs, inputs, strict=True))
+        last_reader = {value: node for node in graph.nodes for value in node.inputs}
+        for value in graph.outputs:
+            last_reader.pop(value, None)
+
+        def fetch(value: Value) -> Any:
+            if value.const is None:
+                return env[value]
+            return value.const.item() if value.kind == "number" else tensor_of(value, value.const)
+
+        for node in graph.nodes:
+            results = self.node(node, fetch)
+            if len(node.outputs) == 1 and node.outputs[0].kind == "sequence" and not node.subgraphs:
+                results = [results]
+            elif not node.subgraphs:
+                results = list(leaves(results))
+            if len(results) != len(node.outputs):  # as with chunk, at another size
+                raise RunError(f"{node.op} at {node.origin} gave {len(results)} results, not {len(node.outputs)}.")
+            for value, result in zip(node.outputs, results, strict=True):
+                env.setdefault(value, result)
+                if keep:
+                    keep(value, result)
+            for value in node.inputs:
+                if last_reader.get(value) is node:
+                    env.pop(value, None)
+        return [fetch(value) for value in graph.outputs]
+
+    def node(self, node: Node, fetch: Callable[[Value], Any]) -> Any:
+        """What one node gives."""
+
+        def argument(arg: Value | Graph) -> Any:
+            return partial(self._inside, node, arg, itertools.count()) if isinstance(arg, Graph) else fetch(arg)
+
+        call = node.native
+        function = _STAND_INS.get(call.function, call.function)
+        kwargs = {name: map_leaves(arg, argument) for name, arg in call.kwargs.items()}
+        args = map_leaves(call.args, argument)
+        if self.double and function is not aten.view.dtype:
+            args, kwargs = _doubled(args), {name: _doubled(arg) for name, arg in kwargs.items()}
+        try:
+            with own_generator(draw=partial(self._draw, node)) if _draws(node) else nullcontext():
+                result = function(*args, **kwargs)
+        except RunError:
+            raise
+        except Exception as error:
+            raise RunError(f"torch failed in {node.op} at {node.origin}: {first_line(error)}") from error
+        return result.zero_() if short_name(function) in _UNINITIALISED else result
+
+    def _inside(self, node: Node, graph: Graph, calls: Iterator[int], *operands: Any) -> list[Any]:
+        outer, rounds = self._outer, self._rounds
+        self._outer, self._rounds = [*outer, node], rounds if node.native.function is COND else [*rounds, next(calls)]
+        try:
+            return self.graph(graph, operands)
+        finally:
+            self._outer, self._rounds = outer, rounds
+
+    def _draw(self, node: Node, kind: Kind, shape: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
+        layer = self._outer[0] if self._outer else node
+        ordinal = [*filter(_draws, Graph([], [layer], []).walk())].index(node)
+        numbers = torch.from_numpy(table_draws.drawn(kind, tuple(shape), layer.name, ordinal, self._rounds))
+        self.drawn.append(Drawn(kind, numbers, (node.origin.file, node.origin.line)))
+        return numbers.to(dtype, copy=True)
 
 
-def _call(node: Node, fetch: Callable[[Any], Any], double: bool) -> Any:
-    call = node.native
-    function = _STAND_INS.get(call.function, call.function)
-    kwargs = {name: map_leaves(arg, fetch) for name, arg in call.kwargs.items()}
-    args = map_leaves(call.args, fetch)
-    if double and function is not aten.view.dtype:
-        args, kwargs = _doubled(args), {name: _doubled(arg) for name, arg in kwargs.items()}
-    try:
-        result = function(*args, **kwargs)
-    except AssumptionError:
-        raise
-    except Exception as error:
-        raise RunError(f"torch failed in {node.op} at {node.origin}: {first_line(error)}") from error
-    return result.zero_() if short_name(function) in _UNINITIALISED else result
+def _draws(node: Node) -> bool:
+    return draws(node.native.function, node.native.args, node.native.kwargs)
 
 
 def _doubled(arg: Any) -> Any:

@@ -14,6 +14,7 @@ from torch import nn
 from convkit.comparison.state import Calls, require_stateless
 from convkit.formats.torch.attempt import capture_module
 from convkit.formats.torch.calling import Arguments, flatten_outputs
+from convkit.formats.torch.distributions import Draw
 from convkit.formats.torch.eager import EagerCaller
 from convkit.formats.torch.frames import is_users
 from convkit.formats.torch.memory import is_dense
@@ -109,7 +110,7 @@ class ModuleSource(TorchSource):
         return super().feeds(call.tensors())
 
     def run(self, feeds: Tensors) -> list[Any]:
-        with self.calls() as calls:
+        with self.calls(self.drawn(feeds, by_line=True)) as calls:
             results = calls.call(feeds)
             if self._harmless is not None and (new := changes(calls.record).keys() - self._harmless):
                 require_stateless(self.name, calls, [feeds, self.examples[0]], self.state_advice)
@@ -117,12 +118,12 @@ class ModuleSource(TorchSource):
         return results
 
     @contextmanager
-    def calls(self) -> Iterator[Calls]:
+    def calls(self, drawn: Callable[[], Draw | None] = lambda: None) -> Iterator[Calls]:
         """Real calls, each of which sees what the last one left. All is undone afterwards."""
 
         def call(feeds: Tensors) -> list[Any]:
             arguments = self.call_of(feeds)
-            with reference_run(self.name, draws=self.draws):
+            with reference_run(self.name, draws=self.draws, draw=drawn()):
                 results = [to_numpy(result).copy() for _, result in flatten_outputs(arguments.on(self.module))]
             return self.grouped(results)
 

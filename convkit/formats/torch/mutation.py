@@ -44,6 +44,7 @@ def out_of_place(op: OpOverload) -> OpOverload | None:
     """`add.Tensor` for `add_.Tensor`: the op with the same arguments that returns a new tensor."""
     name = short_name(op)
     plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    plain = "normal_functional" if name == "normal_" else plain
     packet = getattr(getattr(torch.ops, op.namespace), plain, None) if plain != name else None
     if packet is None:
         return None

@@ -23,7 +23,7 @@ from convkit.formats.torch.compat import (
     short_name,
 )
 from convkit.formats.torch.complex_ops import COMPLEX, renamed
-from convkit.formats.torch.frames import origin_of
+from convkit.formats.torch.frames import SEEDED, origin_of
 from convkit.formats.torch.functional import Rewritten
 from convkit.formats.torch.mutation import SCOPES, out_of_place, writes
 from convkit.formats.torch.pieces import AS_SEQUENCE
@@ -34,8 +34,9 @@ from convkit.ir.graph import REQUIRED, Dim, Graph, Names, Node, Parameter, Value
 from convkit.ir.origin import Origin
 from convkit.ir.passes import prune
 
-# Where a tensor lives and how it is laid out change no value, so rules never see these keywords.
-PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking"})
+# Where a tensor lives, how it is laid out and which generator draws it mean nothing to a file,
+# so rules never see these keywords.
+PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking", "generator"})
 _REACH = 16
 _NUMBERS = ((bool, torch.SymBool, np.bool_), (int, torch.SymInt, np.int64), (float, torch.SymFloat, np.float64))
 
@@ -208,6 +209,8 @@ class Reader:
             refusal = "" if twin else "it writes in place, and has no out-of-place form"
         if isinstance(function, OpOverload) and short_name(function).startswith("as_strided"):
             refusal = self._layout_refusal(node, args) or refusal
+        if draws(function, args, kwargs) and (node.meta.get("custom") or {}).get(SEEDED):
+            refusal = "the code seeds its generator, and no file can draw the very numbers that torch then gives"
         if isinstance(function, HigherOrderOperator):
             args = _map(args, lambda arg: self._subgraph(arg, origin) if isinstance(arg, fx.GraphModule) else arg)
         if isinstance(fake, (list, tuple)):

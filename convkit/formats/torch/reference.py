@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from convkit.formats.torch.distributions import Draw
 from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.turns import turn
 from convkit.system.errors import Cancelled, RunError, first_line
@@ -14,10 +15,10 @@ from convkit.system.quiet import without_warnings
 
 
 @contextmanager
-def reference_run(name: str, *, draws: bool) -> Iterator[None]:
-    """`draws` says whether the model may draw random numbers."""
+def reference_run(name: str, *, draws: bool, draw: Draw | None = None) -> Iterator[None]:
+    """`draws` says whether the model may draw random numbers, and `draw` gives those of its graph."""
     try:
-        with turn(), without_warnings(), torch.no_grad(), own_generator() if draws else nullcontext():
+        with turn(), without_warnings(), torch.no_grad(), own_generator(draw=draw) if draws else nullcontext():
             yield
     except Cancelled:
         raise

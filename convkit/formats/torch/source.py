@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,10 @@ from convkit.formats.torch.checks import ASSUME
 from convkit.formats.torch.compat import pytree
 from convkit.formats.torch.conditions import size_at
 from convkit.formats.torch.decompose import Decomposer
+from convkit.formats.torch.distributions import Draw
 from convkit.formats.torch.paths import Resolved
+from convkit.formats.torch.randomness import Drawn, replaying
+from convkit.formats.torch.reader import any_draws
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.assumption import Assumption
 from convkit.ir.graph import Graph, Node, Tensors
@@ -84,6 +88,15 @@ class TorchSource(GraphSource):
                 seen.append(sizes)
                 made.append(Case(name, resized(self.graph.inputs, first, sizes), generated=True, probe=not is_branch))
         return cases + made
+
+    def drawn(self, feeds: Tensors, *, by_line: bool) -> Callable[[], Draw | None]:
+        """What gives one call of the model the random numbers that its graph gets on `feeds`."""
+        found: list[Drawn] = []
+        if self.draws:
+            names = {value.name for node in filter(any_draws, self.graph.nodes) for value in node.outputs}
+            with suppress(RunError):
+                interpreter.trace(self.wiring, feeds, names, drawn=found)
+        return lambda: replaying(found, by_line=by_line) if found else None
 
     def broken(self, feeds: Tensors) -> Assumption | None:
         try:

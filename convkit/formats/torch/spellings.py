@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from convkit.formats.torch import fourier
+from convkit.formats.torch import distributions, fourier
 
 
 def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -54,6 +54,7 @@ def _set_data(x: Tensor, data: Tensor) -> None:
 
 
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
+    **distributions.SPELLINGS,
     **fourier.SPELLINGS,
     Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
     Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]

@@ -64,7 +64,7 @@ def test_a_convolutional_block_stays_in_onnxruntimes_blocked_layout(tmp_path):
         (lambda x: torch.linalg.svd(x)[0], "up to their signs"),
         (lambda x: x.as_strided((2,), (1,), 1), "storage_offset"),
         (lambda x: x.T.as_strided((2,), (1,)), "not contiguous"),
-        (lambda x: F.dropout(x, 0.5), "random"),
+        (lambda x: torch.poisson(x.abs()), "no rule"),
     ],
 )
 def test_what_cannot_be_right_is_a_gap_with_its_reason(function, reason):

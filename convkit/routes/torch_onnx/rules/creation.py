@@ -43,11 +43,11 @@ def same(g: OnnxBuilder, x: Value) -> Value:
     examples=[call(_X, 0.5, False)],
 )
 def dropout(g: OnnxBuilder, x: Value, p: float, train: bool) -> Value:
-    """Nothing, at inference."""
+    """Nothing, at inference. Dropout that is on goes through torch's decomposition, which draws a mask."""
     if train and p == 1:
         return g.Mul(x, 0)
     if train and p > 0:
-        raise Unsupported("dropout is on, so the result is random", hint="pass training=self.training to F.dropout")
+        raise Unsupported("dropout is on")
     return x
 
 
