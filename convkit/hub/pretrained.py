@@ -123,8 +123,8 @@ class PretrainedSource(ModuleSource):
         return cases
 
     @contextmanager
-    def calls(self) -> Iterator[Calls]:
-        with quiet(), super().calls() as calls:
+    def calls(self, drawn: Any = lambda: None) -> Iterator[Calls]:
+        with quiet(), super().calls(drawn) as calls:
             yield calls
 
     def companions_for(self, layout: str) -> Callable[[Path, Path], None]:
