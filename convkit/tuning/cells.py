@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Literal
 
 import cloudpickle
@@ -21,8 +22,10 @@ from convkit.system.errors import ConvkitError, ConvkitWarning, RunError, first_
 from convkit.system.files import as_path
 from convkit.system.quiet import without_warnings
 from convkit.system.worker import Worker
+from convkit.tuning.digest import digest
 
 Status = Literal["pass", "gaps", "mismatch", "error", "crash"]
+_WEIGHTS = (".data", "_data", ".pdiparams", ".bin")
 _LOAD_OPTIONS = {field.name for field in fields(Request)} - {"path"}
 
 
@@ -36,7 +39,7 @@ class Cell:
     detail: str
     seconds: float = 0.0
     fingerprint: str = ""
-    """Changes with the model's files and options, so that a stale cell is not resumed."""
+    """Changes with the model, its files, its inputs and its options, so that a stale cell is not resumed."""
 
     @property
     def ok(self) -> bool:
@@ -67,14 +70,30 @@ class Job:
         named = isinstance(what, (str, os.PathLike))
         name = name or (os.fspath(what) if named else type(what).__name__)
         state = [(key, value) for key, value in sorted(options.items()) if isinstance(value, (str, bool))]
+        state += [(key, digest(value)) for key, value in sorted(options.items()) if _is_live(key, value)]
         if named and what not in DEMOS and os.path.exists(path := as_path(what)):
-            files = sorted(path.iterdir()) if path.is_dir() else [path]
+            files = _files_of(path)
             state += [(f.name, f"{f.stat().st_size} {f.stat().st_mtime_ns}") for f in files if f.is_file()]
             options["what"] = os.path.abspath(path)  # a cluster's workers may start in another folder
         try:
             return cls(name, cloudpickle.dumps(options), hashlib.sha256(repr(state).encode()).hexdigest()[:16])
         except Exception as error:
             raise ConvkitError(f"{name} cannot be sent to another process: {first_line(error)}") from error
+
+
+def _is_live(key: str, value: Any) -> bool:
+    """Whether an argument is more than its spelling: a module, tensors, or an input that names a file."""
+    if isinstance(value, (str, os.PathLike)):
+        return key != "what" and (not isinstance(value, str) or (key == "inputs" and os.path.isfile(value)))
+    return value is not None and not isinstance(value, bool)
+
+
+def _files_of(path: Path) -> list[Path]:
+    """A folder's files, those of its subfolders too; or a file with the weights that lie beside it."""
+    if path.is_dir():
+        return sorted(f for f in path.rglob("*") if not any(part[0] == "." for part in f.relative_to(path).parts[:-1]))
+    beside = (f for f in path.parent.iterdir() if f != path and f.name.endswith(_WEIGHTS))
+    return [path, *sorted(f for f in beside if f.name.startswith(path.stem))]
 
 
 def measure(worker: Worker, job: Job, opsets: Sequence[int], timeout: float | None) -> Iterator[Cell]:

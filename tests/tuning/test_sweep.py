@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from concurrent.futures import Executor, Future
 
 import pytest
@@ -7,6 +9,8 @@ import torch
 
 import convkit as ck
 from convkit.system.worker import Worker
+from convkit.tuning.cells import Job
+from convkit.tuning.digest import digest
 
 X = torch.ones(2, 3)
 
@@ -72,3 +76,69 @@ def test_a_file_that_is_no_sweep_is_left_alone(tmp_path):
     with pytest.raises(ck.ConvkitError, match=r"notes\.json, which is not a saved sweep"):
         ck.sweep(["demo"], [16], resume=tmp_path / "notes.json")
     assert (tmp_path / "notes.json").read_text() == "[1]"
+
+
+MODEL = """
+import torch
+
+GAIN = 2
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.shift = torch.nn.Linear(3, 3), 1
+        self.register_buffer("a", torch.ones(1), persistent=False)
+        self.register_buffer("b", torch.ones(1, dtype=torch.bfloat16), persistent=False)
+        self.layer.register_forward_hook(lambda module, args, y: y + 1)
+
+    @torch.no_grad()
+    def forward(self, x):
+        return self.layer(x).relu() * GAIN + self.shift
+
+torch.manual_seed(0)
+model, options = Net().eval(), {"inputs": torch.ones(2, 3)}
+"""
+
+
+def fingerprint(text):
+    scope = {"__name__": "cell"}
+    exec(text, scope)
+    return Job.of("net", {"what": scope["model"], **scope["options"]}, {}).fingerprint
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MODEL + "model.layer.weight.data[2, 2] += 1e-3",
+        MODEL + "model.shift = 2",
+        MODEL + "model.train()",
+        MODEL + "GAIN = 3",
+        MODEL + "options['inputs'][1, 2] = 0",
+        MODEL + "options['inputs'] = torch.ones(3, 2)",
+        MODEL + "options['dynamic_shapes'] = {'x': {0: 'batch'}}",
+        MODEL.replace("relu", "tanh"),
+        MODEL.replace("y + 1", "y + 2"),
+    ],
+    ids=range(9),
+)
+def test_a_change_to_a_live_model_or_its_inputs_is_noticed(text):
+    assert fingerprint(MODEL) == fingerprint("\n\n" + MODEL) != fingerprint(text)
+
+
+def test_another_process_resumes_a_live_model():
+    code = f"{MODEL}\nfrom convkit.tuning.digest import digest\nprint(digest((model, options)))"
+    scope = {"__name__": "__main__"}
+    exec(MODEL, scope)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == digest((scope["model"], scope["options"]))
+
+
+@pytest.mark.parametrize("changed", ["net.onnx.data", "in.png", "folder/1_Pooling/config.json"])
+def test_a_change_to_a_file_beside_the_model_is_noticed(changed, tmp_path):
+    (tmp_path / "folder/1_Pooling").mkdir(parents=True)
+    for name in ("net.onnx", changed):
+        (tmp_path / name).write_text("1")
+    model = {"what": tmp_path / ("folder" if "/" in changed else "net.onnx"), "inputs": [str(tmp_path / "in.png")]}
+    before = Job.of(None, model, {}).fingerprint
+    (tmp_path / changed).write_text("22")
+    assert Job.of(None, model, {}).fingerprint != before
