@@ -66,6 +66,13 @@ def is_code(path: str) -> bool:
     return bool(path) and next((r.needs_entry for r in plugins.routes() if r.claims(request)), False)
 
 
+def megabytes(conversion: Conversion) -> float:
+    """The size of the weights that it stores."""
+    from convkit.tuning.tuned import weight_bytes
+
+    return weight_bytes(conversion.graph) / 1e6
+
+
 def can_tune(conversion: Correspondence | None) -> bool:
     """Whether `optimize` and `quantize` take it."""
     from convkit.formats.onnx.target import OnnxTarget

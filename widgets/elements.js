@@ -4,3 +4,11 @@ function make(name, properties = {}, ...children) {
   element.append(...children);
   return element;
 }
+
+function shape(name, attributes, text = '') {
+  const element = document.createElementNS('http://www.w3.org/2000/svg', name);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
+  element.textContent = text;
+  return element;
+}
+

@@ -1,13 +1,6 @@
-// Error by layer, drawn at the size that it is given so that its text keeps its size. `make` comes from elements.js.
+// Error by layer, drawn at the size that it is given so that its text keeps its size. `make` and `shape` come from elements.js.
 const FLOOR = -6; // a log scale has no place for an exact match
 const [LEFT, RIGHT, TOP, BOTTOM] = [40, 10, 6, 18];
-
-function shape(name, attributes, text = '') {
-  const element = document.createElementNS('http://www.w3.org/2000/svg', name);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
-  element.textContent = text;
-  return element;
-}
 
 function render({ model, el }) {
   const plot = make('div', { className: 'ck-plot', tabIndex: 0, role: 'slider', ariaLabel: 'Error by layer' });

@@ -118,7 +118,7 @@ class State(t.HasTraits):
         """The names of the gaps, and then of the culprits; of quantized layers, the most damaging first."""
         names = [gap.name for gap in self.conversion.gaps] if self.conversion else []
         culprits = self.parity.culprits if self.parity is not None else []
-        ranked = [layer for layer in getattr(self.parity, "ranking", ()) if layer.isolated.failed]
+        ranked = [layer for layer in getattr(self.parity, "ranking", ()) if layer.isolated.failed] if culprits else []
         return list(dict.fromkeys([*names, *(layer.name for layer in (*ranked, *culprits))]))
 
     def show(self, conversion: Correspondence | None, parity: ck.Parity | None = None) -> None:

@@ -14,6 +14,7 @@ _IN_PANEL_TERMS = {
     r"(?:[Pp]ass )?\bstate=True": "set State to “inputs and outputs”",
     r"(?:[Pp]ass )?\bstate=False": "set State to “as in the first call”",
     r"[Pp]ass exclude=\[(.+?)\]": r"Add \1 under “Keep in float32”",
+    r"\bmin_agreement[= ]": "“Least agreement” ",
     r"^exclude names": "“Keep in float32” names",
     r"[Pp]ass task=(\S+\w\W?)": r"enter \1 under Task",
     r"^task\b": "Task",

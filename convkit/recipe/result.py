@@ -184,7 +184,9 @@ class Result:
             return self.recipe.make(self)
         if self.converted and (keywords := self._checking) is not None:
             with suppress(UnmappedError):  # source code may run one of its gaps, which are on record already
-                return replace(self, parity=api.verify(self.converted, **keywords))
+                parity = api.verify(self.converted, **keywords)
+                getattr(parity, "ranking", None)  # it is measured here, where that can be watched and cancelled
+                return replace(self, parity=parity)
         return replace(self)
 
     def with_tolerance(self, rtol: float | None, atol: float | None) -> Result:

@@ -15,6 +15,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from convkit.comparison.agreement import Agreement, score
 from convkit.comparison.cases import resized, sizes_of
 from convkit.ir.graph import Names, Tensors
 from convkit.mapping.conversion import Conversion
@@ -42,6 +43,8 @@ class Benchmark:
     sizes: dict[str, int]
     """Bytes by variant: the source's weights, and each conversion's saved files."""
     notes: list[str]
+    agreements: dict[str, Agreement]
+    """Of each conversion with the source."""
 
     def plot(self) -> Figure:
         """Latency over length for each batch size, and the sizes."""
@@ -54,9 +57,10 @@ class Benchmark:
         times = {(t.variant, t.batch, t.length): f"{short(t.milliseconds)} ms" for t in self.timings}
         heads = ["×".join(str(size) for size in shape if size) or "example" for shape in shapes]
         rows = [
-            [v, f"{short(size / 1e6)} MB", *(times[v, *shape] for shape in shapes)] for v, size in self.sizes.items()
+            [v, f"{short(size / 1e6)} MB", *(times[v, *shape] for shape in shapes), str(self.agreements.get(v, ""))]
+            for v, size in self.sizes.items()
         ]
-        return ["variant", "size", *heads], rows
+        return ["variant", "size", *heads, "agreement"], rows
 
     def __repr__(self) -> str:
         heads, rows = self._table()
@@ -72,11 +76,13 @@ def benchmark(
     lengths: int | Sequence[int] | None = None,
     providers: Sequence[Any] | None = None,
     repeats: int = 5,
+    inputs: Any = None,
 ) -> Benchmark:
     """Time conversions of one model, and the model itself, at each batch size and length.
 
     Give the conversions one by one, as a list, or as a dict by name. The variants take turns on
-    the same number of threads, so that a busy machine slows them alike.
+    the same number of threads, so that a busy machine slows them alike. Their agreement with the model
+    is measured on `inputs`, or else on its example.
     """
     variants = _variants(conversions)
     source = next(iter(variants.values())).source
@@ -84,6 +90,7 @@ def benchmark(
     if not isinstance(repeats, Integral) or repeats < 1:
         raise ConvkitError(f"repeats must be a whole number of 1 or more, not {repeats!r}.")
     shapes = _shapes(source, batches, lengths)
+    example = source.cases(inputs)[0].feeds
     threads = sys.modules["torch"].get_num_threads() if source.format == "torch" else 0
     timings, notes = [], []
     sizes = {source.format: weight_bytes(source.graph)}
@@ -94,6 +101,7 @@ def benchmark(
             path = onnx_target(variants[name], "benchmark").write(Path(folder, str(index)))
             sizes[name] = sum(file.stat().st_size for file in path.parent.iterdir())
             sessions[name] = OrtSession(path, providers=providers, threads=threads)
+        agreements = _agreements(source, sessions, example)
         for shape in track(list(shapes), "Timing"):
             feeds = shapes[shape]
             prepared = getattr(source, "prepared", None)
@@ -108,7 +116,17 @@ def benchmark(
         sessions.clear()
     if not timings:
         raise ConvkitError(f"{source.name} ran at none of the sizes. {notes[0]}")
-    return Benchmark(f"{source.name}: median latency of {repeats} runs, by batch×length", timings, sizes, notes)
+    return Benchmark(
+        f"{source.name}: median latency of {repeats} runs, by batch×length", timings, sizes, notes, agreements
+    )
+
+
+def _agreements(source: GraphSource, sessions: Mapping[str, OrtSession], feeds: Tensors) -> dict[str, Agreement]:
+    reference, found = source.run(feeds), {}
+    for variant, session in sessions.items():
+        rows = zip(source.graph.output_names, reference, session.run(feeds), strict=True)
+        found[variant] = Agreement.of([{name: score(name, theirs, ours, feeds) for name, theirs, ours in rows}])
+    return found
 
 
 def _variants(given: Sequence[Any]) -> dict[str, Conversion]:

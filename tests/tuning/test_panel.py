@@ -1,3 +1,5 @@
+import torch
+
 import convkit as ck
 from convkit.widgets.tuning_panel import TuningPanel
 
@@ -36,3 +38,25 @@ def test_an_error_shows_and_the_panel_stays_usable(bert):
         click(panel, button)
         assert panel.state.outcome[0] == "bad" and cause in panel.state.outcome[1]
     assert panel.state.conversion is bert[1]
+
+
+def test_the_plot_shows_each_variant_and_picks_one(monkeypatch):
+    examples = list(torch.randn(4, 2, 3, 32, 32))
+    monkeypatch.setattr("convkit.widgets.panel.notebook_variables", lambda: {"images": examples})
+    panel = TuningPanel(ck.verify(ck.map(ck.load("demo-cnn"))))
+    panel.calibration.value, panel.min_agreement.value = "images[:3]", "50%"
+    click(panel, panel.quantize_button)
+    static = panel.state.conversion
+    assert "static int8" in static.schemes.values() and static.search
+    assert "min_agreement=0.5" in panel.state.result.code({"images": examples})
+    panel.mode.value, panel.calibration.value, panel.min_agreement.value = "fp16", "", ""
+    click(panel, panel.quantize_button)
+    points = {point["name"]: point for point in panel.plot.figure["points"]}
+    assert points["int8"]["size"] < points["fp16"]["size"] < points["onnx"]["size"]
+    assert points["int8"]["latency"] is None and points["onnx"]["agreement"] == 1
+    click(panel, panel.benchmark_button)
+    assert all(point["latency"] > 0 for point in panel.plot.figure["points"])
+    panel.plot.selected = "int8"
+    panel.state.wait()
+    assert panel.state.conversion is static and panel.variant.value == "int8"
+    assert (panel.calibration.value, panel.min_agreement.value) == ("images[:3]", "0.5")
