@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from convkit.comparison.agreement import Score, score
+from convkit.comparison.agreement import LABEL, TOKEN, Score, score
 from convkit.comparison.by_generation import ByGeneration
 from convkit.comparison.by_provenance import ByProvenance
+from convkit.comparison.cases import resized
 from convkit.comparison.difference import Difference
 from convkit.comparison.pairing import Differences, LayerPair, Pair, Pairs
 from convkit.mapping.loss import Loss
@@ -17,6 +18,7 @@ from convkit.mapping.source import Case
 from convkit.system.errors import RunError
 
 _FEW = 32  # elements; so few can all lie near 0 by chance, and then say nothing of the output's scale
+_LOGITS = 0.4
 _OWN_ERROR = 0.5  # no rounding explains a layer that is off by this much on the reference's inputs
 
 
@@ -36,15 +38,18 @@ class ByRounding(ByProvenance):
         cases, request = super().cases(), self.source.request
         if self.options.inputs is None and self.loss.calibration and request and request.inputs is None:
             self.notes.append("Checked on calibration examples, as random ones lie outside their ranges. Pass inputs.")
-            cases = [*self.loss.calibration, *(case for case in cases if case.name.startswith("extra"))]
+            inputs, first = self.source.graph.inputs, self.loss.calibration[0].feeds
+            sized = [case for case in cases if case.generated and self.sizes(case) != self.sizes(cases[0])]
+            varied = [replace(case, feeds=resized(inputs, first, self.sizes(case))) for case in sized]
+            cases = [*self.loss.calibration, *varied, *(case for case in cases if case.name.startswith("extra"))]
         self._first = cases[0]
         return cases
 
-    def damage(self) -> dict[str, float]:
-        """What each changed layer does to the answer on the first case. Empty if one of them cannot run."""
+    def damage(self, layers: tuple[str, ...]) -> dict[str, float]:
+        """What each of these layers does to the answer on the first case. Empty if one of them cannot run."""
         self.source.require_unchanged()
         try:
-            return self.loss.damage(self._first.feeds)
+            return self.loss.damage(layers, self._first.feeds)
         except RunError:
             return {}
 
@@ -67,7 +72,7 @@ class ByRounding(ByProvenance):
 
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
         for each in super().layers(case, only):
-            if not each.isolated or (each.layer in self.target.lossy and not self.target.precision):
+            if not each.isolated or (each.layer in self.target.lossy and not self.loss.is_float):
                 allowed = _OWN_ERROR if each.isolated else self.loss.allowed
                 look = partial(self.second_look, case, "", each.pair, allowed)
                 each = each._replace(pair=each.pair._replace(second_look=look))
@@ -98,9 +103,10 @@ class ByRoundedGeneration(ByRounding, ByGeneration):
 def within(difference: Difference, found: Score, allowed: float) -> Difference:
     """A difference that passes by default if its relative error, and its share of changed decisions, are `allowed`.
 
-    The error of a few elements varies by chance, so these get more room.
+    Logits are there to be put in order, so they may be off by more. The error of a few elements varies by chance.
     """
-    share = max(found.relative, found.flipped) / (allowed * (1 + 1 / math.sqrt(found.elements)))
+    most = max(allowed, min(2 * allowed, _LOGITS)) if found.terms in (LABEL, TOKEN) else allowed
+    share = max(found.relative / most, found.flipped / allowed) / (1 + 1 / math.sqrt(found.elements))
     if not difference.precision:
         excused = round(found.error * found.elements) if share <= 1 else 0
         return replace(difference, frontier=(), excused=excused) if excused else difference

@@ -14,7 +14,7 @@ from convkit.comparison.parity import Parity
 from convkit.mapping.loss import Loss
 from convkit.report import markup
 
-_WORST_SHOWN = 5
+_WORST_SHOWN, _MEASURED = 5, 32
 _OF_FLOATS = ("own rounding", "smaller than atol")
 """Warnings that take the room for quantization to be the source's own noise."""
 
@@ -26,15 +26,20 @@ class RankedParity(Parity):
     quantized: frozenset[str]
     """The names of the layers that were changed."""
     loss: Loss
-    measure_damage: Callable[[], dict[str, float]]
+    measure_damage: Callable[[tuple[str, ...]], dict[str, float]]
 
     @cached_property
     def damage(self) -> dict[str, float]:
         """For each quantized layer, the worst first: the relative error of the answer when it alone is quantized.
 
         It takes a run for each layer, so it is measured when it is first asked for. Empty with `layers=False`.
+        In float16 nearly every layer changes, and only those whose own error is largest are measured.
         """
-        return dict(sorted(self.measure_damage().items(), key=lambda item: -item[1])) if self.layers else {}
+        layers = [layer for layer in self.layers if layer.name in self.quantized]
+        if self.loss.is_float:
+            layers = sorted(layers, key=lambda x: -x.isolated.ratio if x.isolated.compared else 0)[:_MEASURED]
+        found = self.measure_damage(tuple(sorted(layer.name for layer in layers))) if layers else {}
+        return dict(sorted(found.items(), key=lambda item: -item[1]))
 
     @cached_property
     def ranking(self) -> list[Layer]:
@@ -83,7 +88,7 @@ class RankedParity(Parity):
             return f"Outside the tolerance: {figures}."
         if all(output.ok for output in self.outputs):
             return f"Mismatch in {'a layer' if self.culprits else 'generation'}: {figures}."
-        return f"Mismatch: an output is off by more than {self.loss.allowed:.0%}; {figures}."
+        return f"Mismatch: an output is off by more than quantizing may cost; {figures}."
 
     def html(self) -> Markup:
         rows = [

@@ -15,10 +15,12 @@ class Loss:
 
     allowed: float
     """The relative error of an output beyond which the model counts as broken."""
-    damage: Callable[[Tensors], dict[str, float]]
-    """For each changed layer, the relative error of the answer when it alone is changed."""
+    damage: Callable[[Sequence[str], Tensors], dict[str, float]]
+    """For each of some changed layers, the relative error of the answer when it alone is changed."""
     overflows: Callable[[Tensors], dict[str, float]]
     """The layers that hold more than their type can on these inputs, each with its largest value."""
+    is_float: bool
+    """Whether the layers compute in a shorter float, and not with integers."""
     min_agreement: float | None = None
     calibration: Sequence[Case] = ()
     """If the target has fixed ranges, some of the examples that gave them."""

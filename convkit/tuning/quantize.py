@@ -13,6 +13,7 @@ from numbers import Real
 from typing import Any
 
 from convkit import api
+from convkit.formats.onnx.profiles import objections
 from convkit.formats.onnx.target import OnnxTarget
 from convkit.ir.graph import Tensors
 from convkit.mapping.conversion import Conversion
@@ -155,6 +156,8 @@ def _quantized(base: Conversion, target: OnnxTarget, asked: QuantizeOptions) -> 
     if halves and asked.min_agreement:
         plan, found = search(mixer, lambda plan: build(plan)[0], target, halves, asked.min_agreement, asked.prefer)
     result, schemes = build(plan)
+    if base.options.profile is not None:
+        _require_profile(base, result, asked.mode)
     if not schemes:
         notes.append(f"No layer was quantized: none that is left can be held in {asked.mode}.")
     tuned = base if isinstance(base, Tuned) else None
@@ -182,6 +185,11 @@ def _quantized(base: Conversion, target: OnnxTarget, asked: QuantizeOptions) -> 
     )
 
 
+def _require_profile(base: Conversion, result: OnnxTarget, mode: str) -> None:
+    if reason := next(filter(None, objections(result.graph, base.options.profile)), ""):
+        raise ConvkitError(f"Cannot quantize {base.title} to {mode} within its profile: {reason}.")
+
+
 def _mixer(target: OnnxTarget, asked: QuantizeOptions, excluded: set[str], cases: Sequence[Case]) -> Mixer:
     if asked.mode == "fp16":
         return Fp16(target, excluded, cases)
@@ -203,14 +211,21 @@ def _target(
     result = base.with_draft(draft)
     result.graph = mixer.finish(result.graph)
 
-    def damage(feeds: Tensors) -> dict[str, float]:
-        board = Switchboard(base.source, mixer.exact, draft, schemes, base.opset)
-        return dict(zip(schemes, board.damage([[name] for name in schemes], [feeds]), strict=True))
+    def damage(layers: Sequence[str], feeds: Tensors) -> dict[str, float]:
+        board = Switchboard(base.source, mixer.exact, draft, layers, base.opset)
+        return dict(zip(layers, board.damage([[name] for name in layers], [feeds]), strict=True))
 
     if schemes:
         ranges = fitted[:_CHECKED] if STATIC in schemes.values() else ()
         result.lossy, result.precision = frozenset(schemes), "float16" if asked.mode == "fp16" else ""
-        result.loss = Loss(mixer.allowed, damage, partial(mixer.overflows, list(schemes)), asked.min_agreement, ranges)
+        result.loss = Loss(
+            mixer.allowed,
+            damage,
+            partial(mixer.overflows, list(schemes)),
+            asked.mode == "fp16",
+            asked.min_agreement,
+            ranges,
+        )
     return result, schemes
 
 

@@ -251,7 +251,7 @@ def test_errors_that_the_model_amplifies_are_not_ok():
     a, x = torch.randn(64, 64), torch.randn(8, 64)
     b = a + 0.01 * torch.randn(64, 64)
     parity = ck.verify(ck.quantize(ck.map(load(lambda x: x @ a - x @ b, x))))
-    assert not parity.ok and not parity.culprits and "more than 10%" in parity.verdict and len(parity.ranking) == 2
+    assert not parity.ok and not parity.culprits and "off by more" in parity.verdict and len(parity.ranking) == 2
 
 
 @pytest.mark.parametrize("op", ["aten.linear", "aten.gelu"])
@@ -286,3 +286,36 @@ def test_fp16_loads_with_a_product_after_the_batch_axis_moves(tmp_path):
     for model in (layer, lambda x: layer.linear1(x.transpose(0, 1)), lambda x: layer.linear1(x.mT.permute(2, 0, 1))):
         half = ck.quantize(ck.map(load(lambda x, model=model: model(x), x)), "fp16")
         assert error(half.save(tmp_path / "m.onnx"), model, x) < 0.005
+
+
+@pytest.mark.parametrize("opset", [9, 17])
+def test_another_tools_file_is_quantized_and_its_tied_weight_stored_once(opset, tmp_path):
+    table = np.random.default_rng(0).standard_normal((500, 64), np.float32)
+    model = onnx.parser.parse_model(
+        f'<ir_version: 7, opset_import: ["": {opset}]> lm (int64[b, s] ids) => (float[b, s, 500] logits)'
+        "{ x = Gather(table, ids)  h = Tanh(x)  logits = MatMul(h, head) }"
+    )
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (table, table.T.copy()), ("table", "head")))
+    onnx.save(model, path := tmp_path / "theirs.onnx")
+    small = ck.quantize(model=path, mode="int8")
+    ours, ids = small.save(tmp_path / "ours.onnx"), np.arange(400, 500).reshape(4, 25)
+    assert ours.stat().st_size < 0.16 * path.stat().st_size and ck.verify(small).ok
+    np.testing.assert_allclose(run(ours, {"ids": ids})["logits"], np.tanh(table[ids]) @ table.T, atol=0.5)
+    assert not ck.quantize(str(ours)).quantized
+    with pytest.raises(ck.ConvkitError):
+        small.save(path)
+
+
+def test_a_file_is_calibrated_too(network, tmp_path):
+    model, source, examples = network
+    small = ck.quantize(ck.map(source).save(tmp_path / "float.onnx"), calibration=examples)
+    path = small.save(tmp_path / "m.onnx")
+    assert kernels(path).count("QLinearConv") == 4 and ck.verify(small).ok
+    assert error(path, model, torch.randn(2, 3, 16, 16)) < 0.03
+
+
+def test_a_profile_is_kept_or_the_mode_is_refused():
+    plain = ck.map(ck.load(mlp(), torch.randn(4, 96)), profile="openvino")
+    assert ck.quantize(plain, "int8").quantized
+    with pytest.raises(ck.ConvkitError, match="MatMulNBits, which OpenVINO lacks"):
+        ck.quantize(plain, "int4")

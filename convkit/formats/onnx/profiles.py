@@ -103,6 +103,12 @@ def _at_the_edges(saved: Graph, profile: Profile) -> Iterator[tuple[Node, str]]:
             yield entry, reason.replace("it needs Identity on", f"the input {value.name!r} is")
 
 
+def objections(graph: Graph, profile: Any) -> Iterator[str]:
+    """For each node of a finished graph, why the profile does not allow it; empty if it does."""
+    limits = _profile(profile)
+    return (_objection(node, limits) for node in graph.walk())
+
+
 def _profile(given: Any) -> Profile:
     if isinstance(given, str) and given.lower() in shipped():
         return shipped()[given.lower()]

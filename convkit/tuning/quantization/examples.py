@@ -18,6 +18,13 @@ from convkit.system.progress import track
 from convkit.tuning.quantization.watching import batch_size, some_rows
 
 _ENOUGH = 4  # with fewer examples than this, each batch is cut in two
+_SENTENCES = [
+    "The old lighthouse keeper, who was 82, said that he had never seen such a storm.",
+    "Why is the sky blue? It is a good question, and the answer is not simple!",
+    "Mix the flour with water, then leave it for an hour. Bake until it is brown.",
+    "I really enjoyed the first part, but the rest was terrible.",
+]
+"""Model-written. A language model's largest values come with full stops and special tokens, which random ids lack."""
 
 
 def given(source: GraphSource, calibration: Sequence[Any]) -> list[Case]:
@@ -41,9 +48,18 @@ def given(source: GraphSource, calibration: Sequence[Any]) -> list[Case]:
 
 
 def own(source: GraphSource) -> list[Case]:
-    """The cases of `verify`, without those that only try the edges of a size."""
+    """The cases of `verify`, without those that only try the edges of a size; and text, if the model reads it."""
     cases = [case for case in source.cases() if not case.probe]
-    return [*cases, *other_values(source, cases[0].feeds)]
+    cases += other_values(source, cases[0].feeds)
+    is_stored = source.request is not None and source.request.path is not None
+    if is_stored and hasattr(source, "processors") and any(value.name == "input_ids" for value in source.graph.inputs):
+        try:
+            cases.insert(1, Case("sentences", source.cases(_SENTENCES)[0].feeds, generated=True))
+        except Cancelled:
+            raise
+        except ConvkitError:
+            pass  # it has no tokenizer, or its sizes are fixed
+    return cases
 
 
 def halves(source: GraphSource, cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:

@@ -55,7 +55,10 @@ class Fp16(Mixer):
         self._source, self.opset, self.exact, self.absorbed = target.source, target.opset, target.draft, {}
         self._layers = {mapping.node.name: mapping for mapping in self.exact.mappings}
         self._weights: dict[Hashable, Value] = {}
-        peaks = self._peaks(self._layers, cases)
+        rewriter = _Rewriter(self.opset, self._weights)
+        self._narrowed = {mapping.node.name: rewriter.narrowed(mapping) for mapping in self.exact.mappings}
+        """The nodes of each layer that compute in float16 unless their values forbid it."""
+        peaks = self._peaks(self._layers.keys() - set(excluded), cases)
         unfit = {
             node.layer
             for node, sizes in peaks.items()
@@ -90,13 +93,13 @@ class Fp16(Mixer):
     def overflows(self, layers: Sequence[str], feeds: Tensors) -> dict[str, float]:
         found: dict[str, float] = {}
         for node, sizes in self._peaks(layers, [Case("", feeds, generated=True)]).items():
-            if max(sizes) > _LARGEST and node.op.rpartition(".")[2] not in _KEPT:
+            if max(sizes) > _LARGEST:
                 found[node.layer] = max(found.get(node.layer, 0), *sizes)
         return found
 
     def _peaks(self, layers: Collection[str], cases: Sequence[Case]) -> dict[Node, list[float]]:
         """For each node of these layers, the largest magnitude in each tensor that it reads, makes or holds inside."""
-        chosen = {node.outputs[0] for name in layers for node in self._layers[name].nodes}
+        chosen = {node.outputs[0] for name in layers for node in self._narrowed[name]}
         peaks: dict[Node, list[float]] = {}
         for _, node, values in watch_nodes(self._source, self.exact, self.opset, chosen, cases):
             sizes = [_peak(values.get(value)) for value in (*node.inputs, *node.outputs)]
@@ -115,14 +118,19 @@ class _Rewriter:
         self._fixed: set[Value] = set()
         self._views: dict[Value, Node] = {}
 
+    def narrowed(self, layer: Mapping) -> list[Node]:
+        """Those of the layer's nodes that can compute in float16."""
+        spelled_out_norm = "norm" in layer.node.op and not any("Normalization" in node.op for node in layer.nodes)
+        return [node for node in layer.nodes if self._note(node) and not spelled_out_norm]
+
     def rewrite(self, layer: Mapping, excluded: bool) -> tuple[Node, ...]:
         """The layer's nodes in float16."""
-        spelled_out_norm = "norm" in layer.node.op and not any("Normalization" in node.op for node in layer.nodes)
-        nodes: list[Node] = []
-        for node in layer.nodes:
-            safe = self._note(node) and not (excluded or spelled_out_norm)
-            nodes += self._wrapped(node) if safe else [node]
-        return tuple(nodes)
+        narrowed = self.narrowed(layer)
+        return tuple(
+            new
+            for node in layer.nodes
+            for new in (self._wrapped(node) if node in narrowed and not excluded else [node])
+        )
 
     def _note(self, node: Node) -> bool:
         """Keep track of what the node makes, and say whether it can run in float16."""

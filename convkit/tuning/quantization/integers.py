@@ -239,6 +239,9 @@ class Integers(Mixer):
                 return spelling.around_product(g, node, partial(self._product, g, weight, scheme))
             if use.kind == "lookup":
                 return [g.cast(spelling.restored(g, rounded, node.args[1]), dtype)]
+            if use.kind == "convolution" and weight.count:
+                drift = use.drift(rounded.restored() - weight.matrix, weight.mean).astype(dtype)
+                args[2:] = [g.Sub(args[2], drift) if len(args) > 2 and args[2] else g.constant(-drift)]
             args[use.position] = g.cast(g.Reshape(spelling.restored(g, rounded), list(use.shape)), dtype)
         return spelling.again(g, node, args)
 

@@ -51,7 +51,7 @@ class Convolution:
     def emit(self, g: OnnxBuilder, rounded: Rounded) -> Value:
         """The bias makes up for what rounding the weights does to the mean of each output."""
         node, scales = self.use.node, rounded.scales[:, 0]
-        drift = ((rounded.restored() - self.matrix) * self.use.per_weight(self.weight.mean / self._into)).sum(1)
+        drift = self.use.drift(rounded.restored() - self.matrix, self.weight.mean / self._into)
         steps = scales * np.float32(self.before.scale)
         bias = g.constant(np.rint((self.bias - drift) / steps).astype(np.int32))
         stored = (rounded.levels.reshape(self.use.shape), scales, np.zeros(len(scales), np.int8))

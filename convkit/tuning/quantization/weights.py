@@ -49,6 +49,10 @@ class Use:
         groups = np.repeat(per_channel.astype(np.float32).reshape(-1, inner), math.prod(window), 1)
         return groups if len(groups) == 1 else np.repeat(groups, count // len(groups), 0)
 
+    def drift(self, error: Array, mean: Array) -> Array:
+        """For a convolution: what an error in the matrix adds to each output, given each input channel's mean."""
+        return np.asarray((error * self.per_weight(mean)).sum(1))
+
 
 @dataclass(eq=False)
 class Weight:
@@ -154,7 +158,7 @@ def _matrices(node: Node, data: list[Array | None]) -> Iterator[tuple[int, Kind,
         if weight is None or weight.dtype not in (np.float32, np.float16) or weight.ndim < 2 or not weight.size:
             continue
         if node.op == "onnx.Gather":
-            if weight.ndim == 2 and not node.kwargs.get("axis"):
+            if weight.ndim == 2 and weight.shape[1] >= 8 and not node.kwargs.get("axis"):  # each row needs a scale
                 yield position, "lookup", weight, weight.shape
         elif position == 1 and weight.ndim == 2 and _is_product(node):
             yield position, "product", weight if node.kwargs.get("transB") else weight.T, weight.shape
