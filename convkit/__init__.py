@@ -9,13 +9,17 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from convkit.api import audit, convert, inspect, load, map, verify
+    from convkit.api import audit, compare, convert, extract, inspect, load, map, shrink, verify
     from convkit.comparison.evidence import Layer
     from convkit.comparison.parity import MismatchError, Parity
+    from convkit.formats.onnx.builder import OnnxBuilder
+    from convkit.ir.graph import Value
     from convkit.ir.origin import Origin
     from convkit.mapping.conversion import Conversion
     from convkit.mapping.draft import Gap, UnmappedError
+    from convkit.mapping.examples import Example
     from convkit.mapping.inspection import Inspection
+    from convkit.mapping.overview import Overview
     from convkit.mapping.profile import Profile
     from convkit.mapping.rules import Rule, rule
     from convkit.mapping.source import CaptureError, Source
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
     )
     from convkit.system.progress import watch
     from convkit.teaching.explanation import explain
+    from convkit.teaching.rule_check import check_rule
     from convkit.translate.weights import copy_weights
     from convkit.tuning.benchmark import benchmark
     from convkit.tuning.optimize import optimize
@@ -40,7 +45,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Each name is imported on first use, so that `import convkit` costs nothing.
 _MODULES = {
-    "api": "audit convert inspect load map verify",
+    "api": "audit compare convert extract inspect load map shrink verify",
+    "formats.onnx.builder": "OnnxBuilder",
+    "ir.graph": "Value",
+    "mapping.examples": "Example",
+    "mapping.overview": "Overview",
+    "teaching.rule_check": "check_rule",
     "mapping.conversion": "Conversion",
     "system.errors": "Cancelled ConvkitError ConvkitWarning Unsupported",
     "mapping.inspection": "Inspection",

@@ -60,6 +60,11 @@ def is_model(value: Any) -> bool:
     return isinstance(value, Source) or any(route.claims(Request(value)) for route in plugins.routes())
 
 
+def is_comparable(value: Any) -> bool:
+    """Whether a notebook's variable can be one side of a comparison."""
+    return isinstance(value, Conversion) or is_model(value)
+
+
 def is_code(path: str) -> bool:
     """Whether a path is Python source, which is verified on a model that the user names."""
     request = Request(path, path=as_path(path))

@@ -43,9 +43,15 @@ class ExportPanel(Panel):
 
     def _refresh(self) -> None:
         state, culprit = self.state, self._culprit
-        for saver, has in ((self.report, state.conversion), (self.rules, state.rules), (self.reproducer, culprit)):
+        fault = culprit.name if culprit else "nodes" if self._can_shrink else ""
+        for saver, has in ((self.report, state.conversion), (self.rules, state.rules), (self.reproducer, fault)):
             saver.button.disabled = saver.out.disabled = state.busy or not has
-        self.reproducer.suggest(f"repro_{safe_name(culprit.name)}" if culprit else "")
+        self.reproducer.suggest(fault and f"repro_{safe_name(fault)}")
+
+    @property
+    def _can_shrink(self) -> bool:
+        parity = self.state.parity
+        return parity is not None and any("ck.shrink" in finding.message for finding in parity.findings)
 
     def _plan_report(self, path: str) -> Plan:
         state = self.state
@@ -66,6 +72,8 @@ class ExportPanel(Panel):
         return lambda: save_rules(rules, path, sources, seen), []
 
     def _plan_reproducer(self, path: str) -> Plan:
-        if (culprit := self._culprit) is None:
+        if (culprit := self._culprit) is None and self._can_shrink and (parity := self.state.parity) is not None:
+            return lambda: ck.shrink(parity).save_reproducer(path), []
+        if culprit is None:
             raise ck.ConvkitError("This result has no culprit to reproduce.")
         return lambda: culprit.save_reproducer(path), []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
@@ -56,7 +57,8 @@ class ModelPicker(Panel):
         self.family = w.Dropdown(options=[_ALL_FAMILIES, *self._families])
         self.hub_id = w.Combobox(placeholder="search the catalogue, or type any id")
         self.task = w.Combobox(options=_TASKS, placeholder="from its config")
-        self.files, self.against = FileBrowser(), FileBrowser(_AGAINST, lambda path: path.suffix.lower() == ".onnx")
+        self.files, self.against = FileBrowser(), FileBrowser(_AGAINST, _is_comparable)
+        self.against.path.placeholder = "a path, or a variable"
         self.entry = w.Text(placeholder="for verifying, such as model:Net(10)")
         self.variable = w.Dropdown()
         self.inputs = w.Text(placeholder="a Python expression, such as (x,)")
@@ -130,6 +132,8 @@ class ModelPicker(Panel):
             model = form["Model"]
             if kind == VARIABLE:
                 model = self._given if model == AS_GIVEN else notebook_variables().get(model)
+            elif kind == COMPARE:
+                model = _side(model, shown and shown.model)
             elif shown is not None and form["Model"] == before["Model"]:
                 model = shown.model
 
@@ -139,7 +143,7 @@ class ModelPicker(Panel):
                     "Define a model in a cell, then press Refresh." if kind == VARIABLE else "Name a model first."
                 )
             if form.get(_AGAINST) == "":
-                raise ck.ConvkitError(f"Name an ONNX file under “{_AGAINST}”.")
+                raise ck.ConvkitError(f"Name a file or a variable under “{_AGAINST}”.")
             same = shown is not None and all(form[title] == before[title] for title in ("Kind", "Model"))
             if shown is not None and same:
                 recipe = _edited(replace(shown, model=model), form, before)
@@ -188,7 +192,7 @@ class ModelPicker(Panel):
             values |= {
                 "Target": recipe.map.get("to", ""),
                 "Opset": recipe.map.get("opset", 0),
-                _AGAINST: recipe.against,
+                _AGAINST: _name_of(recipe.against),
             }
             values |= {_ENTRY: str(checking.get("entry", "")), "Runtime": checking.get("runtime", "")}
             for title, value in values.items():
@@ -204,10 +208,10 @@ class ModelPicker(Panel):
     def _place_of(self, recipe: Recipe) -> tuple[str, str]:
         """The page on which a recipe's model is picked, and its name there."""
         model = recipe.model
+        if recipe.against:
+            return COMPARE, _name_of(model)
         if isinstance(model, (str, os.PathLike)):
             name = os.fspath(model)
-            if recipe.against:
-                return COMPARE, name
             usual = DEMO if name in menu.demos() else FILE if os.path.exists(os.path.expanduser(name)) else HUB
             return recipe.typed.get("page", usual), name
         names = [name for name, value in notebook_variables().items() if value is model and not name.startswith("_")]
@@ -221,7 +225,7 @@ class ModelPicker(Panel):
         if kind == FILE and menu.is_code(self.files.path.value.strip()):
             titles = {_ENTRY, _INPUTS}
         if kind == COMPARE:
-            return {_AGAINST, _INPUTS} | self._offered
+            return {_AGAINST, _INPUTS, "Runtime"} | self._offered
         return titles | self._offered | {"Target", "Opset", "Runtime"}
 
     def _form(self) -> Form:
@@ -241,7 +245,7 @@ class ModelPicker(Panel):
             reveal(each, title in form)
             mark(each, "ck-changed", title in changed)
         reveal(self._saving, self.kind.value != COMPARE)
-        self.convert_button.description = "Compare files" if self.kind.value == COMPARE else "Convert"
+        self.convert_button.description = "Compare models" if self.kind.value == COMPARE else "Convert"
         self.state.stale = tuple(changed)
 
     def _turn_page(self, change: Any) -> None:
@@ -334,17 +338,37 @@ class ModelPicker(Panel):
             self._list_files()
 
 
+def _is_comparable(path: Path) -> bool:
+    return path.suffix.lower() == ".mnn" or (menu.is_model_file(path) and not menu.is_code(str(path)))
+
+
+def _side(name: str, given: Any) -> Any:
+    """One side of a comparison: a file if there is one of that name, else a notebook's variable."""
+    variable = None if os.path.exists(name) else notebook_variables().get(name)
+    return given if name == AS_GIVEN else variable if menu.is_comparable(variable) else name
+
+
+def _name_of(side: Any) -> str:
+    if isinstance(side, (str, os.PathLike)):
+        return os.fspath(side)
+    return next((name for name, value in notebook_variables().items() if value is side and name[:1] != "_"), AS_GIVEN)
+
+
 def _edited(recipe: Recipe, form: Form, before: Form) -> Recipe:
     """`recipe` with what the fields say. What no field speaks of stays as it is."""
     if "Target" in form and form["Target"] != before.get("Target"):
         recipe = recipe.for_target(form["Target"])
     typed = {name: form[title] for title, name in _KEYWORDS.items() if form.get(title, AS_GIVEN) != AS_GIVEN}
-    recipe = replace(recipe, typed={**recipe.typed, **typed}, against=form.get(_AGAINST, recipe.against))
+    recipe = replace(
+        recipe, typed={**recipe.typed, **typed}, against=_side(form.get(_AGAINST, AS_GIVEN), recipe.against)
+    )
     recipe = recipe.changed(
         "load", task=form.get("Task") or None, state=form.get("State"), trust=form.get("Trust") or None
     )
     if "Target" in form:
-        recipe = recipe.changed("map", opset=form["Opset"] or None).changed("verify", runtime=form["Runtime"] or None)
+        recipe = recipe.changed("map", opset=form["Opset"] or None)
+    if "Runtime" in form:
+        recipe = recipe.changed("verify", runtime=form["Runtime"] or None)
     if _ENTRY in form:
         recipe = recipe.changed("verify", entry=form[_ENTRY] or None)
     if form.get(_INPUTS, AS_GIVEN) != AS_GIVEN:

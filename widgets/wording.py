@@ -22,6 +22,7 @@ _IN_PANEL_TERMS = {
     r"\bextra_inputs\b=?": "“Try it”",
     r"(?:[Pp]ass )?\bentry=": "“Model to build”: ",
     r"(?:ck\.)?load\(\w+, ([({].*[)}])\)": r"\1 under “Example inputs”",
+    r"ck\.shrink\(parity\) finds": "“Save reproducer” under Export finds",
     r"print\(gap\.hint\) gives": "the Rules tab has",
 }
 _QUOTED = "    "  # how a line of the user's own code starts in a message

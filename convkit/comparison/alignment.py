@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convkit.comparison import windows
-from convkit.comparison.foreign import Foreign, Known
+from convkit.comparison.foreign import Foreign, Known, Layered
 from convkit.comparison.lookalikes import Index, distance, is_telling, key
 from convkit.ir.graph import Array, Graph, Node, Tensors, Value
 from convkit.mapping.source import GraphSource
@@ -264,6 +264,7 @@ class Alignment:
             return theirs in file.current and key(file.current[theirs]) == key(self._data(value))
 
         def is_elsewhere(theirs: Value) -> bool:
+            assert isinstance(self.foreign.file, Layered)
             return not (module and self.foreign.file.mentions(file.wiring.maker[theirs], module))
 
         nearby = dict.fromkeys(v for start in starts for n in file.wiring.after([start], _REACH) for v in n.outputs)

@@ -19,7 +19,7 @@ from convkit.system.errors import RunError
 
 _FEW = 32  # elements; so few can all lie near 0 by chance, and then say nothing of the output's scale
 _LOGITS = 0.4
-_OWN_ERROR = 0.5  # no rounding explains a layer that is off by this much on the reference's inputs
+OWN_ERROR = 0.5  # no rounding explains a layer that is off by this much on the reference's inputs
 
 
 class ByRounding(ByProvenance):
@@ -73,7 +73,7 @@ class ByRounding(ByProvenance):
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
         for each in super().layers(case, only):
             if not each.isolated or (each.layer in self.target.lossy and not self.loss.is_float):
-                allowed = _OWN_ERROR if each.isolated else self.loss.allowed
+                allowed = OWN_ERROR if each.isolated else self.loss.allowed
                 look = partial(self.second_look, case, "", each.pair, allowed)
                 each = each._replace(pair=each.pair._replace(second_look=look))
             yield each

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 
 from convkit.ir.graph import Array, Tensors, Value, is_float
 from convkit.mapping.source import Case
-from convkit.system.errors import ConvkitError
+from convkit.system.errors import ConvkitError, RunError
+from convkit.system.limits import MADE_UP
 
 Sizes = dict[str, int]
 SECOND_SIZE = "second size"
+_SIZES = (8, 32, 64, 224, 1, 3)  # tried in turn on the free axes; networks that pool need the larger ones
 
 
 def as_feeds(wanted: Sequence[Value], given: Any) -> Tensors:
@@ -68,6 +71,43 @@ def sizes_of(inputs: Sequence[Value], feeds: Tensors) -> Sizes:
             if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
                 raise ConvkitError(f"Axis {dim!r} is {size} in input {value.name!r} but {sizes[dim]} in another.")
     return sizes
+
+
+def made_up(name: str, inputs: Sequence[Value], run: Callable[[Tensors], object]) -> Tensors:
+    """Random inputs on which `run` raises no `RunError`."""
+    for value in inputs:
+        if value.dims is None or value.kind == "sequence" or value.dtype.kind == "O":
+            raise ConvkitError(f"Cannot make up the input {value!r} of {name}. Pass inputs.")
+    batches, failure = {value.shape[0] for value in inputs if value.rank > 1}, None
+    for size in _SIZES:
+        shapes = {
+            value: [d if isinstance(d, int) else min(2, size) if d in batches else size for d in value.shape]
+            for value in inputs
+        }
+        if (count := sum(map(math.prod, shapes.values()))) > MADE_UP.most and failure:
+            continue
+        MADE_UP.check(count, name, "Pass inputs.")
+        for top in (100, 2, 1):
+            random = np.random.default_rng(0)
+            feeds = {value.name: _drawn(value, shape, top, random) for value, shape in shapes.items()}
+            try:
+                run(feeds)
+            except RunError as error:
+                failure = failure or error
+                if all(is_float(value.dtype) for value in inputs):
+                    break
+            else:
+                return feeds
+    raise ConvkitError(f"{name} accepts none of the inputs that we made up ({failure}). Pass inputs.")
+
+
+def _drawn(value: Value, shape: list[int], top: int, random: np.random.Generator) -> Array:
+    if is_float(value.dtype) and "attention_mask" not in value.name:
+        return np.asarray(random.standard_normal(shape)).astype(value.dtype)
+    if "mask" in value.name and value.dtype.kind != "b":
+        return np.ones(shape, value.dtype)
+    top = 2 if value.dtype.kind == "b" else min(top, 2) if "type" in value.name else top
+    return np.asarray(random.integers(0, top, shape)).astype(value.dtype)
 
 
 def resized(inputs: Sequence[Value], feeds: Tensors, sizes: Sizes) -> Tensors:

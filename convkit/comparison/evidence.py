@@ -20,7 +20,7 @@ from convkit.comparison.pairing import Pair, Pairing, Subject
 from convkit.ir.assumption import Assumption
 from convkit.ir.origin import Origin
 from convkit.mapping.conversion import Correspondence
-from convkit.mapping.reproducer import reproducer_folder
+from convkit.mapping.reproducer import reproducer_folder, state_runtime
 from convkit.mapping.source import Case
 from convkit.mapping.target import Tolerances
 from convkit.report.code import source_context
@@ -73,11 +73,15 @@ class Replay:
     def write_reproducer(self, name: str, case: str, tolerances: Tolerances, folder: Path) -> None:
         with self._open() as pairing:
             pairing.write_reproducer(self._cases[case], name, tolerances, folder)
+            state_runtime(folder, pairing.runtime, pairing.providers)
+
+    def feeds(self, case: str) -> dict[str, Any]:
+        return self._cases[case].feeds
 
     @contextmanager
     def _open(self) -> Iterator[Pairing]:
         with self._lock, closing(self._pairing):
-            self._pairing.conversion.source.require_unchanged()
+            self._pairing.require_unchanged()
             yield self._pairing
 
 

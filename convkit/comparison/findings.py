@@ -21,10 +21,12 @@ Kind = Literal[
     "rounding",
     "divergence",
     "outputs",
+    "fixed axis",
     "generation",
     "weak check",
     "note",
 ]
+_SHRINK = "ck.shrink(parity) finds the fewest nodes that fail together."
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def _without_culprit(parity: Evidence, run: Run) -> Finding:
         return Finding("assumption", f"{text}converted.\n{run.broken.origin.text}".rstrip(), run.broken.node)
     if run.unoptimized and _passes(parity, run.unoptimized):
         text = f"{parity.runtime}'s own optimizer is the cause: with it off, the outputs match. With it on, {what}."
-        return Finding("optimizer", text)
+        return Finding("optimizer", f"{text} {_SHRINK}" if parity.conversion.opset else text)
     if not _passes(parity, run.captured):
         return Finding(
             "capture",
@@ -156,7 +158,8 @@ def _without_culprit(parity: Evidence, run: Run) -> Finding:
     )
     first = next(drifting, None)
     if first is None:
-        advice = "" if parity.layers else " Verify with layers=True to find the cause."
+        together = f" Every layer is right on its own. {_SHRINK}" if parity.runtime == "openvino" else ""
+        advice = together if parity.layers else " Verify with layers=True to find the cause."
         return Finding("outputs", f"Failed {what}.{advice}")
     if not all(layer.isolated.compared for layer in parity.layers[: parity.layers.index(first) + 1]):
         text = f"The first layer that diverges is {_place(first)}: {first.accumulated!r}. Failed {what}."

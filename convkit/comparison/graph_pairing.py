@@ -27,16 +27,19 @@ from convkit.system.errors import RunError
 class GraphPairing(Pairing):
     """A pairing whose reference is a source's graph, and whose second side is a file in a runtime."""
 
+    more_options: tuple[str, ...] = ()
+
     def __init__(self, conversion: Correspondence, options: VerifyOptions, runtime: Runtime, precision: str) -> None:
         super().__init__(conversion)
         assert isinstance(conversion.source, GraphSource)
         self.source, self.options, self.runtime = conversion.source, options, runtime.name
+        self.providers, self._has_plain_mode = options.providers, runtime.has_plain_mode
         self.run_options = RunOptions(providers=options.providers, winograd=options.winograd)
         self.precision = _upstream_precision(self.source.graph, precision)
         self._chosen: dict[str, Tensors] = {}
         """For each case, what the second side made of ties."""
         usual = ("inputs", "extra_inputs", "rtol", "atol", "layers", "runtime", "reference")
-        options.require_only((*usual, *runtime.options), f"Verifying in {runtime.name}")
+        options.require_only((*usual, *self.more_options, *runtime.options), f"Verifying in {runtime.name}")
 
     @abstractmethod
     def run(self, case: Case, optimize: bool) -> list[Any]:
@@ -56,7 +59,7 @@ class GraphPairing(Pairing):
         return self._beside_reference(case, lambda: self.run(case, True))
 
     def unoptimized(self, case: Case) -> Pairs:
-        return self._beside_reference(case, lambda: self.run(case, False))
+        return self._beside_reference(case, lambda: self.run(case, False)) if self._has_plain_mode else {}
 
     def captured(self, case: Case) -> Pairs:
         def traced() -> list[Any]:

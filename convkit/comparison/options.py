@@ -15,7 +15,7 @@ from convkit.system.files import PathLike
 
 @dataclass(frozen=True, eq=False)
 class VerifyOptions(Options):
-    """The keywords of `verify` and `audit`. Each pairing refuses those that it does not honour."""
+    """The keywords of `verify` and `compare`. Each pairing refuses those that it does not honour."""
 
     inputs: Any = None
     extra_inputs: tuple[Any, ...] = ()
@@ -26,6 +26,8 @@ class VerifyOptions(Options):
     runtime: str | None = None
     providers: Sequence[Any] | None = None
     winograd: bool = True
+    strict: bool = False
+    """Whether an axis that is fixed on one side only fails a comparison."""
     reference: Any = None
     entry: str | None = None
     gradients: bool = False

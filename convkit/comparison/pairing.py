@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -66,6 +66,7 @@ class Pairing(ABC):
 
     runtime: str
     """What runs the second side, for messages."""
+    providers: Sequence[Any] | None = None
 
     def __init__(self, conversion: Correspondence) -> None:
         self.conversion = conversion
@@ -113,6 +114,10 @@ class Pairing(ABC):
     def write_reproducer(self, case: Case, layer: str, tolerances: Tolerances, folder: Path) -> None:
         """Write a layer's reproducer into an empty folder."""
         raise ConvkitError("This comparison cannot be written as a reproducer.")
+
+    def require_unchanged(self) -> None:
+        """Raise if a side is no longer what was compared."""
+        self.conversion.source.require_unchanged()
 
     def close(self) -> None:  # noqa: B027 - not every pairing holds something
         """Release sessions and tensors. A later call opens them again."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
@@ -234,12 +235,32 @@ class _Dispatcher:
         if needs:
             reason = reason if f"needs opset {needs}" in reason else f"needs opset {needs} ({reason})"
             hint = f"pass opset={needs}"
+        if refused.rule is None and (near := self.near_miss(node)):
+            reason += (
+                f"; your rule {self.toolkit.overrides.versions(near)[0].name} is for {near}, which is not {node.op}"
+            )
         arguments = [describe(arg) for arg in node.args]
         arguments += [f"{name}={describe(arg)}" for name, arg in node.kwargs.items()]
         signature = f"({', '.join(arguments)}) → {', '.join(value.type for value in node.outputs)}"
         layer = self.g.layer
         origin = node.origin if node.origin.file else layer.origin
         return Gap(node.op, reason, hint or skeleton(node), origin, layer.name, signature, needs or None, refused.trace)
+
+    def near_miss(self, node: Node) -> str | None:
+        """The op of a user's rule that serves no node, and looks as if it was meant for this one."""
+
+        def words(op: str) -> str:
+            return (op.split(".")[1] if op.count(".") in (1, 2) else op.rpartition(".")[2]).lower().replace("_", "")
+
+        def likeness(op: str) -> float:
+            if words(op) == words(node.op):
+                return 1.0
+            return difflib.SequenceMatcher(None, words(op), words(node.op)).ratio()
+
+        near = sorted((op for op in self.toolkit.overrides.ops if likeness(op) >= 0.75), key=likeness, reverse=True)
+        ops = {op for each in self.graph.walk() for op in (each.op, *each.aliases)} if near else set()
+        served = ops | {op.rpartition(".")[0] for op in ops} | {node.op}
+        return next((op for op in near if op not in served), None)
 
     def first_opset_for(self, node: Node, lowest: int) -> int | None:
         """The opset that really maps the node: a rule reports only the first need that it meets."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from convkit.ir.graph import Array, is_float
+from convkit.system.errors import ConvkitError
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,12 @@ class Example:
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
     op: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kwargs, Mapping) or not isinstance(self.op, str):
+            raise ConvkitError('An example takes its arguments as a tuple, as in Example((x, 2.0), {"dim": 1}).')
+        if not isinstance(self.args, tuple):
+            object.__setattr__(self, "args", tuple(self.args) if isinstance(self.args, list) else (self.args,))
 
     def of(self, op: str) -> Example:
         """The same call, of another of the rule's ops."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
 from convkit.mapping.profile import Profile
-from convkit.mapping.rules import Rule, RuleSet
+from convkit.mapping.rules import Rule, RuleSet, collected
 from convkit.system.errors import ConvkitError
 
 
@@ -51,8 +51,7 @@ class MapOptions(Options):
     external_data: bool | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "rules", tuple(self.rules) if isinstance(self.rules, Iterable) else (self.rules,))
-        self.overrides  # noqa: B018 - it refuses what is no rule
+        object.__setattr__(self, "rules", collected(self.rules))
 
     @cached_property
     def overrides(self) -> RuleSet:

@@ -36,17 +36,36 @@ def read(file: Path, name: str) -> Any:
         return arrays[name] if name in arrays else [arrays[key] for key in arrays if key.startswith(f"{name}[")]
 
 
-def run_onnx(model: Path, feeds: dict[str, Any], names: list[str]) -> Any:
+def run_onnx(model: Path, feeds: dict[str, Any], names: list[str], layer: Any = None) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+    options, providers = onnxruntime.SessionOptions(), layer.get("providers", "CPUExecutionProvider")
+    if not layer.get("optimize"):
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    listed = [providers] if isinstance(providers, str) else [x if isinstance(x, str) else tuple(x) for x in providers]
+    session = onnxruntime.InferenceSession(str(model), options, listed)
     return session.run(names, {value.name: feeds.get(value.name, []) for value in session.get_inputs()})
 
 
-def run_mnn(model: Path, feeds: dict[str, Any], names: list[str]) -> Any:
+def run_openvino(model: Path, feeds: dict[str, Any], names: list[str], layer: Any) -> Any:
+    sys.modules["openvino.tools"] = None  # type: ignore[assignment]  # importing the converter sends telemetry
+    import openvino
+
+    compiled = openvino.Core().compile_model(str(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    results = compiled({i: feeds[n] for i, port in enumerate(compiled.inputs) for n in port.get_names() if n in feeds})
+    by_name = {name: results[port] for port in compiled.outputs for name in port.get_names()}
+    return [by_name.get(name, results[index]) for index, name in enumerate(names)]
+
+
+def run_reference(model: Path, feeds: dict[str, Any], names: list[str], layer: Any) -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    results: Any = ReferenceEvaluator(str(model)).run(names, feeds)
+    return [each if isinstance(each, list) else np.asarray(each) for each in results]
+
+
+def run_mnn(model: Path, feeds: dict[str, Any], names: list[str], layer: Any) -> Any:
     import MNN
 
     types = {"float32": MNN.expr.float, "int32": MNN.expr.int, "uint8": MNN.expr.uint8, "int8": MNN.expr.int8}
@@ -79,9 +98,13 @@ def fault(got: Any, expected: Any, rtol: float, atol: float) -> str:
 def main(folder: Path) -> int:
     layer = read_layer(folder)
     feeds = {each["name"]: read(folder / "inputs.npz", each["array"]) for each in layer["inputs"]}
-    run = {"onnx": run_onnx, "mnn": run_mnn}[layer["format"]]
+    runners = {"onnx": run_onnx, "mnn": run_mnn, "openvino": run_openvino, "reference": run_reference}
+    runtime = layer.get("runtime", layer["format"])
+    if runtime not in runners:
+        print(f"The fault was seen in {runtime}, which this script cannot call. It runs the model as usual.")
+    run = runners.get(runtime, runners[layer["format"]])
     try:
-        results = run(folder / f"model.{layer['format']}", feeds, [each["name"] for each in layer["outputs"]])
+        results = run(folder / f"model.{layer['format']}", feeds, [each["name"] for each in layer["outputs"]], layer)
     except Exception as error:
         print(f"{layer['op']} does not run: {error}")
         return 1

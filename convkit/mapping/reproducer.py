@@ -54,6 +54,19 @@ def write_case(
         ],
         "files": {file.name: digest(file) for file in sorted(folder.iterdir())},
     }
+    _write_layer(folder, layer)
+
+
+def state_runtime(folder: Path, runtime: str, providers: Any = None, *, optimize: bool = False) -> None:
+    """Say in a new reproducer how its model is to be run, unless that is the usual way."""
+    how = {"runtime": runtime not in ("onnxruntime", "MNN") and runtime, "providers": providers, "optimize": optimize}
+    if any(how.values()):
+        layer = json.loads((folder / "layer.json").read_bytes())
+        del layer["digest"]
+        _write_layer(folder, layer | {name: value for name, value in how.items() if value})
+
+
+def _write_layer(folder: Path, layer: dict[str, Any]) -> None:
     (folder / "layer.json").write_text(json.dumps(layer | {"digest": _digest_of(layer)}, indent=2), encoding="utf-8")
 
 

@@ -59,6 +59,10 @@ class ExampleRoute(Route):
     def example_source(self, op: str, example: Example) -> Source:
         """A model that is one call of `op`, with its random tensors drawn from a fixed seed."""
 
+    def dynamic_example_source(self, op: str, example: Example) -> Source | None:
+        """The same with sizes that are not fixed, if the format has those."""
+        return None
+
 
 class ContinuingRoute(Route):
     """A route that can also start from what another route made."""

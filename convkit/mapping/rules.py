@@ -5,13 +5,15 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 from convkit.mapping.examples import Example
-from convkit.system.errors import ConvkitError
+from convkit.system.errors import ConvkitError, first_line
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,19 +58,58 @@ class Rule:
 def rule(*ops: Any, since: int | None = None, examples: Iterable[Example] = ()) -> Callable[[Callable[..., Any]], Rule]:
     """Make a function the rule for `ops`, from opset `since` on. Pass the result to `map`.
 
-    An op is a name such as `"aten.silu.default"`, or torch's own object for it. A name without
-    its overload, `"aten.silu"`, stands for all the overloads.
+    An op is a name such as `"aten.silu.default"` or `"mylib::norm"`, or torch's own object for it. A name
+    without its overload, `"aten.silu"`, stands for all the overloads.
     """
     if not ops or any(inspect.isfunction(op) for op in ops):
         raise ConvkitError('A rule needs the name of its op, as in @ck.rule("aten.silu.default").')
 
     def decorate(function: Callable[..., Any]) -> Rule:
-        names = tuple(str(op) for op in ops)
+        names = tuple(map(op_name, ops))
         if isinstance(function, Rule):  # stacked decorators add up
             names, function = names + function.ops, function.function
         return Rule(function, names, since, tuple(examples))
 
     return decorate
+
+
+def op_name(op: Any) -> str:
+    """`mylib.norm` for `mylib::norm`, and for what `torch.library.custom_op` returns."""
+    name = re.sub(r"^<CustomOpDef\((.*)\)>$", r"\1", str(op).strip()).replace("::", ".").removeprefix("torch.ops.")
+    return re.sub(r"^(ai\.onnx)?\.(?=[A-Z])", "onnx.", name)
+
+
+def collected(given: Any) -> tuple[Rule, ...]:
+    """The rules in a rule, a module, a package with all its modules, or a list of these."""
+    if isinstance(given, ModuleType):
+        if not (found := dict.fromkeys(rule for module in _modules(given) for rule in rules_among(vars(module)))):
+            raise ConvkitError(f"{given.__name__} defines no rule. Decorate a function with @ck.rule(op).")
+        return tuple(found)
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return tuple(rule for item in given for rule in collected(item))
+    if not isinstance(given, Rule):
+        advice = "Import the module, and pass that." if isinstance(given, str) else "Decorate it with @ck.rule(op)."
+        raise ConvkitError(f"{given!r} is not a rule. {advice}")
+    return (given,)
+
+
+def rules_among(names: Mapping[str, Any]) -> list[Rule]:
+    """Those that a module names, or holds in a list."""
+    groups = (item if isinstance(item, (list, tuple, RuleSet)) else [item] for item in list(names.values()))
+    return list(dict.fromkeys(item for group in groups for item in group if isinstance(item, Rule)))
+
+
+def _modules(module: ModuleType) -> Iterator[ModuleType]:
+    """A package's own names come last, so that they win. Its tests and private modules are not imported."""
+    for inner in pkgutil.iter_modules(getattr(module, "__path__", [])):
+        if not re.match(r"_|test|conftest$|setup$", inner.name):
+            try:
+                found = importlib.import_module(f"{module.__name__}.{inner.name}")
+            except Exception as error:
+                cause = f"{type(error).__name__}: {first_line(error)}"
+                raise ConvkitError(f"Cannot load rules from {module.__name__}.{inner.name}: {cause}") from error
+            yield from _modules(found)
+    yield module
 
 
 class RuleSet:
@@ -81,9 +122,7 @@ class RuleSet:
     def of(cls, rules: Rule | Iterable[Rule]) -> RuleSet:
         """A user's rules. Of two for one op, the later wins, as when a cell is run again."""
         found = cls()
-        for item in rules if isinstance(rules, Iterable) else [rules]:
-            if not isinstance(item, Rule):
-                raise ConvkitError(f"{item!r} is not a rule. Decorate it with @ck.rule(op).")
+        for item in collected(rules):
             for op in item.ops:
                 found._by_op.setdefault(op, {})[item.since or 0] = item
         return found

@@ -13,7 +13,7 @@ from typing import Any
 from markupsafe import Markup
 
 from convkit.ir.assumption import Assumption
-from convkit.ir.graph import Graph, Tensors
+from convkit.ir.graph import Graph, Node, Tensors
 from convkit.ir.origin import Origin
 from convkit.ir.part import Part
 from convkit.ir.wiring import Wiring
@@ -85,6 +85,9 @@ class Source(Displayed):
     default_target: str
     """The format that `map` goes to unless it is told one."""
     default_opset: int | None = None
+    opset: int | None = None
+    """Its own, in a format that has opsets."""
+    producer = ""
     request: Request | None = None
     """What `load` was asked for."""
     parts: tuple[Part, ...] = ()
@@ -164,6 +167,10 @@ class GraphSource(Source, ABC):
         """As `trace`, with so little rounding that it shows how much the source's own is; empty if it cannot."""
         return {}
 
+    def decompose(self, node: Node) -> Graph | None:
+        """The node as simpler ops, if the format defines it so. The graph's inputs stand for `node.inputs`."""
+        return None
+
     def stored_case(self, inputs: Any, reference: Any) -> Case | None:
         """The one case to check on, if stored outputs are to take the place of running the source."""
         if reference is not None:
@@ -178,7 +185,8 @@ class GraphSource(Source, ABC):
         """The sizes of values in a run, by name, from a source whose graph leaves many of them unknown."""
         return {}
 
-    def _accepts(self, feeds: Tensors) -> bool:
+    def accepts(self, feeds: Tensors) -> bool:
+        """Whether it runs on these inputs."""
         try:
             self.run(feeds)
         except RunError:

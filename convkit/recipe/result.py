@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from convkit import api
-from convkit.comparison.by_value import Audited
+from convkit.comparison.by_outputs import Compared, Opaque
 from convkit.comparison.parity import Parity
 from convkit.mapping.conversion import Conversion, Correspondence
 from convkit.mapping.draft import UnmappedError
@@ -40,8 +40,8 @@ class Recipe:
     tuning: tuple[Step, ...] = ()
     """Such as `("quantize", {"mode": "int8"})`, in order."""
     verify: Keywords = field(default_factory=dict)
-    against: str = ""
-    """An ONNX file to compare the model with, in place of converting it."""
+    against: Any = ""
+    """A file, a source or a conversion to compare the model with, in place of converting it."""
     typed: Mapping[str, str] = field(default_factory=dict)
     """What the user typed to get some of these values, by keyword."""
 
@@ -86,18 +86,23 @@ class Recipe:
 
     def make(self, earlier: Result | None = None, mapped: Callable[[Result], None] = lambda result: None) -> Result:
         """Do the steps, but for those that `earlier` has done alike. `mapped` gets a new conversion, unverified."""
+        if self.against and api.is_opaque(self.model):
+            return self._compared(self.model, **self.load)
         if earlier is None or earlier.source is None or not self.loads_like(earlier.recipe):
             earlier = Result(self, api.load(self.model, **self.load))
         source = earlier.source
         assert source is not None
         if self.against:
-            parity = api.audit(source, self.against, **self.verify)
-            return Result(self, source, parity.conversion, parity)
+            return self._compared(source)
         seen = surroundings(self.rules)
         result = Result(self, source, self._conversion(source, earlier, seen), seen=seen)
         if result.conversion is not earlier.conversion:
             mapped(result)
         return result.verified()
+
+    def _compared(self, reference: Any, **keywords: Any) -> Result:
+        parity = api.compare(reference, self.against, **keywords | dict(self.verify))
+        return Result(self, parity.conversion.source, parity.conversion, parity)
 
     def _conversion(self, source: Source, earlier: Result, seen: Seen) -> Conversion:
         alike = self._shares(earlier.recipe, "map", "rules", "against") and _same(seen, earlier.seen)
@@ -121,7 +126,7 @@ class Result:
     recipe: Recipe
     source: Source | None = None
     conversion: Correspondence | None = None
-    """A conversion, or what an audit found in the file."""
+    """A conversion, or what a comparison found in the other model."""
     parity: Parity | None = None
     measured: Recipe | None = None
     """The recipe that was run, if its measurements were then judged under another tolerance."""
@@ -132,8 +137,9 @@ class Result:
     def of(cls, conversion: Correspondence, parity: Parity | None = None) -> Result:
         """A result that was made by hand, with the recipe that it remembers."""
         source, recipe = conversion.source, Recipe.of(conversion.source)
-        if isinstance(conversion, Audited):
-            recipe = replace(recipe, against=str(conversion.path))
+        if isinstance(conversion, Compared):
+            recipe = Recipe(source.model.given) if isinstance(source, Opaque) else recipe
+            recipe = replace(recipe, against=str(conversion.path) if conversion.path else conversion.file.given)
         elif isinstance(conversion, Conversion):
             options = {name: value for name, value in conversion.options.keywords().items() if name != "rules"}
             recipe = replace(recipe, map=options, rules=in_force(conversion.overrides), tuning=conversion.steps)
@@ -229,7 +235,10 @@ class Result:
             loading = Recipe(self.source)
         lines = [f"source = {call('ck.load', script.value(loading.model, 'model'), **loading.load)}"]
         if recipe.against:
-            checking = call("ck.audit", "source", script.value(recipe.against), **(self.measured or recipe).verify)
+            keywords = dict((self.measured or recipe).verify)
+            if api.is_opaque(recipe.model):
+                lines, keywords = [f"source = {script.value(recipe.model, 'model')}"], {**recipe.load, **keywords}
+            checking = call("ck.compare", "source", script.value(recipe.against, "candidate"), **keywords)
         else:
             checking = call("ck.verify", "conversion", **self._checking or {}) if self.parity is not None else ""
             rules = [f"rules=[{', '.join(map(script.rule, recipe.rules))}]"] if recipe.rules else []

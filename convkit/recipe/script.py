@@ -181,7 +181,11 @@ class Script:
     def _record(self, value: Any) -> str | None:
         """A frozen dataclass that convkit offers, such as a profile."""
         kind = type(value)
-        if not is_dataclass(kind) or kind is Rule or getattr(self._bound["ck"], kind.__name__, None) is not kind:
+        if (
+            not is_dataclass(kind)
+            or kind.__eq__ is object.__eq__
+            or getattr(self._bound["ck"], kind.__name__, None) is not kind
+        ):
             return None
         given = ((each, getattr(value, each.name)) for each in fields(kind) if each.init)
         keywords = (f"{each.name}={self.value(item, each.name)}" for each, item in given if item is not each.default)

@@ -11,10 +11,15 @@ from typing import Any
 from convkit.ir.graph import Tensors
 from convkit.runtimes.runtime import RunOptions, Runtime, Session
 from convkit.system.errors import ConvkitError, install_advice
-from convkit.system.worker import worker
+from convkit.system.worker import Worker, worker
 
 _ENGINE = "convkit.runtimes.openvino_engine"
 _TIMEOUT = 600.0  # seconds for one run
+
+
+def child() -> Worker:
+    """OpenVINO can read memory that it has not written. glibc spoils that, so an earlier run's results cannot pass."""
+    return worker("OpenVINO", {"MALLOC_PERTURB_": "165"})
 
 
 class OpenVino(Runtime):
@@ -22,6 +27,7 @@ class OpenVino(Runtime):
 
     name = "openvino"
     format = "onnx"
+    has_plain_mode = False
 
     def open(self, path: Path, options: RunOptions) -> OpenVinoSession:
         if find_spec("openvino") is None:
@@ -34,11 +40,11 @@ class OpenVinoSession(Session):
     path: str
 
     def run(self, feeds: Tensors, outputs: Sequence[str]) -> list[Any]:
-        return list(worker("OpenVINO").call(f"{_ENGINE}:run", self.path, feeds, list(outputs), timeout=_TIMEOUT))
+        return list(child().call(f"{_ENGINE}:run", self.path, feeds, list(outputs), timeout=_TIMEOUT))
 
     def close(self) -> None:
-        if worker("OpenVINO").pid is not None:
-            worker("OpenVINO").call(f"{_ENGINE}:forget", self.path)
+        if child().pid is not None:
+            child().call(f"{_ENGINE}:forget", self.path)
 
 
 OPENVINO = OpenVino()

@@ -19,6 +19,7 @@ class Reference(Runtime):
 
     name = "reference"
     format = "onnx"
+    has_plain_mode = False
 
     def open(self, path: Path, options: RunOptions) -> Evaluation:
         return Evaluation(path)

@@ -42,6 +42,8 @@ class Runtime(ABC):
     format: str
     options: tuple[str, ...] = ()
     """Which of `providers` and `winograd` it honours. `verify` refuses the others."""
+    has_plain_mode = True
+    """Whether `RunOptions.optimize` changes anything."""
 
     @abstractmethod
     def open(self, path: Path, options: RunOptions) -> Session:

@@ -77,7 +77,7 @@ def test_a_right_file_passes_and_says_what_it_could_not_compare(source, exported
     parity = ck.audit(source, altered(exported, tmp_path / "m.onnx"))
     assert parity.ok, parity
     assert [layer.op for layer in parity.layers if not layer.isolated.compared] == ["aten.conv1d.default"]
-    assert any("second size" in warning and "fixed" in warning for warning in parity.warnings)
+    assert "is fixed at" in parity.verdict
 
 
 @pytest.mark.parametrize(

@@ -291,7 +291,7 @@ def test_two_files_are_compared_and_a_failed_capture_shows_its_modules(lab):
     lab.control("Browse").first.select_option(label="13.onnx")
     lab.control("Browse").last.select_option(label="18.onnx")
     expect(lab.control("Compare with")).to_have_value(re.compile("18.onnx"))
-    lab.press("Compare files")
+    lab.press("Compare models")
     expect(lab.verdict).to_contain_text("Match")
     expect(lab.graph("Target").locator(".graph-node.mark-good", has_text="Conv").first).to_be_attached()
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import defs
+from onnx import NodeProto, defs
 
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.inference import Inference
+from convkit.formats.onnx.read import Call
 from convkit.formats.onnx.versions import needs, respell
 from convkit.ir.graph import DType, Graph, Value, is_float, leaves
 from convkit.mapping.builder import Builder
+from convkit.mapping.rules import op_name
 from convkit.system.errors import Unsupported
 
 # Types that hold every value of another, to stand in where an op or its kernel lacks that one.
@@ -59,7 +62,8 @@ class Emitter(Builder):
             raise AttributeError(f"the builder has no method {op!r}; ONNX ops are capitalised, as in g.Add")
         if not spec.versions(op):
             near = difflib.get_close_matches(op, [schema.name for schema in defs.get_all_schemas()], 3)
-            raise AttributeError(f"ONNX has no op {op}" + (f"; did you mean {' or '.join(near)}?" if near else ""))
+            custom = f'; for one of another domain, write g.op("my.domain::{op}", ...)'
+            raise AttributeError(f"ONNX has no op {op}" + (f"; did you mean {' or '.join(near)}?" if near else custom))
         return partial(self.op, op)
 
     def constant(self, data: Any, dtype: Any = None) -> Value:
@@ -94,8 +98,10 @@ class Emitter(Builder):
         """Emit one node. With `outputs`, or if the op always has several, the result is a list.
 
         An argument that is an input at one opset and an attribute at another may be passed
-        either way. None leaves an input or attribute out.
+        either way. None leaves an input or attribute out. `domain::Op` is as for `custom`.
         """
+        if "." in op or "::" in op:
+            return self.custom(op, *args, outputs=outputs, **kwargs)
         schema = spec.schema(op, self.opset)
         if schema is None:
             later = [version.since for version in spec.versions(op) if version.since > self.opset]
@@ -113,6 +119,30 @@ class Emitter(Builder):
         inputs = self._as_values(schema, given)
         results = self._emit_runnable(schema, inputs, attributes, outputs or schema.min_outputs)
         return results[0] if outputs is None and len(results) == 1 else results
+
+    def custom(self, op: str, /, *args: Any, outputs: Any = None, domain_version: int = 1, **attributes: Any) -> Any:
+        """Emit a node of another domain, such as `com.microsoft::Gelu`, which no schema checks.
+
+        Its results have the types of the source op's. `outputs` is a count of those, or values that lend theirs.
+        """
+        domain, _, name = op_name(op).rpartition(".")
+        if domain in ("", "onnx"):
+            return self.op(name, *args, outputs=outputs, **attributes)
+        own = self.node.outputs
+        models = (
+            outputs
+            if isinstance(outputs, (list, tuple))
+            else [outputs]
+            if isinstance(outputs, Value)
+            else own[:outputs]
+        )
+        if isinstance(outputs, int) and outputs > len(own):
+            raise Unsupported(f"the types of {op}'s results are not known; pass outputs=[a value like each]")
+        inputs = [arg if arg is None or isinstance(arg, Value) else self.constant(arg) for arg in args]
+        results = [Value("", value.dtype, value.dims) for value in models]
+        self.emit(f"{domain}.{name}", inputs, {key: x for key, x in attributes.items() if x is not None}, results)
+        self.nodes[-1] = replace(self.nodes[-1], native=Call(NodeProto(), {domain: domain_version, "": self.opset}))
+        return results[0] if len(results) == 1 and not isinstance(outputs, (int, list, tuple)) else results
 
     def _as_values(self, schema: spec.Schema, given: list[Any]) -> list[Value | None]:
         """Python scalars and lists become constants of the dtype that their place calls for."""

@@ -16,7 +16,7 @@ from convkit.system.errors import ConvkitError, first_line
 OPSET = 22
 
 
-def single_op(op: str, example: Example) -> OnnxSource:
+def single_op(op: str, example: Example, *, dynamic: bool = False) -> OnnxSource:
     """A `Sample` is an input, a list of them a sequence, and other data a constant.
 
     `opset` and `outputs` (a count) are not attributes, and a subgraph is given in ONNX's text form.
@@ -57,7 +57,8 @@ def single_op(op: str, example: Example) -> OnnxSource:
         reader = ("SequenceLength", {}) if op == "SequenceEmpty" else ("ConcatFromSequence", {"axis": axis})
         nodes.append(helper.make_node(reader[0], outputs, ["y"], **reader[1]))  # type: ignore[arg-type]
         outputs = ["y"]
-    declared = [helper.make_tensor_value_info(n, spec.type_code(data.dtype), data.shape) for n, data in feeds.items()]
+    shapes = {name: [f"size{n}" if dynamic and n > 1 else n for n in data.shape] for name, data in feeds.items()}
+    declared = [helper.make_tensor_value_info(n, spec.type_code(data.dtype), shapes[n]) for n, data in feeds.items()]
     graph = helper.make_graph(nodes, op, declared, [*map(helper.make_empty_tensor_value_info, outputs)], stored)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=spec.ir_version(opset))
     return OnnxSource(model, spec.PREFIX + op, inputs=feeds)

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from convkit.comparison.cases import as_feeds, variations
+from convkit.comparison.cases import as_feeds, made_up, variations
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.functions import expand
+from convkit.formats.onnx.protos import type_proto
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
 from convkit.formats.onnx.tensors import all_tensors
-from convkit.ir.graph import Array, Graph, Node, Tensors, Value, is_float
+from convkit.formats.onnx.write import Outline
+from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.mapping.source import Case, GraphSource
 from convkit.runtimes.onnxruntime import OrtSession
-from convkit.system.errors import ConvkitError, RunError
-from convkit.system.limits import MADE_UP
+from convkit.system.errors import RunError
 
 _LOWEST_WRITTEN = 11
-_SIZES = (8, 32, 64, 224, 1, 3)  # tried in turn on the free axes; networks that pool need the larger ones
 
 
 class OnnxSource(GraphSource):
@@ -31,22 +30,32 @@ class OnnxSource(GraphSource):
 
     format = "onnx"
     default_target = "mnn"
+    opset: int
+    real_cases: Callable[[], list[Case]] | None = None
+    """The cases of a model that was made from another, which knows them better."""
 
     def __init__(
-        self, model: ModelProto, name: str, path: Path | None = None, inputs: Any = None, others: Sequence[Any] = ()
+        self,
+        model: ModelProto | Outline,
+        name: str,
+        path: Path | None = None,
+        inputs: Any = None,
+        others: Sequence[Any] = (),
     ) -> None:
         label = str(path or name)
-        self.outline = split_weights(model, path and path.parent, name=label)
+        self.outline = model if isinstance(model, Outline) else split_weights(model, path and path.parent, name=label)
+        model = model.model if isinstance(model, Outline) else model
         self.opset = opset_of(model)
         self.default_opset = max(self.opset, _LOWEST_WRITTEN)
         self.about = ModelProto(doc_string=model.doc_string, model_version=model.model_version, domain=model.domain)
         """What the model says of itself."""
         self.about.metadata_props.extend(model.metadata_props)
+        self.producer = f"{model.producer_name} {model.producer_version}".strip()
         super().__init__(name, read_outline(self.outline, name=label))
         stored = {e.value for t in all_tensors(model) for e in t.external_data if e.key == "location"} if path else ()
         self.files += [(path.parent / location).absolute() for location in stored if path]
         self.external_data = bool(stored)
-        self._example = None if inputs is None else self._feeds(inputs)
+        self.example = None if inputs is None else self._feeds(inputs)
         self._others = [self._feeds(other) for other in others]
 
     def decompose(self, node: Node) -> Graph | None:
@@ -56,9 +65,11 @@ class OnnxSource(GraphSource):
     def cases(self, inputs: Any = None) -> list[Case]:
         if inputs is not None:
             return [Case("given", self._feeds(inputs))]
-        first = Case("example", self._example) if self._example is not None else Case("random", self._made_up)
+        if self.real_cases:
+            return self.real_cases()
+        first = Case("example", self.example) if self.example is not None else Case("random", self._made_up)
         others = [Case(f"other inputs {index + 1}", feeds) for index, feeds in enumerate(self._others)]
-        return [first, *others, *variations(self.graph.inputs, first.feeds, self._accepts)]
+        return [first, *others, *variations(self.graph.inputs, first.feeds, self.accepts)]
 
     def run(self, feeds: Tensors) -> list[Any]:
         return self._session.run(feeds | self.outline.weights)
@@ -74,8 +85,37 @@ class OnnxSource(GraphSource):
             found |= zip(session.outputs, session.run(known | self.outline.weights), strict=True)
         return found
 
+    def excerpt(self, name: str, graph: Graph, cases: list[Case]) -> OnnxSource:
+        """Some of its nodes as a model, on the cases that reach them."""
+        first = cases[0].feeds
+        model = self._part(graph.nodes, first, graph.outputs)
+        weights = {v.name: self.outline.weights[v.name] for v in model.graph.input if v.name in self.outline.weights}
+        del model.graph.input[:], model.graph.output[:]
+        for value in graph.inputs:
+            if value.kind == "tensor":  # inference may have left its shape open
+                stated = enumerate(value.dims or [None] * first[value.name].ndim)
+                value = replace(value, dims=tuple(f"{value.name}_{i}" if dim is None else dim for i, dim in stated))
+            model.graph.input.append(helper.make_value_info(value.name, type_proto(value)))
+        ranks = self.trace(
+            first, {value.name for value in graph.outputs if value.dims is None and value.kind == "tensor"}
+        )
+        for value in graph.outputs:
+            value = replace(value, dims=(None,) * ranks[value.name].ndim) if value.name in ranks else value
+            model.graph.output.append(helper.make_value_info(value.name, type_proto(value)))
+        part = OnnxSource(Outline(model, weights), name, inputs=first)
+        origins = {node.name: node.origin for node in graph.nodes}
+        nodes = [replace(node, origin=origins.get(node.name, node.origin)) for node in part.graph.nodes]
+        part.graph, part.files, part.real_cases = replace(part.graph, nodes=nodes), list(self.files), cases.copy
+        part.require_unchanged = self.require_unchanged
+        return part
+
+    @property
+    def examples(self) -> list[Tensors]:
+        """The inputs that it was given, or else made up."""
+        return [case.feeds for case in self.cases() if not case.generated]
+
     def _part(self, nodes: Sequence[Node], fed: Tensors, outputs: Sequence[Value]) -> ModelProto:
-        """The model's own protos for some of its nodes."""
+        """The model's own protos for some of its nodes. Its weights are inputs too."""
         whole = self._fed_weights
         needed = {value.name for node in nodes for value in (*node.inputs, *node.outputs)}
         declared = {value.name for value in whole.graph.input}
@@ -140,37 +180,5 @@ class OnnxSource(GraphSource):
 
     @cached_property
     def _made_up(self) -> Tensors:
-        """Random inputs that the model accepts."""
         self._session  # noqa: B018 - a model that onnxruntime refuses is not the inputs' fault
-        failure = None
-        for size in _SIZES:
-            shapes = {value: self._shape(value, size) for value in self.graph.inputs}
-            if (count := sum(map(math.prod, shapes.values()))) > MADE_UP.most and failure:
-                continue
-            MADE_UP.check(count, self.name, "Pass inputs.")
-            for top in (100, 2, 1):
-                random = np.random.default_rng(0)
-                feeds = {value.name: self._draw(value, shape, top, random) for value, shape in shapes.items()}
-                try:
-                    self.run(feeds)
-                except RunError as error:
-                    failure = failure or error
-                    if all(is_float(value.dtype) for value in self.graph.inputs):
-                        break
-                else:
-                    return feeds
-        raise ConvkitError(f"{self.name} accepts none of the inputs that we made up ({failure}). Pass inputs.")
-
-    def _shape(self, value: Value, size: int) -> list[int]:
-        if value.dims is None or value.kind == "sequence" or value.dtype.kind == "O":
-            raise ConvkitError(f"Cannot make up the input {value!r} of {self.name}. Pass inputs.")
-        batches = {other.dims[0] for other in self.graph.inputs if len(other.dims or ()) > 1 and other.dims}
-        return [d if isinstance(d, int) else min(2, size) if d in batches else size for d in value.dims]
-
-    def _draw(self, value: Value, shape: list[int], top: int, random: np.random.Generator) -> Array:
-        if is_float(value.dtype) and "attention_mask" not in value.name:
-            return np.asarray(random.standard_normal(shape)).astype(value.dtype)
-        if "mask" in value.name and value.dtype.kind != "b":
-            return np.ones(shape, value.dtype)
-        top = 2 if value.dtype.kind == "b" else min(top, 2) if "type" in value.name else top
-        return np.asarray(random.integers(0, top, shape)).astype(value.dtype)
+        return made_up(self.name, self.graph.inputs, self.run)

@@ -144,8 +144,9 @@ class _Writer:
             if self.name(value) != name:  # an input, a constant, or a value that is given twice
                 proto.node.extend(self.copy(value, name))
             proto.output.append(helper.make_value_info(name, type_proto(value)))
-        if self.typed:
-            proto.value_info.extend(helper.make_value_info(self.name(v), type_proto(v)) for v in made if v in unnamed)
+        foreign = [v for n in graph.nodes if n.native and not n.op.startswith(spec.PREFIX) for v in n.outputs if v.dims]
+        stated = (value for value in (made if self.typed else foreign) if value in unnamed)  # nothing infers these
+        proto.value_info.extend(helper.make_value_info(self.name(value), type_proto(value)) for value in stated)
         return proto
 
     def copy(self, value: Value, name: str) -> Iterator[NodeProto]:

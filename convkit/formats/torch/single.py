@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from convkit.formats.torch.axes import Axis
 from convkit.formats.torch.compat import map_slices, pytree, scan
 from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.pieces import Pieces
@@ -27,7 +28,7 @@ _PUBLIC_FORMS: dict[str, Callable[..., Any]] = {
 }
 
 
-def single_op(op: str, example: Example) -> ModuleSource:
+def single_op(op: str, example: Example, *, dynamic: bool = False) -> ModuleSource:
     """Each `Sample` becomes an input. So does each number of an op on Python numbers."""
     namespace, _, name = op.partition(".")
     on_numbers = namespace in _PYTHON or op.startswith(("torch.sym_", "torch._sym_"))
@@ -53,4 +54,6 @@ def single_op(op: str, example: Example) -> ModuleSource:
             args, kwargs = pytree.tree_unflatten([given.get(i, leaf) for i, leaf in enumerate(fixed)], structure)
             return function(*args, **kwargs)
 
-    return ModuleSource(Call().eval(), tuple(inputs.values()), name=op)
+    # Axes of one size count as one axis, so that they stay equal when they grow.
+    axes = [{i: Axis(f"size{n}", False) for i, n in enumerate(x.shape) if n > 1} for x in inputs.values()]
+    return ModuleSource(Call().eval(), tuple(inputs.values()), dynamic_shapes=axes if dynamic else None, name=op)

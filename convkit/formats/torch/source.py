@@ -44,7 +44,7 @@ class TorchSource(GraphSource):
         self.draws = resolved.draws
         """Whether a run draws random numbers, used or not."""
         self.notes += resolved.notes
-        self.decompose = Decomposer(resolved.reader)
+        self.decompose = Decomposer(resolved.reader)  # type: ignore[method-assign]
         self.examples: list[Tensors] = []
         self._checks = [node for node in self.graph.nodes if any(_checks_in(node))]
         found: dict[str, Assumption] = {}
@@ -108,7 +108,7 @@ class TorchSource(GraphSource):
         return None
 
     def _is_served(self, feeds: Tensors) -> bool:
-        return self._accepts(feeds) and not self.broken(feeds)
+        return self.accepts(feeds) and not self.broken(feeds)
 
     def _affords(self, sizes: Sizes, example: Sizes) -> bool:
         if all(sizes[axis] <= example[axis] for axis in sizes):

@@ -25,6 +25,11 @@ class OnnxToMnn(FromOnnx, ExampleRoute, ContinuingRoute):
 
         return single_op(op, example)
 
+    def dynamic_example_source(self, op: str, example: Example) -> Source:
+        from convkit.formats.onnx.single import single_op
+
+        return single_op(op, example, dynamic=True)
+
     def rules(self) -> RuleSet:
         from convkit.routes.onnx_mnn.registry import RULES
 

@@ -61,6 +61,11 @@ class PaddleToOnnx(ExampleRoute):
 
         return single_op(op, example)
 
+    def dynamic_example_source(self, op: str, example: Example) -> Source:
+        from convkit.formats.paddle.single import single_op
+
+        return single_op(op, example, dynamic=True)
+
     def rules(self) -> RuleSet:
         from convkit.routes.paddle_onnx.registry import RULES
 

@@ -11,7 +11,7 @@ from convkit.mapping.examples import Example
 from convkit.mapping.options import MapOptions
 from convkit.mapping.route import ExampleRoute
 from convkit.mapping.rules import RuleSet
-from convkit.mapping.source import Request, Source
+from convkit.mapping.source import GraphSource, Request, Source
 from convkit.mapping.target import Target
 
 CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
@@ -69,6 +69,11 @@ class TorchToOnnx(ExampleRoute):
 
         return single_op(op, example)
 
+    def dynamic_example_source(self, op: str, example: Example) -> Source:
+        from convkit.formats.torch.single import single_op
+
+        return single_op(op, example, dynamic=True)
+
     def rules(self) -> RuleSet:
         from convkit.routes.torch_onnx.registry import RULES
 
@@ -79,10 +84,9 @@ class TorchToOnnx(ExampleRoute):
         from convkit.formats.onnx.parts import PartsTarget
         from convkit.formats.onnx.profiles import within_profile
         from convkit.formats.onnx.target import OnnxTarget
-        from convkit.formats.torch.source import TorchSource
         from convkit.mapping.dispatch import Toolkit, dispatch
 
-        assert isinstance(source, TorchSource) and options.opset is not None
+        assert isinstance(source, GraphSource) and options.opset is not None
         toolkit = Toolkit(OnnxBuilder, self.rules(), options.overrides, self.opsets, source.decompose, options.checks)
         draft = within_profile(source.graph, dispatch(source.graph, toolkit, options.opset), options)
         apart = source.external_data if options.external_data is None else bool(options.external_data)

@@ -11,7 +11,7 @@ import convkit as ck
 from convkit.formats.onnx import kernels
 from convkit.formats.onnx.profiles import shipped
 from convkit.formats.onnx.substitutes import SUBSTITUTES
-from convkit.system.worker import worker
+from convkit.runtimes.openvino import child
 from tests.onnx_cases import mlp, model, normal, ops, run
 from tests.torch_cases import assert_file_matches, load
 
@@ -90,6 +90,13 @@ def test_what_cannot_be_rewritten_is_a_gap_with_its_line(profile, words, tmp_pat
         conversion.save(tmp_path / "m.onnx")
 
 
+def test_tuning_does_not_leave_the_profile():
+    plain = ck.map(ck.load(mlp()), "onnx", profile=ck.Profile(ops=["MatMul", "Add", "Max", "Tanh"]))
+    with pytest.raises(ck.ConvkitError, match="quantize would leave the profile"):
+        ck.quantize(plain, "int8")
+    assert ck.verify(ck.quantize(plain.remap(profile="onnxruntime"), "fp16")).ok
+
+
 def test_a_copied_output_counts_as_an_op():
     source = ck.load(model("(float[2] x) => (float[2] y, float[2] z) { y = Relu(x) z = Identity(y) }"))
     assert "'z' is a copy" in ck.map(source, "onnx", profile=ck.Profile(ops=["Relu"])).gaps[0].reason
@@ -123,8 +130,8 @@ def test_the_openvino_profile_lists_what_openvino_reads(tmp_path):
         opset = helper.make_opsetid("", schema.since_version - schema.deprecated)
         onnx.save(helper.make_model(graph, opset_imports=[opset]), path := tmp_path / f"{op}.onnx")
         try:
-            worker("OpenVINO").call("convkit.runtimes.openvino_engine:run", str(path), {}, [])
+            child().call("convkit.runtimes.openvino_engine:run", str(path), {}, [])
         except ck.ConvkitError as error:
             read -= {op} if "No conversion rule" in str(error) else set()
-    worker("OpenVINO").close()
+    child().close()
     assert read == set(shipped()["openvino"].ops)
