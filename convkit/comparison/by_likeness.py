@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -83,9 +83,9 @@ class ByLikeness(ByName):
             x[0] / np.sqrt(x[1] * x[2]) if x[1] * x[2] else x[1] == x[2] for x in map(sums.get, answers([*sums]))
         )
         cosine = float(np.nan_to_num(min(cosines, default=0.0)))
-        loss = Loss(self.allowed, self.damage, lambda feeds: {})
+        loss = Loss(allowed=self.allowed, damage=self.damage, overflows=lambda feeds: {}, is_float=False)
         first = self._first
-        damage = cache(lambda: self.damage(first.feeds) if first else {})
+        damage = cache(lambda layers: self.damage(layers, first.feeds) if first else {})
         return TwinParity(*fields, quantized=self.quantized(), loss=loss, measure_damage=damage, cosine=cosine)
 
     def quantized(self) -> frozenset[str]:
@@ -120,10 +120,10 @@ class ByLikeness(ByName):
                 )
             yield each
 
-    def damage(self, feeds: Tensors) -> dict[str, float]:
+    def damage(self, layers: Sequence[str], feeds: Tensors) -> dict[str, float]:
         """What each quantized layer does to the source's answer, or its own error if the source cannot resume."""
         self.require_unchanged()
-        graph, quantized, found = self.source.graph, self.quantized(), dict[str, float]()
+        graph, quantized, found = self.source.graph, set(layers), dict[str, float]()
         named = dict(zip(graph.output_names, graph.outputs, strict=True))
         ends = {name: named[name] for name in answers(graph.output_names)}
         plain = source_values(self.source, ends.values(), feeds)

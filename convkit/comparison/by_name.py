@@ -32,7 +32,8 @@ def namesakes(source: GraphSource, foreign: Foreign) -> dict[Value, Value]:
 
 def are_twins(source: GraphSource, foreign: Foreign) -> bool:
     """Whether names can be trusted: two exports often give one name to two things, but then not all names to both."""
-    return source.format == foreign.file.format and source.wiring.named.keys() == foreign.wiring.named.keys()
+    ours, theirs = source.wiring.named.keys(), foreign.wiring.named.keys()
+    return source.format == foreign.file.format and (ours <= theirs if foreign.file.draws else ours == theirs)
 
 
 class ByName(ByOutputs):

@@ -114,6 +114,8 @@ class ByOutputs(GraphPairing):
         half = _half_precision(file.graph)
         self.floor = coarsest(half, file.precision)
         notes = [f"The file's weights are {half}, so its tolerance applies."] if half else []
+        if file.draws:
+            notes.append(f"{file.name} draws random numbers. Nodes of the same name got the same ones on both sides.")
         one_sided = tuple(dict.fromkeys(_one_sided(source, foreign)))
         super().__init__(Compared(source, file.opset, notes, file, {}, one_sided), options, runtime, self.floor)
 

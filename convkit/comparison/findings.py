@@ -61,6 +61,8 @@ def _passes(parity: Evidence, differences: dict[str, Difference]) -> bool:
 
 def _place(layer: Layer) -> str:
     line, module = layer.origin.location, layer.origin.module
+    if layer.op.startswith("onnx.") and module not in ("", layer.name):  # the name finds it in a viewer
+        return f"{layer.op} ({layer.name}){f' at {line}' if line else ''} in '{module}'"
     return layer.op + f" at {line}" * bool(line) + (f" in '{module}'" if module else "" if line else f" ({layer.name})")
 
 

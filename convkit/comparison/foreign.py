@@ -27,6 +27,8 @@ class Candidate(ABC):
     opset: int | None = None
     precision = ""
     """The coarsest float that it computes in, if that is coarser than its types say."""
+    draws = False
+    """Whether it draws random numbers, which a comparison takes from a table."""
     narrows = False
     """Whether its outputs come in fewer dtypes than models have."""
 

@@ -125,7 +125,8 @@ def _run(pairing: Pairing, case: Case, outputs: Differences, options: VerifyOpti
                 run = replace(run, outputs=pairing.reconsider(case, outputs, by_value))
         if shown:
             run = replace(run, accumulated=accumulated, isolated=isolated, has_layers=True)
-    if not _pass(run.outputs, options.tolerance):
+    explained = any(Check(d, options.tolerance).failed for each in run.isolated.values() for d in each.values())
+    if not explained and not _pass(run.outputs, options.tolerance):
         run = replace(run, unoptimized=_measured(pairing.unoptimized(case)), captured=_measured(pairing.captured(case)))
     return run
 

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from convkit.formats.onnx.builder import OnnxBuilder
+from convkit.formats.onnx.profiles import within_profile
 from convkit.formats.torch.source import TorchSource
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.dispatch import Toolkit, dispatch
@@ -49,6 +50,9 @@ def optimize(conversion: Conversion) -> Optimized:
             OnnxBuilder, rules, conversion.overrides, decompose=source.decompose, checks=conversion.options.checks
         )
         draft = dispatch(graph, toolkit, conversion.opset)
+    draft = within_profile(source.graph, draft, conversion.options)
+    if gaps := [gap for mapping in draft.mappings for gap in mapping.gaps if conversion.options.profile]:
+        raise ConvkitError(f"Cannot optimize {conversion.title} within its profile: {gaps[0].reason}.")
     nothing = [] if groups else ["Nothing was fused: fusion knows the float32 transformer blocks of torch models."]
     return Optimized(
         source,

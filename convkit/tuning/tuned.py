@@ -9,7 +9,6 @@ from typing import Any
 
 from markupsafe import Markup
 
-from convkit.formats.onnx.profiles import require_within
 from convkit.formats.onnx.target import OnnxTarget
 from convkit.ir.graph import Array, Graph
 from convkit.mapping.conversion import Conversion
@@ -32,10 +31,6 @@ class Tuned(Conversion):
     """The function that made it from `base`, with its keywords."""
     redo: Callable[[Conversion], Conversion]
     """The same step, for another base."""
-
-    def __post_init__(self) -> None:
-        if self.options.profile is not None:
-            require_within(self.graph, self.options.profile, self.step[0])
 
     @property
     def steps(self) -> tuple[tuple[str, dict[str, Any]], ...]:

@@ -27,6 +27,13 @@ def with_fixed_draws(nodes: Sequence[Node], layer: str, opset: int) -> list[Node
     return _fixed(OnnxBuilder(opset), nodes, layer, itertools.count(), [])
 
 
+def with_steady_draws(graph: Graph, opset: int) -> Graph | None:
+    """A graph that was read from a model, each of whose nodes is a layer; None if it draws nothing."""
+    if opset < 11 or not has_draws(graph.nodes):  # the lookup needs Range
+        return None
+    return replace(graph, nodes=[each for node in graph.nodes for each in with_fixed_draws([node], node.name, opset)])
+
+
 def _fixed(g: OnnxBuilder, nodes: Sequence[Node], layer: str, count: Iterator[int], rounds: list[Value]) -> list[Node]:
     result: list[Node] = []
     for node in nodes:

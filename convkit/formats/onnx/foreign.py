@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from convkit.comparison.foreign import Known, Layered
+from convkit.formats.onnx.draws import with_steady_draws
 from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.read import Call, open_model, opset_of, read_graph, read_outline
 from convkit.formats.onnx.source import OnnxSource
 from convkit.formats.onnx.target import OnnxTarget, write_cut
 from convkit.formats.onnx.tensors import all_tensors
-from convkit.formats.onnx.write import Outline
+from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.ir.passes import substitute
 from convkit.mapping.conversion import Conversion
@@ -33,6 +34,14 @@ class OnnxModel(Layered):
     format = "onnx"
     runtime = ONNXRUNTIME
     opset: int
+
+    def __init__(self, given: Any, name: str, graph: Graph, opset: int, files: Sequence[Path]) -> None:
+        steady = with_steady_draws(graph, opset)
+        super().__init__(given, name, steady or graph, files)
+        self.opset, self.draws = opset, steady is not None
+
+    def open(self, runtime: Runtime, options: RunOptions) -> Session:
+        return _Written(outline(self.graph, self.opset), runtime, options)
 
     def compute(
         self, nodes: Sequence[Node], outputs: Sequence[Value], given: Known, runtime: Runtime, options: RunOptions
@@ -63,11 +72,13 @@ class OnnxFile(OnnxModel):
         model, self.path = open_model(path), path.absolute()
         stored = {entry.value for t in all_tensors(model) for entry in t.external_data if entry.key == "location"}
         graph = read_graph(model, path.parent, name=str(path))
-        super().__init__(self.path, path.name, graph, [self.path, *(self.path.parent / name for name in stored)])
-        self.opset, self._stamp = opset_of(model), self._stamped()
+        super().__init__(
+            self.path, path.name, graph, opset_of(model), [self.path, *(self.path.parent / name for name in stored)]
+        )
+        self._stamp = self._stamped()
 
     def open(self, runtime: Runtime, options: RunOptions) -> Session:
-        return runtime.open(self.path, options)
+        return super().open(runtime, options) if self.draws else runtime.open(self.path, options)
 
     def require_unchanged(self) -> None:
         if self._stamped() != self._stamp:
@@ -82,21 +93,21 @@ class InMemory(OnnxModel):
 
     def __init__(self, source: OnnxSource, given: Any) -> None:
         graph = read_outline(source.outline, inline=True) if source.outline.model.functions else source.graph
-        super().__init__(given, source.name, graph, source.files)
-        self.source, self.opset = source, source.opset
+        super().__init__(given, source.name, graph, source.opset, source.files)
+        self.source = source
 
     def open(self, runtime: Runtime, options: RunOptions) -> Session:
-        return _Written(self.source.outline, runtime, options)
+        return super().open(runtime, options) if self.draws else _Written(self.source.outline, runtime, options)
 
     def require_unchanged(self) -> None:
         self.source.require_unchanged()
 
 
 class _Written(Session):
-    def __init__(self, outline: Outline, runtime: Runtime, options: RunOptions) -> None:
+    def __init__(self, model: Outline, runtime: Runtime, options: RunOptions) -> None:
         with ExitStack() as held:
             path = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="convkit-")), "model.onnx")
-            outline.write(path)
+            model.write(path)
             self._session = runtime.open(path, options)
             held.callback(self._session.close)
             self._held = held.pop_all()

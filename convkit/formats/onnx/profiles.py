@@ -83,14 +83,6 @@ def within_profile(source: Graph, draft: Draft, options: MapOptions) -> Draft:
     return Draft(mappings, draft.bound)
 
 
-def require_within(graph: Graph, given: Profile | str, doing: str) -> None:
-    """For a step that writes nodes of its own into a conversion that was asked to keep to a profile."""
-    profile = _profile(given)
-    for node in graph.walk():
-        if reason := _objection(node, profile):
-            raise ConvkitError(f"{doing} would leave the profile: {reason}. Widen the profile, or map without it.")
-
-
 def _refused(mapping: Mapping, reason: str) -> Mapping:
     node, hint = mapping.node, "write a rule that keeps to the profile, or widen the profile"
     gap = Gap(node.op, reason, hint, node.origin, node.name, ", ".join(value.type for value in node.outputs))

@@ -12,11 +12,12 @@ from onnx import ModelProto, NodeProto, helper
 
 from convkit.comparison.cases import as_feeds, made_up, variations
 from convkit.formats.onnx import spec
+from convkit.formats.onnx.draws import with_steady_draws
 from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.protos import type_proto
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
 from convkit.formats.onnx.tensors import all_tensors
-from convkit.formats.onnx.write import Outline
+from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.mapping.source import Case, GraphSource
 from convkit.runtimes.onnxruntime import OrtSession
@@ -72,9 +73,11 @@ class OnnxSource(GraphSource):
         return [first, *others, *variations(self.graph.inputs, first.feeds, self.accepts)]
 
     def run(self, feeds: Tensors) -> list[Any]:
-        return self._session.run(feeds | self.outline.weights)
+        return self._steady.run(feeds) if self._steady else self._session.run(feeds | self.outline.weights)
 
     def trace(self, known: Tensors, names: Collection[str]) -> Tensors:
+        if self._steady:
+            return self._steady.trace(known, names)
         found = {name: known[name] for name in names if name in known}
         made = [self.wiring.named[name] for name in names if name in self.wiring.named and name not in known]
         nodes, starts = self.wiring.before(made, lambda value: value.name in known)
@@ -84,6 +87,12 @@ class OnnxSource(GraphSource):
             )
             found |= zip(session.outputs, session.run(known | self.outline.weights), strict=True)
         return found
+
+    @cached_property
+    def _steady(self) -> OnnxSource | None:
+        """A model that draws random numbers runs with those that the other side of a comparison gets."""
+        steady = with_steady_draws(self.graph, self.opset) if not self.outline.model.functions else None
+        return steady and OnnxSource(outline(steady, self.opset), self.name)
 
     def excerpt(self, name: str, graph: Graph, cases: list[Case]) -> OnnxSource:
         """Some of its nodes as a model, on the cases that reach them."""

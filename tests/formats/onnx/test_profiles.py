@@ -16,6 +16,7 @@ from tests.onnx_cases import mlp, model, normal, ops, run
 from tests.torch_cases import assert_file_matches, load
 
 EVERY = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+WEIGHT = torch.randn(4, 4)
 SPECIAL = {
     "And": "p = Less(x, z) q = Less(z, c6) r = And(p, q) y = Cast<to=1>(r)",
     "Or": "p = Less(x, z) q = Less(z, c6) r = Or(p, q) y = Cast<to=1>(r)",
@@ -90,11 +91,13 @@ def test_what_cannot_be_rewritten_is_a_gap_with_its_line(profile, words, tmp_pat
         conversion.save(tmp_path / "m.onnx")
 
 
-def test_tuning_does_not_leave_the_profile():
-    plain = ck.map(ck.load(mlp()), "onnx", profile=ck.Profile(ops=["MatMul", "Add", "Max", "Tanh"]))
-    with pytest.raises(ck.ConvkitError, match="quantize would leave the profile"):
-        ck.quantize(plain, "int8")
-    assert ck.verify(ck.quantize(plain.remap(profile="onnxruntime"), "fp16")).ok
+def test_fusing_does_not_leave_the_profile():
+    source = load(
+        lambda x: torch.nn.functional.gelu(torch.nn.functional.linear(x, WEIGHT, WEIGHT[0])), torch.randn(2, 3, 4)
+    )
+    assert ck.optimize(ck.map(source)).fused
+    with pytest.raises(ck.ConvkitError, match=r"within its profile: it needs com\.microsoft"):
+        ck.optimize(ck.map(source, profile="openvino"))
 
 
 def test_a_copied_output_counts_as_an_op():

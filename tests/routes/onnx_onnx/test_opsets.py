@@ -88,3 +88,10 @@ def test_an_op_of_another_domain_stays(tmp_path):
     original = model("(float[2, 3] x) => (float[2, 3] y) { g = com.microsoft.Gelu(x) y = Softmax<axis=0>(g) }")
     original.opset_import.add(domain="com.microsoft", version=1)
     assert ck.convert(original, tmp_path / "m.onnx", opset=17).ok and "Gelu" in ops(tmp_path / "m.onnx")
+
+
+def test_a_model_that_draws_is_verified_and_still_draws(tmp_path):
+    text = "(float[n, 3] x) => (float[n, 3] y) {{ r = RandomNormalLike<scale={}>(x) y = Add(x, r) }}"
+    assert ck.convert(saved(model(text.format(2.0)), tmp_path / "a.onnx"), tmp_path / "b.onnx", opset=13).ok
+    assert "RandomNormalLike" in ops(tmp_path / "b.onnx") and ck.compare(tmp_path / "a.onnx", tmp_path / "b.onnx").ok
+    assert [x.name for x in ck.compare(tmp_path / "a.onnx", model(text.format(3.0))).culprits] == ["r_node"]
