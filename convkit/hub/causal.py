@@ -65,11 +65,8 @@ class WithPastSource(PretrainedSource):
         return {value.name: feeds[value.name] for value in self.graph.inputs if value.name in feeds}
 
     def cases(self, inputs: Any = None) -> list[Case]:
-        return (
-            with_step_cases(self, ModuleSource.cases(self, inputs), "sequence")
-            if inputs is None
-            else super().cases(inputs)
-        )
+        cases = ModuleSource.cases(self, inputs)
+        return [*with_step_cases(self, cases, "sequence"), *self._processed] if inputs is None else cases
 
     def transcript(self, inputs: Any = None) -> Transcript | None:
         """What `generate` makes of the example's tokens, or of the user's. None if they are no first step."""

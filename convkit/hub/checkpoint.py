@@ -21,7 +21,7 @@ from convkit.hub.models import pooling, transfo_xl
 from convkit.hub.repository import Repository, quiet
 from convkit.hub.tasks import Task
 from convkit.hub.unused import require_used
-from convkit.system.errors import ConvkitError, first_line
+from convkit.system.errors import ConvkitError, first_line, install_advice
 from convkit.system.files import check_model_file
 from convkit.system.limits import check_packing
 from convkit.system.progress import stage
@@ -33,40 +33,42 @@ class Loaded:
 
     model: Any
     fresh: list[str] = field(default_factory=list)
+    wrapper: Any = None
+    """What is called in the model's place, if anything."""
+    notes: tuple[str, ...] = ()
 
 
-def from_repository(repository: Repository, task: Task) -> Loaded:
-    """The model in float32."""
+def from_repository(repository: Repository, task: Task, *, labels: int | None = None) -> Loaded:
+    """The model in float32. With `labels`, its classifier has that many, and is about to be replaced."""
     with stage(f"Loading {repository.location}"):
         # Downloads stand between turns, so that a slow Hub keeps no other work waiting.
         settings = repository.settings()
-        with _explained(repository):
+        with explained(repository):
             embedding = sentences.read_head(repository) if task.embeds else None
         if embedding and not str((settings.get("architectures") or [""])[0]).endswith("EncoderModel"):
             task = replace(task, head="AutoModel")
         elif embedding:  # half of an encoder-decoder, which AutoModel would complete
             task = replace(task, head="")
-        with _loading(repository):
-            build = _builder(repository, settings, task)
+        with loading(repository):
+            build = _builder(repository, settings, task, labels)
         repository.download_weights()
-        with _loading(repository):
+        with loading(repository):
             loaded = build()
         if embedding:
             pooling.add_embedding(loaded.model, embedding)
         return loaded
 
 
-def _builder(repository: Repository, settings: dict[str, Any], task: Task) -> Callable[[], Loaded]:
+def _builder(repository: Repository, settings: dict[str, Any], task: Task, labels: int | None) -> Callable[[], Loaded]:
     """Check all that can be checked without the weights."""
-    for path in repository.weight_files():
-        check_model_file(path)
-        check_packing(path, path.stat().st_size, path)
-    stored = sum(path.stat().st_size for path in repository.weight_files())
+    stored = stored_bytes(repository)
     if settings.get("model_type") == transfo_xl.MODEL_TYPE:
         if stored:
             sizes.check_model(lambda: transfo_xl.skeleton(settings, task.head), stored, repository.location)
         return lambda: Loaded(*transfo_xl.build(settings, repository.state(), task.head))
     config = _config(repository, settings)
+    if labels and labels != config.num_labels:
+        config.num_labels = labels
     head = task.model_class(config, repository.location, trust=repository.trust)
     if stored and issubclass(head, transformers.PreTrainedModel):
         sizes.check_model(lambda: head(copy.deepcopy(config)), stored, repository.location)
@@ -74,20 +76,46 @@ def _builder(repository: Repository, settings: dict[str, Any], task: Task) -> Ca
     return lambda: _filled(head, repository.location, bool(task.head or not config.architectures), **options)
 
 
-def from_object(model: Any, task: Task) -> Loaded:
+def stored_bytes(repository: Repository) -> int:
+    """The size of a folder's checkpoint, whose files are checked."""
+    for path in repository.weight_files():
+        check_model_file(path)
+        check_packing(path, path.stat().st_size, path)
+    return sum(path.stat().st_size for path in repository.weight_files())
+
+
+def from_object(model: Any, task: Task, unwrapped: Callable[[Loaded], Loaded]) -> Loaded:
     """A copy of a live model, under another head if the task asks for one."""
-    name = type(model).__name__
-    twin: Any = snapshot(model)
+    whole = snapshot(model)
+    coarse = _widen_bfloat16(whole)
+    notes = ("The model is in bfloat16, which NumPy lacks. A float32 copy with the same weights was converted.",)
+    loaded = unwrapped(Loaded(whole, notes=notes if coarse else ()))
+    twin, name = loaded.model, type(loaded.model).__name__
     configs: dict[int, Any] = {}
     for part in twin.modules():
         for key, value in vars(part).items():
             if isinstance(value, transformers.PreTrainedConfig):
                 vars(part)[key] = copy.deepcopy(value, configs)
+                if coarse:
+                    vars(part)[key].dtype = torch.float32
     head = task.model_class(twin.config, name) if task.head else type(twin)
     if isinstance(twin, head):
-        return Loaded(twin)
-    with _loading(Repository(name)):
-        return _filled(head, None, True, config=twin.config, state_dict=twin.state_dict())
+        return loaded
+    with loading(Repository(name)):
+        return replace(_filled(head, None, True, config=twin.config, state_dict=twin.state_dict()), notes=loaded.notes)
+
+
+def _widen_bfloat16(model: torch.nn.Module) -> bool:
+    """Replace such tensors by float32 ones, which are tied as they were. Says whether there were any."""
+    wide: dict[torch.Tensor, torch.Tensor] = {}
+    for part in model.modules():
+        held = [*part.named_parameters(recurse=False, remove_duplicate=False), *part.named_buffers(recurse=False)]
+        for name, data in (pair for pair in held if pair[1].dtype == torch.bfloat16):
+            if data not in wide:
+                is_weight = isinstance(data, torch.nn.Parameter)
+                wide[data] = torch.nn.Parameter(data.detach().float()) if is_weight else data.float()
+            setattr(part, name, wide[data])
+    return bool(wide)
 
 
 def generates(model: Any) -> bool:
@@ -138,14 +166,14 @@ def _without_conversion_service() -> Iterator[None]:
 
 
 @contextmanager
-def _loading(repository: Repository) -> Iterator[None]:
+def loading(repository: Repository) -> Iterator[None]:
     """A new head gets the same weights every time, and the user's random state is left alone."""
-    with _explained(repository), own_generator(), quiet(), _without_conversion_service():
+    with explained(repository), own_generator(), quiet(), _without_conversion_service():
         yield
 
 
 @contextmanager
-def _explained(repository: Repository) -> Iterator[None]:
+def explained(repository: Repository) -> Iterator[None]:
     try:
         yield
     except ConvkitError:
@@ -159,6 +187,8 @@ def _explained(repository: Repository) -> Iterator[None]:
             cause = f"{files} is damaged, or is no checkpoint."
         elif type(error).__name__ == "SafetensorError" or "PytorchStreamReader" in cause:
             cause = f"{files} is damaged or cut short ({cause})."
+        elif isinstance(error, ImportError) and "timm" in str(error):
+            cause = install_advice("timm", "timm")
         elif repository.offline and isinstance(error, OSError):
             cause = "the Hugging Face Hub cannot be reached, and the model's weights are not in the cache."
         raise ConvkitError(f"Cannot load {repository.location}: {cause}") from error

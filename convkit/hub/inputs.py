@@ -26,6 +26,7 @@ _LAYOUTS: dict[str, tuple[str, ...]] = {
     "visual_pos": ("batch", "regions", ""),
     "visual_attention_mask": ("batch", "regions"),
     "pixel_values": ("batch", "", "", ""),
+    "pixel_mask": ("batch", "mask_height", "mask_width"),
     "input_values": ("batch", "samples"),
     "input_features": ("batch", "", ""),
     "mems": ("", "memory", "batch", ""),
@@ -51,6 +52,8 @@ class Interface:
         )
         self.image_size: tuple[int, int] | None = None
         """What the model's processor makes, which need not be what its config was trained at."""
+        self.any_size = not any(hasattr(self.vision, key) for key in ("num_attention_heads", "num_heads"))
+        """Whether images may have any size. Only attention can tie a network to one."""
         self.two_towers = hasattr(model, "get_text_features") and hasattr(model, "get_image_features")
 
     def _part(self, *names: str) -> Any:
@@ -62,6 +65,8 @@ class Interface:
         names = {self.main}
         if self.two_towers:
             names |= {"input_ids", "pixel_values"}
+        if "pixel_values" in names:
+            names.add("pixel_mask")
         if "input_ids" in names:
             names |= {"attention_mask", "visual_feats", "visual_pos"}
             if getattr(self.config, "type_vocab_size", 0) > 1 and self.config.model_type not in _ONE_SEGMENT:
@@ -86,12 +91,9 @@ class Interface:
             return self.layout(self.main)
         if name == "input_values" and hasattr(self.config, "num_mel_bins"):
             return ("batch", "", "")
-        if name == "pixel_values" and self.two_towers:
-            return ("images", "", "", "")
-        if name == "pixel_values" and not any(
-            hasattr(self.vision, key) for key in ("num_attention_heads", "num_heads")
-        ):
-            return ("batch", "", "height", "width")  # only attention ties a network to one image size
+        if name in ("pixel_values", "pixel_mask"):
+            free = ("", "height", "width") if name == "pixel_values" else layout[1:]
+            return ("images" if self.two_towers else "batch", *(axis if self.any_size else "" for axis in free))
         if self.kind.endswith("MultipleChoice") and "sequence" in layout:
             return ("batch", "choices", *layout[1:])
         return layout
@@ -128,6 +130,9 @@ class Interface:
             sizes["sequence"] = max(2, min(sizes["sequence"], positions // 2 - 1))
         sizes |= self.sizes(given)
         random = torch.Generator().manual_seed(0)
+        if "pixel_mask" in (names := list(names)) and "pixel_values" in given:
+            pixels = given["pixel_values"]
+            given = {"pixel_mask": torch.ones(len(pixels), *pixels.shape[-2:], dtype=torch.int64), **given}
         return {name: given[name] if name in given else self._example(name, sizes, random) for name in names}
 
     def _example(self, name: str, sizes: dict[str, int], random: torch.Generator) -> torch.Tensor:
@@ -160,6 +165,8 @@ class Interface:
             case "pixel_values":
                 side = self.image_size or getattr(self.vision, "image_size", None) or 224
                 return (getattr(self.vision, "num_channels", 3), *((side, side) if isinstance(side, int) else side))
+            case "pixel_mask":
+                return self._fixed_sizes("pixel_values")[1:]
             case "input_features":
                 return config.num_mel_bins, 2 * config.max_source_positions
             case "input_values" if hasattr(config, "num_mel_bins"):

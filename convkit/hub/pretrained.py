@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from transformers import Cache
 
 from convkit.comparison.cases import SECOND_SIZE
@@ -17,7 +18,10 @@ from convkit.comparison.state import Calls
 from convkit.formats.torch.axes import Axis
 from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.module import ModuleSource
+from convkit.formats.torch.reference import reference_run
+from convkit.formats.torch.snapshot import sandbox
 from convkit.formats.torch.source import TorchSource
+from convkit.formats.torch.tensors import to_numpy
 from convkit.hub import catalogue, checkpoint
 from convkit.hub.companions import Companions
 from convkit.hub.inputs import Interface
@@ -27,10 +31,11 @@ from convkit.hub.processing import Processors
 from convkit.hub.repository import Repository, quiet
 from convkit.ir.graph import Tensors
 from convkit.mapping.source import Case, Request, Source
-from convkit.system.errors import ConvkitError, listed
+from convkit.system.errors import Cancelled, ConvkitError, RunError, first_line, listed
 
 Find = Callable[[], Repository | None]
 """Tells where a model came from, if that is known."""
+_PROCESSED = "through the processor"
 _HEAD_PARTS = ("pooler", "mask_token", "crossattention")
 """Parts of a base model that only some heads use, so that a sound checkpoint may lack them."""
 
@@ -56,15 +61,31 @@ class PretrainedSource(ModuleSource):
         self.config = self._companions.config
         if request.path is not None:
             self.interface.image_size = self.processors.image_size()
-        notes = _settle_config(model)
-        module = self._wrapped(model)
+        notes = [*loaded.notes, *_settle_config(model)]
+        module = self._wrapped(model) if loaded.wrapper is None else loaded.wrapper
+        self._is_from_files = request.path is not None
+        self._has_own_sizes = request.inputs is None and request.dynamic_shapes is None
         inputs = self._named(request.inputs, entry.inputs if entry else self.interface.default_names())
         others = [self._named(other, list(inputs), exactly=True) for other in request.other_inputs]
         inputs, others = self._call(module, inputs), [self._call(module, other) for other in others]
-        axes = self._axes(inputs) if request.dynamic_shapes is None else request.dynamic_shapes
-        super().__init__(
-            module, inputs, others, axes, name=name, share=True, assume=request.assume, state=request.state
-        )
+
+        def capture() -> None:
+            axes = self._axes(inputs) if request.dynamic_shapes is None else request.dynamic_shapes
+            options: Any = {"name": name, "share": True, "assume": request.assume, "state": request.state}
+            ModuleSource.__init__(self, module, inputs, others, axes, **options)
+
+        if request.dynamic_shapes is None and not self.interface.any_size and _takes_other_sizes(module, inputs):
+            self.interface.any_size = True
+            try:
+                capture()
+            except Cancelled:
+                raise
+            except ConvkitError as error:
+                notes.append(f"Images have one size, since the model's code for others fails: {first_line(error)}")
+                self.interface.any_size = False
+                capture()
+        else:
+            capture()
         self.notes += notes
         self.write_companions = partial(self._companions.write, has_cache=self.has_cache)
         if request.path is not None and (repository := self.processors.repository) and repository.folder:
@@ -84,7 +105,7 @@ class PretrainedSource(ModuleSource):
 
     def _named(self, inputs: Any, usual: Sequence[str], *, exactly: bool = False) -> dict[str, Any]:
         """Keyword arguments from any form of `inputs`. `exactly` holds raw inputs to the `usual` names."""
-        interface = self.interface
+        interface, inputs = self.interface, _in_float32(inputs)
         if inputs is None:
             return interface.completed(usual or [interface.main], {})
         names = list(inputs) if isinstance(inputs, (list, tuple)) else []
@@ -111,16 +132,39 @@ class PretrainedSource(ModuleSource):
     def feeds(self, inputs: Any) -> Tensors:
         encoded = self.processors.encode(inputs)
         if encoded is None:
-            return super().feeds(inputs)
+            return super().feeds(_in_float32(inputs))
         names = [value.name for value in self.graph.inputs if not value.name.startswith(PAST)]
         return TorchSource.feeds(self, self._call(self.module, self.interface.completed(names, encoded)))
 
     def cases(self, inputs: Any = None) -> list[Case]:
         cases = super().cases(inputs)
+        if inputs is not None:
+            return cases
         pad = getattr(self.config, "pad_token_id", None)
-        if inputs is None and isinstance(pad, int) and 0 <= pad < (getattr(self.config, "vocab_size", 0) or 0):
-            return _with_pad_tokens(cases, pad, getattr(self.config, "eos_token_id", None))
-        return cases
+        if isinstance(pad, int) and 0 <= pad < (getattr(self.config, "vocab_size", 0) or 0):
+            cases = _with_pad_tokens(cases, pad, getattr(self.config, "eos_token_id", None))
+        if np.ndim(mask := cases[0].feeds.get("pixel_mask")) == 3:
+            mask = np.array(mask)
+            mask[-1, mask.shape[1] // 2 :] = mask[0, :, mask.shape[2] // 2 :] = 0
+            cases.append(Case("padded images", cases[0].feeds | {"pixel_mask": mask}, generated=True))
+        return [*cases, *self._processed]
+
+    @cached_property
+    def _processed(self) -> list[Case]:
+        """What the processors that are saved beside the file make. It must fit, unless the user chose the sizes."""
+        names = [value.name for value in self.graph.inputs]
+        if not self._is_from_files or not (raw := self.processors.made_up(names)):
+            return []
+        try:
+            encoded = self.processors.encode(raw)
+        except ConvkitError:
+            return []  # there is none to save
+        try:
+            return [Case(_PROCESSED, self.feeds(raw), generated=True, probe=True)]
+        except ConvkitError:
+            if not (self._has_own_sizes and encoded and encoded.keys() >= set(names)):
+                return []
+        return [Case(_PROCESSED, {name: to_numpy(encoded[name]) for name in names}, generated=True)]
 
     @contextmanager
     def calls(self, drawn: Any = lambda: None) -> Iterator[Calls]:
@@ -141,7 +185,7 @@ def report_fresh(source: Source, loaded: checkpoint.Loaded) -> None:
     """Refuse a body, and warn of a head, that no checkpoint gave. Only the weights that the graph reads matter."""
     model = loaded.model
     read = {v.const.__array_interface__["data"][0] for v in source.graph.free_values() if v.const is not None}
-    weights = dict(model.named_parameters(remove_duplicate=False))
+    weights = {name.replace(".base_layer", ""): each for name, each in model.named_parameters(remove_duplicate=False)}
     fresh = [name for name in loaded.fresh if name in weights and weights[name].data_ptr() in read]
     body = {id(weight) for weight in getattr(model, "base_model", model).parameters()}
     if lost := [n for n in fresh if id(weights[n]) in body and not any(part in n for part in _HEAD_PARTS)]:
@@ -151,6 +195,32 @@ def report_fresh(source: Source, loaded: checkpoint.Loaded) -> None:
             f"The head of {source.name} is freshly initialised: the checkpoint has no {listed(fresh, 4)}. "
             f"These weights of {type(model).__name__} are random, so train it before you rely on its outputs."
         )
+
+
+def _takes_other_sizes(module: Any, inputs: dict[str, Any]) -> bool:
+    """Whether the model runs on images that are somewhat wider and less high than the example's."""
+    if getattr(inputs.get("pixel_values"), "ndim", 0) != 4:
+        return False
+    height, width = inputs["pixel_values"].shape[2:]
+    rows, columns = torch.arange(height - height // 7), torch.arange(width + width // 4) % width
+    other = {
+        name: inputs[name][..., rows, :][..., columns] for name in ("pixel_values", "pixel_mask") if name in inputs
+    }
+    try:
+        with quiet(), sandbox(module, real=True), reference_run("", draws=True):
+            module.eval()(**inputs | other)
+    except RunError:
+        return False
+    return True
+
+
+def _in_float32(inputs: Any) -> Any:
+    """A model in bfloat16 is converted in float32, and so are its inputs."""
+    if isinstance(inputs, Mapping):
+        return {name: _in_float32(data) for name, data in inputs.items()}
+    if type(inputs) is tuple:
+        return tuple(map(_in_float32, inputs))
+    return inputs.float() if isinstance(inputs, torch.Tensor) and inputs.dtype == torch.bfloat16 else inputs
 
 
 def _settle_config(model: Any) -> list[str]:

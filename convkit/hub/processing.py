@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import wave
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,12 @@ class Processors:
         try:
             with quiet():
                 made: dict[str, Any] = {}
+                if {"images", "text"} <= raw.keys() and hasattr(self.interface.config, "image_token_id"):
+                    both = {
+                        "images": [_image(item) for item in _listed(raw.pop("images"))],
+                        "text": _listed(raw.pop("text")),
+                    }
+                    made |= self._load("AutoProcessor", "processor")(**both, padding=True, return_tensors="pt")
                 if "images" in raw:
                     images = [_image(item) for item in _listed(raw["images"])]
                     made |= self._load("AutoImageProcessor", "image processor")(images, return_tensors="pt")
@@ -79,6 +85,16 @@ class Processors:
             raise ConvkitError(f"The processor of {self.name} cannot take these inputs: {first_line(error)}") from error
         dtype = next(self.interface.model.parameters()).dtype
         return {name: data.to(dtype) if data.is_floating_point() else data for name, data in made.items()} | tensors
+
+    def made_up(self, names: Collection[str]) -> dict[str, Any]:
+        """Raw inputs of each kind that `names` call for: sentences of two lengths, an oblong image, a sound."""
+        random = np.random.default_rng(0)
+        samples = {
+            "text": ["A short one.", "The second sentence is longer, so that the first is padded."],
+            "images": [Image.fromarray(random.integers(0, 256, (60, 80, 3), np.uint8))],
+            "audio": [random.uniform(-0.3, 0.3, 12_000).astype(np.float32)],
+        }
+        return {_KINDS[name]: samples[_KINDS[name]] for name in names if name in _KINDS}
 
     def _sorted(self, inputs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """The raw inputs by kind, and the tensors that came with them."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import huggingface_hub as hf
 import torch
 import transformers
 from huggingface_hub import errors
+from huggingface_hub.file_download import repo_folder_name
 from safetensors.torch import load_file
 from transformers.dynamic_module_utils import get_relative_imports
 
@@ -33,7 +35,14 @@ _COMPANIONS = (
     *("normalizer.json", "emoji.json", "byte_maps.json", "word_shape.json", "word_pronunciation.json"),
     *("chat_template.*", "*processor_config.json", "generation_config.json"),
 )
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_WEIGHTS = (
+    "model*.safetensors",
+    "pytorch_model*.bin",
+    "diffusion_pytorch_model*.safetensors",
+    "diffusion_pytorch_model*.bin",
+)
+_OTHER_KINDS = ("adapter_config.json", "model_index.json", ".onnx")
+"""How the name ends of a file that marks a model with no `config.json`."""
 _PROBE_SECONDS = 30
 
 
@@ -71,6 +80,9 @@ class Repository:
         except Exception as error:
             if isinstance(hf.try_to_load_from_cache(location, config, revision=revision), str):
                 return replace(found, offline=True)
+            other = replace(found, offline=status_of(error) != 404)
+            if any(name.endswith(_OTHER_KINDS) for name in other.names()):
+                return other
             raise ConvkitError(f"Cannot load {location}: {_why_not(found, error)}") from error
         return found
 
@@ -90,6 +102,38 @@ class Repository:
         """Where a file of the model is in its repository on the Hub."""
         return f"{self.subfolder}/{name}" if self.subfolder else name
 
+    def names(self) -> list[str]:
+        """The paths of its files, from its folder or subfolder on. Empty if the Hub does not tell."""
+        if self.folder:
+            return sorted(path.relative_to(self.folder).as_posix() for path in self._files_near(self.folder))
+        try:
+            with quiet_client():
+                if self.offline:
+                    root = self._snapshot()
+                    listed = [path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()]
+                else:
+                    listed = hf.list_repo_files(self.location, revision=self.revision)
+        except Exception:  # loading goes on, and says what is missing
+            return []
+        prefix = self.path_of("")
+        return sorted(name.removeprefix(prefix) for name in listed if name.startswith(prefix))
+
+    @staticmethod
+    def _files_near(folder: Path) -> Iterator[Path]:
+        return (path for pattern in ("*", "onnx/*") for path in folder.glob(pattern) if not is_clutter(path.name))
+
+    def _snapshot(self) -> Path:
+        """The revision's folder in the Hub's cache."""
+        cached = Path(hf.constants.HF_HUB_CACHE, repo_folder_name(repo_id=self.location, repo_type="model"))
+        branch = cached / "refs" / (self.revision or "main")
+        return cached / "snapshots" / (branch.read_text() if branch.is_file() else self.revision or "main")
+
+    def has_weights(self) -> bool:
+        """Whether it holds a checkpoint for torch. The Hub is asked only if its cache has none."""
+        if weights_in(self.folder or self._snapshot() / self.subfolder):
+            return True
+        return any(fnmatchcase(name, pattern) for name in self.names() for pattern in _WEIGHTS)
+
     def state(self, prefix: str = "") -> dict[str, torch.Tensor]:
         """The tensors of a checkpoint in one file, whose name starts with `prefix`."""
         path = self.file(f"{prefix}model.safetensors") or self.file(f"{prefix}pytorch_model.bin")
@@ -103,7 +147,7 @@ class Repository:
 
     def download_weights(self) -> None:
         """Bring the checkpoint that transformers would read into the Hub's cache."""
-        for name in () if self.folder else ("model.safetensors", "pytorch_model.bin"):
+        for name in () if self.folder else (pattern.replace("*", "") for pattern in _WEIGHTS):
             if self.file(name):
                 return
             if index := self.file(f"{name}.index.json"):
@@ -115,11 +159,6 @@ class Repository:
     def settings(self) -> dict[str, Any]:
         """What `config.json` holds."""
         path = self.file("config.json")
-        if self.file("adapter_config.json") and (path is None or not transformers.utils.is_peft_available()):
-            raise ConvkitError(
-                f"{self.location} holds a PEFT adapter. Install peft, load the model with it, and pass what its "
-                "merge_and_unload() returns."
-            )
         if path is None:
             raise ConvkitError(f"{self.location} has no config.json. Save the model with save_pretrained.")
         settings = read_settings(path)
@@ -149,9 +188,7 @@ class Repository:
             with hf.utils.disable_progress_bars():
                 folder = Path(hf.snapshot_download(self.location, revision=self.revision, **wanted), self.subfolder)
         elif folder is None:
-            config = self.path_of("config.json")
-            folder = Path(hf.hf_hub_download(self.location, config, revision=self.revision, local_files_only=True))
-            folder = folder.parent
+            folder = self._snapshot() / self.subfolder
         found = {path for pattern in patterns for path in folder.glob(pattern)}
         return sorted(path for path in found if path.is_file() and not is_clutter(path.name))
 

@@ -11,6 +11,7 @@ import transformers
 from convkit.system.errors import ConvkitError
 
 _WITH_PAST = "-with-past"
+_GENERATING = ("text-generation", "text2text-generation", "automatic-speech-recognition", "image-to-text")
 _PIPELINES = {
     "AutoModel": ("feature-extraction", "image-feature-extraction", "sentence-similarity", "default"),
     "AutoModelForMaskedLM": ("fill-mask", "masked-lm"),
@@ -57,6 +58,8 @@ class Task:
     with_past: bool = False
     embeds: bool = True
     """Whether the layers that sentence-transformers puts after the network belong to it."""
+    declared: str = ""
+    """The class that an adapter was trained on, in place of the one that the config names."""
 
     @classmethod
     def parse(cls, task: Any) -> Task:
@@ -71,7 +74,7 @@ class Task:
         for head, names in _PIPELINES.items():
             if pipeline in names:
                 return cls(head, name != text, head == "AutoModel")
-        usual = [names[0] for names in _PIPELINES.values()] + [f"text-generation{_WITH_PAST}"]
+        usual = [names[0] for names in _PIPELINES.values()] + [name + _WITH_PAST for name in _GENERATING]
         near = difflib.get_close_matches(text, [*usual, *_PIPELINES, *_CANDIDATES], 1)
         advice = f"Did you mean {near[0]!r}? " if near else ""
         raise ConvkitError(f"Unknown task {text!r}. {advice}Give an auto class's name, or one of: {', '.join(usual)}.")
@@ -79,7 +82,7 @@ class Task:
     def model_class(self, config: Any, name: str, *, trust: bool = False) -> Any:
         """The class to load: a model's own, or an auto class where the model brings code that is trusted."""
         remote = {auto: path for auto, path in getattr(config, "auto_map", {}).items() if auto.startswith("AutoModel")}
-        declared = (config.architectures or [""])[0]
+        declared = self.declared or (config.architectures or [""])[0]
         is_built_in = type(config).__module__.startswith("transformers.")
         if trust or not is_built_in:
             own = [auto for auto, path in remote.items() if path.endswith(f".{declared}")]

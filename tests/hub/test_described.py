@@ -79,16 +79,6 @@ def test_a_live_model_does_not_lose_added_weights_to_another_head():
         ck.load(model, task="feature-extraction")
 
 
-@pytest.mark.parametrize("beside_its_base", [True, False])
-def test_an_adapter_is_not_passed_over(folder, beside_its_base):
-    (folder / "adapter_config.json").write_text("{}")
-    if not beside_its_base:
-        (folder / "config.json").unlink()
-        (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
-    with pytest.raises(ck.ConvkitError, match=r"PEFT adapter.*merge_and_unload"):
-        ck.load(folder)
-
-
 def test_trusted_code_takes_the_place_of_transformers_own(tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.syspath_prepend(tmp_path / "modules")

@@ -15,7 +15,7 @@ from convkit.mapping.source import GraphSource, Request, Source
 from convkit.mapping.target import Target
 
 CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
-_FOLDER_MARKS = ("config.json", "adapter_config.json", "model.safetensors", "pytorch_model.bin")
+_FOLDER_MARKS = ("config.json", "adapter_config.json", "model_index.json", "model.safetensors", "pytorch_model.bin")
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_ENDING = re.compile(
     r"\.(onnx|mnn|pt2|pth?|bin|ckpt|safetensors|json|pd\w+|py|ipynb|npz|txt|h5|pb)$", re.IGNORECASE

@@ -19,6 +19,7 @@ from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.stateful import with_state
 from convkit.hub import DEMOS
 from convkit.mapping.source import Request, Source
+from convkit.routes import onnx_mnn
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 
@@ -72,7 +73,12 @@ def _load(request: Request) -> Source:
         return _load_file(path, request)
     from convkit.hub.loading import load_pretrained
 
-    return load_pretrained(request)
+    if isinstance(found := load_pretrained(request), Source):
+        return found
+    source = onnx_mnn.ROUTE.load(replace(request, what=found, path=found, revision=None, subfolder=None))
+    source.name = str(what) if not os.path.isdir(str(what)) else source.name
+    source.files.append(found.resolve())
+    return source
 
 
 def _load_file(path: Path, request: Request) -> Source:
@@ -86,4 +92,6 @@ def _load_file(path: Path, request: Request) -> Source:
 
 
 def _is_pretrained(module: torch.nn.Module) -> bool:
+    if any(base.__name__ == "PeftModel" for base in type(module).__mro__):
+        module = module.get_base_model()  # type: ignore[operator]
     return any(base.__name__ == "PreTrainedModel" for base in type(module).__mro__)

@@ -1,0 +1,168 @@
+"""Generation as a conversion of several parts: its files, its check, and the steps that take it."""
+
+import functools
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+import convkit as ck
+from convkit.widgets import Workbench
+from tests.hub.tiny import tiny
+
+FAMILIES = {
+    "t5": ("AutoModelForSeq2SeqLM", "text2text-generation", {"num_layers": 2, "decoder_start_token_id": 0}),
+    "bart": ("AutoModelForSeq2SeqLM", "text2text-generation", {}),
+    "whisper": ("AutoModelForSpeechSeq2Seq", "automatic-speech-recognition", {"begin_suppress_tokens": None}),
+    "vision-encoder-decoder": ("AutoModelForImageTextToText", "image-to-text", {}),
+    "llava": ("AutoModelForImageTextToText", "image-text-to-text", {}),
+    "llama": ("AutoModelForCausalLM", "text-generation", {}),
+}
+
+
+@functools.cache
+def converted(family):
+    head, task, changes = FAMILIES[family]
+    model = tiny(family, head, **changes)
+    return model, ck.map(ck.load(model, task=f"{task}-with-past"))
+
+
+def decode(folder, inputs, ids):
+    """The logits for `ids`, a token at a time, as a client of Optimum's files gets them."""
+    encoder, decoder = (
+        onnxruntime.InferenceSession(folder / f"{x}.onnx") for x in ("encoder_model", "decoder_model_merged")
+    )
+    inputs = {name: data.numpy() for name, data in inputs.items()}
+    feeds = {"encoder_hidden_states": encoder.run(None, inputs)[0]}
+    feeds |= {"encoder_attention_mask": inputs["attention_mask"]} if "attention_mask" in inputs else {}
+    past = [value for value in decoder.get_inputs() if value.name.startswith("past")]
+    feeds |= {value.name: np.zeros((len(ids), value.shape[1], 0, value.shape[3]), np.float32) for value in past}
+    rows = []
+    for step, column in enumerate(ids.numpy().T):
+        logits, *present = decoder.run(None, feeds | {"input_ids": column[:, None], "use_cache_branch": [step > 0]})
+        feeds |= {v.name: data for v, data in zip(past, present, strict=True) if not step or ".decoder." in v.name}
+        feeds["encoder_hidden_states"] = feeds["encoder_hidden_states"] * np.nan  # later steps must not compute with it
+        rows.append(logits)
+    return np.concatenate(rows, 1)
+
+
+def prompt(family):
+    if family in ("t5", "bart"):
+        return {"input_ids": torch.randint(6, 99, (3, 9)), "attention_mask": (torch.arange(27).view(3, 9) > 2).long()}
+    return (
+        {"input_features": torch.randn(3, 8, 20)}
+        if family == "whisper"
+        else {"pixel_values": torch.randn(3, 3, 16, 16)}
+    )
+
+
+@pytest.mark.parametrize("family", ["t5", "bart", "whisper", "vision-encoder-decoder"])
+def test_the_files_decode_a_token_at_a_time_as_the_model_does_at_once(family, tmp_path):
+    (model, conversion), inputs, ids = converted(family), prompt(family), torch.randint(6, 99, (3, 5))
+    assert conversion.parts == ["encoder", "decoder"] and conversion.save(tmp_path) == tmp_path
+    onnx.checker.check_model(tmp_path / "decoder_model_merged.onnx", full_check=True)
+    with torch.no_grad():
+        expected = model(**inputs, decoder_input_ids=ids).logits
+    np.testing.assert_allclose(decode(tmp_path, inputs, ids), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["t5", "whisper", "llava", "llama"])
+def test_verify_generates(family):
+    parity = ck.verify(converted(family)[1], layers=family == "t5")
+    assert parity.ok and "Generation gives the same 16 tokens" in parity.verdict and not parity.warnings
+
+
+def test_given_prompts_generate_what_transformers_does_from_each_alone():
+    (model, conversion), ids = converted("llama"), torch.randint(6, 99, (2, 6))
+    mask = torch.tensor([[1, 1, 1, 0, 0, 0], [1] * 6])
+    (generation,) = ck.verify(conversion, {"input_ids": ids, "attention_mask": mask}, layers=False).generations
+    alone = [model.generate(row[None], max_new_tokens=20)[0, len(row) :].tolist() for row in (ids[0, :3], ids[1])]
+    assert generation.tokens == generation.source_tokens == alone
+
+
+def test_the_first_wrong_token_and_layer_are_named():
+    @ck.rule("aten.silu.default")
+    def silu(g, x):
+        return g.Neg(x)
+
+    parity = ck.verify(converted("llama")[1].remap(rules=[silu]))
+    finding = parity.findings[0]
+    assert finding.kind == "generation" and finding.layer == parity.culprits[0].name
+    assert "where generate gives" in finding.message and "aten.silu.default" in finding.message
+    assert parity.generations[0].tokens != parity.generations[0].source_tokens
+    assert parity.with_tolerance(atol=1e3).ok
+
+
+def test_what_generate_does_between_steps_is_a_mismatch(monkeypatch):
+    model, conversion = converted("llama")
+    usual = type(model).prepare_inputs_for_generation
+
+    @functools.wraps(usual)
+    def spread(self, *args, **kwargs):
+        inputs = usual(self, *args, **kwargs)
+        return inputs | {"position_ids": inputs["position_ids"] * (2 if inputs["input_ids"].shape[1] == 1 else 1)}
+
+    monkeypatch.setattr(type(model), "prepare_inputs_for_generation", spread)
+    parity = ck.verify(conversion, layers=False)
+    assert all(output.ok for output in parity.outputs) and not parity.ok
+    assert "first differ at new token 2" in parity.findings[0].message
+
+
+def test_a_weight_that_two_parts_read_is_stored_once(tmp_path):
+    model, conversion = converted("t5")
+    conversion.save(tmp_path)
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert stored.count(model.shared.weight.detach().numpy().tobytes()) == 1
+
+
+@pytest.mark.parametrize("mode", ["int8", "fp16"])
+def test_a_tuned_conversion_keeps_its_parts_and_its_cache(mode, tmp_path):
+    (model, conversion), inputs, ids = converted("bart"), prompt("bart"), torch.randint(6, 99, (3, 4))
+    ck.quantize(ck.optimize(conversion), mode).save(tmp_path, layout="optimum")
+    with torch.no_grad():
+        expected = model(**inputs, decoder_input_ids=ids).logits
+    np.testing.assert_allclose(decode(tmp_path, inputs, ids), expected, atol=0.1)
+
+
+def test_layouts_follow_each_other_in_one_folder_and_spare_the_users_files(tmp_path):
+    conversion = converted("llama")[1]
+    conversion.save(tmp_path, layout="optimum")
+    conversion.save(tmp_path, layout="transformers.js")
+    assert ck.quantize(conversion).save(tmp_path, layout="transformers.js") == tmp_path / "onnx/model_quantized.onnx"
+    assert json.loads((tmp_path / "config.json").read_text())["transformers.js_config"] == {"dtype": "q8"}
+    assert conversion.save(tmp_path).exists() and (tmp_path / "onnx/model.onnx").exists()
+    conversion.remap(opset=17).save(tmp_path, layout="transformers.js")
+    (tmp_path / "onnx/model.onnx").write_text("mine")
+    with pytest.raises(ck.ConvkitError, match="edited"):
+        conversion.save(tmp_path, layout="transformers.js")
+
+
+def test_what_cannot_be_saved_is_refused(tmp_path):
+    model, conversion = converted("t5")
+    plain = ck.map(ck.load(torch.nn.ReLU().eval(), torch.ones(2)))
+    for work, message in (
+        (lambda: conversion.save(tmp_path / "t5.onnx"), "Name a folder"),
+        (lambda: conversion.save(tmp_path, layout="js"), "no layout 'js'"),
+        (lambda: ck.map(conversion.source, "mnn"), "several parts"),
+        (lambda: plain.save(tmp_path, layout="optimum"), "ReLU is not one"),
+        (lambda: ck.map(ck.load(model)).save(tmp_path, layout="optimum"), "with a KV cache"),
+    ):
+        with pytest.raises(ck.ConvkitError, match=message):
+            work()
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_workbench_verifies_and_saves_every_part(tmp_path):
+    bench = Workbench(converted("whisper")[1])
+    bench.wait()
+    assert bench.parity.ok and not bench.picker.saver.out.value.endswith(".onnx")
+    bench.picker.saver.out.value = str(tmp_path / "out")
+    bench.picker.saver.save()
+    bench.wait()
+    assert {path.name for path in (tmp_path / "out").glob("*.onnx")} == {
+        "encoder_model.onnx",
+        "decoder_model_merged.onnx",
+    }
