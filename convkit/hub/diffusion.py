@@ -11,7 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from convkit.formats.torch.axes import Axis
+from convkit.formats.torch.composed import Renamed
 from convkit.formats.torch.module import ModuleSource
+from convkit.formats.torch.source import TorchSource
 from convkit.hub import checkpoint, sizes
 from convkit.hub.repository import Repository
 from convkit.mapping.source import Request
@@ -38,7 +40,7 @@ class _Half(nn.Module):
         return {"latent_sample": result} if isinstance(result, Tensor) else {"latent_parameters": result.parameters}
 
 
-def load_component(name: str, repository: Repository, settings: dict[str, Any], request: Request) -> ModuleSource:
+def load_component(name: str, repository: Repository, settings: dict[str, Any], request: Request) -> TorchSource:
     """The model that the config's `_class_name` names, in float32."""
     diffusers, declared = require("diffusers", "diffusers"), str(settings["_class_name"])
     with checkpoint.explained(repository):
@@ -75,7 +77,8 @@ def load_component(name: str, repository: Repository, settings: dict[str, Any], 
 
     source.write_companions = write_config
     source.files += [config.absolute(), *repository.weight_files()]
-    return source
+    is_taken = source.graph.output_names[0] in (value.name for value in source.graph.inputs)
+    return Renamed(source, [], [f"out_{source.graph.output_names[0]}"]) if is_taken else source
 
 
 def _filled(kind: Any, repository: Repository, settings: dict[str, Any]) -> Any:
@@ -111,7 +114,8 @@ def _examples(model: Any, half: str) -> dict[str, Tensor]:
     if half == "decode":
         return {"latent_sample": noise(2, config.latent_channels, 4, 6)}
     step = 2 ** len(config.get("block_out_channels") or config.encoder_block_out_channels)
-    inputs = {"sample": noise(2, config.in_channels, 2 * step, 3 * step)}
+    odd = kind == "UNet2DConditionModel"  # it then takes a way that serves every size
+    inputs = {"sample": noise(2, config.in_channels, 2 * step + odd, 3 * step + odd)}
     if kind.startswith("UNet"):
         inputs["timestep"] = torch.tensor([999.0, 40.0])
     if kind == "UNet2DConditionModel":

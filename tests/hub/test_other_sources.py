@@ -100,8 +100,10 @@ def test_a_unet_converts_from_its_pipelines_folder_at_any_size(tmp_path):
     with pytest.raises(ck.ConvkitError, match="subfolder: unet"):
         ck.load(tmp_path / "pipeline")
     path = ck.map(ck.load(tmp_path / "pipeline", subfolder="unet")).save(tmp_path / "out")
-    feeds = {"sample": torch.randn(1, 4, 6, 10), "timestep": torch.tensor([7.0])}
-    assert_matches(path, unet, feeds | {"encoder_hidden_states": torch.randn(1, 3, 6)})
+    feeds = {"timestep": torch.tensor([7.0])}
+    for size in ((6, 10), (7, 4)):
+        feeds |= {"sample": torch.randn(1, 4, *size), "encoder_hidden_states": torch.randn(1, 3, 6)}
+        np.testing.assert_allclose(run(path, feeds)["out_sample"], unet(**feeds).sample, atol=1e-4)
     assert json.loads((tmp_path / "out/config.json").read_text())["cross_attention_dim"] == 6
 
 

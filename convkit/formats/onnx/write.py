@@ -129,7 +129,7 @@ class _Writer:
             self.names[value] = self.taken.fresh(value.name or "value")
         return self.names[value]
 
-    def graph(self, graph: Graph, title: str, public: Sequence[str]) -> GraphProto:
+    def graph(self, graph: Graph, title: str, public: Sequence[str], *, inner: bool = False) -> GraphProto:
         made = [value for node in graph.nodes for value in node.outputs]
         unnamed = set(made)
         for value, name in zip(graph.outputs, public, strict=True):
@@ -145,6 +145,9 @@ class _Writer:
                 proto.node.extend(self.copy(value, name))
             proto.output.append(helper.make_value_info(name, type_proto(value)))
         foreign = [v for n in graph.nodes if n.native and not n.op.startswith(spec.PREFIX) for v in n.outputs if v.dims]
+        if inner:  # onnx's inference sees no outer constant here, and takes sizes of unknown length for none
+            sizes = (v for v in made if v.dtype == np.int64 and [*map(type, v.dims or ())] == [int])
+            foreign = list(dict.fromkeys([*foreign, *sizes]))
         stated = (value for value in (made if self.typed else foreign) if value in unnamed)  # nothing infers these
         proto.value_info.extend(helper.make_value_info(self.name(value), type_proto(value)) for value in stated)
         return proto
@@ -174,7 +177,7 @@ class _Writer:
         for name, value in node.kwargs.items():
             if isinstance(value, Graph):
                 public = [self.taken.fresh(f"{node.name}/{name}:{i}") for i in range(len(value.outputs))]
-                value = self.graph(value, f"{node.name}/{name}", public)
+                value = self.graph(value, f"{node.name}/{name}", public, inner=True)
             proto.attribute.append(attribute_proto(name, value, schema.attributes.get(name) if schema else None))
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from types import FrameType
+from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -15,8 +17,11 @@ def only_picks_a_kernel(frame: FrameType) -> bool:
 
     transformers' attention has shortcuts for a single query. They differ from the long way only if
     attention is causal with no mask, and there are more keys than queries. Its KV cache has one
-    for the length of an empty past.
+    for the length of an empty past. diffusers makes large images contiguous before it enlarges them, and
+    a UNet's way for odd sizes serves even ones too.
     """
+    if frame.f_globals.get("__name__", "").startswith("diffusers."):
+        return _in_diffusers(frame.f_code.co_qualname, frame.f_locals)
     if frame.f_globals.get("__name__") == "transformers.cache_utils":
         return frame.f_code.co_qualname == "DynamicLayer.get_seq_length"
     if frame.f_globals.get("__name__") != "transformers.integrations.sdpa_attention":
@@ -28,6 +33,12 @@ def only_picks_a_kernel(frame: FrameType) -> bool:
     if names["attention_mask"] is not None or causal is False:
         return True
     return statically_known_true(names["query"].shape[2] == names["key"].shape[2])
+
+
+def _in_diffusers(function: str, names: Mapping[str, Any]) -> bool:
+    if function == "UNet2DConditionModel.forward" and "dim" in names and "emb" not in names:
+        return bool(getattr(names["dim"], "node", None) and names["dim"].node.hint % names["default_overall_up_factor"])
+    return function in ("Upsample2D.forward", "ResnetBlock2D.forward")
 
 
 def is_a_shortcut(origin: Origin) -> bool:

@@ -42,6 +42,11 @@ class WithPast(_Step):
 
     def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
         cache = _cache(inputs)
+        if "attention_mask" in inputs and inputs["attention_mask"].ndim == 2:
+            # transformers pads or cuts a mask of another length, and each of those ways would be captured too.
+            new = inputs["input_ids" if "input_ids" in inputs else "inputs_embeds"].shape[1]
+            places = torch.arange(cache.get_seq_length() + new)
+            inputs["attention_mask"] = inputs["attention_mask"].index_select(1, places)
         logits = self.model(**inputs, **{self.cache_argument: cache}, use_cache=True).logits
         return {"logits": logits} | _present({"": cache})
 
