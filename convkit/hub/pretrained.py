@@ -198,8 +198,12 @@ def report_fresh(source: Source, loaded: checkpoint.Loaded) -> None:
 
 
 def _takes_other_sizes(module: Any, inputs: dict[str, Any]) -> bool:
-    """Whether the model runs on images that are somewhat wider and less high than the example's."""
-    if getattr(inputs.get("pixel_values"), "ndim", 0) != 4:
+    """Whether the model runs on images that are somewhat wider and less high than the example's.
+
+    One that attends within windows pads and shifts them by the size in every layer: too many paths to capture.
+    """
+    has_windows = any(getattr(getattr(part, "config", None), "window_size", None) for part in module.modules())
+    if has_windows or getattr(inputs.get("pixel_values"), "ndim", 0) != 4:
         return False
     height, width = inputs["pixel_values"].shape[2:]
     rows, columns = torch.arange(height - height // 7), torch.arange(width + width // 4) % width
