@@ -84,6 +84,9 @@ def load(
     request = replace(request, input_names=input_names, output_names=output_names, layout=layout)
     with explained(f"load {what if path else type(what).__name__}"):
         source = plugins.loader(request).load(request)
+        if isinstance(source, Request):
+            source = load(**{each.name: getattr(source, each.name) for each in fields(source) if each.name != "path"})
+            source.name = source.name if path and path.is_dir() else str(what)
     if (input_names or output_names) and source.format != "torch":
         raise ConvkitError(f"input_names and output_names apply to torch models, and {source.name} is none.")
     source.request = request

@@ -11,9 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from convkit.formats.torch.axes import Axis
-from convkit.formats.torch.composed import Renamed
 from convkit.formats.torch.module import ModuleSource
-from convkit.formats.torch.source import TorchSource
 from convkit.hub import checkpoint, sizes
 from convkit.hub.repository import Repository
 from convkit.mapping.source import Request
@@ -40,7 +38,7 @@ class _Half(nn.Module):
         return {"latent_sample": result} if isinstance(result, Tensor) else {"latent_parameters": result.parameters}
 
 
-def load_component(name: str, repository: Repository, settings: dict[str, Any], request: Request) -> TorchSource:
+def load_component(name: str, repository: Repository, settings: dict[str, Any], request: Request) -> ModuleSource:
     """The model that the config's `_class_name` names, in float32."""
     diffusers, declared = require("diffusers", "diffusers"), str(settings["_class_name"])
     with checkpoint.explained(repository):
@@ -77,8 +75,7 @@ def load_component(name: str, repository: Repository, settings: dict[str, Any], 
 
     source.write_companions = write_config
     source.files += [config.absolute(), *repository.weight_files()]
-    is_taken = source.graph.output_names[0] in (value.name for value in source.graph.inputs)
-    return Renamed(source, [], [f"out_{source.graph.output_names[0]}"]) if is_taken else source
+    return source
 
 
 def _filled(kind: Any, repository: Repository, settings: dict[str, Any]) -> Any:

@@ -37,8 +37,8 @@ class Route(ABC):
         """Whether this route loads `request.what`. It must not import a framework to tell."""
 
     @abstractmethod
-    def load(self, request: Request) -> Source:
-        """Read the model."""
+    def load(self, request: Request) -> Source | Request:
+        """Read the model. If a name turns out to stand for a file of another route's, give the request for that."""
 
     @abstractmethod
     def rules(self) -> RuleSet:

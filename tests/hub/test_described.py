@@ -187,4 +187,4 @@ def test_an_image_is_the_size_that_the_processor_makes(tmp_path):
     )
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
     transformers.BitImageProcessorPil(crop_size={"height": 12, "width": 16}).save_pretrained(tmp_path)
-    assert ck.load(tmp_path).graph.inputs[0].dims == ("batch", 3, 12, 16)
+    assert ck.load(tmp_path, dynamic_shapes={}).graph.inputs[0].dims == (2, 3, 12, 16)

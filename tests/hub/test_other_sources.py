@@ -103,7 +103,7 @@ def test_a_unet_converts_from_its_pipelines_folder_at_any_size(tmp_path):
     feeds = {"timestep": torch.tensor([7.0])}
     for size in ((6, 10), (7, 4)):
         feeds |= {"sample": torch.randn(1, 4, *size), "encoder_hidden_states": torch.randn(1, 3, 6)}
-        np.testing.assert_allclose(run(path, feeds)["out_sample"], unet(**feeds).sample, atol=1e-4)
+        np.testing.assert_allclose(run(path, feeds)["sample_out"], unet(**feeds).sample, atol=1e-4)
     assert json.loads((tmp_path / "out/config.json").read_text())["cross_attention_dim"] == 6
 
 

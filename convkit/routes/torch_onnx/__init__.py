@@ -59,7 +59,7 @@ class TorchToOnnx(ExampleRoute):
         local = os.path.exists(path) or _FILE_ENDING.search(text)
         return text in DEMOS or (not local and bool(_HUB_ID.fullmatch(text)))
 
-    def load(self, request: Request) -> Source:
+    def load(self, request: Request) -> Source | Request:
         from convkit.routes.torch_onnx.loading import load
 
         return load(request)

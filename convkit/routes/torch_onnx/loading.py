@@ -19,14 +19,13 @@ from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.stateful import with_state
 from convkit.hub import DEMOS
 from convkit.mapping.source import Request, Source
-from convkit.routes import onnx_mnn
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 
 _OF_THE_HUB = ("task", "revision", "subfolder", "layout")
 
 
-def load(request: Request) -> Source:
+def load(request: Request) -> Source | Request:
     """A module, an exported program or its file, a demo, or a Hugging Face model, under the names asked for."""
     inputs, outputs = _names(request.input_names, "input_names"), _names(request.output_names, "output_names")
     if not inputs and not outputs:
@@ -37,7 +36,7 @@ def load(request: Request) -> Source:
         request = replace(request, dynamic_shapes={Nth(inputs.index(k)) if k in inputs else k: axes[k] for k in axes})
     source = _load(request)
     if not isinstance(source, TorchSource) or source.parts:
-        raise ConvkitError(f"input_names and output_names apply to one torch graph, which {source.name} is not.")
+        raise ConvkitError("input_names and output_names apply to one torch graph, not to ONNX files or several parts.")
     return Renamed(source, inputs, outputs)
 
 
@@ -48,7 +47,7 @@ def _names(given: Any, option: str) -> list[str]:
     return list(names)
 
 
-def _load(request: Request) -> Source:
+def _load(request: Request) -> Source | Request:
     what, path = request.what, request.path
     if isinstance(what, dict):
         raise checkpoint_error("This dict")
@@ -73,12 +72,8 @@ def _load(request: Request) -> Source:
         return _load_file(path, request)
     from convkit.hub.loading import load_pretrained
 
-    if isinstance(found := load_pretrained(request), Source):
-        return found
-    source = onnx_mnn.ROUTE.load(replace(request, what=found, path=found, revision=None, subfolder=None))
-    source.name = str(what) if not os.path.isdir(str(what)) else source.name
-    source.files.append(found.resolve())
-    return source
+    found = load_pretrained(request)
+    return replace(request, what=found, path=found, revision=None, subfolder=None) if isinstance(found, Path) else found
 
 
 def _load_file(path: Path, request: Request) -> Source:
