@@ -16,7 +16,6 @@ from tests.onnx_cases import mlp, model, normal, ops, run
 from tests.torch_cases import assert_file_matches, load
 
 EVERY = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-WEIGHT = torch.randn(4, 4)
 SPECIAL = {
     "And": "p = Less(x, z) q = Less(z, c6) r = And(p, q) y = Cast<to=1>(r)",
     "Or": "p = Less(x, z) q = Less(z, c6) r = Or(p, q) y = Cast<to=1>(r)",
@@ -92,9 +91,7 @@ def test_what_cannot_be_rewritten_is_a_gap_with_its_line(profile, words, tmp_pat
 
 
 def test_fusing_does_not_leave_the_profile():
-    source = load(
-        lambda x: torch.nn.functional.gelu(torch.nn.functional.linear(x, WEIGHT, WEIGHT[0])), torch.randn(2, 3, 4)
-    )
+    source = ck.load("demo")
     assert ck.optimize(ck.map(source)).fused
     with pytest.raises(ck.ConvkitError, match=r"within its profile: it needs com\.microsoft"):
         ck.optimize(ck.map(source, profile="openvino"))
