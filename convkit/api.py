@@ -257,7 +257,7 @@ def extract(source: Any, *, inputs: Any = None, outputs: Any = None, module: str
         graph = excerpt.between(whole, inputs, outputs) if module is None else excerpt.of_module(whole, module)
         name = f"{module or 'part'} of {whole.name}"
         if isinstance(whole, OnnxSource):
-            return whole.excerpt(name, graph, [case for case, _ in excerpt.real_cases(whole, graph.inputs)])
+            return whole.excerpt(name, graph, excerpt.real_cases(whole, graph.inputs))
         return excerpt.Excerpt(name, whole, graph)
 
 

@@ -84,6 +84,9 @@ def _converted(options: argparse.Namespace, out: Path | None, held: contextlib.E
         checking |= _given(options, "entry", "weights")
     else:
         source = _source(options, inputs, held)
+    if not (target or is_code):  # what else is asked may suit one format alone
+        formats = {each.name.lower(): each.format for each in plugins.runtimes()} if "runtime" in checking else {}
+        target = formats.get(checking.get("runtime", "").lower(), "onnx" if options.opset or options.profile else None)
     rules = [rule for given in options.rules for rule in _read_rules(given)]
     profile = {"profile": _read_profile(options.profile)} if options.profile else {}
     conversion = ck.map(source, target, opset=options.opset, rules=rules, **profile)

@@ -133,3 +133,5 @@ def test_an_opset_and_a_profile_from_a_file(call, tmp_path):
     saved(mlp(), "a.onnx")
     (tmp_path / "npu.json").write_text('{"ops": ["MatMul", "Add", "Max", "Tanh"]}', encoding="utf-8-sig")
     assert call("convert a.onnx -o b.onnx --opset 13 --profile npu.json")[0] == 0 and "Relu" not in ops("b.onnx")
+    for options in ("--opset 13", "--profile npu.json", "--runtime reference"):
+        assert "a.onnx → ONNX" in call(f"verify a.onnx {options}")[1]

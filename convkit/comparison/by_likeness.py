@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from convkit.comparison.agreement import answers, score
+from convkit.comparison.agreement import COSINE, answers, score
 from convkit.comparison.by_name import ByName, namesakes
 from convkit.comparison.by_outputs import Comparison
 from convkit.comparison.by_rounding import OWN_ERROR, within
@@ -55,13 +55,16 @@ class TwinParity(Comparison, RankedParity):
 
     @property
     def verdict(self) -> str:
-        return f"{super().verdict} The outputs' cosine is {self.cosine:.4f}."
+        verdict = super().verdict
+        return verdict if COSINE in verdict else f"{verdict} The outputs' cosine is {self.cosine:.4f}."
 
 
 class ByLikeness(ByName):
     """Values are paired by name where most names are kept, and else with the one that is most alike."""
 
     _first: Case | None = None
+    _is_guess = False
+    """Whether a pair may be a near miss, so that only a gross error says anything against a layer."""
 
     @cached_property
     def allowed(self) -> float:
@@ -78,10 +81,8 @@ class ByLikeness(ByName):
         return defaultdict(dict)
 
     def result(self, *fields: Any) -> TwinParity:
-        sums = {name: sum(cases.values()) for name, cases in self._products.items()}
-        cosines = (
-            x[0] / np.sqrt(x[1] * x[2]) if x[1] * x[2] else x[1] == x[2] for x in map(sums.get, answers([*sums]))
-        )
+        sums = (np.sum(list(self._products[name].values()), 0) for name in answers([*self._products]))
+        cosines = (both / np.sqrt(one * other) if one * other else one == other for both, one, other in sums)
         cosine = float(np.nan_to_num(min(cosines, default=0.0)))
         loss = Loss(allowed=self.allowed, damage=self.damage, overflows=lambda feeds: {}, is_float=False)
         first = self._first
@@ -114,7 +115,7 @@ class ByLikeness(ByName):
         self.pairs(case)
         quantized = self.quantized()
         for each in super().layers(case, only):
-            if not each.isolated or each.layer in quantized:
+            if not each.isolated or each.layer in quantized or self._is_guess:
                 each = each._replace(
                     pair=self._loosened(case, "", each.pair, OWN_ERROR if each.isolated else self.allowed)
                 )
@@ -144,6 +145,7 @@ class ByLikeness(ByName):
         if self._pairs is None:
             pairs = namesakes(self.source, self.foreign)
             if self.source.format != "onnx" or 2 * len(pairs) < len(self.source.wiring.maker):
+                self._is_guess = True
                 pairs = self._most_alike(case) | {a: b for a, b in pairs.items() if a in self.foreign.ends}
             after = {self._dequantized(b): a for a, b in pairs.items() if is_float(a.dtype) == is_float(b.dtype)}
             self._pairs = {ours: theirs for theirs, ours in after.items()}

@@ -16,7 +16,7 @@ from markupsafe import Markup
 from convkit.comparison.cases import SECOND_SIZE, as_feeds, made_up, resized, variations
 from convkit.comparison.difference import coarsest, precision_of
 from convkit.comparison.findings import Finding
-from convkit.comparison.foreign import Candidate, Foreign
+from convkit.comparison.foreign import Candidate, Foreign, Layered
 from convkit.comparison.graph_pairing import GraphPairing
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import LayerPair, Pair, Pairs, Subject
@@ -171,9 +171,10 @@ class ByOutputs(GraphPairing):
         return iter(())
 
     def subjects(self) -> list[Subject]:
-        if type(self) is not ByOutputs:
+        if isinstance(self.foreign.file, Layered) and self.source.graph.nodes:
             return super().subjects()
-        self.notes += ["Only the outputs were compared: one side does not show its layers."] * self.options.layers
+        if self.options.layers:
+            self.notes.append("Only the outputs were compared: one side does not show its layers.")
         return []
 
     def inner_pair(self, ours: Value, reference: Any, data: Any) -> Pair:

@@ -161,7 +161,13 @@ def _without_culprit(parity: Evidence, run: Run) -> Finding:
     first = next(drifting, None)
     if first is None:
         together = f" Every layer is right on its own. {_SHRINK}" if parity.runtime == "openvino" else ""
-        advice = together if parity.layers else " Verify with layers=True to find the cause."
+        advice = (
+            together
+            if parity.layers
+            else ""
+            if parity.options.layers
+            else " Verify with layers=True to find the cause."
+        )
         return Finding("outputs", f"Failed {what}.{advice}")
     if not all(layer.isolated.compared for layer in parity.layers[: parity.layers.index(first) + 1]):
         text = f"The first layer that diverges is {_place(first)}: {first.accumulated!r}. Failed {what}."

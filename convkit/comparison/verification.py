@@ -14,7 +14,7 @@ from convkit.comparison.by_generation import ByGeneration
 from convkit.comparison.by_provenance import ByProvenance
 from convkit.comparison.by_rounding import ByRoundedGeneration, ByRounding
 from convkit.comparison.damage import RankedParity
-from convkit.comparison.difference import Check, Tolerance, passes
+from convkit.comparison.difference import Check, Difference, Tolerance, passes
 from convkit.comparison.evidence import Replay, Run
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import Differences, Pairing, Pairs
@@ -137,7 +137,11 @@ def _layers(pairing: Pairing, case: Case, *, until_a_fault: bool) -> tuple[_ByLa
     are_right = True
     try:
         for layer, value, isolated, pair in pairing.layers(case):
-            found[isolated].setdefault(layer, {})[value] = difference = pair.measure()
+            difference, within_model = pair.measure(), found[False].get(layer, {}).get(value)
+            if isolated and difference.kind == "error" and within_model and passes(within_model):
+                # A runtime may need to know an input that is fixed in the whole model, and fed in a cut.
+                difference = Difference("not compared", f"{pairing.runtime} runs it only within the model")
+            found[isolated].setdefault(layer, {})[value] = difference
             del pair  # its second look holds the whole window, and the next one is made before the loop goes on
             are_right &= not (isolated and Check(difference, Tolerance()).failed)
             if until_a_fault and not are_right:

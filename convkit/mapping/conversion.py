@@ -169,7 +169,8 @@ def _opset(route: Route, source: Source, opset: int | None) -> int | None:
     if opset is None:
         return (source.default_opset or route.default_opset) if route.opsets else None
     if not route.opsets:
-        raise ConvkitError(f"The target {route.target_format} has no opsets, so opset={opset!r} means nothing.")
+        advice = ' For the same model at that opset, pass to="onnx".' if source.format == "onnx" else ""
+        raise ConvkitError(f"The target {route.target_format} has no opsets, so opset={opset!r} means nothing.{advice}")
     if not isinstance(opset, Integral) or opset not in route.opsets:
         limits = f"{route.opsets[0]} to {route.opsets[-1]}"
         raise ConvkitError(

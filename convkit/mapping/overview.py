@@ -24,7 +24,7 @@ class Overview(Reported):
     def __init__(self, source: Source) -> None:
         graph = source.graph
         self.source, self.inputs = source, list(graph.inputs)
-        self.outputs = [value.like(name) for name, value in zip(graph.output_names, graph.outputs, strict=False)]
+        self.outputs = source.outputs
         self.opset = source.opset
         self.ops = dict(Counter(node.op for node in graph.walk()).most_common())
         """How often each op occurs, in subgraphs too; the most frequent first."""
@@ -48,10 +48,10 @@ class Overview(Reported):
     def html(self) -> Markup:
         ends = [(side, code(value.name), code(value.type)) for side, value in self._ends()]
         weights = [(code(v.name), code(v.type), in_words(_bytes(v))) for v in self.weights[:_LARGEST]]
-        tables = [(["", "name", "type"], ends), (["largest weights", "type", "size"], weights)]
+        largest = table(["largest weights", "type", "size"], weights) if weights else ""
         ops = join((join([code(op), muted(f"×{count}")], "&nbsp;") for op, count in self.ops.items()), " · ")
         title = tag("p", tag("b", self.source.name), muted(f" · {self.summary}"))
-        return join([title, *(table(heads, rows) for heads, rows in tables if rows), tag("p", ops)])
+        return join([title, table(["", "name", "type"], ends) if ends else "", largest, tag("p", ops)])
 
     def report_data(self) -> dict[str, Any]:
         def listed(values: Sequence[Value]) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from typing import Any
 from markupsafe import Markup
 
 from convkit.ir.assumption import Assumption
-from convkit.ir.graph import Graph, Node, Tensors
+from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.ir.origin import Origin
 from convkit.ir.part import Part
 from convkit.ir.wiring import Wiring
@@ -103,6 +103,11 @@ class Source(Displayed):
         self.assumptions: list[Assumption] = []
         self.require_unchanged: Callable[[], None] = lambda: None
         """Raises if weights that are shared with the user's model have changed since it was loaded."""
+
+    @property
+    def outputs(self) -> list[Value]:
+        """The type of each output, under its public name."""
+        return [value.like(name) for name, value in zip(self.graph.output_names, self.graph.outputs, strict=False)]
 
     def companions_for(self, layout: str) -> Callable[[Path, Path], None]:
         """What writes the files that this client wants beside the model, given a scratch folder and the final one."""

@@ -235,10 +235,10 @@ class Result:
             loading = Recipe(self.source)
         lines = [f"source = {call('ck.load', script.value(loading.model, 'model'), **loading.load)}"]
         if recipe.against:
-            keywords = dict((self.measured or recipe).verify)
+            asked = dict((self.measured or recipe).verify)
             if api.is_opaque(recipe.model):
-                lines, keywords = [f"source = {script.value(recipe.model, 'model')}"], {**recipe.load, **keywords}
-            checking = call("ck.compare", "source", script.value(recipe.against, "candidate"), **keywords)
+                lines, asked = [f"source = {script.value(recipe.model, 'model')}"], {**recipe.load, **asked}
+            checking = call("ck.compare", "source", script.value(recipe.against, "candidate"), **asked)
         else:
             checking = call("ck.verify", "conversion", **self._checking or {}) if self.parity is not None else ""
             rules = [f"rules=[{', '.join(map(script.rule, recipe.rules))}]"] if recipe.rules else []

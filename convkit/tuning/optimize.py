@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.onnx.profiles import within_profile
-from convkit.formats.torch.source import TorchSource
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.dispatch import Toolkit, dispatch
 from convkit.mapping.rules import RuleSet
+from convkit.mapping.source import GraphSource
 from convkit.system.errors import ConvkitError
 from convkit.tuning import kernels, patterns
 from convkit.tuning.tuned import Tuned, onnx_target
@@ -43,14 +43,14 @@ def optimize(conversion: Conversion) -> Optimized:
     if isinstance(conversion, Tuned):
         raise ConvkitError(f"{conversion.title} is quantized. Optimize first: ck.quantize(ck.optimize(conversion)).")
     draft, groups = target.draft, list[patterns.Group]()
-    if isinstance(source, TorchSource):
+    if isinstance(source, GraphSource) and source.format == "torch":
         graph, groups = patterns.fuse(source.graph, {m.node.name for m in conversion.mappings if m.status == "custom"})
         rules = RuleSet.of([*conversion.route.rules(), *kernels.RULES])
         toolkit = Toolkit(
             OnnxBuilder, rules, conversion.overrides, decompose=source.decompose, checks=conversion.options.checks
         )
         draft = dispatch(graph, toolkit, conversion.opset)
-    draft = within_profile(source.graph, draft, conversion.options)
+    draft = within_profile(source.graph, draft, replace(conversion.options, opset=conversion.opset))
     if gaps := [gap for mapping in draft.mappings for gap in mapping.gaps if conversion.options.profile]:
         raise ConvkitError(f"Cannot optimize {conversion.title} within its profile: {gaps[0].reason}.")
     nothing = [] if groups else ["Nothing was fused: fusion knows the float32 transformer blocks of torch models."]

@@ -36,6 +36,12 @@ def test_an_op_that_openvino_lacks_is_the_culprit():
     assert ck.map(source, "onnx", profile="openvino").gaps[0].op == "onnx.Det"
 
 
+def test_a_layer_that_reads_a_computed_shape_is_no_culprit_in_openvino():
+    text = "(float[n, 6] x) => (float[n, 6] y) { s = Shape(x) a = Flatten<axis=0>(x) y = Reshape(a, s) }"
+    assert (parity := ck.compare(model(text), model(text), runtime="openvino")).ok, parity
+    assert all(layer.isolated.ok for layer in parity.layers)
+
+
 def test_bfloat16_passes_through_openvino():
     source = ck.load(model("(bfloat16[4] x) => (bfloat16[4] y) { a = Cast<to=1>(x) b = Neg(a) y = Cast<to=16>(b) }"))
     assert ck.verify(ck.map(source, "onnx"), normal(4).astype(ml_dtypes.bfloat16), runtime="openvino").ok

@@ -14,6 +14,7 @@ from convkit.formats.onnx.write import outline
 from convkit.ir.graph import Graph, Tensors
 from convkit.runtimes.onnxruntime import ONNXRUNTIME
 from convkit.runtimes.runtime import RunOptions, Runtime
+from convkit.system.limits import RANK
 
 _AS_IT_STANDS = RunOptions(optimize=False)
 
@@ -29,10 +30,13 @@ def execute(
             output.type.tensor_type.ClearField("shape")
     given = feeds | model.weights
     wanted = {value.name: given[value.name] for value in proto.graph.input if value.name in given}
-    for value in proto.graph.input:  # some runtimes need every rank
+    for value in proto.graph.input:  # some runtimes need every rank, and so the length of what may be a shape
         tensor, data = value.type.tensor_type, wanted.get(value.name)
-        if value.type.HasField("tensor_type") and not tensor.HasField("shape") and isinstance(data, np.ndarray):
-            value.type.CopyFrom(helper.make_tensor_type_proto(tensor.elem_type, [None] * data.ndim))
+        if value.type.HasField("tensor_type") and isinstance(data, np.ndarray):
+            is_shape = data.ndim == 1 and data.dtype == np.int64 and len(data) <= RANK.most
+            if is_shape or not tensor.HasField("shape"):
+                dims = data.shape if is_shape else [None] * data.ndim
+                value.type.CopyFrom(helper.make_tensor_type_proto(tensor.elem_type, dims))
     with tempfile.TemporaryDirectory(prefix="convkit-") as folder:
         path = Path(folder, "layers.onnx")
         path.write_bytes(proto.SerializeToString())

@@ -115,8 +115,8 @@ def _resize(g: OnnxBuilder, old: spec.Schema, node: Node, x: Value, *rest: Any, 
         known = np.ones(1) if attributes["mode"] != "nearest" or old.op == "Upsample" else scales.const
         if known is None or known.min() < 1 < known.max():
             raise Unsupported(f"a nearest {old.op} of opset {old.since} needs fixed scales, all up or all down")
-        how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if known.min() < 1 else "floor"}
-        return g.op("Resize", x, None, scales, mode=attributes["mode"].removeprefix("bi"), **how)
+        mode, side = attributes["mode"].removeprefix("bi"), "ceil" if known.min() < 1 else "floor"
+        return g.Resize(x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=side)
     if attributes["coordinate_transformation_mode"] == "tf_half_pixel_for_nn":
         raise Unsupported("tf_half_pixel_for_nn ended with opset 12")
     roi, scales, sizes = (None if v is None or v.dims == (0,) else v for v in (*rest, None, None, None)[:3])

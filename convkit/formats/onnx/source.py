@@ -10,11 +10,11 @@ from typing import Any
 
 from onnx import ModelProto, NodeProto, helper
 
-from convkit.comparison.cases import as_feeds, made_up, variations
+from convkit.comparison.cases import as_feeds, made_up, sizes_of, variations
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.draws import with_steady_draws
 from convkit.formats.onnx.functions import expand
-from convkit.formats.onnx.protos import type_proto
+from convkit.formats.onnx.protos import type_proto, value_of
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
 from convkit.formats.onnx.tensors import all_tensors
 from convkit.formats.onnx.write import Outline, outline
@@ -59,6 +59,17 @@ class OnnxSource(GraphSource):
         self.example = None if inputs is None else self._feeds(inputs)
         self._others = [self._feeds(other) for other in others]
 
+    @property
+    def outputs(self) -> list[Value]:
+        """With the sizes that the file states, where inference gives none."""
+        found = super().outputs
+        for value, proto in zip(found, self.outline.model.graph.output, strict=True):
+            stated = value_of(value.name, proto.type)
+            if stated and stated.dims is not None and (value.dims is None or value.rank == stated.rank):
+                pairs = zip(value.dims or stated.dims, stated.dims, strict=True)
+                value.dims = tuple(a if isinstance(a, int) or b in (None, -1) else b for a, b in pairs)
+        return found
+
     def decompose(self, node: Node) -> Graph | None:
         """The body of a function, or of an op that ONNX defines as one."""
         return expand(node, self.outline.model.functions)
@@ -92,18 +103,26 @@ class OnnxSource(GraphSource):
     def _steady(self) -> OnnxSource | None:
         """A model that draws random numbers runs with those that the other side of a comparison gets."""
         steady = with_steady_draws(self.graph, self.opset) if not self.outline.model.functions else None
-        return steady and OnnxSource(outline(steady, self.opset), self.name)
+        return None if steady is None else OnnxSource(outline(steady, self.opset), self.name)
 
-    def excerpt(self, name: str, graph: Graph, cases: list[Case]) -> OnnxSource:
-        """Some of its nodes as a model, on the cases that reach them."""
-        first = cases[0].feeds
+    def excerpt(self, name: str, graph: Graph, cases: list[tuple[Case, Tensors]]) -> OnnxSource:
+        """Some of its nodes as a model. Each case that reaches them comes with this model's own inputs."""
+        first = cases[0][0].feeds
         model = self._part(graph.nodes, first, graph.outputs)
         weights = {v.name: self.outline.weights[v.name] for v in model.graph.input if v.name in self.outline.weights}
         del model.graph.input[:], model.graph.output[:]
+        sizes = [sizes_of(self.graph.inputs, feeds) for _, feeds in cases]
+        axes = {tuple(each[axis] for each in sizes): axis for axis in reversed(sizes[0])}
+        all_vary = all(len(set(lengths)) > 1 for lengths in axes)
         for value in graph.inputs:
-            if value.kind == "tensor":  # inference may have left its shape open
-                stated = enumerate(value.dims or [None] * first[value.name].ndim)
-                value = replace(value, dims=tuple(f"{value.name}_{i}" if dim is None else dim for i, dim in stated))
+            if value.kind == "tensor":  # what inference left open, the cases may tell
+                seen = zip(*(case.feeds[value.name].shape for case, _ in cases), strict=False)
+                told = [
+                    x[0] if all_vary and len(set(x)) == 1 else axes.get(x, f"{value.name}_{i}")
+                    for i, x in enumerate(seen)
+                ]
+                pairs = zip(value.dims or told, told, strict=True)
+                value = replace(value, dims=tuple(guess if dim is None else dim for dim, guess in pairs))
             model.graph.input.append(helper.make_value_info(value.name, type_proto(value)))
         ranks = self.trace(
             first, {value.name for value in graph.outputs if value.dims is None and value.kind == "tensor"}
@@ -114,7 +133,8 @@ class OnnxSource(GraphSource):
         part = OnnxSource(Outline(model, weights), name, inputs=first)
         origins = {node.name: node.origin for node in graph.nodes}
         nodes = [replace(node, origin=origins.get(node.name, node.origin)) for node in part.graph.nodes]
-        part.graph, part.files, part.real_cases = replace(part.graph, nodes=nodes), list(self.files), cases.copy
+        part.graph, part.files = replace(part.graph, nodes=nodes), list(self.files)
+        part.real_cases = [case for case, _ in cases].copy
         part.require_unchanged = self.require_unchanged
         return part
 

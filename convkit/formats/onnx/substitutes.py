@@ -25,9 +25,11 @@ def _float(x: Value) -> Value:
 
 
 def _fixed(x: Any) -> Any:
-    if isinstance(x, Value) and x.const is None:
+    if not isinstance(x, Value):
+        return x
+    if x.const is None:
         raise Unsupported("this needs a fixed argument")
-    return x.const.tolist() if isinstance(x, Value) else x
+    return x.const.tolist()
 
 
 def _erf(g: OnnxBuilder, x: Value) -> Any:

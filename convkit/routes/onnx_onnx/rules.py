@@ -12,6 +12,7 @@ from onnx import defs
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.onnx.opsets import moved
 from convkit.formats.onnx.profiles import within_profile
+from convkit.formats.onnx.protos import type_proto
 from convkit.formats.onnx.source import OnnxSource
 from convkit.formats.onnx.target import OnnxTarget
 from convkit.formats.onnx.tensors import all_nodes
@@ -46,13 +47,9 @@ class Rewritten(OnnxTarget):
         written = outline(self.graph, self.opset)
         if self.original is not None:
             written.model.MergeFrom(self.original.about)
-            for ours, theirs in zip(written.model.graph.output, self.original.outline.model.graph.output, strict=True):
-                if ours.type.HasField("tensor_type") and not ours.type.tensor_type.HasField("shape"):
-                    ours.type.CopyFrom(theirs.type)
-                dims, stated = (value.type.tensor_type.shape.dim for value in (ours, theirs))
-                for dim, other in zip(dims, stated, strict=True) if len(dims) == len(stated) else ():
-                    if not dim.HasField("dim_value") and other.dim_param:
-                        dim.dim_param = other.dim_param
+            for proto, value in zip(written.model.graph.output, self.original.outputs, strict=True):
+                if value.dims is not None:
+                    proto.type.CopyFrom(type_proto(value))
         return written
 
 
