@@ -1,8 +1,9 @@
 """Real models in MNN: do they match, and how do converting and inference compare with MNN's own converter?
 
-    python benchmarks/mnn_models.py FOLDER [--ocr DETECTOR] [--only NAME ...] [--no-verify] [--no-speed]
+    python benchmarks/mnn_models.py FOLDER [--ocr DETECTOR] [--only NAME ...] [--no-verify] [--no-speed] [--int8]
 
 FOLDER keeps the ONNX files, which are made on the first run. DETECTOR is a PaddleOCR inference model.
+`--int8` instead quantizes ResNet-50, and compares its file with the one that MNN's converter makes with 8-bit weights.
 A timing is the least CPU time of runs that alternate between the two sides. Imports are not counted.
 """
 
@@ -64,13 +65,13 @@ def convert_ours(path, out):
     return time.process_time() - start
 
 
-def convert_theirs(path, out):
+def convert_theirs(path, out, *more):
     """`_tools` is the converter alone. `MNN.tools` would install a logging SDK and upload usage data."""
     import _tools
 
     start = time.process_time()
     options = ["-f", "ONNX", "--modelFile", str(path), "--MNNModel", str(out), "--useGeluApproximation", "0"]
-    _tools.mnnconvert(["mnnconvert", *options])
+    _tools.mnnconvert(["mnnconvert", *options, *more])
     return time.process_time() - start
 
 
@@ -100,6 +101,23 @@ def compare_speed(path, feeds, outputs):
         print(f"  {what}: {ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ms, {ours / theirs:.2f}×", flush=True)
 
 
+def compare_int8(path):
+    sys.path.insert(0, str(Path(__file__).parent))
+    source = ck.load(path)
+    feeds, files = inputs_for(source), {"float": ck.map(source).save(path.with_suffix(".float.mnn"))}
+    files["MNN's 8-bit weights"] = path.with_suffix(".theirs8.mnn")
+    worker("theirs").call("mnn_models:convert_theirs", path, files["MNN's 8-bit weights"], "--weightQuantBits", "8")
+    for name, calibration in (("int8", None), ("int8, calibrated", [feeds])):
+        quantized = ck.quantize(path, "int8", calibration=calibration).save(path.with_suffix(".int8.onnx"))
+        conversion = ck.map(ck.load(quantized, feeds))
+        files[name] = conversion.save(path.with_suffix(f".{len(files)}.mnn"))
+        print(f"{name}: {ck.verify(conversion, layers=False)!r}", flush=True)
+    times = worker("ours").call("mnn_models:latencies", list(files.values()), feeds, source.graph.output_names)
+    for (name, file), taken in zip(files.items(), times, strict=True):
+        size, share = file.stat().st_size, file.stat().st_size / files["float"].stat().st_size
+        print(f"{name}: {size / 1e6:.1f} MB, {share:.3f}× float; {taken * 1e3:.0f} ms, {taken / times[1]:.2f}× MNN's")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -107,6 +125,7 @@ def main():
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--no-verify", action="store_true")
     parser.add_argument("--no-speed", action="store_true")
+    parser.add_argument("--int8", action="store_true")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     failed = False
@@ -114,6 +133,8 @@ def main():
         path = options.folder / f"{name}.onnx"
         if not path.exists():
             export(name, path, options.ocr)
+        if options.int8:
+            return compare_int8(path)
         source = ck.load(path)
         feeds, conversion = inputs_for(source), ck.map(source)
         print(

@@ -28,6 +28,9 @@ _REDUCE: dict[str, Callable[..., Any]] = {
 class MnnBuilder(Arithmetic):
     """Every idiom that MNN's rules and passes have."""
 
+    rounds: tuple[Value, ...] = ()
+    """The step of each loop that is being built, the outermost first."""
+
     def reduce(self, kind: str, x: Value, axes: Sequence[int] | Value | None, keep: bool = False) -> Value:
         """SUM, PROD, MEAN, MAXIMUM or MINIMUM over `axes`, which may be computed, or over all for None."""
         how = {"operation": kind, "keepDims": keep}
@@ -168,7 +171,16 @@ class MnnBuilder(Arithmetic):
         go = go if isinstance(go, Value) else self.constant(go, BOOL)
         formal = [Value(v.name, v.dtype, v.dims and (None,) * v.rank, None, v.kind) for v in state]
         fixed_inputs = [Value("step", INT64, ()), Value("go", BOOL, ())]
-        graph = self.subgraph([*fixed_inputs, *formal], body)
+        outer = self.rounds
+
+        def counted(step: Value, *rest: Value) -> Sequence[Any]:
+            self.rounds = (*outer, step)
+            try:
+                return body(step, *rest)
+            finally:
+                self.rounds = outer
+
+        graph = self.subgraph([*fixed_inputs, *formal], counted)
         after, stacked = graph.outputs[1 : 1 + len(state)], graph.outputs[1 + len(state) :]
         for before, value in zip(formal, after, strict=True):
             if before.dims is not None and value.dims is not None and before.rank != value.rank:

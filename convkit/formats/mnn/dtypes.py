@@ -21,6 +21,10 @@ def held_as(dtype: DType) -> DType | None:
     return FLOAT if dtype.name in _FLOATS else INT if dtype.kind in "biu" else None
 
 
+NO_FRACTIONS = 1.5 * 2**23
+"""A float32 of this size has no fraction, so adding it rounds a small number, with halves to even."""
+
+
 def exchanged_as(dtype: DType) -> DType:
     """The dtype of a model's input or output. Bytes stay bytes there, because images come so."""
     return dtype if dtype.name in _TAGS else held_as(dtype) or dtype

@@ -21,7 +21,9 @@ def finish(graph: Graph, *, optimize: bool = True) -> Graph:
 
 
 def _tidy(graph: Graph) -> Graph:
-    return merge_duplicates(graph, identity="mnn.Identity", is_pure=lambda node: not node.subgraphs)
+    return merge_duplicates(
+        graph, identity="mnn.Identity", is_pure=lambda node: not node.subgraphs and node.op != "mnn.RandomUniform"
+    )
 
 
 def _narrowed(graph: Graph) -> Graph:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from convkit.formats.mnn.dtypes import NO_FRACTIONS
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.rewriting import Rewriter, constant_operand, is_number, is_op, number_in
 from convkit.formats.mnn.write import WEIGHT_ELEMENTS
@@ -15,8 +16,15 @@ from convkit.ir.graph import Graph, Node, Value
 
 def fuse(graph: Graph) -> Graph:
     """LayerNorm, GELU and SiLU become one node each, and a product with a weight becomes a convolution."""
-    graph = Rewriter(graph).run(_layer_norm, _norm_weights, _activation)
+    graph = Rewriter(graph).run(_layer_norm, _norm_weights, _activation, _whole_float)
     return _Linears(Rewriter(graph).run(_bias)).run(_Linears.product, _Linears.activation)
+
+
+def _whole_float(g: Rewriter, node: Node) -> Value | None:
+    """What is quantized and at once dequantized need not pass through integers, so it can stay packed."""
+    integers = g.made_by(node.args[0], "Cast", dstT="DT_INT32") if is_op(node, "Cast", dstT="DT_FLOAT") else None
+    rounded = g.operands(integers.args[0], "SUB") if integers else ()
+    return integers.args[0] if integers and rounded and g.beside(rounded[0], "ADD", NO_FRACTIONS) else None
 
 
 def _last_axis_mean(g: Rewriter, value: Value | None) -> Value | None:

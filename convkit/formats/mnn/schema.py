@@ -55,7 +55,8 @@ _TABLES = {
     "StringVec": "data:[string]",
     "Convolution2DCommon": "padX:int padY:int kernelX:int kernelY:int strideX:int strideY:int dilateX:int "
     "dilateY:int padMode:PadMode group:int outputCount:int inputCount:int relu:bool relu6:bool",
-    "IDSTQuan": "buffer:[ubyte] - type:int",
+    "IDSTQuan": "buffer:[ubyte] alpha:[float] type:int - quantScale:float - - aMaxOrBits:int aMin:int readType:int - "
+    "shapeInt32:bool",
     "ArgMax": "outMaxVal:int topK:int axis:int",
     "Axis": "axis:int",
     "BinaryOp": "opType:Binary T:DataType activationType:int",
@@ -74,6 +75,7 @@ _TABLES = {
     "Pool": "padX:int padY:int isGlobal:bool kernelX:int kernelY:int strideX:int strideY:int type:PoolType "
     "padType:PadMode - ceilModel:bool pads:[int] countType:CountType",
     "PRelu": "slopeCount:int slope:[float]",
+    "RandomUniform": "seed:int seed2:int type:DataType low:float high:float",
     "ReductionParam": "operation:Reduce dim:[int] - keepDims:bool",
     "Relu": "slope:float",
     "Relu6": "minValue:float maxValue:float",
@@ -93,7 +95,7 @@ PARAMETERS = _enum(
     "ubyte",
     "ArgMax=2 Axis=4 BinaryOp=6 Blob CastParam Convolution2D Input=21 Interp MatMul=25 Permute=29 Pool=31 PRelu "
     "ReductionParam=50 Relu Relu6 Reshape=55 Scale=58 SqueezeParam=64 StridedSliceParam TensorConvertInfo "
-    "TopKV2=68 UnaryOp=70 Extra=78 WhileParam=85 IfParam LayerNorm=88 TensorArray CumSum=94",
+    "TopKV2=68 UnaryOp=70 Extra=78 WhileParam=85 IfParam RandomUniform LayerNorm TensorArray CumSum=94",
 )[1]
 """The tag of each table in the union of op parameters."""
 
@@ -123,6 +125,7 @@ OPS: dict[str, tuple[int, str]] = {
     "Permute": (46, "Permute"),
     "Pooling": (47, "Pool"),
     "PReLU": (49, "PRelu"),
+    "RandomUniform": (132, "RandomUniform"),
     "Range": (65, ""),
     "Reduction": (68, "ReductionParam"),
     "ReLU": (69, "Relu"),

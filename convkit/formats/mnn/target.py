@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from convkit.formats.mnn import execute
+from convkit.formats.mnn import execute, int8
 from convkit.formats.mnn.finish import finish
-from convkit.formats.mnn.write import write
+from convkit.formats.mnn.write import WEIGHT_ELEMENTS, write
 from convkit.ir.graph import Graph, Tensors
 from convkit.mapping.draft import Draft, Mapping
 from convkit.mapping.reproducer import write_case
@@ -20,6 +20,10 @@ from convkit.runtimes.runtime import RunOptions, Runtime, Session
 from convkit.system.errors import ConvkitError
 from convkit.system.writer import check_ending, staged
 
+_NOT_LOW_MEMORY = (
+    "Load this file in MNN's default memory mode. Some kernels have int8 weights in blocks, which Memory_Low misreads."
+)
+
 
 class MnnTarget(GraphTarget):
     """A mapped graph that is written as a `.mnn` file and run in MNN."""
@@ -28,9 +32,12 @@ class MnnTarget(GraphTarget):
     label = "MNN"
     runtime = MNN
 
-    def __init__(self, source: Graph, draft: Draft, *, float16: bool = False) -> None:
+    def __init__(
+        self, source: Graph, draft: Draft, *, float16: bool = False, fixed: Callable[[], MnnTarget] | None = None
+    ) -> None:
+        """`fixed` maps the source again, with the table of `ir.draws` for its random numbers."""
         super().__init__(source, draft)
-        self.float16 = float16
+        self.float16, self._fixed = float16, fixed
         values = (*source.inputs, *(value for node in source.nodes for value in node.outputs))
         if float16:
             self.precision, self.notes = "float16", ["Weights are stored as float16, so float16's tolerance applies."]
@@ -39,6 +46,22 @@ class MnnTarget(GraphTarget):
         nodes = [node for mapping in draft.mappings for node in mapping.nodes]
         inputs, outputs = ([draft.bound[value] for value in side] for side in (source.inputs, source.outputs))
         self.graph = finish(Graph(inputs, nodes, outputs, source.output_names))
+        weights = (
+            node.kwargs["weight"]
+            for node in self.graph.walk()
+            if node.op == "mnn.Convolution" and "weight" in node.kwargs
+        )
+        if any(weight.size > WEIGHT_ELEMENTS and int8.has_blocks_across_channels(weight) for weight in weights):
+            self.notes = [*self.notes, _NOT_LOW_MEMORY]
+        self._draws = any(node.op == "mnn.RandomUniform" for node in self.graph.walk())
+        if self._draws:
+            self.notes = [
+                *self.notes,
+                "MNN starts its generator anew on every run, so each run draws the same numbers.",
+            ]
+
+    def with_fixed_draws(self) -> MnnTarget:
+        return self._fixed() if self._draws and self._fixed else self
 
     def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
         check_ending(path, "an MNN model", ".mnn")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from convkit.formats.mnn import int8
 from convkit.formats.mnn.dtypes import FLOAT, held_as, tag
 from convkit.formats.mnn.flatbuffer import dump
 from convkit.formats.mnn.schema import OPS, PARAMETERS, PREFIX
@@ -15,6 +16,7 @@ from convkit.ir.graph import Array, Graph, Names, Node, Value
 
 WEIGHT_ELEMENTS = 1024
 """A float constant with more elements is a weight, and may be stored as float16."""
+_TABLE_ELEMENTS = 1 << 16
 _VERSION = "3.6.0"  # of the MNN whose schema and kernels the file is written for
 
 
@@ -59,6 +61,13 @@ class _Writer:
             if max(data.max(), -data.min()) <= np.finfo(np.float16).max:
                 return np.ascontiguousarray(data, "<f2").reshape(-1).view(np.uint8)
         return None
+
+    def smaller(self, op: str, weight: Array) -> dict[str, Any] | None:
+        """A convolution's weight in one byte each if it is quantized, or in two if that is asked for."""
+        if weight.size > WEIGHT_ELEMENTS and op != "Deconvolution":
+            if table := int8.as_convolution_takes_it(weight):
+                return table
+        return None if (halves := self.halves(weight)) is None else {"buffer": halves, "type": 3}
 
     def subgraph(self, graph: Graph, captured: list[Value], passed_on: int | None = None) -> dict[str, Any]:
         """Add a subgraph that takes `captured` after its own inputs, and returns them at `passed_on`."""
@@ -132,6 +141,13 @@ class _Scope:
             data = value.const
             assert data is not None, f"{value.name} is read before it is made"
             blob: dict[str, Any] = {"dims": data.shape, "dataFormat": "NCHW"}
+            if (
+                data.size > _TABLE_ELEMENTS
+                and data.ndim == 2
+                and data.shape[1] > 16
+                and self.read_as_bytes(value, data)
+            ):
+                return self.index[value]
             if (halves := self.writer.halves(data)) is not None:
                 blob |= {"dataType": "DT_HALF", "uint8s": halves}
             elif held_as(data.dtype) == FLOAT:
@@ -141,6 +157,31 @@ class _Scope:
             index = self.declare(value)
             self.op("Const", self.tensors[index], [], [index], blob)
         return self.index[value]
+
+    def read_as_bytes(self, value: Value, data: Array) -> bool:
+        """Store a quantized table, such as an embedding, in bytes, with the ops that MNN widens it by when it loads."""
+        if data.dtype == FLOAT:
+            found = int8.whole_steps(data)
+        else:
+            found = (data, None) if int(data.max()) - int(data.min()) <= 255 else None  # type: ignore[assignment]
+        if found is None:
+            return False
+        whole, steps = found
+        lowest, last = whole.min(1, keepdims=True), self.declare(value.like(f"{value.name}/bytes"))
+        blob = {
+            "dims": data.shape,
+            "dataFormat": "NCHW",
+            "dataType": "DT_UINT8",
+            "uint8s": (whole - lowest).astype("u1"),
+        }
+        self.op("Const", self.tensors[last], [], [last], blob)
+        stages = [("Cast", None, {"dstT": tag(data.dtype)}), ("BinaryOp", lowest, {"opType": "ADD"})]
+        stages += [] if steps is None else [("BinaryOp", steps[:, None], {"opType": "MUL"})]
+        for op, column, content in stages:
+            more = [] if column is None else [self.read(Value.of(f"{value.name}/column", column.astype(data.dtype)))]
+            inputs, last = [last, *more], self.declare(value)
+            self.op(op, self.tensors[last], inputs, [last], content)
+        return True
 
     def node(self, node: Node) -> None:
         op, args, results, content = node.op.removeprefix(PREFIX), list(node.args), list(node.outputs), node.kwargs
@@ -165,9 +206,9 @@ class _Scope:
         elif OPS[op][1] == "Convolution2D":
             common = dict(content)
             content = {key: common.pop(key) for key in ("weight", "bias") if key in common} | {"common": common}
-            if "weight" in content and (halves := self.writer.halves(content["weight"])) is not None:
+            if "weight" in content and (smaller := self.writer.smaller(op, content["weight"])):
                 del content["weight"]
-                content["quanParameter"] = {"buffer": halves, "type": 3}
+                content["quanParameter"] = smaller
         inputs = [self.read(value) for value in (*args, *captured)]
         if op in ("Squeeze", "Unsqueeze"):
             # At a new size these keep the old strides, and lose a lone element, unless they read from a view.

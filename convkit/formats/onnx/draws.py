@@ -13,7 +13,8 @@ from convkit.ir import draws
 from convkit.ir.graph import Graph, Node, Value
 
 DRAWING = frozenset(
-    f"onnx.{op}" for op in ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli")
+    f"onnx.{op}"
+    for op in ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli", "Multinomial")
 )
 
 
@@ -41,6 +42,8 @@ def _fixed(g: OnnxBuilder, nodes: Sequence[Node], layer: str, count: Iterator[in
         def inside(arg: Value | Graph, is_loop: bool = node.op == "onnx.Loop") -> Value | Graph:
             if isinstance(arg, Value):
                 return arg
+            for counter in arg.inputs[: 2 * is_loop]:  # onnxruntime wants their shapes
+                counter.dims = counter.dims or ()
             return replace(arg, nodes=_fixed(g, arg.nodes, layer, count, rounds + arg.inputs[:is_loop]))
 
         if node.op not in DRAWING:
@@ -57,6 +60,8 @@ def _fixed(g: OnnxBuilder, nodes: Sequence[Node], layer: str, count: Iterator[in
 def _looked_up(g: OnnxBuilder, node: Node, start: int, rounds: Sequence[Value]) -> Value:
     given, dtype = node.kwargs, node.outputs[0].dtype
     shape = g.Shape(node.args[0]) if node.args else g.ints(given["shape"])
+    if node.op == "onnx.Multinomial":
+        shape = g.ints([g.size(node.args[0], 0), given.get("sample_size", 1)])
     filled = g.most(shape, 1)  # to Reshape, 0 is no size
     places = g.Add(g.Range(g.constant(0, np.int64), g.ReduceProd(filled, keepdims=0), 1), start)
     for depth, iteration in enumerate(rounds):
@@ -66,6 +71,10 @@ def _looked_up(g: OnnxBuilder, node: Node, start: int, rounds: Sequence[Value]) 
     numbers = g.Expand(g.Reshape(numbers, filled), shape)
     if node.op == "onnx.Bernoulli":
         return g.cast(g.Less(g.cast(numbers, node.args[0].dtype), node.args[0]), dtype)
+    if node.op == "onnx.Multinomial":
+        sums = g.unsqueeze(g.CumSum(g.softmax(g.cast(node.args[0], np.float32), 1), 1), 1)
+        passed = g.Not(g.Less(g.Mul(g.unsqueeze(numbers, 2), g.reduce("ReduceMax", sums, [2], True)), sums))
+        return g.cast(g.reduce("ReduceSum", g.cast(passed, np.int64), [2]), dtype)
     low = given.get("mean" if is_normal else "low", 0.0)
     scale = given.get("scale", 1.0) if is_normal else given.get("high", 1.0) - low
     result: Value = g.Add(g.Mul(g.cast(numbers, dtype), scale), low)

@@ -52,7 +52,7 @@ class OnnxTarget(GraphTarget):
         return twin
 
     def with_fixed_draws(self) -> Self:
-        if not has_draws(self.graph.nodes):
+        if not has_draws(self.graph.nodes) or self.opset < 11:  # the table is read with Range
             return self
         mappings = [replace(m, nodes=tuple(with_fixed_draws(m.nodes, m.node.name, self.opset))) for m in self.mappings]
         return self.with_draft(replace(self.draft, mappings=mappings))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -39,8 +41,12 @@ class Builder(MnnBuilder):
     `g.op(name, …)` does for any of MNN's ops. The lower-case methods are NumPy-like idioms.
     """
 
-    def __init__(self, opset: int | None) -> None:
+    def __init__(self, opset: int | None, draws_are_fixed: bool = False) -> None:
         super().__init__(opset)
+        self.draws_are_fixed = draws_are_fixed
+        """Whether random numbers come from `ir.draws`, for a comparison."""
+        self.ordinals: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        """They number each layer's draws."""
         self._checker = _Checker(_SPELLING)
         self.unfilled: set[Value] = set()
         """The sequences that have no element yet, and so say nothing of their elements' shapes."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from convkit.formats.mnn.dtypes import held_as, misfit
 from convkit.formats.mnn.target import MnnTarget
@@ -21,11 +22,18 @@ from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.chain import joined, onnx_nodes
 
 
-def map_model(source: Source, rules: RuleSet, options: MapOptions) -> MnnTarget:
+def map_model(source: Source, rules: RuleSet, options: MapOptions, fixed: bool = False) -> MnnTarget:
     """An ONNX model in MNN."""
     assert isinstance(source, OnnxSource)
-    toolkit = Toolkit(Builder, rules, options.overrides, range(0), source.decompose, options.checks)
-    return _target(source.graph, dispatch(source.graph, toolkit, source.opset), options)
+    toolkit = Toolkit(
+        partial(Builder, draws_are_fixed=fixed), rules, options.overrides, range(0), source.decompose, options.checks
+    )
+    return _target(
+        source.graph,
+        dispatch(source.graph, toolkit, source.opset),
+        options,
+        partial(map_model, source, rules, options, True),
+    )
 
 
 def map_second_leg(first: Target, rules: RuleSet, options: MapOptions) -> MnnTarget:
@@ -33,11 +41,17 @@ def map_second_leg(first: Target, rules: RuleSet, options: MapOptions) -> MnnTar
     assert isinstance(first, OnnxTarget)
     toolkit = Toolkit(Builder, rules, options.overrides, range(0), expand, options.checks)
     second = dispatch(onnx_nodes(first), toolkit, first.opset)
-    return _target(first.source, joined(first.draft, second), options)
+    return _target(
+        first.source,
+        joined(first.draft, second),
+        options,
+        lambda: map_second_leg(first.with_fixed_draws(), rules, options),
+    )
 
 
-def _target(source: Graph, draft: Draft, options: MapOptions) -> MnnTarget:
-    return MnnTarget(source, replace(draft, mappings=_with_boundary_gaps(source, draft)), float16=bool(options.float16))
+def _target(source: Graph, draft: Draft, options: MapOptions, fixed: Callable[[], MnnTarget]) -> MnnTarget:
+    draft = replace(draft, mappings=_with_boundary_gaps(source, draft))
+    return MnnTarget(source, draft, float16=bool(options.float16), fixed=fixed)
 
 
 def _problems(graph: Graph, draft: Draft) -> Iterator[tuple[Value, str, str]]:

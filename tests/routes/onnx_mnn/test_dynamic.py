@@ -35,7 +35,7 @@ def test_example_matches_at_other_sizes_in_one_loaded_module(rule, example):
     source = ck.load(model, fixed.cases()[0].feeds)
     conversion = ck.map(source)
     assert not conversion.gaps, ck.inspect(conversion)
-    with closing(conversion.target.runner()) as runner:
+    with closing(conversion.target.with_fixed_draws().runner()) as runner:
         for case in (case for case in source.cases() if not case.probe):
             for ours, theirs in zip(runner.run(case.feeds), source.run(case.feeds), strict=True):
                 assert (check := Check(measure(theirs, ours), Tolerance())).ok, (case.name, check)

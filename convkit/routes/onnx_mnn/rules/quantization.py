@@ -1,4 +1,4 @@
-"""Quantized ops, computed in float32 and int32. The results are right, but neither smaller nor faster."""
+"""Quantized ops, computed in float32 and int32. The writer stores their weights in one byte each."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convkit.formats.mnn.dtypes import FLOAT, INT
+from convkit.formats.mnn.dtypes import FLOAT, INT, NO_FRACTIONS
 from convkit.formats.mnn.emitter import is_single
 from convkit.formats.mnn.movement import axis_of
 from convkit.ir.graph import Value
@@ -47,9 +47,10 @@ def quantize(
     dtype = g.result.dtype
     if dtype.kind not in "iu":
         raise Unsupported(f"MNN has no type for {dtype.name}")
-    steps = g.round(g.div(g.cast(x, FLOAT), _spread(g, g.cast(scale, FLOAT), x, axis, block_size)))
-    steps = g.add(steps, _spread(g, g.cast(zero, FLOAT), x, axis, block_size) if zero else 0)
-    return g.retyped(g.cast(g.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), INT), dtype)
+    steps = g.div(g.cast(x, FLOAT), _spread(g, g.cast(scale, FLOAT), x, axis, block_size))
+    offset, limits = _spread(g, g.cast(zero, FLOAT), x, axis, block_size) if zero else 0, np.iinfo(dtype)
+    steps = g.add(g.clip(steps, g.sub(limits.min, offset), g.sub(limits.max, offset)), NO_FRACTIONS)
+    return g.retyped(g.cast(g.sub(steps, g.sub(NO_FRACTIONS, offset)), INT), dtype)
 
 
 @rule("onnx.DequantizeLinear", examples=[call(BYTES, SCALE, ZERO), call(BYTES, tensor(2, 2), block_size=2)])
@@ -63,7 +64,7 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    """(x - zero point) · scale. For stored weights this is done now, so they are saved as floats."""
+    """(x - zero point) · scale. For stored weights this is done now, and the writer finds the bytes again."""
     steps = g.sub(g.cast(x, FLOAT), _spread(g, g.cast(zero, FLOAT), x, axis, block_size) if zero else 0)
     return g.cast(g.mul(steps, _spread(g, g.cast(scale, FLOAT), x, axis, block_size)), g.result.dtype)
 

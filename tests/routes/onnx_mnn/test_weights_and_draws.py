@@ -1,0 +1,134 @@
+"""Quantized weights take a byte each, random ops draw well, and regions may be none: judged in MNN itself."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper, parser
+
+import convkit as ck
+from convkit.system.worker import worker
+
+RANDOM = np.random.default_rng(0)
+
+
+def model(text, opset=18, **weights):
+    proto = parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> {text}')
+    proto.graph.initializer.extend(numpy_helper.from_array(np.asarray(data), name) for name, data in weights.items())
+    return proto
+
+
+def in_mnn(proto, folder, **feeds):
+    file = ck.map(ck.load(proto, feeds)).save(folder / f"{len(list(folder.iterdir()))}.mnn")
+    feeds = {name: data.astype("int32") if data.dtype == np.int64 else data for name, data in feeds.items()}
+    outputs = [each.name for each in proto.graph.output]
+    return worker("MNN").call(
+        "convkit.runtimes.mnn_engine:run", str(file), feeds, outputs, exact=True
+    ), file.stat().st_size
+
+
+def in_onnxruntime(proto, **feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+
+
+@pytest.mark.parametrize(
+    ("shape", "group", "dtype", "zero"),
+    [
+        ((64, 32, 3, 3), 1, "int8", 0),
+        ((64, 32, 3, 3), 1, "uint8", 70),
+        ((64, 16, 3, 3), 2, "int8", 0),
+        ((512, 1, 7, 7), 512, "int8", 0),
+    ],
+)
+def test_quantized_convolution_takes_a_byte_a_weight_and_computes_the_same(shape, group, dtype, zero, tmp_path):
+    whole = RANDOM.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape).astype(dtype)
+    whole[1] = zero
+    held = {
+        name: RANDOM.uniform(-1 if name == "gain" else 0.5, 1, shape[0]).astype("float32")
+        for name in ("step", "gain", "v")
+    }
+    proto = model(
+        f"""g (float[1,{shape[1] * group},8,8] x) => (float[1,{shape[0]},?,?] y) {{
+            w = DequantizeLinear<axis=0>(q, step, zero)  c = Conv<group={group}>(x, w)
+            y = BatchNormalization(c, gain, v, v, v) }}""",
+        q=whole,
+        zero=np.full(shape[0], zero, dtype),
+        **held,
+    )
+    x = RANDOM.standard_normal((1, shape[1] * group, 8, 8), "float32")
+    (found,), size = in_mnn(proto, tmp_path, x=x)
+    (expected,) = in_onnxruntime(proto, x=x)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+    assert size < 1.3 * whole.size
+
+
+def test_quantized_table_and_linear_layer_take_a_byte_a_weight(tmp_path):
+    table, weight = RANDOM.integers(0, 256, (1100, 64), "uint8"), RANDOM.integers(-64, 64, (64, 300), "int8")
+    proto = model(
+        """g (int64[N] ids) => (int32[N,300] y, float[N,64] z) {
+            rows = Gather(table, ids)  y = MatMulInteger(rows, weight)
+            floats = DequantizeLinear(table, step)  z = Gather(floats, ids) }""",
+        table=table,
+        weight=weight,
+        step=np.float32(0.013),
+    )
+    ids = np.array([0, 1099, 7])
+    found, size = in_mnn(proto, tmp_path, ids=ids)
+    for ours, theirs in zip(found, in_onnxruntime(proto, ids=ids), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+    assert size < 1.2 * (2 * table.size + weight.size)
+
+
+def test_float_weights_are_not_rounded(tmp_path):
+    weight = RANDOM.integers(-127, 128, (64, 32, 1, 1)).astype("float32")
+    weight[3, 5] += 0.01
+    proto = model("g (float[1,32,2,2] x) => (float[1,64,2,2] y) { y = Conv(x, w) }", w=weight)
+    assert in_mnn(proto, tmp_path, x=np.ones((1, 32, 2, 2), "float32"))[1] > 4 * weight.size
+
+
+NOISE = """g (float[N] x) => (float[N] u, float[N] v, float[N] n, float[3,N] rounds) {
+    u = RandomUniformLike<low=-1.0, high=3.0>(x)  v = RandomUniformLike<low=-1.0, high=3.0>(x)
+    n = RandomNormalLike<mean=2.0, scale=0.5>(x)
+    three = Constant<value_int=3>()  yes = Constant<value=bool {1}>()
+    rounds = Loop<body = b (int64 i, bool go) => (bool on, float[N] r) {
+        on = Identity(go)  r = RandomNormalLike(x) }>(three, yes)
+}"""
+
+
+def test_draws_have_their_distribution_and_are_independent(tmp_path):
+    (u, v, n, rounds), _ = in_mnn(model(NOISE), tmp_path, x=np.zeros(20_000, "float32"))
+    assert -1 <= u.min() < -0.99 and 2.99 < u.max() < 3
+    np.testing.assert_allclose([u.mean(), u.std(), n.mean(), n.std()], [1, 4 / 12**0.5, 2, 0.5], atol=0.03)
+    assert np.abs(np.corrcoef([u, np.roll(u, 1), v, n, *rounds]) - np.eye(7)).max() < 0.03
+
+
+def test_a_model_that_draws_is_verified_on_the_same_numbers():
+    conversion = ck.map(ck.load(model(NOISE)))
+    assert ck.verify(conversion).ok and any("same numbers" in note for note in conversion.notes)
+
+
+def test_roi_align_takes_any_number_of_boxes(tmp_path):
+    proto = model(
+        """g (float[2,3,9,9] x, float[R,4] boxes, int64[R] owners) => (float[R,3,2,2] y) {
+            y = RoiAlign<output_height=2, output_width=2>(x, boxes, owners) }"""
+    )
+    onnx.checker.check_model(proto)
+    for count in (5, 0, 1):
+        corners = np.sort(RANDOM.uniform(-2, 11, (count, 2, 2)), 1).reshape(count, 4).astype("float32")
+        feeds = {"x": RANDOM.standard_normal((2, 3, 9, 9), "float32"), "boxes": corners, "owners": np.arange(count) % 2}
+        (found,), _ = in_mnn(proto, tmp_path, **feeds)
+        np.testing.assert_allclose(found, in_onnxruntime(proto, **feeds)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_weights_in_blocks_take_a_byte_each(kernel, tmp_path):
+    whole = RANDOM.integers(-127, 128, (256 * kernel**2, 32))
+    weight = (whole * RANDOM.uniform(0.1, 1, (len(whole), 1))).astype("float32").reshape(64, 128, kernel, kernel)
+    proto = model("g (float[1,128,4,4] x) => (float[1,64,?,?] y) { y = Conv(x, w) }", w=weight)
+    x = RANDOM.standard_normal((1, 128, 4, 4), "float32")
+    ((found,), size), (expected,) = in_mnn(proto, tmp_path, x=x), in_onnxruntime(proto, x=x)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+    assert size < 1.3 * weight.size
+    assert any("Memory_Low" in note for note in ck.map(ck.load(proto)).notes) == (kernel > 1)
