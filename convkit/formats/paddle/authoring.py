@@ -13,7 +13,7 @@ import paddle
 from paddle.base import core
 from paddle.base.proto import framework_pb2
 
-from convkit.formats.paddle import wire
+from convkit.formats.paddle import lod, wire
 from convkit.formats.paddle.predictor import paddles_complaint
 from convkit.formats.paddle.signatures import Signature
 from convkit.ir.graph import Value, leaves, map_leaves
@@ -29,8 +29,12 @@ _RESULTS = dict.fromkeys(
         "einsum",
         "rrelu",
         "norm",
+        "lstm",
         "quantize_linear",
         "dequantize_linear",
+        "fake_quantize_dequantize_abs_max",
+        "fake_channel_wise_quantize_dequantize_abs_max",
+        "fake_quantize_dequantize_moving_average_abs_max",
     ],
     1,
 )
@@ -52,6 +56,8 @@ def build(
                 v: paddle.static.data(v.name, [-1 if d is None else d for d in v.shape], v.dtype.name) for v in inputs
             }
             args = map_leaves(args, fed.get)
+            if op in lod.READS:
+                args[lod.READS[op]].desc.set_lod_level(1)
             kwargs = {name: map_leaves(given, fed.get) for name, given in kwargs.items()}
             if form is None:
                 results = _SCRIPTS[op](*args, **kwargs)
@@ -61,6 +67,8 @@ def build(
                 name = op if dialect == "pir" or (op != form.op and op in form.legacy_ops) else form.legacy_ops[0]
                 results = (_append_legacy if dialect == "legacy" else _append_pir)(name, form, tensors, kwargs)
             outputs = [paddle.assign(result) for result in leaves(results)]
+            for output in outputs if op in lod.READS and op != "sequence_pool" else ():
+                output.desc.set_lod_level(1)
             save = _save_legacy if dialect == "legacy" else _save_pir
             return save(program, list(fed.values()), outputs)
 
@@ -95,6 +103,8 @@ def _append_pir(name: str, form: Signature, tensors: list[Any], kwargs: dict[str
         tensors[-1] = paddle.full([], 0, "uint8")
     if name.endswith("quantize_linear"):
         tensors[3:] = [paddle.zeros([1]), paddle.zeros([1])]
+    if name.endswith("moving_average_abs_max"):
+        tensors[2:] = [paddle.zeros([1]), paddle.zeros([1])]
     if name in ("argmax", "argmin"):  # these two take the arguments of the public function
         axis, keepdims, flatten, dtype = settings
         return getattr(paddle, name)(tensors[0], axis=None if flatten else axis, keepdim=keepdims, dtype=dtype)
@@ -152,6 +162,8 @@ def _append_legacy(name: str, form: Signature, tensors: list[Any], kwargs: dict[
 def _count(op: str, tensors: list[Any], kwargs: dict[str, Any], many: bool) -> int:
     if not many:
         return 1
+    if op == "distribute_fpn_proposals":
+        return int(kwargs.get("max_level", 5) - kwargs.get("min_level", 2) + 1)
     if op == "split":
         return int(kwargs.get("num") or len(kwargs["sections"]))
     if op in ("unbind", "unstack"):

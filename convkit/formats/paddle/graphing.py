@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from convkit.formats.paddle import lod
 from convkit.formats.paddle.program import (
     Block,
     Damaged,
@@ -27,7 +28,25 @@ Scope: TypeAlias = ChainMap[str, Value]
 _SMALL = 64  # elements; a larger constant is no shape or list of axes
 _UNDEFINED = 1.77113e27  # what the legacy exporter stores in a variable that is not set yet
 _LOD_OPS = ("sequence_", "lod_", "im2sequence", "beam_search", "crf_", "linear_chain_crf", "dynamic_")
-_LOD = "it works on LoD tensors, whose row offsets ONNX cannot carry; export the model with padded batches"
+_LOD = "it works on LoD tensors, and has no rule; export the model with padded batches"
+_NO_LENGTHS = "the offsets of its LoD tensor do not come from an input of one level; export it with padded batches"
+_WHOLE_RESULT = {"crf_decoding": "int64", "generate_proposals": "int32"}
+"""Paddle declares their last result a float, and so too what the ops of `_SAME_DTYPE` make of it."""
+_SAME_DTYPE = {
+    "scale",
+    "slice",
+    "strided_slice",
+    "concat",
+    "stack",
+    "split",
+    "reshape",
+    "squeeze",
+    "unsqueeze",
+    "gather",
+}
+_SAME_DTYPE |= {"add", "subtract", "multiply", "add_n", "cumsum", "max", "min", "lod_reset", "share_data", "flatten"}
+_UNPAD = Parameter("x"), Parameter("length")
+_PAD = Parameter("x"), Parameter("pad_value"), Parameter("padded_length", -1, True), Parameter("lengths", None, True)
 _IF = tuple(map(Parameter, ("condition", "on_true", "on_false")))
 _WHILE = tuple(map(Parameter, ("condition", "carried", "body")))
 
@@ -44,11 +63,14 @@ def to_graph(program: Program, weights: dict[str, Array]) -> tuple[Graph, dict[s
         dims = tuple(f"{name}_dim{axis}" if size is None else size for axis, size in enumerate(write.type.dims))
         inputs.append(Value(name, write.type.dtype, dims))
         scope[write.key] = inputs[-1]
+        if program.lod_levels.get(write.key) == 1 and any(each.op in lod.READS for each in program.main.instructions):
+            inputs[-1:] = builder.take_padded(write, scope)
     for write in program.stored:
         scope[write.key] = Value.of(builder.names.fresh(write.type.name), weights[write.type.name])
     if not program.main.yields:
         raise Damaged("it has no outputs, so it is no inference model; export it with paddle.jit.save")
     graph = builder.graph(program.main, scope, inputs, program.main.yields)
+    graph = builder.with_padded_outputs(graph)
     public = Names()
     graph = prune(replace(graph, output_names=[public.fresh(name or "out") for name in program.output_names]))
     # A result that nothing reads, such as a dropout's mask, may never be computed, and cannot be fetched.
@@ -70,7 +92,41 @@ class _Builder:
         """False after a loop that changes a shape: Paddle declares the sizes of its first round."""
         self.unset: set[Value] = set()
         self.elements: dict[str, Value] = {}
+        self.lengths: dict[Value, Value] = {}
+        """For each LoD tensor, the lengths of its sequences."""
+        self.padded: dict[Value, Value] = {}
+        """The padded input that each input of lengths belongs to."""
+        self.dequantized = Counter(
+            each.args[0].key for each in program.main.instructions if each.op == "dequantize_linear"
+        )
         self.note_arrays(program.main)
+
+    def take_padded(self, write: Write, scope: Scope) -> list[Value]:
+        """The two inputs that stand for a LoD tensor, which a first node makes of them."""
+        name, dtype, dims = write.type.name, write.type.dtype, scope[write.key].shape[1:]
+        padded = Value(name, dtype, (f"{name}_batch", f"{name}_time", *dims))
+        lengths = Value(self.names.fresh(name + lod.SUFFIX), np.dtype(np.int64), (f"{name}_batch",))
+        rows = Write(write.key, replace(write.type, name=f"{name}_rows"), write.handle)
+        self.depth, last_feed = 0, len(self.program.main.arguments) - 1
+        self.emit(
+            Instruction("sequence_unpad", results=[rows], parameters=_UNPAD, position=last_feed),
+            scope,
+            [padded, lengths],
+            {},
+        )
+        self.depth, self.padded[lengths] = -1, padded
+        return [padded, lengths]
+
+    def with_padded_outputs(self, graph: Graph) -> Graph:
+        """`graph`, after the nodes of `take_padded`, and with one more for each output that is a LoD tensor."""
+        first, self.nodes, outputs = self.nodes, [], list(graph.outputs)
+        for index, (key, value) in enumerate(zip(self.program.main.yields, graph.outputs, strict=True)):
+            if key in self.program.lod_levels and (like := self.padded.get(self.lengths.get(value, value))):
+                kind = Value(f"{value.name}_padded", value.dtype, value.dims and (None, *value.dims))
+                made = Instruction("sequence_pad", results=[Write("", kind)], parameters=_PAD)
+                zero = Value.of(self.names.fresh("zero"), np.zeros(1, value.dtype))
+                outputs[index] = self.emit(made, ChainMap(), [value, zero], {"padded_length": like}).outputs[0]
+        return replace(graph, nodes=[*first, *graph.nodes, *self.nodes], outputs=outputs)
 
     def note_arrays(self, block: Block) -> None:
         """An array's declared dtype is often a default; what is written to it tells the truth."""
@@ -149,8 +205,24 @@ class _Builder:
             shape = instruction.kwargs["shape"]
             if isinstance(shape, list) and all(isinstance(size, int) for size in shape):
                 return [declared("", dtype_named(instruction.kwargs["dtype"]), shape)]
+        types = [write.type for write in instruction.results]
+        if instruction.op in ("matrix_nms", "multiclass_nms3") and not isinstance((args[0].dims or [4])[-1], int):
+            return [Value("", types[0].dtype, (None, 6))]
+        first = next(leaves(args), None)
+        if instruction.op in _WHOLE_RESULT:
+            return [*types[:-1], replace(types[-1], dtype=np.dtype(_WHOLE_RESULT[instruction.op]))]
+        if instruction.op in _SAME_DTYPE and isinstance(first, Value) and first.dtype.kind == "i":
+            return [replace(kind, dtype=first.dtype) if kind.dtype == np.float32 else kind for kind in types]
         if instruction.op == "expand_v1":  # Paddle 3 declares the counts as if they were the shape
             return [Value("", args[0].dtype)]
+        if instruction.op == "quantize_linear" and not instruction.kwargs["only_observer"]:
+            result = instruction.results[0]  # Paddle keeps the whole numbers in floats
+            is_paired = self.dequantized[result.key] == self.program.main.reads[result.key]
+            return (
+                [replace(result.type, dtype=np.dtype(np.int8))]
+                if is_paired and instruction.kwargs["bit_length"] == 8
+                else None
+            )
         if instruction.op == "unique":
             positions = Value("", np.dtype(instruction.kwargs["dtype"]), (None,))
             return [Value("", args[0].dtype), positions, positions, positions]
@@ -214,7 +286,14 @@ class _Builder:
             if self.depth == 0 and write.handle is not None and kind.kind == "tensor":
                 self.probes[value.name] = (instruction.position, write.handle)
         aliases = (instruction.spelling,) if instruction.spelling in (f"{op}_", *other_names(op)) else ()
-        uses_lod = not instruction.parameters and (op.startswith(_LOD_OPS) or op in ("lstm", "gru"))
+        uses_lod = not instruction.parameters and op.startswith(_LOD_OPS)
+        refusal, parameters = _LOD if uses_lod else "", instruction.parameters
+        if op in lod.READS and parameters and not (op == "crf_decoding" and args[3] is not None):
+            kwargs = kwargs | {"lengths": self.lengths.get(args[lod.READS[op]])}
+            parameters = (*(each for each in parameters if each.name != "lengths"), Parameter("lengths", None, True))
+            is_nested = op == "sequence_expand" and args[0] in self.lengths
+            refusal = _NO_LENGTHS if kwargs["lengths"] is None or is_nested else ""
+        self.pass_lengths_on(op, args, kwargs, outputs)
         node = Node(
             self.names.fresh(f"{name}.op").removesuffix(".op"),
             PREFIX + op,
@@ -222,12 +301,20 @@ class _Builder:
             kwargs,
             tuple(outputs),
             instruction.origin,
-            instruction.parameters,
+            parameters,
             tuple(PREFIX + alias for alias in aliases),
-            _LOD if uses_lod else "",
+            refusal,
         )
         self.nodes.append(node)
         return node
+
+    def pass_lengths_on(self, op: str, args: list[Any], kwargs: dict[str, Any], outputs: list[Value]) -> None:
+        """As in Paddle, a result has the offsets of the first operand that has any, unless its rows are others."""
+        own = (self.lengths[each] for each in leaves(args) if isinstance(each, Value) and each in self.lengths)
+        lengths = args[1] if op == "sequence_unpad" else kwargs.get("lengths") or next(own, None)
+        joins_rows = op == "concat" and kwargs["axis"] == 0
+        if lengths is not None and op not in ("sequence_pool", "sequence_pad") and not joins_rows:
+            self.lengths.update((each, lengths) for each in outputs if each.dims != ())
 
     def changes(self, blocks: list[Block], scope: Scope) -> list[Write]:
         """The outer variables that the blocks write and that matter afterwards."""

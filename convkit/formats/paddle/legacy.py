@@ -31,7 +31,7 @@ from convkit.ir.origin import Origin
 from convkit.system.limits import PADDLE_NESTING
 
 _FIRST_WITH_SCALARS = 2_005_000  # earlier releases declare a single number as [1]; today's runs it as []
-_PADDLE_3 = 3_000_000
+_PADDLE_3, _PADDLE_4 = 3_000_000, 4_000_000
 _FRAME = re.compile(r'\s*File "(.+)", line (\d{1,9})')
 _INSIDE_PADDLE = re.compile(r"[\\/]paddle[\\/](fluid|base|nn|tensor|jit|static|framework|utils|vision[\\/]ops)|^<")
 _TYPED_VALUES = ("bool_values", "fp16_values", "fp32_values", "fp64_values", "int32_values", "int64_values")
@@ -44,12 +44,16 @@ def read(data: bytes) -> Program:
     proto = wire.message("Program").FromString(data)
     if not proto.blocks:
         raise Damaged("it holds no Paddle program")
+    if not 0 <= proto.version.version < _PADDLE_4:
+        raise Damaged(f"its format version is {proto.version.version}, and convkit knows those of Paddle 1 to 3")
     reader = _Reader(proto)
     main = reader.block(0, ChainMap(), 0)
     main.arguments = [write for _, write in sorted(reader.inputs, key=lambda pair: pair[0])]
     outputs = [write for _, write in sorted(reader.outputs, key=lambda pair: pair[0])]
     main.yields = [write.key for write in outputs]
-    return Program(main, [write.type.name for write in outputs], list(reader.stored.values()), reader.types)
+    return Program(
+        main, [write.type.name for write in outputs], list(reader.stored.values()), reader.types, reader.lod_levels
+    )
 
 
 def modernised(data: bytes) -> bytes:
@@ -94,6 +98,20 @@ def with_probes(data: bytes, probes: Sequence[tuple[int, Any]], counts: bool) ->
     return bytes(proto.SerializeToString())
 
 
+def with_inputs(data: bytes, fed: dict[str, tuple[int, Any]]) -> bytes:
+    """The program, with the ops at these probes replaced by inputs of these names."""
+    proto = wire.message("Program").FromString(data)
+    block = proto.blocks[0]
+    block.variables.add(name="convkit_feed", type={"type": wire.FEED}, persistable=True)
+    feeds = [op for op in block.ops if op.type == "feed"]
+    source = {"name": "X", "variables": feeds[0].inputs[0].variables if feeds else ["convkit_feed"]}
+    for column, (position, name) in enumerate(fed.values(), len(feeds)):
+        slots = {"inputs": [source], "outputs": [{"name": "Out", "variables": [name]}]}
+        fed_op = wire.message("Op")(type="feed", **slots, attributes=[{"name": "col", "type": 0, "i": column}])
+        block.ops[position].CopyFrom(fed_op)
+    return bytes(proto.SerializeToString())
+
+
 def _scalar(scalar: Any) -> Any:
     return {1: scalar.b, 2: scalar.i, 3: scalar.r}.get(scalar.type, "a complex number")
 
@@ -114,6 +132,7 @@ class _Reader:
         self.has_scalars = not 0 < proto.version.version < _FIRST_WITH_SCALARS
         self.seen: set[int] = set()
         self.types: dict[str, Value] = {}
+        self.lod_levels: dict[str, int] = {}
         self.stored: dict[str, Write] = {}
         self.inputs: list[tuple[int, Write]] = []
         self.outputs: list[tuple[int, Write]] = []
@@ -131,6 +150,8 @@ class _Reader:
                 continue
             write = scope[name] = Write(f"{index}/{name}", self.type(name, variable.type), name)
             self.types[write.key] = write.type
+            if kind == wire.DENSE and variable.type.dense.lod_level > 0:
+                self.lod_levels[write.key] = variable.type.dense.lod_level
             block.owned.add(write.key)
             if variable.persistable and kind == wire.DENSE:
                 scope[name] = self.stored.setdefault(name, write)

@@ -15,6 +15,7 @@ _ROWS = 9  # of a table that is itself an input, of dynamic size
 _LOOKUPS = ("paddle.embedding", "paddle.lookup_table")
 _PASS_ON = {f"paddle.{op}" for op in ("assign", "cast", "reshape", "squeeze", "unsqueeze", "flatten", "slice", "split")}
 _PASS_ON |= {f"paddle.{op}" for op in ("transpose", "strided_slice", "expand", "tile", "concat", "stack", "unbind")}
+_PASS_ON |= {"paddle.sequence_unpad"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class InputMaker:
                 continue
             first, second = (*node.args, None)[:2]
             if node.op in _PASS_ON:
-                found = {root for value in node.inputs for root in roots.get(value, ())}
+                is_unpad = node.op == "paddle.sequence_unpad"
+                self.lengths |= roots.get(second, set()) if is_unpad else set()
+                found = {root for value in ([first] if is_unpad else node.inputs) for root in roots.get(value, ())}
                 roots.update(dict.fromkeys(node.outputs, found))
             elif node.op == "paddle.rnn":
                 self.lengths |= roots.get(node.args[3], set())
@@ -108,7 +111,7 @@ class InputMaker:
             if data.size > 1 and 0 <= self.padding[value] < self.rows[value]:
                 data.flat[-1] = self.padding[value]
         elif value in self.lengths:
-            data = np.asarray(random.integers(1, 2 if tame else max(2, steps), shape))
+            data = np.asarray(np.random.default_rng(0).integers(1, 2 if tame else max(2, steps), shape))  # all alike
             data.flat[:1] = 1 if tame else steps
         else:
             data = np.asarray(random.integers(*((0, 1) if tame else (1, 4)), shape))

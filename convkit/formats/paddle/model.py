@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -45,6 +45,16 @@ class Model:
     weights: dict[str, Array]
     """In the order of a combined file."""
     probes: dict[str, tuple[int, Any]]
+
+    @property
+    def sequences(self) -> tuple[str, ...]:
+        """The inputs that are LoD tensors to Paddle, and padded to us."""
+        return tuple(value.name for value in self.graph.inputs if value.shape[1:2] == (f"{value.name}_time",))
+
+    def with_inputs(self, names: list[str]) -> tuple[Model, list[str]]:
+        """The model in which these values are fed, not computed, and the names to feed them by."""
+        fed = {self.probes[n][1] if self.is_legacy else f"convkit_{n}": self.probes[n] for n in names}
+        return replace(self, program=_dialect(self.is_legacy).with_inputs(self.program, fed)), list(fed)
 
     def probing(self, names: list[str] | None, counts: bool) -> bytes:
         """The program that gives the outputs, or the values of these names, or their element `counts`."""

@@ -28,6 +28,7 @@ from convkit.ir.graph import Value, leaves
 from convkit.ir.origin import Origin
 from convkit.system.limits import PADDLE_NESTING
 
+_NEWEST = 4  # the format of Paddle 3.3
 _DIALECTS = {"", "0", "1", "2", "builtin", "pd_op", "cf"}
 DTYPES = {
     **{f"t_i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
@@ -40,6 +41,7 @@ _SPECIAL = {"INF": float("inf"), "-INF": float("-inf"), "NaN": float("nan")}
 _OVERWRITES: dict[str, int | None] = {
     **{"assign_out_": 1, "where_": 1, "array_pop": 0},
     **dict.fromkeys(["batch_norm_", "sync_batch_norm_", "rnn_", "quantize_linear_", "dequantize_linear_"]),
+    "fake_quantize_dequantize_moving_average_abs_max_": None,
 }
 _SAME_AS = {
     "sync_batch_norm": "batch_norm",
@@ -83,6 +85,23 @@ def with_probes(data: bytes, probes: Sequence[tuple[int, Any]], counts: bool) ->
     return json.dumps(document).encode()
 
 
+def with_inputs(data: bytes, fed: dict[str, tuple[int, Any]]) -> bytes:
+    """The program, with the ops at these probes replaced by inputs of these names."""
+    document = _parse(data)
+    for name, (position, (identity, _, kind)) in fed.items():
+        _main_block(document)["ops"][position] = input_op(identity, name, kind)
+    return json.dumps(document).encode()
+
+
+def input_op(identity: int, name: str, kind: Any) -> dict[str, Any]:
+    """The op that declares an input."""
+    element, dims = kind["D"][:2]
+    settings = {"name": ("0.a_str", name), "shape": ("1.a_intarray", dims), "place": ("1.a_place", [0, 0, ""])}
+    settings["dtype"] = ("1.a_dtype", DTYPES[element["#"].rpartition(".")[2]])
+    listed = [{"N": key, "AT": {"#": tag, "D": value}} for key, (tag, value) in settings.items()]
+    return {"#": "1.data", "A": listed, "I": [], "O": [{"%": identity, "TT": kind}], "OA": []}
+
+
 def with_idle_parameter(data: bytes) -> bytes:
     """The program with a parameter of one float32 that nothing reads."""
     document = _parse(data)
@@ -101,6 +120,8 @@ def _parse(data: bytes) -> Any:
         raise Damaged(f"it is not complete JSON ({error})") from None
     if not isinstance(document, dict) or "program" not in document:
         raise Damaged("it is JSON, but holds no Paddle program")
+    if (version := document["base_code"]["version"]) not in range(_NEWEST + 1):
+        raise Damaged(f"its format version is {version!r:.20}, and convkit knows those up to {_NEWEST}")
     return document
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from paddle import inference
 
+from convkit.formats.paddle.lod import Offsets
 from convkit.formats.paddle.program import dtype_named
 from convkit.ir.graph import Array, Tensors
 from convkit.system.errors import RunError
@@ -19,7 +20,7 @@ _KEPT = 3  # a model, and its twins that give every layer and the size of each
 _predictors: dict[Hashable, Any] = {}
 
 
-def run(key: Hashable, feeds: Tensors, program: Path | None) -> list[Array] | None:
+def run(key: Hashable, feeds: Tensors, offsets: Offsets, program: Path | None) -> list[Array] | None:
     """The outputs, or None if the predictor is not here and `program` is needed."""
     predictor = _predictors.pop(key, None)
     if predictor is None and program is None:
@@ -31,6 +32,8 @@ def run(key: Hashable, feeds: Tensors, program: Path | None) -> list[Array] | No
             handle = predictor.get_input_handle(name)
             handle.reshape(list(feeds[name].shape))
             handle.copy_from_cpu(np.asarray(feeds[name], order="C"))
+            if name in offsets:
+                handle.set_lod([offsets[name]])
         predictor.run()
         results = [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
     _predictors[key] = predictor  # one that failed is not kept: its state is unknown

@@ -98,6 +98,8 @@ class Program:
     """The parameters; the name of each type is the name under which it is stored."""
     types: dict[str, Value]
     """The declared type of every variable."""
+    lod_levels: dict[str, int] = field(default_factory=dict)
+    """For the variables that are declared as LoD tensors, how deeply their sequences nest."""
 
 
 def dtype_named(name: str) -> DType:

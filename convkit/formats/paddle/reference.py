@@ -6,14 +6,16 @@ import importlib.util
 import tempfile
 import uuid
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from convkit.formats.paddle import stages
+from convkit.formats.paddle import lod, stages
 from convkit.formats.paddle.model import Model
-from convkit.ir.graph import Array, Tensors
+from convkit.ir import draws
+from convkit.ir.graph import Array, Node, Tensors, Value
 from convkit.system.errors import ConvkitError, RunError, install_advice
 from convkit.system.worker import worker
 
@@ -55,10 +57,39 @@ class Reference:
         self, feeds: Tensors, names: list[str] | None = None, *, counts: bool = False, timeout: float | None = None
     ) -> list[Array]:
         """The model's outputs, or the graph's values of these names; with `counts`, only their sizes."""
+        if self._drawing:
+            own = self._run(feeds, [node.outputs[0].name for node in self._drawing], False, timeout)
+            fixed, fed = self._fixed
+            feeds = feeds | {name: _drawn(node, like) for name, node, like in zip(fed, self._drawing, own, strict=True)}
+            return fixed._run(feeds, names, counts, timeout)
+        return self._run(feeds, names, counts, timeout)
+
+    @cached_property
+    def _drawing(self) -> list[Node]:
+        """The random ops that get the numbers of `ir.draws`, as they do in a conversion. Paddle gives their shapes."""
+        nodes = (node for node in self.model.graph.nodes if node.op in ("paddle.gaussian", "paddle.uniform"))
+        return [node for node in nodes if not any(isinstance(node.kwargs.get(end), Value) for end in ("min", "max"))]
+
+    @cached_property
+    def _fixed(self) -> tuple[Reference, list[str]]:
+        model, fed = self.model.with_inputs([node.outputs[0].name for node in self._drawing])
+        return Reference(model), fed
+
+    def _run(self, feeds: Tensors, names: list[str] | None, counts: bool, timeout: float | None) -> list[Array]:
         if len(self.model.graph.nodes) > stages.LONG and not self.model.is_legacy:
             if staged := stages.in_stages(self.model.probing(names, counts)):
                 return self._run_stages(*staged, feeds, timeout)
-        return self._run_whole(feeds, names, counts, timeout)
+        results = self._run_whole(feeds, names, counts, timeout)
+        made = {value: node for node in self.model.graph.nodes for value in node.outputs}
+        for index, value in enumerate(self.model.graph.outputs if names is None and self.model.sequences else ()):
+            if isinstance(like := made[value].kwargs.get("padded_length") if value in made else None, Value):
+                results[index] = lod.padded(results[index], feeds[like.name + lod.SUFFIX], feeds[like.name].shape[1])
+        kinds = {value.name: value.dtype for value in made if value.dtype == np.int8 and not counts}
+        return (
+            [data.astype(kinds[name]) if name in kinds else data for name, data in zip(names, results, strict=True)]
+            if names
+            else results
+        )
 
     def _run_stages(
         self, parts: list[stages.Stage], outputs: list[str], feeds: Tensors, timeout: float | None
@@ -74,9 +105,17 @@ class Reference:
     def _run_whole(self, feeds: Tensors, names: list[str] | None, counts: bool, timeout: float | None) -> list[Array]:
         key = (self.identity, names and tuple(names), counts)
         feeds = {name: data.view(np.uint16) if data.dtype.name == "bfloat16" else data for name, data in feeds.items()}
-        results = call_paddle("predictor:run", key, feeds, None, timeout=timeout)
+        feeds, offsets = lod.packed(feeds, self.model.sequences)
+        results = call_paddle("predictor:run", key, feeds, offsets, None, timeout=timeout)
         if results is None:
             with tempfile.TemporaryDirectory(prefix="convkit-") as folder:
                 program = self.model.write(Path(folder), names, counts)
-                results = call_paddle("predictor:run", key, feeds, program, timeout=timeout)
+                results = call_paddle("predictor:run", key, feeds, offsets, program, timeout=timeout)
         return list(results)
+
+
+def _drawn(node: Node, like: Array) -> Array:
+    given, is_normal = node.kwargs, node.op == "paddle.gaussian"
+    unit = draws.drawn("normal" if is_normal else "uniform", like.shape, node.name).astype(like.dtype)
+    low, scale = (given["mean"], given["std"]) if is_normal else (given["min"], given["max"] - given["min"])
+    return np.asarray(unit * scale + low, like.dtype)

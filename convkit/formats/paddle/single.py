@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from convkit.formats.paddle import lod
 from convkit.formats.paddle.model import parse_model
 from convkit.formats.paddle.reference import call_paddle
 from convkit.formats.paddle.signatures import PREFIX, Signature, legacy_signature, signature
@@ -17,6 +18,8 @@ from convkit.system.errors import ConvkitError
 SCRIPTED = {"if", "while", "select_input", "create_array", "array_write", "array_read", "array_length"}
 SCRIPTED |= {"array_to_tensor", "array_pop", "slice_array_dense"}
 """Ops that cannot stand alone. Their examples are the inputs of a small program around them."""
+_AROUND_SEQUENCES = ("sequence_pad", "sequence_unpad")
+"""Paddle 3 no longer runs these. They stand at the two ends of any model on sequences."""
 
 
 def forms(op: str, example: Example) -> dict[str, Signature | None]:
@@ -70,9 +73,25 @@ def single_op(op: str, example: Example, *, dialect: str | None = None, dynamic:
     name = op.removeprefix(PREFIX)
     if name not in SCRIPTED and signature(name) is None and (old := legacy_signature(name)) and old.op in SCRIPTED:
         name = old.op
+    if name in lod.READS or name in _AROUND_SEQUENCES:
+        return _on_sequences(op, name, inputs, args, kwargs, feeds)
     program = call_paddle("authoring:build", dialect, name, possible[dialect], inputs, args, kwargs)
     model = parse_model(program, dialect == "legacy")
     model.graph.inputs.sort(key=lambda value: list(feeds).index(value.name))  # Paddle lists them as they are read
+    return PaddleSource(op, model, {value.name: feeds[value.name] for value in model.graph.inputs})
+
+
+def _on_sequences(
+    op: str, name: str, inputs: list[Value], args: list[Any], kwargs: dict[str, Any], feeds: dict[str, Any]
+) -> PaddleSource:
+    """The operand that has offsets is drawn as [batch, time, ...]. Each row is one step shorter than the last."""
+    if name in _AROUND_SEQUENCES:
+        name, args, kwargs = "sequence_softmax", args[:1], {}
+    rows = args[lod.READS[name]]
+    batch, steps = feeds[rows.name].shape[:2]
+    rows.dims = (None, *feeds[rows.name].shape[2:])
+    feeds[rows.name + lod.SUFFIX] = np.maximum(steps - np.arange(batch), 1)
+    model = parse_model(call_paddle("authoring:build", "legacy", name, signature(name), inputs, args, kwargs), True)
     return PaddleSource(op, model, {value.name: feeds[value.name] for value in model.graph.inputs})
 
 

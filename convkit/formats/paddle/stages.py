@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from convkit.formats.paddle.pir import DTYPES
+from convkit.formats.paddle.pir import input_op
 
 LONG = 1000
 """A graph of more nodes than this runs in stages."""
@@ -53,7 +53,7 @@ def in_stages(data: bytes) -> tuple[list[Stage], list[str]] | None:
         stored = [parameters[identity] for identity in read if identity in parameters]
         inputs = [identity for identity in read if identity in types and identity not in made]
         outputs = [identity for identity in made if last_read.get(identity, 0) >= end]
-        feeding = [_data(identity, names[identity], types[identity]) for identity in inputs]
+        feeding = [input_op(identity, names[identity], types[identity]) for identity in inputs]
         fetching = [_fetch(identity, column, types[identity]) for column, identity in enumerate(outputs)]
         block["ops"] = stored + feeding + ops[start:end] + fetching
         sides = ([names[identity] for identity in side] for side in (inputs, outputs))
@@ -96,19 +96,6 @@ def _setting(op: Any, name: str) -> Any:
 def _op(kind: str, operands: list[int], result: dict[str, Any], **settings: tuple[str, Any]) -> dict[str, Any]:
     listed = [{"N": name, "AT": {"#": tag, "D": value}} for name, (tag, value) in settings.items()]
     return {"#": kind, "A": listed, "I": [{"%": each} for each in operands], "O": [result], "OA": []}
-
-
-def _data(identity: int, name: str, kind: Any) -> dict[str, Any]:
-    element, dims = kind["D"][:2]
-    return _op(
-        "1.data",
-        [],
-        {"%": identity, "TT": kind},
-        name=("0.a_str", name),
-        shape=("1.a_intarray", dims),
-        dtype=("1.a_dtype", DTYPES[element["#"].rpartition(".")[2]]),
-        place=("1.a_place", [0, 0, ""]),
-    )
 
 
 def _fetch(identity: int, column: int, kind: Any) -> dict[str, Any]:

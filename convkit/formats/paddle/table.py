@@ -244,12 +244,38 @@ yolo_box: x img_size:ImgSize | anchors=[] class_num=1 conf_thresh=0.01 downsampl
     scale_x_y=1.0 iou_aware=False iou_aware_factor=0.5 > Boxes Scores
 multiclass_nms3: bboxes:BBoxes scores rois_num:RoisNum? | score_threshold=0.0 nms_top_k=-1 keep_top_k=-1 \
     nms_threshold=0.3 normalized=True nms_eta=1.0 background_label=0 > Out Index NmsRoisNum
+matrix_nms: bboxes:BBoxes scores | score_threshold=0.0 nms_top_k=-1 keep_top_k=-1 post_threshold=0.0 \
+    use_gaussian=False gaussian_sigma=2.0 background_label=0 normalized=True > Out Index RoisNum
+generate_proposals<generate_proposals_v2: scores bbox_deltas:BboxDeltas im_shape:ImShape anchors variances | \
+    pre_nms_top_n:pre_nms_topN=6000 post_nms_top_n:post_nms_topN=1000 nms_thresh=0.5 min_size=0.1 eta=1.0 \
+    pixel_offset=True > RpnRois RpnRoiProbs RpnRoisNum
+distribute_fpn_proposals: fpn_rois:FpnRois rois_num:RoisNum? | min_level=2 max_level=5 refer_level=4 refer_scale=224 \
+    pixel_offset=True > MultiFpnRois* MultiLevelRoIsNum* RestoreIndex
 prior_box: input image | min_sizes=[] max_sizes=[] aspect_ratios=[] variances=[] flip=True clip=True step_w=0.0 \
     step_h=0.0 offset=0.5 min_max_aspect_ratios_order=False > Boxes Variances
 box_coder: prior_box:PriorBox prior_box_var:PriorBoxVar? target_box:TargetBox | code_type='encode_center_size' \
     box_normalized=True axis=0 variance=[] > OutputBox
 quantize_linear: {_QUANTIZE}
 dequantize_linear: {_QUANTIZE}
+fake_quantize_dequantize_abs_max: x | bit_length=8 round_type=1 > Out OutScale
+fake_channel_wise_quantize_dequantize_abs_max: x | bit_length=8 round_type=1 quant_axis=0 > Out OutScale
+fake_quantize_dequantize_moving_average_abs_max: x in_scale:InScale !in_accum:InAccum? !in_state:InState? | \
+    !moving_rate=0.9 bit_length=8 is_test=False round_type=1 > Out
+moving_average_abs_max_scale<<moving_average_abs_max_scale: x !in_accum:InAccum? !in_state:InState? | \
+    !moving_rate=0.9 !is_test=False > Out
+gru<<gru: input h0:H0? weight bias? | activation='tanh' gate_activation='sigmoid' is_reverse=False \
+    origin_mode=False > Hidden
+lstm<<lstm: input h0:H0? c0:C0? weight bias | use_peepholes=True is_reverse=False gate_activation='sigmoid' \
+    cell_activation='tanh' candidate_activation='tanh' > Hidden Cell
+crf_decoding<<crf_decoding: emission transition label? length? > ViterbiPath
+lod_reset<<lod_reset: x y? | target_lod=[] append=False
+sequence_pool<<sequence_pool: x | pooltype='AVERAGE' pad_value=0.0
+sequence_softmax<<sequence_softmax: x
+sequence_conv<<sequence_conv: x padding_data:PaddingData? filter | context_length:contextLength=3 \
+    context_start:contextStart=-1 context_stride:contextStride=1 !padding_trainable:paddingTrainable=False
+sequence_expand<<sequence_expand: x y | ref_level=-1
+sequence_pad<<sequence_pad: x pad_value:PadValue | padded_length=-1 > Out Length
+sequence_unpad<<sequence_unpad: x length
 create_array<: | !dtype='float32'
 array_write<write_to_array: array:Out x i
 array_read<read_from_array: array:X i

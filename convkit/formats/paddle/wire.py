@@ -10,8 +10,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from convkit.formats.paddle.program import Damaged, dtype_named
 from convkit.ir.graph import DType
 
-DENSE, ARRAY = 7, 13
-"""The variable types of a tensor and of a tensor array."""
+DENSE, FEED, ARRAY = 7, 9, 13
+"""The variable types of a tensor, of the list of inputs and of a tensor array."""
 DTYPES = {
     **dict(enumerate(["bool", "int16", "int32", "int64", "float16", "float32", "float64"])),
     **dict(enumerate(["uint8", "int8", "bfloat16", "complex64", "complex128"], start=20)),

@@ -183,7 +183,7 @@ def test_an_input_too_large_to_make_up_is_refused(copy):
 
 @pytest.mark.parametrize(
     ("op", "attribute", "reason"),
-    [("my_conv", "", "no rule"), ("sequence_conv", "", "LoD"), ("conv2d", "fuse_relu", "fuse_relu=True")],
+    [("my_conv", "", "no rule"), ("sequence_slice", "", "LoD"), ("conv2d", "fuse_relu", "fuse_relu=True")],
 )
 def test_what_no_rule_can_honour_is_a_gap(copy, op, attribute, reason):
     def change(program):

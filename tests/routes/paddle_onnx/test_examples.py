@@ -18,7 +18,11 @@ CALLS = [
 ]
 # onnxruntime has no kernels for the versions that these ops got in opset 22.
 NEWEST = dict.fromkeys(["paddle.gaussian", "paddle.uniform", "paddle.multinomial", "paddle.roi_align"], 21)
+NEWEST |= {op: 25 for op in RULES.ops if "dequantize" in op}
 SIZE_DEPENDENT = [
+    "matrix_nms",
+    "generate_proposals",
+    "distribute",
     "conv-",
     "pool-",
     "max_pool",

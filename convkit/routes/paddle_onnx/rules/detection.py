@@ -1,4 +1,4 @@
-"""The heads of object detectors: anchors, box decoding, region pooling and suppression."""
+"""The heads of object detectors: anchors, box decoding and region pooling."""
 
 from __future__ import annotations
 
@@ -112,74 +112,6 @@ def yolo_box(
     weak = g.Less(confidence, conf_thresh)
     results = ((g.concat([low, high], 4), 4), (scores, class_num))
     return [g.reshape(g.Where(weak, 0, each), [batch, -1, fields]) for each, fields in results]
-
-
-def _only_best(g: PaddleBuilder, scores: Value, count: int) -> Value:
-    """The scores, with all but the best `count` along the last axis at -inf."""
-    best, places = g.TopK(scores, g.ints([g.smaller(g.cast(g.size(scores, -1), np.int64), count)]), axis=-1)
-    return g.ScatterElements(g.full_like(scores, -np.inf), places, best, axis=-1)
-
-
-_BOXES = literal([[[0, 0, 4, 4], [1, 0, 5, 4], [6, 6, 9, 9], [0, 3, 4, 8], [6, 7, 9, 9]]] * 2)
-_SCORES = tensor(2, 3, 5, low=0, high=1)
-
-
-@rule(
-    "multiclass_nms3",
-    examples=[
-        call(_BOXES, _SCORES, score_threshold=0.2, nms_threshold=0.5),
-        call(_BOXES, _SCORES, nms_top_k=3, keep_top_k=4, nms_threshold=0.65, normalized=False, background_label=-1),
-        call(_BOXES, _SCORES, score_threshold=2.0, keep_top_k=4),
-    ],
-)
-def multiclass_nms(
-    g: PaddleBuilder,
-    boxes: Value,
-    scores: Value,
-    rois_num: Value | None,
-    *,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    nms_threshold: float,
-    normalized: bool,
-    nms_eta: float,
-    background_label: int,
-) -> list[Value]:
-    """For each class, drop the boxes that overlap a better one. A row is class, score and four corners.
-
-    NonMaxSuppression is the middle step alone. Paddle also keeps `nms_top_k` candidates before it and
-    `keep_top_k` results an image after it, and unless `normalized`, a box includes its last pixel.
-    """
-    if scores.rank != 3:
-        raise Unsupported("each class has boxes of its own, listed by image, which NonMaxSuppression cannot take")
-    if nms_eta < 1:
-        raise Unsupported("NonMaxSuppression cannot lower its threshold as it goes (nms_eta < 1)")
-    batch, classes, count = g.sizes(scores)
-    candidates = _only_best(g, scores, nms_top_k) if nms_top_k >= 0 else scores
-    if background_label >= 0:
-        candidates = g.Where(g.unsqueeze(g.Equal(g.arange(classes), background_label), 1), -np.inf, candidates)
-    corners = boxes if normalized else g.Add(boxes, [0.0, 0.0, 1.0, 1.0])
-    kept = g.NonMaxSuppression(corners, candidates, g.ints([count]), [float(nms_threshold)], [float(score_threshold)])
-    kept.dims = (None, 3)
-    if keep_top_k >= 0:
-        survivors = g.ScatterND(g.full_like(scores, -np.inf), kept, g.GatherND(scores, kept))
-        best = g.reshape(_only_best(g, g.reshape(survivors, [batch, -1]), keep_top_k), [batch, classes, count])
-        kept = g.Compress(kept, g.Greater(g.GatherND(best, kept), -np.inf), axis=0)
-        kept.dims = (None, 3)
-    image, label, box = (g.slice(kept, 1, column, column + 1) for column in range(3))
-    score = g.unsqueeze(g.GatherND(scores, kept), 1)
-    rows = g.concat([g.cast(label, scores.dtype), score, g.GatherND(boxes, g.concat([image, box], 1))], 1)
-    counts = g.reduce("ReduceSum", g.cast(g.Equal(image, g.arange(batch)), np.int32), [0])
-    return [rows, g.cast(g.Add(g.Mul(image, count), box), np.int32), counts]
-
-
-@rule("nms", examples=[call(literal(_BOXES.data[0]), threshold=0.5)])
-def nms(g: PaddleBuilder, boxes: Value, *, threshold: float) -> Value:
-    """The positions of the boxes that overlap no earlier survivor. Their order stands in for the scores."""
-    count = g.size(boxes, 0)
-    scores = g.unsqueeze(g.cast(g.arange(0, count, -1), np.float32), 0, 1)
-    return g.Gather(g.NonMaxSuppression(g.unsqueeze(boxes, 0), scores, g.ints([count]), [float(threshold)]), 2, axis=1)
 
 
 _PRIORS = {"min_sizes": [4.0, 6.0], "max_sizes": [9.0, 12.0], "aspect_ratios": [2.0], "variances": [0.1, 0.1, 0.2, 0.2]}

@@ -1,4 +1,4 @@
-"""Matrix products, table look-ups and fake quantisation."""
+"""Matrix products and table look-ups."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from convkit.ir.graph import Value
 from convkit.mapping.examples import call, indices, literal, tensor
 from convkit.routes.paddle_onnx.builder import PaddleBuilder
 from convkit.routes.paddle_onnx.registry import rule
-from convkit.system.errors import Unsupported
 
 
 @rule(
@@ -95,74 +94,3 @@ def embedding(g: PaddleBuilder, ids: Value, table: Value, *, padding_idx: int = 
 def lookup_table(g: PaddleBuilder, ids: Value, table: Value, *, padding_idx: int = -1) -> Value:
     """The first embedding op. Its ids end in an axis of length 1, which the row takes the place of."""
     return embedding(g, g.squeeze(ids, -1), table, padding_idx=padding_idx)
-
-
-def _step(g: PaddleBuilder, x: Value, scale: Value, axis: int) -> Value:
-    return g.scalar(scale, scale.dtype) if axis < 0 else g.along(scale, axis, x.rank)
-
-
-def _levels(bit_length: int, qmax: int, zero_point: Value) -> int:
-    if zero_point.const is not None and zero_point.const.any():
-        raise Unsupported("its zero point is not 0, and Paddle's CPU kernel would ignore that")
-    return qmax if bit_length == 8 else 2 ** (bit_length - 1) - 1
-
-
-@rule(
-    "quantize_linear",
-    examples=[
-        call(tensor(3, 4), [1.5], [0.0], quant_axis=-1),
-        call(tensor(3, 4), [1.0, 2.0, 3.0], [0.0, 0.0, 0.0], round_type=1),
-    ],
-)
-def quantize_linear(
-    g: PaddleBuilder,
-    x: Value,
-    scale: Value,
-    zero_point: Value,
-    *,
-    quant_axis: int,
-    bit_length: int,
-    qmin: int,
-    qmax: int,
-    round_type: int,
-    only_observer: bool,
-) -> Value:
-    """Round to whole steps. Paddle's scale is the largest magnitude, not the step, and the result stays a float.
-
-    The arithmetic is written out, so the model computes the same numbers but is not an int8 model.
-    """
-    if only_observer:
-        return x
-    top = _levels(bit_length, qmax, zero_point)
-    steps = g.Mul(g.Mul(g.Reciprocal(g.Add(_step(g, x, scale, quant_axis), 1e-30)), top), x)
-    if round_type == 0:
-        return g.Clip(g.Round(steps), float(max(qmin, -top - 1)), float(top))
-    steps = g.Clip(steps, float(-top), float(top))
-    return g.Mul(g.Sign(steps), g.Floor(g.Add(g.Abs(steps), 0.5)))
-
-
-@rule(
-    "dequantize_linear",
-    examples=[
-        call(tensor(3, 4, low=-99, high=99), [1.5], [0.0], quant_axis=-1),
-        call(tensor(4, 3, low=-99, high=99), [1.0, 2.0, 3.0], [0.0, 0.0, 0.0], quant_axis=1),
-    ],
-)
-def dequantize_linear(
-    g: PaddleBuilder,
-    x: Value,
-    scale: Value,
-    zero_point: Value,
-    *,
-    quant_axis: int,
-    bit_length: int,
-    qmin: int,
-    qmax: int,
-    round_type: int,
-    only_observer: bool,
-) -> Value:
-    """Turn whole steps back into numbers: x · scale / qmax. `qmin` and `round_type` concern quantising alone."""
-    if only_observer:
-        return x
-    step = g.Div(_step(g, x, scale, quant_axis), _levels(bit_length, qmax, zero_point))
-    return g.cast(g.Mul(g.cast(x, scale.dtype), step), g.result.dtype)
