@@ -1,6 +1,6 @@
 """PyTorch's own samples of its functions, methods and layers, written as code and translated to Paddle.
 
-    python benchmarks/source_opinfo.py [--dtype int64] [--samples 30] [--seed 0] [--only REGEX]
+    python benchmarks/source_opinfo.py [--dtype int64] [--samples 30] [--seed 0] [--only REGEX] [--style native]
 
 It takes the OpInfo and ModuleInfo entries that have a rule. Results, and the gradients of float inputs,
 must have torch's dtype, shape and values (rtol and atol 1e-4). A sample may be a gap, or raise in
@@ -22,6 +22,7 @@ import numpy as np
 import convkit as ck
 from convkit.system.errors import RunError
 from convkit.system.worker import worker
+from convkit.translate.native_tables import ROWS
 from convkit.translate.probe import array_of
 
 VERDICTS = ("right", "gap", "raises", "wrong")
@@ -180,7 +181,7 @@ def difference(theirs, ours):
     return ""
 
 
-def judged(op, samples):
+def judged(op, samples, style):
     """The verdict, the detail and the code of each sample that torch runs."""
     cases = {}
     for number, sample in enumerate(samples):
@@ -192,7 +193,7 @@ def judged(op, samples):
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "cases.py")
         file.write_text("import torch\n" + "".join(case[0] for case in cases.values()), encoding="utf-8")
-        conversion = ck.map(ck.load(file))
+        conversion = ck.map(ck.load(file), style=style)
         gaps = {int(re.search(r"\d+", gap.origin.text)[0]): gap.reason for gap in conversion.gaps}
         saved = str(conversion.save(Path(folder, "out"), partial=True) / file.name)
         for number, (text, arrays, theirs, weights) in cases.items():
@@ -227,15 +228,16 @@ def main():
     parser.add_argument("--samples", type=int, default=30, help="for each entry, at most")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="")
+    parser.add_argument("--style", default="exact", help="for native, only the names that have a row")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     counts = collections.Counter()
     for op, samples in entries(getattr(torch, options.dtype)):
-        if re.search(options.only, op):
+        if re.search(options.only, op) and (options.style == "exact" or op in ROWS):
             torch.manual_seed(options.seed)
             drawn = samples()
             random.Random(options.seed).shuffle(drawn)
-            found = list(judged(op, drawn[: options.samples]))
+            found = list(judged(op, drawn[: options.samples], options.style))
             counts.update(verdict for verdict, _, _ in found)
             for verdict in VERDICTS[1:]:
                 if alike := [each for each in found if each[0] == verdict]:

@@ -105,7 +105,8 @@ def map(
 ) -> Conversion:
     """Map every op that can be mapped, and record the others as gaps. It never captures again.
 
-    `rules` take the place of built-in ones for this call. `options` are the other fields of `MapOptions`.
+    `rules` take the place of built-in ones for this call. `options` are the other fields of `MapOptions`,
+    such as `style="native"` for source code.
     """
     _expect(source, Source, "map", "ck.load(model)")
     asked = MapOptions.of("map", to=to, opset=opset, rules=rules, **options)

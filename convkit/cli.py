@@ -74,7 +74,13 @@ def _run(options: argparse.Namespace) -> tuple[int, str]:
 def _converted(options: argparse.Namespace, out: Path | None, held: contextlib.ExitStack) -> tuple[int, str]:
     from convkit import menu, plugins  # here, with NumPy, so that --help does not wait for them
 
-    target = options.to or (plugins.target_for(out) if out else None)
+    is_checkpoint = out is not None and out.suffix.lower() == ".pdparams"
+    if is_checkpoint and not (menu.is_code(options.source) and options.entry and options.weights):
+        raise ck.ConvkitError(
+            "A checkpoint is converted for the model that takes it, as in: "
+            "convkit convert model.py --entry 'Net(10)' --weights net.pt -o net.pdparams"
+        )
+    target = options.to or ("paddle" if is_checkpoint or options.style else plugins.target_for(out) if out else None)
     # Source code is translated, unless something is asked of it that only a model file has.
     as_model = any(getattr(options, name, None) for name in ("weights", "dynamic", "opset", "profile", "runtime"))
     is_code = menu.is_code(options.source) and (target == "paddle" if target else bool(out) or not as_model)
@@ -89,15 +95,27 @@ def _converted(options: argparse.Namespace, out: Path | None, held: contextlib.E
         target = formats.get(checking.get("runtime", "").lower(), "onnx" if options.opset or options.profile else None)
     rules = [rule for given in options.rules for rule in _read_rules(given)]
     profile = {"profile": _read_profile(options.profile)} if options.profile else {}
-    conversion = ck.map(source, target, opset=options.opset, rules=rules, **profile)
+    conversion = ck.map(source, target, opset=options.opset, rules=rules, **profile, **_given(options, "style"))
     result: ck.Inspection | ck.Parity = ck.inspect(conversion)
     ok = not conversion.gaps
-    if ok and options.verify and not (is_code and out and "entry" not in checking):
+    if (
+        ok
+        and options.verify
+        and not (is_code and out and ("entry" not in checking or (options.weights and not inputs)))
+    ):
         result = ck.verify(conversion, inputs if is_code else None, **checking)
         ok = result.ok
     report = options.report and as_path(options.report)
     before = report and _identity(report)
-    saved = conversion.save(out) if ok and out else None
+    saved = conversion.save(out) if ok and out and not is_checkpoint else None
+    if ok and out and is_code and options.weights:
+        from convkit.translate.verification import save_checkpoint
+
+        beside = (out if out.is_dir() else out.parent) / f"{Path(options.weights).stem}.pdparams"
+        if not is_checkpoint:
+            _check_destinations(beside, None, options.force)
+        checkpoint = save_checkpoint(conversion, options.entry, options.weights, out if is_checkpoint else beside)
+        saved = saved or checkpoint
     if report and _identity(report) != before:
         raise ck.ConvkitError(f"{options.source} was saved, but no report: {report} is one of the model's files.")
     return int(not ok), _present(result, options, saved)
@@ -291,6 +309,7 @@ def _parser() -> argparse.ArgumentParser:
         else:
             add("--to", metavar="FORMAT", help="the target, if it does not follow from SOURCE or OUT")
             add("--opset", type=int, metavar="N", help="the ONNX opset (default: the catalogue's, else 18)")
+            add("--style", choices=("exact", "native"), help="of translated code: native writes Paddle's own layers")
             add("--profile", metavar="NAME", help="keep to a runtime's ops, or to those in a JSON file")
             add("--rules", metavar="MODULE", action="append", default=[], help="a file, package or module of rules")
         add("--task", help="the head of a Hugging Face model")

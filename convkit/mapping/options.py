@@ -49,6 +49,8 @@ class MapOptions(Options):
     profile: Profile | str | None = None
     float16: bool = False
     external_data: bool | None = None
+    style: str = "exact"
+    """Of translated code: `"native"` writes Paddle's own layers."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rules", collected(self.rules))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from convkit.comparison.options import VerifyOptions
@@ -18,6 +19,8 @@ from convkit.mapping.target import Target
 from convkit.system.errors import ConvkitError
 from convkit.system.folders import files_under, is_clutter
 
+_WEIGHTS = re.compile(r"(\w*model|consolidated)\b.*\.(safetensors|bin|h5|msgpack)(\.index\.json)?")
+
 
 class TorchToPaddle(ExampleRoute, VerifyingRoute):
     """Rules over the places where code uses torch."""
@@ -27,6 +30,7 @@ class TorchToPaddle(ExampleRoute, VerifyingRoute):
     target_format = "paddle"
     framework = "torch"
     source_suffixes = (".py", ".ipynb")
+    options = ("style",)
     needs_entry = True
 
     def claims(self, request: Request) -> bool:
@@ -64,7 +68,9 @@ class TorchToPaddle(ExampleRoute, VerifyingRoute):
         from convkit.translate.target import PaddleCode
 
         assert isinstance(source, PythonSource)
-        return PaddleCode(source, source.translations(options.overrides))
+        if options.style not in ("exact", "native"):
+            raise ConvkitError(f'style must be "exact" or "native", not {options.style!r}.')
+        return PaddleCode(source, source.translations(options.overrides, options.style))
 
     def verify(self, conversion: Conversion, options: VerifyOptions) -> Parity:
         from convkit.translate.verification import verify
@@ -79,7 +85,8 @@ def _is_model_folder(folder: Path) -> bool:
         programs = {name.removesuffix(".pdiparams") + ".json" for name in names if name.endswith(".pdiparams")}
         if programs & names or "__model__" in names or any(name.endswith(".pdmodel") for name in names):
             return True
-        return "config.json" in names and b'"model_type"' in (folder / "config.json").read_bytes()
+        has_weights = any(_WEIGHTS.fullmatch(name) for name in names)
+        return has_weights and "config.json" in names and b'"model_type"' in (folder / "config.json").read_bytes()
     except OSError:
         return True  # nothing here can be read, so there is nothing to claim
 

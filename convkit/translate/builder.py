@@ -54,8 +54,8 @@ class Uses:
     swaps: dict[str, str] = field(default_factory=dict)
 
     def chosen(self, name: str) -> str:
-        """`name`, or the helper that stands in for it throughout the project."""
-        return self.swaps.get(name, name)
+        """`name`, or the helper that stands in for it throughout the project, unless a `!` follows it."""
+        return self.swaps.get(name, name.removesuffix("!"))
 
     def refer(self, name: str) -> Any:
         """The expression for a name in Paddle, a helper's name, or a constant."""
@@ -96,7 +96,7 @@ class Builder:
         """A call of one of Paddle's functions, or of a helper by its bare name."""
         written = [cst.Arg(self.expression(value)) for value in args]
         written += [cst.Arg(self.expression(value), cst.Name(key), _TIGHT) for key, value in kwargs.items()]
-        return Code(cst.Call(self._refer(function), written))
+        return Code(cst.Call(self.refer(function), written))
 
     def redirect(self, function: str, keywords: dict[str, str] | None = None) -> Code:
         """The call as the user laid it out, of another function, with some keywords renamed."""
@@ -106,7 +106,7 @@ class Builder:
             if isinstance(argument.value, cst.GeneratorExp) and self.is_method:
                 argument = argument.with_changes(value=tree.atom(argument.value))
             written.append(argument.with_changes(keyword=cst.Name(new)) if new else argument)
-        return Code(self.site.with_changes(func=self._refer(function), args=written))
+        return Code(self.site.with_changes(func=self.refer(function), args=written))
 
     def unchanged(self) -> Code:
         """The call as it is, because Paddle's method of that name does the same."""
@@ -118,7 +118,7 @@ class Builder:
         if isinstance(value, Code):
             return value.node
         if isinstance(value, _Name):
-            return self._refer(value._path)
+            return self.refer(value._path)
         if isinstance(value, (list, tuple)):
             return cst.List([cst.Element(self.expression(item)) for item in value])
         if value is None or isinstance(value, (bool, int, float, str)):
@@ -136,7 +136,8 @@ class Builder:
         self.becomes.append(value.partition("(")[0])
         return cst.parse_expression(value)
 
-    def _refer(self, name: str) -> Any:
+    def refer(self, name: str) -> Any:
+        """The expression for a name in Paddle or a helper."""
         name = self.uses.chosen(name)
         self.becomes.append(f"compat.{name}" if name in helpers() else name)
         return self.uses.refer(name)

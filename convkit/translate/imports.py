@@ -16,9 +16,9 @@ from convkit.translate.catalogue import entries, namespaces
 from convkit.translate.ledger import Ledger
 from convkit.translate.library import helpers
 from convkit.translate.names import is_torch
+from convkit.translate.templates import rows
 
 _BLOCKS = (cst.Module, cst.IndentedBlock)
-_CATCHES_IMPORTS = re.compile(r"\b(ImportError|ModuleNotFoundError|Exception)\b")
 
 
 class Imports:
@@ -38,7 +38,14 @@ class Imports:
         if not isinstance(node, cst.Name):
             return False
         bindings = self.scopes.reaching(node)
-        return any(binding.how == "import" for binding in bindings)
+        return any(binding.how == "import" for binding in bindings) and not self._is_inlined(self.names.torch(node))
+
+    def _is_inlined(self, op: str) -> bool:
+        """In the native style, a file that no other imports from names Paddle's own at each use."""
+        return (
+            bool(self.translation.shared.survey and (rows(op) or op in tables.PLAIN))
+            and len(self.names.project.documents) == 1
+        )
 
     def removed(self, node: Any, replacements: list[Any] | None = None) -> cst.Pass:
         return self.translation.replace(node, self.replaced(node, replacements or []))
@@ -68,9 +75,10 @@ class Imports:
         module = imported_from(node) if isinstance(node, cst.ImportFrom) else ""
         if module == "einops.layers.torch":
             return node.with_changes(module=tree.path("einops.layers.paddle"))
-        if root := self._optional(node, module):
-            self.translation.record(node, root, ["ModuleNotFoundError"])
-            return self.translation.replace(node, _small(f'raise ModuleNotFoundError("{root} is built on torch")'))
+        if lacking := self._optional(node, module):
+            self.translation.record(node, lacking, ["ModuleNotFoundError"])
+            why = "has no counterpart in Paddle" if is_torch(lacking) else "is built on torch"
+            return self.translation.replace(node, _small(f'raise ModuleNotFoundError("{lacking} {why}")'))
         if isinstance(node.names, cst.ImportStar):
             self._foreign(node, module)
             return self._header(node, []) if is_torch(module) else node
@@ -82,6 +90,8 @@ class Imports:
             if not is_torch(op) or (passed_on and op in entries()):
                 self._foreign(node, imported)
                 staying.append(alias)
+            elif self._is_inlined(op):
+                continue
             elif op in entries() and entries()[op].value:
                 replacements.append((local, self.translation.uses.chosen(entries()[op].value)))
             elif op not in namespaces() and self._is_needed(local, op):
@@ -107,17 +117,11 @@ class Imports:
         return bool(is_listed) and not self.names.project.find(root, self.translation.document)
 
     def _optional(self, node: Any, module: str) -> str:
-        """The library, if this imports one that is built on torch and the code has its own way to do without it."""
+        """What this imports, if Paddle lacks it and the code has its own way to do without it."""
         names = [module] if module else [tree.dotted(alias.name) for alias in node.names]
-        block = self.scopes.parent[self.scopes.parent[node]]
-        attempt = self.scopes.parent[block]
-        if not isinstance(attempt, cst.Try) or attempt.body is not block or not all(map(self._needs_torch, names)):
+        if not self.names.has_fallback(node):
             return ""
-        for handler in attempt.handlers:
-            if handler.type is None or _CATCHES_IMPORTS.search(tree.code(handler.type)):
-                gives_up = any(isinstance(part, cst.Raise) for part in tree.descendants(handler.body))
-                return "" if gives_up else names[0].partition(".")[0]
-        return ""
+        return names[0].partition(".")[0] if all(map(self._needs_torch, names)) else self.names.lacking(node)
 
     def _foreign(self, node: Any, imported: str) -> None:
         if self._needs_torch(imported):

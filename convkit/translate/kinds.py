@@ -15,7 +15,7 @@ from typing import Any
 import libcst as cst
 
 from convkit.formats.python.scopes import Binding, Scope
-from convkit.formats.python.tree import code, descendants, dotted
+from convkit.formats.python.tree import children, code, descendants, dotted
 from convkit.translate import tables
 from convkit.translate.catalogue import entries
 from convkit.translate.names import Names
@@ -71,17 +71,32 @@ class Kinds:
 
     def starts_plain(self, target: Any) -> bool:
         """Whether the target of `+=` began as a number or a list, so that no tensor is its alias."""
-        bindings = self._bindings(target)
+        bindings = self.bindings(target)
         if isinstance(target, cst.Name) and all(binding.how == "update" for binding in bindings):
             bindings = self.scopes.scope[target].bindings.get(target.value, [])
         return self._join([b for b in bindings if b.how != "update"]) in (*NO_TENSORS, Kind.SETTING)
+
+    def is_from_numpy(self, node: Any) -> bool:
+        """Whether this may be an array or a scalar that NumPy computed."""
+        if self.of(node) is not Kind.PLAIN:
+            return False
+        parts = (
+            part for value in (node, *(b.value for b in self.bindings(node) if b.value)) for part in descendants(value)
+        )
+        return any(isinstance(part, cst.Call) and self.names.of(part.func).startswith("numpy") for part in parts)
+
+    def is_in_forward(self, node: Any) -> bool:
+        """Whether `node` is in a function that works on tensors."""
+        scope = self.scopes.scope[node].enclosing(cst.FunctionDef)
+        return scope is not None and self._usage(scope)[0]
 
     def is_numpy_on_tensor(self, call: cst.Call) -> bool:
         """Whether this is one of NumPy's elementwise functions, given a tensor."""
         is_ufunc = tables.UFUNCS.fullmatch(self.names.of(call.func))
         return bool(is_ufunc) and any(self.of(argument.value) in TENSORS for argument in call.args)
 
-    def _bindings(self, node: Any) -> list[Binding]:
+    def bindings(self, node: Any) -> list[Binding]:
+        """Where a name, or an attribute of `self`, may have got its value."""
         if isinstance(node, cst.Name):
             return self.scopes.reaching(node)
         if isinstance(node, cst.Attribute) and dotted(node.value) == "self":
@@ -101,6 +116,12 @@ class Kinds:
             return Kind.UNKNOWN
         if dotted(binding.value) == "None":
             return None
+        if binding.how == "unpack" and self.names.is_builtin(getattr(binding.value, "func", None), "enumerate"):
+            if (
+                dotted(getattr(binding.node, "target", None) and next(children(binding.node.target)).value)
+                == binding.name
+            ):
+                return Kind.PLAIN
         value = self.of(binding.value)
         if binding.how == "update":
             if value in (Kind.PLAIN, Kind.SETTING) and isinstance(binding.node.target, cst.Attribute):
@@ -135,7 +156,7 @@ class Kinds:
                     op = self.names.torch(node.func)
                     method = node.func.attr.value if isinstance(node.func, cst.Attribute) and not op else ""
                     works |= op.rpartition(".")[0] in tables.TENSOR_NAMESPACES or f"torch.Tensor.{method}" in entries()
-                    made = [b.value for b in self._bindings(node.func) if isinstance(b.value, cst.Call)]
+                    made = [b.value for b in self.bindings(node.func) if isinstance(b.value, cst.Call)]
                     if node.args and made and isinstance(node.func, cst.Attribute):
                         if all(tables.FLOAT_LAYERS.match(self.names.torch(call.func)) for call in made):
                             fed.add(dotted(node.args[0].value))
@@ -174,7 +195,7 @@ class Kinds:
         root = self.names.of(node).partition(".")[0]
         if root in _PLAIN_MODULES or root in ("torch", "torchvision"):
             return Kind.PLAIN if root in _PLAIN_MODULES else Kind.CONTAINER
-        if bindings := self._bindings(node):
+        if bindings := self.bindings(node):
             return self._join(bindings)
         if isinstance(node, cst.Name):
             return Kind.UNKNOWN
@@ -207,7 +228,7 @@ class Kinds:
             return Kind.LIKELY
         if self.of(function) is Kind.PLAIN:
             return Kind.PLAIN
-        made = [binding.value for binding in self._bindings(function)]
+        made = [binding.value for binding in self.bindings(function)]
         if isinstance(function, cst.Attribute) and dotted(function.value) == "self":
             return Kind.FLOAT if made and any(isinstance(value, cst.Call) for value in made) else Kind.UNKNOWN
         if isinstance(function, cst.Attribute):

@@ -14,10 +14,11 @@ from convkit.formats.python.documents import Document
 from convkit.ir.graph import Node
 from convkit.mapping.draft import Gap, Mapping, Status
 from convkit.mapping.rules import Rule, RuleSet
+from convkit.translate import tables
 from convkit.translate.builder import Uses
-from convkit.translate.kinds import Kinds
-from convkit.translate.names import Names
+from convkit.translate.ownership import Ownership
 from convkit.translate.rules import built_in
+from convkit.translate.survey import Survey
 
 GAP_MARK = "# TODO(convkit):"
 
@@ -43,12 +44,15 @@ class Shared:
     defined: set[str] = field(default_factory=set)
     swaps: dict[str, str] = field(default_factory=dict)
     """Helpers that stand in for Paddle's own classes, because the project does with one what Paddle's gets wrong."""
+    survey: Survey | None = None
+    """Only in the native style."""
 
 
 class Ledger(ABC):
     """One file while it is rewritten."""
 
-    def __init__(self, names: Names, kinds: Kinds, shared: Shared) -> None:
+    def __init__(self, ownership: Ownership, shared: Shared) -> None:
+        self.ownership, names, kinds = ownership, ownership.names, ownership.kinds
         self.document: Document = names.document
         self.names, self.kinds, self.shared, self.scopes = names, kinds, shared, names.scopes
         taken = {name.value for name in self.scopes.reads if not names.of(name).startswith("paddle")}
@@ -96,6 +100,15 @@ class Ledger(ABC):
         name = op.rpartition(".")[2]
         start = f'@ck.rule("{op}")\ndef {name}(g, *args, **kwargs):\n    return g.paddle.{name}(*args, **kwargs)'
         self.gap(at, op, "no rule", start)
+
+    def is_model(self, call: cst.Call, owner: Any) -> bool:
+        """Whether a method's object looks like a layer: by its name, by its making, or as the result is not used."""
+        while isinstance(owner, cst.Call) and isinstance(owner.func, cst.Attribute) and owner.func.attr.value.islower():
+            owner = owner.func.value
+        name = tree.dotted(getattr(owner, "func", owner)).rpartition(".")[2]
+        is_built = isinstance(owner, cst.Call) and name[:1].isupper()
+        is_named = not isinstance(owner, cst.Call) and bool(tables.MODEL_NAMES.fullmatch(name))
+        return is_built or is_named or isinstance(self.scopes.parent[call], cst.Expr)
 
     def _node(self, at: Any, op: str) -> Node:
         line, end = self.document.positions.of(at)

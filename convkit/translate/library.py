@@ -15,9 +15,19 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
+from convkit.translate import native_tables, templates
+
+ADAPTER = "Paddle"
+"""Before torch's name for a layer, the subclass of Paddle's own that takes torch's arguments."""
+BASE = "Base"
+"""After it, one that also has torch's attributes, for code that derives from it."""
 FORMAT = 2
 HEADER = f'"""PyTorch\'s behaviour on Paddle, for the code beside this file. Written by convkit (format {FORMAT})."""\n'
 _SEAL = "# convkit replaces this file only while it is unedited. SHA-256 of the lines above:\n# "
+_UNCONVERTED = """\
+# `paddle.jit.save` rewrites the source of the functions that a model calls. These are to run as they are.
+for _helper in filter(inspect.isfunction, list(globals().values())):
+    paddle.jit.not_to_static(_helper)"""
 _PACKAGE = f"{__package__}.runtime"
 _Parameter = inspect.Parameter
 # Parsing the whole package would take as long as translating 300 lines, so each helper is parsed when it is needed.
@@ -82,7 +92,7 @@ class Helper:
         return "\n".join(lines)
 
     @cached_property
-    def _lineage(self) -> list[Helper]:
+    def lineage(self) -> list[Helper]:
         """Itself, then its bases, or what it is made from as in `add_ = in_place(add)`."""
         sources: list[ast.expr] = []
         if isinstance(self.node, ast.ClassDef):
@@ -94,7 +104,7 @@ class Helper:
                 wraps = getattr(value.func, "id", "") in ("op", "in_place")
                 sources = [value.args[0], value.func] if wraps else [value.func]
         names = [node.id for node in sources if isinstance(node, ast.Name) and node.id in self.part.names]
-        return [self, *(ancestor for name in names for ancestor in helpers()[name]._lineage)]
+        return [self, *(ancestor for name in names for ancestor in helpers()[name].lineage)]
 
     @cached_property
     def doc(self) -> str:
@@ -102,14 +112,14 @@ class Helper:
         if own := ast.get_docstring(self.node) if isinstance(self.node, (ast.FunctionDef, ast.ClassDef)) else "":
             return own
         applied = re.search(r"def (?:forward|__call__)\(.*\n(?:.*\n)*? +return (\w+)\(", self.source)
-        others = [helpers()[applied[1]]] if applied and applied[1] in self.part.names else self._lineage[1:]
+        others = [helpers()[applied[1]]] if applied and applied[1] in self.part.names else self.lineage[1:]
         found = next(filter(None, (helper.doc for helper in others)), "")
         return f"{found} This form writes the result into its first argument." if "in_place" in self.needs else found
 
     @cached_property
     def _function(self) -> ast.FunctionDef | None:
         """The definition whose parameters a call must fit."""
-        for helper in self._lineage:
+        for helper in self.lineage:
             node = helper.node
             if isinstance(node, ast.FunctionDef):
                 if helper is not self and helper.name.startswith("_") and helper._is_factory:
@@ -127,7 +137,7 @@ class Helper:
     @cached_property
     def is_op(self) -> bool:
         """Whether `@op` gives it `out=`, NumPy's keywords, and the fallback for other objects' methods."""
-        return not self.is_class and any("op" in helper.needs for helper in self._lineage)
+        return not self.is_class and any("op" in helper.needs for helper in self.lineage)
 
     @cached_property
     def signature(self) -> inspect.Signature | None:
@@ -183,6 +193,34 @@ def helpers() -> dict[str, Helper]:
             else:
                 found[name] = Helper(name, source, part)
                 part.names.add(name)
+    for name, row in native_tables.LAYERS.items():
+        if name != "Embedding" and row.startswith("paddle.nn"):
+            found[ADAPTER + name] = _Adapter(ADAPTER + name, found[name])
+            found |= (
+                {name + BASE: _Adapter(name + BASE, found[name])} if name.startswith(tuple(native_tables.BASES)) else {}
+            )
+    return found
+
+
+class _Adapter(Helper):
+    """Its source is written from a row of the native style."""
+
+    def __init__(self, name: str, exact: Helper) -> None:
+        self.name, self.exact, self.part = name, exact, Part(imports={"paddle": ["import paddle"]})
+
+    @cached_property
+    def source(self) -> str:  # type: ignore[override]
+        op, signature = f"torch.nn.{self.exact.name}", self.exact.signature or inspect.Signature()
+        return templates.adapter(self.name, op, signature, self.name.endswith(BASE))
+
+
+def needed(names: Iterable[str]) -> set[str]:
+    """These helpers, and all that they need."""
+    found, waiting = set(), list(names)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            waiting += helpers()[name].needs
     return found
 
 
@@ -202,12 +240,7 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
             chosen[name] = helpers()[name]
 
     listed = {value for table in namespaces.values() for value in table.values() if value in helpers()}
-    for name in sorted({*names, *listed}):
-        add(name)
-    needed = sorted(seen)  # again, so that the order does not depend on which of them were asked for
-    seen.clear()
-    chosen.clear()
-    for name in needed:
+    for name in sorted(needed({*names, *listed})):
         add(name)
     shadowed = seen & set(dir(builtins))
     blocks = [helper.text(shadowed) for helper in chosen.values()]
@@ -216,6 +249,9 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
         rows = "".join(f'        "{key}": {value},\n' for key, value in sorted(table.items()))
         blocks.append(f"{name} = types.SimpleNamespace(\n    **{{\n{rows}    }}\n)")
         imports |= {"import types", "import paddle"}
+    if any(block.startswith(("def ", "@")) for block in blocks):
+        blocks.append(_UNCONVERTED)
+        imports |= {"import inspect", "import paddle"}
     body = "\n\n\n".join(blocks)
     imports |= {"import builtins"} if "builtins." in body else set()
     lines = sorted(imports, key=lambda line: (line.startswith("from"), line))

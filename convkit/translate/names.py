@@ -10,12 +10,13 @@ import libcst as cst
 
 from convkit.formats.python.documents import Document
 from convkit.formats.python.project import Project
-from convkit.formats.python.scopes import Binding, Scope
-from convkit.formats.python.tree import dotted, literal
+from convkit.formats.python.scopes import Binding, Scope, bound_by, imported_from
+from convkit.formats.python.tree import code, descendants, dotted, literal
 from convkit.translate import tables
 from convkit.translate.catalogue import entries, namespaces
 
 _SPELLINGS = [(re.compile(rf"{pattern}(?=\.|$)"), name) for pattern, name in tables.SPELLINGS.items()]
+_CATCHES_IMPORTS = re.compile(r"\b(ImportError|ModuleNotFoundError|(Base)?Exception)\b")
 _Seen = set[tuple[str, str]]
 """The files and names that one search has been to: modules may import each other in a circle."""
 
@@ -114,9 +115,30 @@ class Names:
 
     def _meaning(self, binding: Binding) -> str:
         if binding.how == "import":
-            return self.imported(binding.imported)
+            return (
+                ""
+                if self.has_fallback(binding.node) and self.lacking(binding.node)
+                else self.imported(binding.imported)
+            )
         aliased = self.torch(binding.value) if binding.how == "assign" else ""
         return aliased if aliased in namespaces() and self.is_alias(binding.node) else ""
+
+    def lacking(self, statement: Any) -> str:
+        """The first name of torch's in an import that is not known here, as one that torch has dropped is not."""
+        is_star = isinstance(statement.names, cst.ImportStar)
+        names = [imported_from(statement)] if is_star else [bound_by(statement, each)[1] for each in statement.names]
+        names += [dotted(each.name) for each in statement.names] if isinstance(statement, cst.Import) else []
+        known = entries().keys() | namespaces()
+        return next((name for name in map(canonical, names) if is_torch(name) and name not in known), "")
+
+    def has_fallback(self, statement: Any) -> bool:
+        """Whether an import is in a `try` that goes on without it."""
+        block = self.scopes.parent[self.scopes.parent[statement]]
+        attempt = self.scopes.parent[block]
+        for handler in attempt.handlers if isinstance(attempt, cst.Try) and attempt.body is block else ():
+            if handler.type is None or _CATCHES_IMPORTS.search(code(handler.type)):
+                return not any(isinstance(part, cst.Raise) for part in descendants(handler.body))
+        return False
 
     def is_alias(self, statement: Any) -> bool:
         """Whether a statement such as `F = torch.nn.functional` is an import by other means."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import libcst as cst
@@ -9,7 +10,7 @@ import libcst as cst
 from convkit.formats.python import tree
 from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
 from convkit.translate.ledger import Ledger
-from convkit.translate.views import Views
+from convkit.translate.native import Native
 
 _NAMES = {
     **{"Add": "add", "Subtract": "sub", "Multiply": "mul", "Divide": "truediv", "FloorDivide": "floordiv"},
@@ -22,8 +23,8 @@ _NAMES = {
 class Operators:
     """The part of a translation that rewrites operators."""
 
-    def __init__(self, translation: Ledger, views: Views) -> None:
-        self.views = views
+    def __init__(self, translation: Ledger, native: Native | None) -> None:
+        self.native = native
         self.translation, self.kinds = translation, translation.kinds
 
     def binary(self, node: cst.BinaryOperation) -> Any:
@@ -52,9 +53,6 @@ class Operators:
         return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, right))
 
     def update(self, node: cst.AugAssign) -> Any:
-        return self.views.after_assignment(node, self._in_place(node), [node.target])
-
-    def _in_place(self, node: cst.AugAssign) -> Any:
         """`a += b` becomes `a = compat.op_iadd(a, b)` wherever `a` may be a tensor with an alias."""
         new = self.translation.inside(node)
         name, target = _NAMES.get(type(node.operator).__name__.removesuffix("Assign")), node.target
@@ -63,6 +61,10 @@ class Operators:
         if isinstance(node.value, cst.BaseString) or self.kinds.starts_plain(target):
             return new
         helper = f"op_i{name}"
+        if self.native and self.translation.ownership.is_private(target):
+            if not self._may_mix(target, node.value, name):
+                return new
+            helper = f"op_{name}"
         if isinstance(target, cst.Subscript):
             if self.kinds.of(target.value) in TENSORS:  # assigning to a tensor's slice writes in place in Paddle too
                 if not self._may_mix(target, node.value, name):
@@ -73,8 +75,6 @@ class Operators:
         if any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(target)):
             return new  # the target would be computed twice
         value = self._call(node, f"__i{name}__", helper, new.target, new.value)
-        if isinstance(target, cst.Name):
-            value = self.views.rejoined(target, value)
         return self.translation.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
 
     def builtin(self, node: cst.Call, new: cst.Call) -> Any:
@@ -95,23 +95,21 @@ class Operators:
 
     def _may_mix(self, left: Any, right: Any, name: str = "") -> bool:
         kinds = {self.kinds.of(left), self.kinds.of(right)}
-        if Kind.TENSOR in kinds and (name in ("and", "or", "xor") or any(map(self._is_numpy_float, (left, right)))):
+        if self.native and not (self.native.is_whole(left) or self.native.is_whole(right)):
+            return False
+        is_bitwise = name in ("and", "or", "xor")
+        if is_bitwise and Kind.LIKELY in kinds and Kind.PLAIN in kinds:
+            return True
+        if Kind.TENSOR in kinds and (is_bitwise or any(map(self.kinds.is_from_numpy, (left, right)))):
             return True  # Paddle's bitwise operators take no number, and it truncates NumPy's float32 to fit
         if kinds & {*NO_TENSORS, Kind.SETTING} or kinds == {Kind.FLOAT}:
             return False
         return bool(kinds & {*TENSORS, Kind.LIKELY})
 
-    def _is_numpy_float(self, node: Any) -> bool:
-        """Whether this may be a scalar that NumPy computed."""
-        if self.kinds.of(node) is not Kind.PLAIN:
-            return False
-        bindings = self.translation.scopes.reaching(node) if isinstance(node, cst.Name) else []
-        parts = (part for value in (node, *(b.value for b in bindings if b.value)) for part in tree.descendants(value))
-        return any(
-            isinstance(part, cst.Call) and self.translation.names.of(part.func).startswith("numpy") for part in parts
-        )
-
     def _call(self, at: Any, method: str, helper: str, *operands: Any) -> cst.Call:
+        if self.native and (match := re.fullmatch(r"op_(i?)(add|sub|mul|truediv|eq|ne|[lg][te])", helper)):
+            if match[1] or not any(map(self.kinds.is_from_numpy, tree.children(at))):
+                helper, operands = "updated" if match[1] else "mixed", (cst.SimpleString(f'"{match[2]}"'), *operands)
         self.translation.record(at, f"torch.Tensor.{method}", [f"compat.{helper}"])
         return cst.Call(self.translation.uses.refer(helper), [cst.Arg(_bare(operand)) for operand in operands])
 

@@ -178,7 +178,7 @@ def candidate(job: Job, expected: Record) -> Record:
     import paddle
 
     from convkit.translate.runtime.optimizers import SGD
-    from convkit.translate.weights import copy_weights
+    from convkit.translate.weights import as_torch_has_them, copy_weights
 
     paddle.seed(0)
     paddle.set_default_dtype("float32")
@@ -199,9 +199,20 @@ def candidate(job: Job, expected: Record) -> Record:
                 side.trace(record.isolated, expected.calls, overwrite)
             copy_weights(expected.weights, model)
             side.learn(record, SGD)
+            record.gradients = as_torch_has_them(record.gradients, model, expected.weights)
         except (Exception, SystemExit) as error:
             record.error, record.failed_in = _describe(error, job), side.open[-1] if side and side.open else ""
     return record
+
+
+def checkpoint(job: Job, path: str) -> None:
+    """Build the Paddle model, fill it from the job's checkpoint, and save its weights."""
+    import paddle
+
+    from convkit.translate.weights import copy_weights
+
+    with _project(job):
+        paddle.save(copy_weights(job.checkpoint, _build(job, paddle.nn.Layer)).state_dict(), path)
 
 
 class _Side:
@@ -281,13 +292,18 @@ class _Side:
     def learn(self, record: Record, optimizer_class: Any) -> None:
         if not self.job.gradients and not self.job.steps:
             return
+        fused = [each for each in self.modules.values() if hasattr(each, "could_use_cudnn")]
+        for module in fused:  # Paddle's recurrent kernel has no gradient in inference
+            module.training, module.dropout = True, 0.0
         self.loss().backward()
         found = {name: array_of(p.grad) for name, p in self.model.named_parameters() if p.grad is not None}
         record.gradients = found if self.job.gradients else {}
         size = float(np.sqrt(sum(np.square(gradient, dtype=float).sum() for gradient in found.values())))
         record.rate = record.rate or 0.02 / max(1.0, size)  # small enough that the steps do not diverge
         for module in self.modules.values():  # dropout stays off, because its masks would differ
-            module.training = hasattr(module, "running_mean")
+            module.training = (
+                hasattr(module, "running_mean") or "BatchNorm" in str(type(module).__mro__) or module in fused
+            )
         optimizer = optimizer_class(self.model.parameters(), lr=record.rate, momentum=0.9)
         for _ in range(self.job.steps):
             optimizer.zero_grad()

@@ -17,8 +17,8 @@ from convkit.translate.catalogue import Entry, Plain, entries
 from convkit.translate.examples import examples_of
 from convkit.translate.library import Helper
 
-_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
-_NUMPY_KEYWORDS |= {"axis0": "dim0", "axis1": "dim1"}
+NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
+NUMPY_KEYWORDS |= {"axis0": "dim0", "axis1": "dim1"}
 
 
 class Misfit(Unsupported):
@@ -101,13 +101,8 @@ def _sizes(g: Builder) -> Code | list[Code] | None:
 
 
 def _is_edge_case(g: Builder) -> bool:
-    """Whether this may be a view with no axes or no elements, which Paddle refuses, or a squeeze of no axis."""
-    if g.op not in ("torch.Tensor.view", "torch.Tensor.squeeze"):
-        return False
-    given = [tree.literal(argument.value) for argument in g.arguments[1:]]
-    if g.op.endswith("squeeze"):
-        return given in ([()], [[]])
-    return 0 in given or all(size in (1, -1, (), (1,), (-1,)) for size in given)
+    """Whether this is a squeeze of no axis, which to Paddle means all of them."""
+    return g.op == "torch.Tensor.squeeze" and [tree.literal(each.value) for each in g.arguments[1:]] in ([()], [[]])
 
 
 def _beyond(plain: Plain, g: Builder) -> str:
@@ -134,7 +129,7 @@ def _check(helper: Helper, g: Builder) -> None:
     keywords = {a.keyword.value: a.value for a in g.arguments if a.keyword}
     if helper.is_op:
         keywords.pop("out", None)
-        keywords = {k if k in signature.parameters else _NUMPY_KEYWORDS.get(k, k): v for k, v in keywords.items()}
+        keywords = {k if k in signature.parameters else NUMPY_KEYWORDS.get(k, k): v for k, v in keywords.items()}
     takes_any = any(p.kind is inspect.Parameter.VAR_KEYWORD for p in signature.parameters.values())
     if unknown := [name for name in keywords if name not in signature.parameters and not takes_any]:
         raise Misfit(f"the argument {unknown[0]} is not supported", hint="rewrite the call without it")

@@ -19,6 +19,8 @@ from convkit.translate.catalogue import entries, namespaces
 from convkit.translate.kinds import Kind, Kinds
 from convkit.translate.ledger import Shared
 from convkit.translate.names import Names, is_torch
+from convkit.translate.ownership import Ownership
+from convkit.translate.survey import Survey
 from convkit.translate.tables import SETTINGS
 from convkit.translate.translation import Translation
 
@@ -33,12 +35,13 @@ class PythonSource(Source):
 
     def __init__(self, project: Project, inputs: Any = None, entry: str | None = None) -> None:
         self.project, self.inputs, self.entry = project, inputs, entry
-        self._analysed: dict[str, tuple[Names, Kinds]] = {}
+        self._analysed: dict[str, Ownership] = {}
         self._translations = self._translate(RuleSet())
         nodes = [mapping.node for translation in self._translations for mapping in translation.mappings]
         super().__init__(project.path.name, Graph([], nodes, []))
         self.files += [project.root / name for name in (*(each.name for each in project.documents), *project.others)]
         self.notes += [note for document in project.documents for note in document.notes]
+        self.notes += [f"{name} is not translated, only copied. {why}" for name, why in self.project.unread.items()]
         if not self._translations:
             self.notes.append(f"{self.name} does not import torch, so there is nothing to translate.")
 
@@ -51,34 +54,47 @@ class PythonSource(Source):
             name += "_"
         return name
 
-    def translations(self, overrides: RuleSet) -> list[Translation]:
+    def translations(self, overrides: RuleSet, style: str = "exact") -> list[Translation]:
         """Each file's translation under the user's rules."""
-        return self._translate(overrides) if overrides.ops else self._translations
+        if style == "exact" or not self._translations:
+            return self._translate(overrides) if overrides.ops else self._translations
+        with room_for(max(document.depth for document in self.project.documents)):
+            survey = Survey.of([file.kinds for file in self._analysed.values()])
+        while True:
+            before, found = set(survey.exact), self._translate(overrides, survey)
+            if survey.settle(name for each in found for name in each.uses.helpers) and survey.exact == before:
+                return found
 
-    def _translate(self, overrides: RuleSet) -> list[Translation]:
+    def _translate(self, overrides: RuleSet, survey: Survey | None = None) -> list[Translation]:
         with room_for(max((document.depth for document in self.project.documents), default=0)):
-            return self._translate_documents(overrides)
+            return self._translate_documents(overrides, survey)
 
-    def _translate_documents(self, overrides: RuleSet) -> list[Translation]:
+    def _translate_documents(self, overrides: RuleSet, survey: Survey | None) -> list[Translation]:
         documents = self.project.documents
-        shared = Shared(overrides, self.helper_module, self.project.is_package)
-        current, translations = self.project.path, []
+        shared = Shared(overrides, self.helper_module, self.project.is_package, survey=survey)
+        shared.swaps = survey.swaps if survey else {}
+        current, translations = documents[0], []
         try:
             for document in documents:
-                current = document.path
+                current = document
                 if document.name not in self._analysed:
-                    names = Names(self.project, document)
-                    self._analysed[document.name] = names, Kinds(names)
-                shared.defined |= _layer_methods(self._analysed[document.name][0])
-                shared.passed_around |= _passed_around(self._analysed[document.name][0])
-            if any(_reshapes_chain(kinds, node) for _, kinds in self._analysed.values() for node in kinds.scopes.order):
-                shared.swaps = {"paddle.nn.Sequential": "Sequential"}
-            if any(_imports_torch(names) for names, _ in self._analysed.values()):
+                    self._analysed[document.name] = Ownership(Kinds(Names(self.project, document)))
+                    self._analysed[document.name].is_watched = any("_hook" in each.text for each in documents)
+                shared.defined |= _layer_methods(self._analysed[document.name].names)
+                shared.passed_around |= _passed_around(self._analysed[document.name].names)
+            files = list(self._analysed.values())
+            if any(_reshapes_chain(file.kinds, node) for file in files for node in file.scopes.order):
+                shared.swaps |= {"paddle.nn.Sequential": "Sequential"}
+            if any(_imports_torch(file.names) for file in files):
                 for document in track(documents, "Translating"):
-                    current = document.path
-                    translations.append(Translation(*self._analysed[document.name], shared))
+                    current = document
+                    translations.append(Translation(self._analysed[document.name], shared))
         except RecursionError as error:
-            raise ConvkitError(f"{current} has an expression that is nested too deeply to translate.") from error
+            reason = "has an expression that is nested too deeply to translate."
+            if len(documents) == 1:
+                raise ConvkitError(f"{current.path} {reason}") from error
+            self.project, self._analysed = self.project.without(current, f"It {reason}"), {}
+            return self._translate_documents(overrides, survey)
         return translations
 
     def __repr__(self) -> str:

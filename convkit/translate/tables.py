@@ -131,7 +131,6 @@ PLAIN = {
     "torch.flatten": "paddle.flatten(input=x, start_dim=start_axis, end_dim=stop_axis)",
     "torch.reshape": "paddle.reshape(input=x, shape)",
     "torch.permute": "paddle.transpose(input=x, dims=perm)",
-    "torch.broadcast_to": "paddle.broadcast_to(input=x, size=shape)",
     "torch.complex": "paddle.complex(real, imag)",
     "torch.polar": "paddle.polar(abs, angle)",
     "torch.bucketize": "paddle.bucketize(input=x, boundaries=sorted_sequence, out_int32, right)",
@@ -163,15 +162,14 @@ PLAIN = {
 
 KEPT_METHODS = {
     "torch.Tensor": """
-        size(dim) dim() ndimension() item() tolist() detach() detach_() clone() contiguous() is_contiguous() cpu()
-        float() double() half() bfloat16() view_as(other) reshape(shape, *) permute(dims, *) expand(size, *)
-        expand_as(other)
-        view(size, *) repeat(repeats, *) transpose(dim0, dim1) t() flatten(start_dim, end_dim) ravel()
+        size(dim) dim() ndimension() item() tolist() detach() detach_() clone() is_contiguous() cpu()
+        float() double() half() bfloat16() reshape(shape, *) permute(dims, *)
+        repeat(repeats, *) transpose(dim0, dim1) t() flatten(start_dim, end_dim) ravel()
         unsqueeze(dim) squeeze(dim) mean(dim, keepdim) stride(dim) element_size() data_ptr()
         requires_grad_(requires_grad) register_hook(hook) is_floating_point() is_complex() backward() conj() angle()
         sqrt() rsqrt() exp() log() sin() cos() tanh() sigmoid() erf() abs() isnan() isinf() isfinite() inverse()
         kron(y) matrix_power(n)
-        matmul(other) mm(mat2) bmm(mat2) broadcast_to(size) pin_memory()
+        matmul(other) mm(mat2) bmm(mat2) pin_memory()
     """,
 }
 """Paddle's tensors have these methods too, with the same meaning for these arguments."""
@@ -226,9 +224,13 @@ HELPERS = {
         for kind in ("Float", "Double", "Half", "Long", "Int", "Byte", "Bool")
     },
     **{f"torch.nn.utils._{name}": f"as_{name}" for name in ("single", "pair", "triple")},
+    "torch.nn.utils._ntuple": "as_tuples",
     **{f"torch.Tensor.__{name}__": f"op_{name}" for name in _ARITHMETIC},
     **{f"torch.Tensor.__i{name}__": f"op_i{name}" for name in _ARITHMETIC},
     **{f"torch.Tensor.__{name}__": f"op_{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge", "contains")},
+    "torch.Tensor.__getitem__": "reading",
+    "torch.Tensor.__setitem__": "writing",
+    "torch.Tensor.__bool__": "truth",
     **_all("torch.Tensor.__float__ torch.Tensor.__int__", "op_number"),
     **_all("torch.compile torch.jit.script torch.jit.ignore torch.jit.unused torch.jit.export", "as_it_is"),
     **_all("torch.set_num_threads torch.set_float32_matmul_precision torch.autograd.set_detect_anomaly", "nothing"),
@@ -257,7 +259,7 @@ HELPERS = {
 """Helpers that also serve under another name."""
 
 NOT_IN_TORCH = re.compile(
-    r"""torch\.(Cuda\w+|load_state_dict_from_url|view|reshape_as|unfold|inclusive_range|hub_dir)
+    r"""torch\.(Cuda\w+|load_state_dict_from_url|view|view_as|expand|expand_as|reshape_as|unfold|inclusive_range|hub_dir)
     | torch\.(?!(a?(sin|cos|tan)h?|abs|ceil|clamp\w*|clip|erfc?|exp|exp2|expm1|floor|frac|index_put|log(2|10|1p|it)?
         |nan_to_num|neg|negative|reciprocal|round|r?sqrt|sigmoid|square|trunc|xlogy|addmv)_$)[a-z0-9_]+_
     | torch\.distributed\.(spawn|data_parallel|\w*DataParallel|SyncBatchNorm)
@@ -309,15 +311,22 @@ SAME_DTYPE_RESULTS = set(
         cumsum square gather tril triu""",
     )
 )
-VIEWS = set(
-    re.findall(
-        r"\w+",
-        "view view_as reshape flatten squeeze unsqueeze t transpose permute narrow select diagonal unflatten movedim",
-    )
+MAY_SHARE = re.compile(
+    r"""view\w*|reshape\w*|(un)?flatten|ravel|(un)?squeeze|t|transpose|swap\w+|permute|narrow|select|diagonal|move\w+
+    |expand\w*|broadcast\w+|unfold|as_\w+|from_numpy|numpy|\w*split\w*|chunk|unbind|meshgrid|atleast_\w+|real|imag|adjoint
+    |detach|contiguous|to|type\w*|cpu|cuda|float|double|half|bfloat16|long|int|bool|byte|\w*dropout\w*|\w*Tensor|\w+_""",
+    re.VERBOSE,
 )
-"""The methods whose result may share the memory of their tensor."""
-KEEP_VALUES = {"squeeze_", "unsqueeze_", "transpose_", "t_", "resize_", "resize_as_"}
-"""The methods that change a tensor's shape in place, and none of its values."""
+"""The functions and methods whose result may share the memory of their first argument."""
+
+ACTIVATIONS = re.compile(r"\w*lu6?|mish|hard\w+|threshold")
+"""The functions that take `inplace`."""
+
+MAKERS = re.compile(
+    r"torch\.nn\.(Conv|Linear|\w*Norm|\w*Pool|Embedding|LSTM|GRU|RNN|Upsampl|\w+Pad|Pixel|Sigmoid|Tanh|GELU|PReLU|Soft)"
+)
+"""The layers that always give a new tensor."""
+
 UFUNCS = re.compile(
     r"numpy\.(a?bs|absolute|(arc)?(sin|cos|tan)h?|exp|log(2|10|1p)?|sqrt|square|power|sign|floor|ceil|m(ax|in)imum)"
 )

@@ -94,6 +94,9 @@ class PaddleCode(Target):
             raise ConvkitError(f"Cannot write into {folder}: it is within the source, {project.path}. Name another.")
         if renamed and path.name == self.helper_name:
             raise ConvkitError(f"Cannot write {path}: the helpers go by that name.")
+        for name, reason in project.unread.items():
+            if b"torch" in (project.root / name).read_bytes():
+                warnings.warn(f"{name} uses torch, and is copied as it is. {reason}", ConvkitWarning, stacklevel=3)
         with writing(folder, sources=sources) as staging:
             for name in project.others:
                 _copy(project.root / name, _made_room(staging.new / name), project.root)

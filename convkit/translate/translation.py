@@ -15,11 +15,12 @@ from convkit.translate import tables
 from convkit.translate.builder import Builder, Code, Uses
 from convkit.translate.catalogue import entries, namespace_name, namespaces
 from convkit.translate.imports import Imports
-from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind, Kinds
+from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
 from convkit.translate.ledger import Ledger, Shared
 from convkit.translate.library import helpers
-from convkit.translate.names import Names
+from convkit.translate.native import Native
 from convkit.translate.operators import Operators
+from convkit.translate.ownership import Ownership
 from convkit.translate.rules import Misfit, built_in
 from convkit.translate.views import Views
 
@@ -27,15 +28,18 @@ from convkit.translate.views import Views
 class Translation(Ledger):
     """One pass over a file. `text` is the result, with a comment above each gap."""
 
-    def __init__(self, names: Names, kinds: Kinds, shared: Shared) -> None:
-        super().__init__(names, kinds, shared)
+    def __init__(self, ownership: Ownership, shared: Shared) -> None:
+        super().__init__(ownership, shared)
         self.imports = Imports(self)
-        self.views = Views(self, self.imports)
-        self.operators = Operators(self, self.views)
+        self.views = Views(self)
+        self.native = Native(self, shared.survey) if shared.survey else None
+        self.operators = Operators(self, self.native)
         self._handlers: dict[type, Any] = {
             cst.Name: self._reference,
             cst.Attribute: self._reference,
             cst.Call: self._call,
+            cst.Subscript: self.views.subscript,
+            cst.Expr: lambda node: (self.native and self.native.statement(node)) or self.inside(node),
             cst.Assign: self._assignment,
             cst.Annotation: self._annotation,
             cst.Import: self.imports.statement,
@@ -54,7 +58,7 @@ class Translation(Ledger):
     def rewrite(self, node: Any) -> Any:
         """The translation of any node."""
         if handler := self._handlers.get(type(node)):
-            return handler(node)
+            return self.views.condition(node, handler(node))
         if not hasattr(node, "leading_lines") or isinstance(node, cst.SimpleStatementSuite):
             return self.inside(node)
         outer, self._comments = self._comments, []
@@ -92,14 +96,15 @@ class Translation(Ledger):
             return node
         if op in namespaces():
             return self.replace(node, self._namespace(node, op))
-        value = self.uses.chosen(entries()[op].value) if op in entries() else ""
+        own = self.native.reference(node, op) if self.native else ""
+        value = self.uses.chosen(own or entries()[op].value) if op in entries() else ""
         if op in self.shared.overrides:
             self.gap(node, op, "your rule translates calls, and here it is not called", "wrap it in a lambda")
         elif not value:
             self.no_rule(node, op)
         else:
             self.record(node, op, [f"compat.{value}" if value in helpers() else value])
-            return node if self.imports.keeps(node) else self.replace(node, self.uses.refer(value))
+            return node if self.imports.keeps(node) and not own else self.replace(node, self.uses.refer(value))
         return node
 
     def _attribute(self, node: cst.Attribute) -> Any:
@@ -117,7 +122,7 @@ class Translation(Ledger):
         elif name == "is_floating_point" and getattr(getattr(node.value, "attr", None), "value", "") == "dtype":
             self.record(node, "torch.dtype.is_floating_point", ["compat.is_floating_point"])
             return self.replace(node, cst.Call(self.uses.refer("is_floating_point"), [cst.Arg(value)]))
-        return new
+        return self.views.attribute(node, self.native.attribute(node, new) if self.native else new)
 
     def _is_layer_member(self, node: cst.Attribute) -> bool:
         """Whether this stores what may be a layer or a parameter on a layer."""
@@ -151,6 +156,8 @@ class Translation(Ledger):
             for theirs, ours in tables.QUOTED_TYPES.items():
                 text = text.replace(theirs, ours)
             return node if text == node.annotation.value else node.with_changes(annotation=cst.SimpleString(text))
+        if self.names.torch(node.annotation).lower().endswith("tensor") and not self.imports.keeps(node.annotation):
+            return node.with_changes(annotation=self.uses.refer("paddle.Tensor"))
         return self.inside(node)
 
     def _assignment(self, node: cst.Assign) -> Any:
@@ -164,7 +171,7 @@ class Translation(Ledger):
             return cst.Expr(self.rewrite(node.value)) if has_effect else self.imports.removed(node)
         if tree.dotted(node.value) == "None":
             return self.imports.fallback(node)
-        return self.views.after_assignment(node, self.inside(node), [target.target for target in node.targets])
+        return self.inside(node)
 
     def _call(self, node: cst.Call) -> Any:
         function = node.func
@@ -180,11 +187,24 @@ class Translation(Ledger):
                     self.record(node, f"{space}.{name}", ["True"])
                     return self.replace(node, cst.Name("True"))
         new = self.inside(node)
+        if self.names.is_builtin(function, "isinstance") and len(node.args) == 2:
+            return self._instance_test(node, new)
         if isinstance(function, cst.Attribute) and not self.kinds.is_numpy_on_tensor(node):
             return self._method(node, new, function.value, function.attr.value)
         if isinstance(function, cst.Call) and self.names.is_builtin(function.func, "getattr"):
             return self._looked_up(node, new, function)
         return self.operators.builtin(node, new)
+
+    def _instance_test(self, node: cst.Call, new: cst.Call) -> Any:
+        """While a model is exported, its tensors are of another class than `paddle.Tensor`."""
+        wanted = node.args[1].value
+        if self.names.torch(wanted) == "torch.Tensor":
+            return new.with_changes(func=self.uses.refer("paddle.is_tensor"), args=[cst.Arg(new.args[0].value)])
+        if any(self.names.torch(item.value) == "torch.Tensor" for item in getattr(wanted, "elements", ())):
+            listed: Any = new.args[1].value
+            more = listed.with_changes(elements=[*listed.elements, cst.Element(self.uses.refer("paddle.pir.Value"))])
+            return new.with_changes(args=[new.args[0], new.args[1].with_changes(value=more)])
+        return new
 
     def _looked_up(self, node: cst.Call, new: Any, lookup: cst.Call) -> Any:
         """`getattr(x, "max")(1)` is `x.max(1)`."""
@@ -208,7 +228,7 @@ class Translation(Ledger):
             owners = [] if name in self.scopes.defined or self.kinds.of(node.func) is not Kind.UNKNOWN else owners[1:]
         elif kind in NO_TENSORS or (self.names.of(owner) and self._is_module(owner)):
             return new
-        if name in tables.FLOAT_CASTS and kind not in TENSORS and self._is_model(node, owner):
+        if name in tables.FLOAT_CASTS and kind not in TENSORS and self.is_model(node, owner):
             owners.reverse()  # the layer's method comes first
         if name in ("train", "eval") and "train" not in self.shared.defined:
             return new  # Paddle's differ only in not calling a child's own `train`
@@ -227,18 +247,9 @@ class Translation(Ledger):
         if name == "view" and len(node.args) == 1 and self.names.torch(node.args[0].value):
             self.gap(at, op, "Paddle reads the bits as another dtype than the one named", "go through NumPy")
             return new
-        result = self._apply(op, node, new, method=True, sure=kind in TENSORS and len(owners) > 1)
-        writes = name.endswith("_") and result is not new and name not in tables.KEEP_VALUES
-        return self.views.rejoined(owner, result) if writes else result
-
-    def _is_model(self, call: cst.Call, owner: Any) -> bool:
-        """Whether a method's object looks like a layer: by its name, by its making, or as the result is not used."""
-        while isinstance(owner, cst.Call) and isinstance(owner.func, cst.Attribute) and owner.func.attr.value.islower():
-            owner = owner.func.value
-        name = tree.dotted(getattr(owner, "func", owner)).rpartition(".")[2]
-        is_built = isinstance(owner, cst.Call) and name[:1].isupper()
-        is_named = not isinstance(owner, cst.Call) and bool(tables.MODEL_NAMES.fullmatch(name))
-        return is_built or is_named or isinstance(self.scopes.parent[call], cst.Expr)
+        if op not in self.shared.overrides and (spelled := self.views.method(node, new, name)):
+            return spelled
+        return self._apply(op, node, new, method=True, sure=kind in TENSORS and len(owners) > 1)
 
     def _is_module(self, node: Any) -> bool:
         """Whether an imported name is a library's, and so no tensor of the project's."""
@@ -260,8 +271,18 @@ class Translation(Ledger):
         if rule is None:
             self.no_rule(at, op)
             return call
+        if self.native and not custom:
+            g = Builder(op, call, self.uses, method=method)
+            if (made := self.native.call(old, g)) is not None:
+                self.record(at, op, g.becomes or [op.replace("torch", "paddle")], rule)
+                is_loose = isinstance(self.scopes.parent[old], (cst.Arg, cst.Assign, cst.Return))
+                return (
+                    call if made.node is call else self.replace(call, made.node if is_loose else tree.atom(made.node))
+                )
         kept = not custom and self.imports.keeps(old.func) and not (entries()[op].renamed and entries()[op].helper)
-        plain = not kept and op not in self.shared.passed_around
+        plain = not kept and (
+            op not in self.shared.passed_around or (self.native is not None and op not in self.native.survey.exact)
+        )
         g = Builder(op, call, Uses() if kept else self.uses, method=method, plain=plain)
         try:
             new = g.result(_run(rule, g) if custom else rule(g))

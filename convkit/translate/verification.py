@@ -7,7 +7,7 @@ import importlib.util
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -26,6 +26,7 @@ from convkit.mapping.source import Case
 from convkit.system.errors import ConvkitError, RunError, install_advice
 from convkit.system.files import PathLike, as_path, check_model_file
 from convkit.system.progress import stage
+from convkit.system.writer import staged
 from convkit.translate import probe
 from convkit.translate.names import Names
 from convkit.translate.probe import Job, Record
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DEFAULT_STEPS = 5
+DEFAULT_TIMEOUT = 600
+"""Seconds for each side: a crash in a library may hang rather than end its process."""
 _OPTIONS = ("inputs", "rtol", "atol", "layers", "entry", "gradients", "steps", "weights", "timeout", "partial")
 _T = TypeVar("_T")
 
@@ -92,7 +95,7 @@ class ByModuleCall(Pairing):
             raise ConvkitError(f"steps must be a whole number of 0 or more, not {steps!r}.")
         if not options.partial or not (options.entry or source.entry):
             conversion.require_complete()
-        self.source, self.timeout = source, options.timeout
+        self.source, self.timeout = source, options.timeout or DEFAULT_TIMEOUT
         self.document, expression = _entry(source, options.entry or source.entry)
         if importlib.util.find_spec("paddle") is None:
             raise ConvkitError(install_advice("paddle", "paddle"))
@@ -160,7 +163,23 @@ def run_in_torch(
     """What `function` gives in the child, for the entry in `how`, with some files' text changed."""
     document, expression = _entry(source, how.entry or source.entry)
     job = _job(source, expression, how.inputs, how.weights)
-    return Workspace(source.project, document).call("torch code", function, job, texts=changed, timeout=how.timeout)
+    timeout = how.timeout or DEFAULT_TIMEOUT
+    return Workspace(source.project, document).call("torch code", function, job, texts=changed, timeout=timeout)
+
+
+def save_checkpoint(conversion: Conversion, entry: str, weights: PathLike, path: Path) -> Path:
+    """Write a torch checkpoint as the `.pdparams` file that the translated model of `entry` takes. That code runs."""
+    source, target = conversion.source, conversion.target
+    assert isinstance(source, PythonSource) and isinstance(target, PaddleCode)
+    document, expression = _entry(source, entry)
+    target, job = _with_entry(conversion, source, document, expression) or target, _job(source, expression, (), weights)
+    texts = target.texts | {target.helper_name: target.helper}
+    with staged(path, [*source.files, as_path(weights)]) as scratch:
+        place = str(scratch.absolute())
+        Workspace(source.project, document).call(
+            "Paddle code", probe.checkpoint, job, place, texts=texts, timeout=DEFAULT_TIMEOUT
+        )
+    return path
 
 
 def _gap_lines(conversion: Conversion, source: PythonSource) -> dict[str, set[int]]:
@@ -181,6 +200,9 @@ def _entry(source: PythonSource, entry: Any) -> tuple[Document, str]:
         module, expression = "", entry
     names = {d: (d.name, name := str(PurePosixPath(d.name).with_suffix("")), module_name(name)) for d in documents}
     found = [document for document in documents if module.strip() in names[document] or not module]
+    unread = (why for name, why in source.project.unread.items() if module_name(name.rpartition(".")[0]) == module)
+    if not found and (reason := next(unread, "")):
+        raise ConvkitError(f"The entry {entry!r} names a file that was not translated. {reason}")
     if len(found) != 1:
         listed = ", ".join(spellings[2] for spellings in list(names.values())[:10])
         raise ConvkitError(f"The entry {entry!r} names no file of {source.name}, which has {listed}. Write {example}.")

@@ -1,68 +1,134 @@
-"""Changes in place through a view. Paddle's views share values with their base, but not its gradient."""
+"""Indexing, shapes and conditions, where Paddle's tensors, or its exporter, treat the same syntax otherwise."""
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import libcst as cst
 
 from convkit.formats.python import tree
-from convkit.translate import tables
-from convkit.translate.imports import Imports
-from convkit.translate.kinds import TENSORS, Kind
+from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
 from convkit.translate.ledger import Ledger
+
+_SIGNED = {"min", "max", "sum", "mean", "prod", "dot", "det", "trace", "sign"}
+_TESTS = ("any", "all", "isnan", "isinf", "isfinite", "eq", "ne", "lt", "le", "gt", "ge", "bool")
 
 
 class Views:
-    """The part of a translation that tells a base of a change to its view."""
+    """The part of a translation that rewrites what is no call of a function or an operator."""
 
-    def __init__(self, translation: Ledger, imports: Imports) -> None:
-        self.imports = imports
+    def __init__(self, translation: Ledger) -> None:
         self.translation, self.scopes, self.kinds = translation, translation.scopes, translation.kinds
-        self._last_read = {(self.scopes.scope[name], name.value): name for name in self.scopes.reads}
 
-    def rejoined(self, target: Any, changed: Any) -> Any:
-        """`changed`, the code that writes into `target` and gives it, wrapped if that may be a view."""
-        base = self._base(target)
-        return changed if base is None else self._call(base, changed)
-
-    def after_assignment(self, old: Any, new: Any, targets: list[Any]) -> Any:
-        """`new`, followed by a statement for each view whose elements it assigns."""
-        names = [t.value for t in targets if isinstance(t, cst.Subscript) and isinstance(t.value, cst.Name)]
-        calls = [self._call(base, cst.Name(name.value)) for name in names if (base := self._base(name))]
-        if not calls:
+    def subscript(self, node: cst.Subscript) -> Any:
+        """`x[ids]` goes through `compat.reading`, and `x[0] = y` through `compat.writing` if `x` may be shared."""
+        new, kind = self.translation.inside(node), self.kinds.of(node.value)
+        items = [getattr(element.slice, "value", None) for element in node.slice]
+        if kind in NO_TENSORS or any(isinstance(item, cst.BaseString) for item in items) or self._is_type(node):
+            return self._as_tuple(node, new)
+        is_sure = len(items) > 1 or kind in TENSORS
+        picks = any(item is not None and self._may_pick(item, is_sure) for item in items)
+        if node not in self.scopes.targets or isinstance(self.scopes.parent[node], cst.Del):
+            return self._through("reading", "__getitem__", node, new) if picks else new
+        is_setup = tree.dotted(getattr(node.value, "attr", None)) == "data" and not self.kinds.is_in_forward(node)
+        is_alone = is_setup or self.translation.ownership.is_private(node.value)
+        if picks and is_alone and len(items) == 1 and self._is_dense(node.value):
             return new
-        statements = [new.with_changes(semicolon=cst.MaybeSentinel.DEFAULT), *map(cst.Expr, calls)]
-        return self.imports.replaced(old, statements)
+        is_tensor = is_sure or kind is Kind.LIKELY or (items == [None] and self.kinds.is_in_forward(node))
+        return self._through("writing", "__setitem__", node, new) if picks or (is_tensor and not is_alone) else new
 
-    def _call(self, base: Any, view: Any) -> cst.Call:
-        return cst.Call(self.translation.uses.refer("rejoined"), [cst.Arg(base.deep_clone()), cst.Arg(view)])
+    def _through(self, helper: str, method: str, node: cst.Subscript, new: cst.Subscript) -> Any:
+        self.translation.record(node, f"torch.Tensor.{method}", [f"compat.{helper}"])
+        return new.with_changes(value=cst.Call(self.translation.uses.refer(helper), [cst.Arg(tree.atom(new.value))]))
 
-    def _base(self, target: Any) -> Any:
-        """The name or attribute of which `target` is a view, if anything reads that afterwards."""
-        made = target
-        if isinstance(target, cst.Name):
-            bindings = self.scopes.scope[target].bindings.get(target.value, [])
-            earlier = [b for b in bindings if b.how != "update" and b.order < self.scopes.order[target]]
-            if not earlier or earlier[-1].how != "assign" or not self.scopes.surely_precedes(earlier[-1], target):
+    def _is_type(self, node: Any) -> bool:
+        while isinstance(node, (cst.Subscript, cst.SubscriptElement, cst.Index, cst.BinaryOperation)):
+            if self.translation.names.of(getattr(node, "value", None)).startswith("typing"):
+                return True
+            node = self.scopes.parent[node]
+        return isinstance(node, cst.Annotation)
+
+    def _may_pick(self, item: Any, of_tensor: bool) -> bool:
+        """Whether a part of an index may be a tensor, an array or a list."""
+        kind = self.kinds.of(item)
+        if kind in TENSORS or isinstance(item, cst.List):
+            return True
+        return of_tensor and (
+            kind is not Kind.PLAIN or self.kinds.is_from_numpy(item) or tree.code(item)[:6] == "range("
+        )
+
+    def _is_dense(self, node: Any) -> bool:
+        values = [binding.value for binding in self.kinds.bindings(node)]
+        made = (tree.dotted(getattr(getattr(value, "func", None), "attr", None)) for value in values)
+        return all(name.endswith(("zeros", "ones", "_like", "full", "clone", "empty")) for name in made)
+
+    def method(self, node: cst.Call, new: Any, name: str) -> Any:
+        """`size` and `view`, which `paddle.jit.save` cannot take, as `shape` and `reshape`; else nothing."""
+        owner, given = new.func.value, [argument.value for argument in node.args]
+        is_tensor = self.kinds.of(getattr(node.func, "value", node)) in TENSORS or self.kinds.is_in_forward(node)
+        if name == "size" and len(given) < 2 and name not in self.translation.shared.defined and (given or is_tensor):
+            if any(argument.star for argument in node.args):
                 return None
-            made = earlier[-1].value
-        base = made
-        while (under := _viewed(base)) is not None:
-            base = under
-        name = tree.dotted(base)
-        if base is made or not name or name == tree.dotted(target) or name.endswith((".data", ".grad")):
+            result: Any = cst.Attribute(owner, cst.Name("shape"))
+            index = [cst.SubscriptElement(cst.Index(argument.value)) for argument in new.args]
+            result = cst.Subscript(result, index) if index else self._as_tuple(node, result)
+        elif name == "view" and given and not any(argument.keyword for argument in node.args):
+            if len(given) == 1 and not (is_tensor and not self.translation.names.of(given[0])):
+                return None
+            result = new.with_changes(func=new.func.with_changes(attr=cst.Name("reshape")))
+        else:
             return None
-        if self.kinds.of(base) not in (*TENSORS, Kind.LIKELY):
-            return None
-        last = self._last_read.get((self.scopes.scope[target], name))
-        is_read_later = last is not None and self.scopes.order[last] > self.scopes.order[target]
-        return base if is_read_later or "." in name or made is target else None
+        becomes = "paddle.Tensor.shape" if name == "size" else "paddle.Tensor.reshape"
+        self.translation.record(getattr(node.func, "attr", node), f"torch.Tensor.{name}", [becomes])
+        return self.translation.replace(new, result)
 
+    def _as_tuple(self, node: Any, new: Any) -> Any:
+        """A shape beside a tuple. While a model is exported it is a list, which a tuple neither joins nor equals."""
+        parent, text = self.scopes.parent[node], tree.code(node) if not isinstance(node, cst.Name) else ""
+        if not isinstance(parent, (cst.BinaryOperation, cst.Comparison)) or not (".size()" in text or ".shape" in text):
+            return new
+        others = [getattr(part, "comparator", part) for part in tree.children(parent)]
+        is_slice = not isinstance(node, cst.Subscript) or isinstance(node.slice[0].slice, cst.Slice)
+        beside_tuple = any(isinstance(part, cst.Tuple) for part in others)
+        return cst.Call(cst.Name("tuple"), [cst.Arg(new)]) if is_slice and beside_tuple else new
 
-def _viewed(node: Any) -> Any:
-    """What one step of indexing or reshaping is applied to."""
-    if isinstance(node, cst.Subscript) or (isinstance(node, cst.Attribute) and node.attr.value in ("T", "mT")):
-        return node.value
-    function = getattr(node, "func", None)
-    return function.value if isinstance(function, cst.Attribute) and function.attr.value in tables.VIEWS else None
+    def attribute(self, node: cst.Attribute, new: Any) -> Any:
+        """`shape` and `data`, as an exported model needs them."""
+        name, parent = node.attr.value, self.scopes.parent[node]
+        if name == "shape":
+            return self._as_tuple(node, new)
+        is_read = node not in self.scopes.targets and parent not in self.scopes.targets
+        asks = tree.dotted(getattr(parent, "attr", None)) in ("size", "shape", "new")
+        if name != "data" or not is_read or not self._is_exported(node) or tree.dotted(node.value) == "self":
+            return new
+        kind, inner = self.kinds.of(node.value), tree.dotted(getattr(node.value, "attr", None))
+        if (kind in TENSORS and inner != "grad") or (
+            asks and kind is Kind.LIKELY and "pack" not in self.translation.document.text
+        ):
+            return self.translation.replace(new, cst.Call(cst.Attribute(new.value, cst.Name("detach"))))
+        return new
+
+    def _is_exported(self, node: Any) -> bool:
+        scope = self.scopes.scope[node].enclosing(cst.FunctionDef)
+        return (
+            scope is not None and self.kinds.is_in_forward(node) and not re.search("init|reset", scope.node.name.value)
+        )
+
+    def condition(self, node: Any, new: Any) -> Any:
+        """`if total:`, where `total` is a tensor that may be negative."""
+        parent = self.scopes.parent.get(node)
+        is_tested = getattr(parent, "test", None) is node or isinstance(getattr(parent, "operator", None), cst.Not)
+        is_tested |= (
+            isinstance(parent, cst.BooleanOperation) and getattr(self.scopes.parent[parent], "test", 0) is parent
+        )
+        if isinstance(parent, cst.Arg):
+            is_tested = self.translation.names.is_builtin(getattr(self.scopes.parent[parent], "func", None), "bool")
+        if not is_tested or isinstance(node, cst.Comparison):
+            return new
+        method = tree.dotted(getattr(getattr(node, "func", None), "attr", None))
+        is_tensor = self.kinds.of(node) in TENSORS or method in _SIGNED
+        if not is_tensor or method in _TESTS or tree.code(node).endswith("bias"):
+            return new
+        self.translation.record(node, "torch.Tensor.__bool__", ["compat.truth"])
+        return cst.Call(self.translation.uses.refer("truth"), [cst.Arg(new)])

@@ -51,7 +51,11 @@ def copy_weights(state_dict: Any, paddle_layer: Any) -> Any:
             problems.append(f"{key} differs from another weight that the layer ties it to")
     counter = "num_batches_tracked"  # Paddle's own batch norm has none, nor have old checkpoints
     problems += [f"{key} is missing" for tied, key in missing.items() if tied not in found and counter not in key]
-    problems += [f"{key} has no place in the layer" for key in given if key not in used and counter not in key]
+    losses = [
+        name for name, each in paddle_layer.named_sublayers("", True) if type(each).__module__.endswith("layer.loss")
+    ]
+    spare = (key for key in given if key not in used and counter not in key and key.rpartition(".")[0] not in losses)
+    problems += [f"{key} has no place in the layer" for key in spare]  # Paddle's losses keep class weights as settings
     if problems:
         more = [f"and {len(problems) - _SHOWN} more"] if len(problems) > _SHOWN else []
         lines = "\n  ".join(problems[:_SHOWN] + more)
@@ -62,6 +66,18 @@ def copy_weights(state_dict: Any, paddle_layer: Any) -> Any:
                 paddle.to_tensor(np.array(value, order="C"), place=target.place).astype(target.dtype), target.detach()
             )
     return paddle_layer
+
+
+def as_torch_has_them(values: Mapping[str, Array], layer: Any, like: Mapping[str, Array]) -> dict[str, Array]:
+    """Arrays that go with a layer's weights, such as gradients, under the names and in the layout of `like`."""
+    paddle = require("paddle", "paddle")
+    places = {name: np.arange(array.size).reshape(array.shape) for name, array in like.items()}
+    found: dict[str, Array] = {}
+    for name, value in values.items():
+        key, where = _source_of(name, layer, places, paddle)
+        if where is not None:
+            found.setdefault(key, np.zeros(like[key].shape, value.dtype)).flat[where.ravel()] = value.ravel()
+    return found
 
 
 def _source_of(name: str, root: Any, given: dict[str, Array], paddle: Any) -> tuple[str, Array | None]:

@@ -24,6 +24,7 @@ PRIVATE = {
     "_single",
     "_pair",
     "_triple",
+    "_ntuple",
 }
 
 

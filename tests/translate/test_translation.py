@@ -194,23 +194,19 @@ def test_a_method_that_is_chosen_as_the_code_runs_is_a_gap(project):
     assert [gap.origin.line for gap in conversion.gaps] == [3]
 
 
-def test_only_a_view_whose_base_is_read_again_is_rejoined(translate):
+def test_only_indexing_that_may_go_wrong_goes_through_a_helper(translate):
     after = translate(
         """\
         import torch
-        def forward(x: torch.Tensor, y):
-            row = x[0]
-            row += y  # kept
-            flat = x.view(-1)
-            flat += y
-            if y is None:
-                late = flat * 2
-                row = late[0]
-            row += 1
-            return flat, y is None and late
+        def forward(x: torch.Tensor, ids, table):
+            fresh = torch.zeros(3, 4)
+            fresh[0] = x[1:, 0]
+            x[0] = table["key"]
+            return fresh, x[:, ids]
         """
     )
-    assert "row = compat.rejoined(x, compat.op_iadd(row, y))  # kept" in after and after.count("rejoined") == 1
+    assert "    fresh[0] = x[1:, 0]" in after and 'compat.writing(x)[0] = table["key"]' in after
+    assert "compat.reading(x)[:, ids]" in after
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,16 @@ from convkit.system.quiet import without_warnings
 
 _CELL = re.compile(r"^__convkit_cell_(\d+)__(?:\r\n|\r|\n|$)", re.MULTILINE)
 _MAGIC = re.compile(r"__convkit_magic_(\d+)__(?:; ?)?")
-_MAGIC_LINE = re.compile(r"(\s*+(?:[\w., ]++=\s*)?)([%!].*)|(\s*)(\?.*|[\w.]+\?\??\s*|(?:cd|ls|pip|pwd|cat)\b.*)")
-_TIMED = re.compile(r"%(?:time|timeit|prun)(?: +-[nrp] ?\d+| +-[oqc])* +")
+_SHELL = "cd|ls|ll|pwd|cat|mkdir|rmdir|rm|cp|mv|less|more|man|pip|conda|mamba|micromamba|uv"
+_AUTOMAGICS = (
+    f"{_SHELL}|env|set_env|run|load|(?:re|un)?load_ext|autoreload|aimport|matplotlib|pylab|config|time|timeit|prun|who"
+    "|whos|reset|xdel|store|history|hist|save|alias|pushd|popd|pdb|debug|precision|pinfo|pycat|sx|system|tensorboard"
+)
+_MAGIC_LINE = re.compile(rf"(\s*+(?:[\w., ]++=\s*)?)([%!].*)|(\s*)(\?.*|[\w.]+\?\??\s*|(?:{_AUTOMAGICS})(?: .*)?)")
+_SHELL_CELL = re.compile(rf"\s*(?:{_SHELL})(?: +(?![=+*]|[-/]=|[-/] |\(|\[)\S.*)?\s*")
+"""A cell such as `ls -l`, which is also Python."""
+_PROMPT = re.compile(r"^(?:>>>|\.\.\.|In \[\d+\]:| *\.\.\.:)(?: |$)", re.MULTILINE)
+_TIMED = re.compile(r"%?(?:time|timeit|prun)(?: +-[nrp] ?\d+| +-[oqc])* +")
 _PYTHON_CELL_MAGICS = ("%%time", "%%capture", "%%prun")
 
 
@@ -120,7 +128,7 @@ class Notebook(Document):
         check_length("\n".join(sources.values()), self.path)
         for index, source in sources.items():
             if not source.lstrip().startswith("%%") or source.lstrip().startswith(_PYTHON_CELL_MAGICS):
-                self.cells[index] = self._masked(source)
+                self.cells[index] = self._masked(_as_ipython_reads(source))
             elif "torch" in source:
                 magic = source.split()[0]
                 self.notes.append(
@@ -133,6 +141,9 @@ class Notebook(Document):
     def _masked(self, source: str) -> str:
         """Only lines that Python rejects are magics: `%` may also continue an expression."""
         lines, earlier = source.split("\n"), len(self.magics)
+        if _SHELL_CELL.fullmatch(source):
+            self.magics.append(source)
+            return f"__convkit_magic_{earlier}__"
         while (error := _syntax_error("\n".join(lines))) and error.lineno and error.lineno <= len(lines):
             at = error.lineno - 1
             if not (match := _MAGIC_LINE.fullmatch(lines[at])):
@@ -182,6 +193,13 @@ class Notebook(Document):
         indent = re.match(rb"\W*?\{\r?\n([ \t]+)", self.data)
         written = json.dumps(notebook, indent=indent[1].decode() if indent else 1, ensure_ascii=False) + "\n"
         return written.replace("\n", "\r\n" if b"\r\n" in self.data else "\n").encode("utf-8", "backslashreplace")
+
+
+def _as_ipython_reads(cell: str) -> str:
+    """Without the indent of its first line, and without the prompts of a pasted session."""
+    indent = re.match(r"(?:[ \t]*(?:#.*)?\r?\n)*([ \t]*)", cell)
+    cell = re.sub(f"(?m)^{indent[1]}", "", cell) if indent and indent[1] else cell
+    return _PROMPT.sub("", cell) if cell.lstrip().startswith((">>> ", "In [")) else cell
 
 
 def _syntax_error(text: str) -> SyntaxError | None:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from convkit.formats.python.documents import Document, Notebook
+from convkit.system.errors import ConvkitError
 from convkit.system.files import check_model_file
 from convkit.system.folders import files_under
 from convkit.system.limits import read_whole
@@ -24,6 +25,13 @@ class Project:
     root: Path
     documents: list[Document]
     others: list[str] = field(default_factory=list)
+    unread: dict[str, str] = field(default_factory=dict)
+    """Those of `others` that are code and could not be read as such, each with the reason."""
+
+    def without(self, document: Document, reason: str) -> Project:
+        """The project in which a file is only copied."""
+        rest = [each for each in self.documents if each is not document]
+        return Project(self.path, self.root, rest, [*self.others, document.name], self.unread | {document.name: reason})
 
     @cached_property
     def _modules(self) -> dict[tuple[str, ...], Document]:
@@ -54,17 +62,23 @@ class Project:
 
 
 def read_project(path: Path) -> Project:
-    """Parse a file, or every Python file and notebook under a folder."""
+    """Parse a file, or every Python file and notebook under a folder. One that cannot be read stops only itself."""
     path = Path(os.path.abspath(path))
     if not path.is_dir():
         check_model_file(path)
         return Project(path, path.parent, [_read(path, path.name)])
-    project = Project(path, path, [])
+    project, failures = Project(path, path, []), []
     for name in sorted(files_under(path)):
-        if name.lower().endswith(SUFFIXES) and (path / name).is_file():
-            project.documents.append(_read(path / name, name))
-        else:
-            project.others.append(name)
+        try:
+            if name.lower().endswith(SUFFIXES) and (path / name).is_file():
+                project.documents.append(_read(path / name, name))
+                continue
+        except ConvkitError as error:
+            failures.append(error)
+            project.unread[name] = str(error).replace(str(path / name), name)
+        project.others.append(name)
+    if failures and not project.documents:
+        raise failures[0]
     return project
 
 

@@ -18,6 +18,9 @@ OPERATORS = {
     **{f"__{name}__": f"return {{0}} {sign} {{1}}" for name, sign in (_BINARY | _TESTS).items()},
     **{f"__i{name}__": f"alias = {{0}}\n{{0}} {sign}= {{1}}\nreturn alias" for name, sign in _BINARY.items()},
     "__contains__": "return {1} in {0}",
+    "__getitem__": "return {0}.mT[..., {1}]",
+    "__setitem__": "view = {0}[:, 1:]\nview[{1}] = 0\nreturn {0}",
+    "__bool__": "return torch.tensor(1 if {0}.min() else 0)",
     "__float__": "return float({0})",
     "__int__": "return int({0})",
 }
@@ -167,6 +170,7 @@ _MODULES = {
     "return model.weight, model.num_batches_tracked",
     "torch.nn.RNNBase": "return isinstance(torch.nn.GRU(1, 1), {op})",
     "torch.nn.RNNCellBase": "return isinstance(torch.nn.GRUCell(1, 1), {op})",
+    "torch.nn.utils._ntuple": "return torch.nn.modules.utils._ntuple(2)({arguments})",
     _in("torch.nn.utils", "_single _pair _triple"): "return torch.nn.modules.utils.{name}({arguments})",
     """torch.compile torch.jit.script torch.jit.ignore torch.jit.unused torch.jit.export torch.jit.script_method
     torch.fx.wrap""": "@{op}\ndef twice(x):\n    return x * 2\nreturn twice(x0)",

@@ -64,6 +64,8 @@ _ELEMENTWISE = {
     """__add__ __sub__ __mul__ __truediv__ __floordiv__ __mod__ __pow__ __iadd__ __isub__ __imul__ __itruediv__
     __ifloordiv__ __imod__ __ipow__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__""": call(ROWS, COUNTS),
     "__and__ __or__ __xor__ __iand__ __ior__ __ixor__": call(WHOLE, MASK),
+    "__getitem__ __setitem__": call(ROWS, literal([[0, 2], [1, 0]], "int64")),
+    "__bool__": call(ROWS),
     "__contains__": call(TIES, 2),
     "__float__ __int__ item": call(literal([2.5])),
 }

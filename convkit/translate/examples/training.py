@@ -28,7 +28,7 @@ ROWS_BY_NAME: dict[str, Any] = {
     "init._calculate_correct_fan": call(ROWS, "fan_in"),
     "utils.clip_grad_norm_ utils.clip_grad_norm utils.clip_grad_value_": call(1.0, inputs=[VECTOR]),
     "utils.parameters_to_vector": call([ROWS, VECTOR]),
-    "utils._single utils._pair utils._triple": call(3),
+    "utils._single utils._pair utils._triple utils._ntuple": call(3),
     "rnn.pad_sequence rnn.pack_sequence": call(_SEQUENCES),
     "rnn.pack_padded_sequence rnn.unpad_sequence": call(tensor(3, 2, 2), literal([3, 1], "int64")),
     "rnn.PackedSequence": call(ROWS, literal([2, 1], "int64")),

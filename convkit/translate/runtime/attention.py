@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 
 from convkit.translate.runtime.activation_layers import Dropout
-from convkit.translate.runtime.base import cast, finish, new_parameter, refuse
+from convkit.translate.runtime.base import cast, finish, new_parameter, refuse, sizes_of
 from convkit.translate.runtime.elementwise import masked_fill
 from convkit.translate.runtime.functional import dropout, gelu, linear, relu, softmax
 from convkit.translate.runtime.initializers import xavier_normal_, xavier_uniform_, zeros_
@@ -72,11 +72,13 @@ class MultiheadAttention(paddle.nn.Layer):
         apart = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
         weights = apart if self.in_proj_weight is None else split(self.in_proj_weight, self.embed_dim)
         biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, self.embed_dim)
+        heads = []
         for index, extra in enumerate((None, self.bias_k, self.bias_v)):
             x = linear(inputs[index], weights[index], biases[index])
-            x = x if extra is None else paddle.concat([x, extra.expand([len(x), 1, -1])], 1)
+            x = x if extra is None else paddle.concat([x, extra.expand([sizes_of(x)[0], 1, -1])], 1)
             x = pad(x, [0, 0, 0, 1]) if self.add_zero_attn and index else x
-            yield transpose(x.reshape([len(x), -1, self.num_heads, self.head_dim]), 1, 2)
+            heads.append(transpose(x.reshape([0, 0, self.num_heads, self.head_dim]), 1, 2))
+        return heads
 
     def forward(
         self,
@@ -96,12 +98,14 @@ class MultiheadAttention(paddle.nn.Layer):
         query, key, value = MultiheadAttention._heads(self, inputs)
         scores = paddle.matmul(query * self.head_dim**-0.5, key, transpose_y=True)
         if attn_mask is not None and attn_mask.ndim == 3:
-            attn_mask = attn_mask.reshape([len(query), self.num_heads, *attn_mask.shape[1:]])
+            attn_mask = attn_mask.reshape([-1, self.num_heads, *attn_mask.shape[1:]])
         if key_padding_mask is not None:
-            key_padding_mask = key_padding_mask.reshape([len(query), 1, 1, -1])
+            key_padding_mask = key_padding_mask.reshape([-1, 1, 1, key_padding_mask.shape[-1]])
         for mask in (attn_mask, key_padding_mask):
             if mask is not None:
-                scores = scores + pad(_additive(mask, scores.dtype), [0, scores.shape[-1] - mask.shape[-1]])
+                scores = scores + pad(
+                    _additive(mask, scores.dtype), [0, (self.bias_k is not None) + self.add_zero_attn]
+                )
         if need_weights:
             weights = softmax(scores, -1)
         else:  # torch's other kernel, in which a row that may see nothing gives zeros
@@ -259,7 +263,7 @@ class TransformerEncoder(paddle.nn.Layer):
         learning = paddle.is_grad_enabled() and not (src.stop_gradient and first.linear1.weight.stop_gradient)
         if not usual or not fits or first.norm_first or learning or src.ndim != 3:
             return False
-        return bool((padding[:, 1:] | ~padding[:, :-1]).all())
+        return (padding[:, 1:] | ~padding[:, :-1]).all()
 
     def forward(self, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None) -> Any:
         x = src

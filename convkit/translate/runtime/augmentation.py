@@ -30,21 +30,21 @@ def _blend(img: Any, other: Any, factor: Any) -> Any:
 
 def adjust_brightness(img: Any, brightness_factor: Any) -> Any:
     """Blend with black: 0 gives black, and 1 the image."""
-    if not isinstance(img, paddle.Tensor):
+    if not paddle.is_tensor(img):
         return ImageEnhance.Brightness(img).enhance(brightness_factor)
     return _blend(img, paddle.zeros_like(img), brightness_factor)
 
 
 def adjust_contrast(img: Any, contrast_factor: Any) -> Any:
     """Blend with the image's mean grey."""
-    if not isinstance(img, paddle.Tensor):
+    if not paddle.is_tensor(img):
         return ImageEnhance.Contrast(img).enhance(contrast_factor)
     return _blend(img, as_float(Grayscale()(img)).mean([-3, -2, -1], keepdim=True), contrast_factor)
 
 
 def adjust_saturation(img: Any, saturation_factor: Any) -> Any:
     """Blend with the image in grey."""
-    if not isinstance(img, paddle.Tensor):
+    if not paddle.is_tensor(img):
         return ImageEnhance.Color(img).enhance(saturation_factor)
     return _blend(img, Grayscale()(img), saturation_factor)
 
@@ -53,7 +53,7 @@ def adjust_hue(img: Any, hue_factor: Any) -> Any:
     """Turn the colours by a share of the whole circle, from -0.5 to 0.5."""
     if not -0.5 <= hue_factor <= 0.5:
         raise ValueError(f"hue_factor ({hue_factor}) is not in [-0.5, 0.5].")
-    if not isinstance(img, paddle.Tensor):
+    if not paddle.is_tensor(img):
         if img.mode in ("L", "1", "I", "F"):
             return img
         hue, *rest = img.convert("HSV").split()
@@ -82,7 +82,7 @@ def rotate(
 ) -> Any:
     """Turn anticlockwise by `angle` degrees. Corners that come into view get `fill`."""
     mode = _resampling(interpolation)
-    if not isinstance(img, paddle.Tensor):
+    if not paddle.is_tensor(img):
         colour = tuple(map(int, fill)) if isinstance(fill, (tuple, list)) else (int(fill or 0),) * len(img.getbands())
         colour = colour if len(colour) > 1 else colour * len(img.getbands())
         return img.rotate(angle, Image.Resampling[mode.upper()], expand, center, fillcolor=colour)
@@ -107,7 +107,7 @@ def rotate(
 
 def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Any:
     """Blur with mirrored edges. Sizes and deviations are given as width, then height."""
-    if not isinstance(img, paddle.Tensor):
+    if not paddle.is_tensor(img):
         return to_pil_image(gaussian_blur(pil_to_tensor(img), kernel_size, sigma), img.mode)
     sizes = ntuple(kernel_size, 2)
     sigmas = [size * 0.15 + 0.35 for size in sizes] if sigma is None else np.broadcast_to(sigma, 2)
@@ -181,7 +181,7 @@ class RandomGrayscale(paddle.nn.Layer):
         self.p = p
 
     def forward(self, img: Any) -> Any:
-        channels = img.shape[-3] if isinstance(img, paddle.Tensor) else len(img.getbands())
+        channels = img.shape[-3] if paddle.is_tensor(img) else len(img.getbands())
         return Grayscale(channels)(img) if _uniform() < self.p else img
 
 

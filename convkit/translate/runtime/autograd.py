@@ -20,7 +20,7 @@ def Variable(data: Any, requires_grad: bool = False, volatile: bool = False) -> 
 
 
 def _listed(values: Any) -> Any:
-    return [values] if isinstance(values, paddle.Tensor) else None if values is None else list(values)
+    return [values] if paddle.is_tensor(values) else None if values is None else list(values)
 
 
 def grad(
@@ -70,18 +70,18 @@ class Function:
     @classmethod
     def apply(cls, *args: Any) -> Any:
         context = _Context()
-        context.needs_input_grad = tuple(isinstance(a, paddle.Tensor) and not a.stop_gradient for a in args)
+        context.needs_input_grad = tuple(paddle.is_tensor(a) and not a.stop_gradient for a in args)
         learned = [arg for arg, needed in zip(args, context.needs_input_grad, strict=True) if needed]
 
         class Bridge(paddle.autograd.PyLayer):
             @staticmethod
             def forward(ctx: Any, *_: Any) -> Any:
-                given = [arg.detach() if isinstance(arg, paddle.Tensor) else arg for arg in args]
-                if not hasattr(cls, "setup_context"):
-                    return cls.forward(context, *given)
-                result = cls.forward(*given)
-                cls.setup_context(context, given, result)
-                return result
+                given = [arg.detach() if paddle.is_tensor(arg) else arg for arg in args]
+                result = cls.forward(*given) if hasattr(cls, "setup_context") else cls.forward(context, *given)
+                if hasattr(cls, "setup_context"):
+                    cls.setup_context(context, given, result)
+                is_input = paddle.is_tensor(result) and any(map(result._is_shared_buffer_with, learned))
+                return result.clone() if is_input else result  # Paddle would take it for a change in place
 
             @staticmethod
             def backward(ctx: Any, *gradients: Any) -> Any:
@@ -112,7 +112,7 @@ def checkpoint(
     **kwargs: Any,
 ) -> Any:
     """The same values and gradients, but the activations are kept, not computed again."""
-    return function(*args, **kwargs)
+    return (function if paddle.in_dynamic_mode() else paddle.jit.dy2static.Call(function))(*args, **kwargs)
 
 
 def as_it_is(model: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -126,7 +126,7 @@ def nothing(*args: Any, **kwargs: Any) -> None:
 
 def is_tensor(obj: Any) -> Any:
     """Whether this is a tensor."""
-    return isinstance(obj, paddle.Tensor)
+    return paddle.is_tensor(obj)
 
 
 def set_device(device: Any) -> None:

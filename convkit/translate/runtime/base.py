@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import paddle
 
+from convkit.translate.runtime.aliasing import write
+
 
 def refuse(**arguments: Any) -> None:
     """Stop at an argument that Paddle cannot honour, rather than ignore it."""
@@ -17,20 +19,14 @@ def refuse(**arguments: Any) -> None:
             raise NotImplementedError(f"{name}={value!r} has no counterpart in Paddle")
 
 
-def write(target: Any, value: Any) -> Any:
-    """Put `value` into the memory of `target`, so that its aliases and views see it."""
-    if value is target:
-        return target
-    value = cast(value, target.dtype)
-    if value.shape != target.shape:
-        value = value.expand(target.shape)
-    if 0 in target.shape:
-        return target
-    if target.is_leaf and not target.stop_gradient:
-        paddle.assign(value.detach(), target.detach())
-    else:
-        paddle.assign(value, target)
-    return target
+def sizes_of(input: Any) -> Any:
+    """The shape. While a model is exported, a size that is not fixed is a tensor, where Paddle has -1."""
+    return [paddle.shape(input)[axis] if size < 0 else size for axis, size in enumerate(input.shape)]
+
+
+def whole(size: Any) -> Any:
+    """A size as a Python number, unless it is not known until an exported model runs."""
+    return size if isinstance(size, paddle.pir.Value) else int(size)
 
 
 def deliver(result: Any, out: Any) -> Any:
@@ -55,7 +51,7 @@ def op(function: Any, name: Any = None) -> Any:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if args and not isinstance(args[0], paddle.Tensor) and hasattr(args[0], name):
+        if args and not paddle.is_tensor(args[0]) and hasattr(args[0], name):
             return getattr(args[0], name)(*args[1:], **kwargs)
         out = kwargs.pop("out", None)
         result = function(*args, **{key if key in own else spellings.get(key, key): v for key, v in kwargs.items()})
@@ -67,7 +63,7 @@ def op(function: Any, name: Any = None) -> Any:
 
 def kept(input: Any, *others: Any) -> Any:
     """`input`, or a copy if the backward pass, to it or to `others`, may need it after it is overwritten."""
-    learns = any(isinstance(each, paddle.Tensor) and not each.stop_gradient for each in (input, *others))
+    learns = any(paddle.is_tensor(each) and not each.stop_gradient for each in (input, *others))
     return input.clone() if learns and paddle.is_grad_enabled() else input
 
 
@@ -134,7 +130,7 @@ def common_dtype(*values: Any) -> Any:
     """torch's promotion: within a category, tensors with axes outrank those without, which outrank numbers."""
     ranks: list[list[str]] = [[], [], []]
     for value in values:
-        if isinstance(value, paddle.Tensor):
+        if paddle.is_tensor(value):
             ranks[0 if value.ndim else 1].append(dtype_name(value.dtype))
         elif isinstance(value, (bool, np.bool_)):
             ranks[2].append("bool")
@@ -155,13 +151,15 @@ def promote(*values: Any) -> Any:
     dtype = common_dtype(*values)
     place = next((value.place for value in values if isinstance(value, paddle.Tensor)), None)
     return [
-        cast(value if isinstance(value, paddle.Tensor) else paddle.to_tensor(np.array(value), place=place), dtype)
+        cast(value if paddle.is_tensor(value) else paddle.to_tensor(np.array(value), place=place), dtype)
         for value in values
     ]
 
 
 def broadcast_tensors(*tensors: Any) -> Any:
     """Stretch tensors to one shape. They come one by one; Paddle takes a list."""
+    if any(-1 in x.shape for x in tensors):
+        return tuple(paddle.broadcast_tensors(list(tensors)))
     shape = np.broadcast_shapes(*(tuple(x.shape) for x in tensors))
     return tuple(x.expand(shape) for x in tensors)
 
@@ -170,19 +168,19 @@ def ntuple(value: Any, count: Any) -> Any:
     """One number for each of `count` axes."""
     value = value.tolist() if isinstance(value, (paddle.Tensor, np.ndarray)) else value
     values = list(value) if isinstance(value, (tuple, list)) else [value]
-    return tuple(int(item) for item in values * (count if len(values) == 1 else 1))
+    return tuple(whole(item) for item in values * (count if len(values) == 1 else 1))
 
 
 def shape_of(sizes: Any, size: Any = None) -> Any:
     """The shape in `zeros(2, 3)`, `zeros((2, 3))` or `zeros(size=(2, 3))`."""
     if size is not None or (len(sizes) == 1 and isinstance(sizes[0], (tuple, list))):
         sizes = sizes[0] if size is None else size
-    return [int(item) if isinstance(item, paddle.Tensor) else operator.index(item) for item in sizes]
+    return [whole(item) if paddle.is_tensor(item) else operator.index(item) for item in sizes]
 
 
 def moved(input: Any, device: Any) -> Any:
     """`input` on a device that is named as torch names it."""
-    if device is None:
+    if device is None or not paddle.in_dynamic_mode():
         return input
     name = f"gpu:{device}" if isinstance(device, int) else str(device).replace("cuda", "gpu")
     if name.startswith("cpu"):
@@ -228,3 +226,8 @@ def as_pair(value: Any) -> Any:
 def as_triple(value: Any) -> Any:
     """A number as a tuple of three; a sequence as a tuple."""
     return ntuple(value, 3)
+
+
+def as_tuples(n: int, name: str = "parse") -> Any:
+    """A function that gives a number as a tuple of `n`, and a sequence as a tuple."""
+    return lambda value: tuple(value) if isinstance(value, (tuple, list)) else (value,) * n

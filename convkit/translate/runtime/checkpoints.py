@@ -33,7 +33,7 @@ def _restored_parameter(data: Any, requires_grad: bool = True, *_: Any) -> Any:
 
 class _Saver(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
-        if not isinstance(value, paddle.Tensor):
+        if not paddle.is_tensor(value):
             return None
         return ("tensor", 1, id(value), value.numpy(), not value.stop_gradient, isinstance(value, paddle.nn.Parameter))
 

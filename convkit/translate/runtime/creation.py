@@ -1,5 +1,6 @@
 """New tensors, random ones included."""
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -17,6 +18,8 @@ from convkit.translate.runtime.base import (
     op,
     promote,
     shape_of,
+    sizes_of,
+    wider_dtype,
 )
 
 SERVES = ("torch",)
@@ -43,7 +46,7 @@ def _plain_data(data: Any, dtypes: Any) -> Any:
     """Nested lists of numbers; `dtypes` gets the dtype that each leaf asks for."""
     if isinstance(data, (paddle.Tensor, np.ndarray, np.generic)):
         dtypes.add(dtype_name(data.dtype))
-        return data.item() if isinstance(data, paddle.Tensor) and math.prod(data.shape) == 1 else data.tolist()
+        return data.item() if paddle.is_tensor(data) and math.prod(sizes_of(data)) == 1 else data.tolist()
     if isinstance(data, numbers.Number):
         dtypes.add(common_dtype(data))
         return data
@@ -52,14 +55,13 @@ def _plain_data(data: Any, dtypes: Any) -> Any:
 
 def tensor(data: Any, **options: Any) -> Any:
     """A copy of `data`. Python floats take the default dtype, and NumPy's keep their own."""
-    if isinstance(data, paddle.Tensor):
+    if paddle.is_tensor(data):
         return finish(data.detach().clone(), **options)
     if isinstance(data, np.ndarray):
         return finish(paddle.to_tensor(np.array(data, order="C")), **options)
     dtypes: set[str] = set()
     array = np.array(_plain_data(data, dtypes))
-    found = common_dtype(*(paddle.empty([1], name) for name in dtypes)) if dtypes else None
-    return _computed(array, options, found)
+    return _computed(array, options, functools.reduce(wider_dtype, dtypes) if dtypes else None)
 
 
 def from_numpy(ndarray: Any) -> Any:
@@ -73,11 +75,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
     """`data` as a tensor, sharing its memory if the dtype allows."""
     if isinstance(data, np.ndarray):
         data = from_numpy(data)
-    return (
-        moved(cast(data, dtype), device)
-        if isinstance(data, paddle.Tensor)
-        else tensor(data, dtype=dtype, device=device)
-    )
+    return moved(cast(data, dtype), device) if paddle.is_tensor(data) else tensor(data, dtype=dtype, device=device)
 
 
 @op
@@ -104,7 +102,7 @@ empty = op(zeros, "empty")
 
 def full_like(input: Any, fill_value: Any, **options: Any) -> Any:
     """One value throughout, in the shape, dtype and device of `input` unless told otherwise."""
-    return full(input.shape, fill_value, **_like(input, options))
+    return full(sizes_of(input), fill_value, **_like(input, options))
 
 
 def zeros_like(input: Any, **options: Any) -> Any:
@@ -150,6 +148,8 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> An
     start, end = (0, start) if end is None else (start, end)
     start, end, step = _number(start), _number(end), _number(step)
     dtype = _dtype(options, common_dtype(start, end, step))
+    if any(map(paddle.is_tensor, (start, end, step))):  # a size of an exported model
+        return finish(paddle.arange(start, end, step, dtype), **options)
     count = math.ceil((end - start) / step)
     if category(dtype) == 1 and int(step):  # torch truncates the bounds, and for int64 it counts anew
         start, end, step = int(start), int(end), int(step)
@@ -249,12 +249,12 @@ def randn(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) 
 
 def rand_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
     """Uniform numbers in [0, 1), in the shape and dtype of `input`."""
-    return rand(input.shape, generator=generator, **_like(input, options))
+    return rand(sizes_of(input), generator=generator, **_like(input, options))
 
 
 def randn_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
     """Standard normal numbers, in the shape and dtype of `input`."""
-    return randn(input.shape, generator=generator, **_like(input, options))
+    return randn(sizes_of(input), generator=generator, **_like(input, options))
 
 
 @op
@@ -268,7 +268,7 @@ def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Any 
 
 def randint_like(input: Any, low: Any = 0, high: Any = None, **options: Any) -> Any:
     """Whole numbers from `low` up to `high`, in the shape and dtype of `input`."""
-    return randint(*((0, low) if high is None else (low, high)), input.shape, **_like(input, options))
+    return randint(*((0, low) if high is None else (low, high)), sizes_of(input), **_like(input, options))
 
 
 @op
@@ -283,7 +283,7 @@ def randperm(n: Any, *, generator: Any = None, **options: Any) -> Any:
 def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Any = None, **options: Any) -> Any:
     """Normal numbers. The mean and the deviation may be tensors, which are broadcast."""
     mean, std = promote(mean * 1.0, std * 1.0)
-    size = paddle.broadcast_shape(mean.shape, std.shape) if size is None else size
+    size = paddle.broadcast_shape(sizes_of(mean), sizes_of(std)) if size is None else size
     return finish((mean + std * randn(size, generator=generator, dtype=mean.dtype)).detach(), **options)
 
 
@@ -296,14 +296,14 @@ class _TensorType(type):
     def __call__(cls, *args: Any, device: Any = None, size: Any = None, data: Any = None) -> Any:
         options = {"dtype": cls.dtype, "device": device or cls.device}
         args = args if data is None else (data,)
-        if len(args) == 1 and isinstance(args[0], paddle.Tensor):
+        if len(args) == 1 and paddle.is_tensor(args[0]):
             return as_tensor(args[0], **options)
         if len(args) == 1 and not isinstance(args[0], (numbers.Integral, paddle.Size)):
             return tensor(args[0], **{**options, "dtype": _dtype(options)})
         return zeros(*(args or [0]), size=size, **options)
 
     def __instancecheck__(cls, value: Any) -> bool:
-        same = isinstance(value, paddle.Tensor) and cls.dtype in (None, dtype_name(value.dtype))
+        same = paddle.is_tensor(value) and cls.dtype in (None, dtype_name(value.dtype))
         return same and (cls.dtype is None or value.place.is_gpu_place() == (cls.device == "cuda"))
 
 

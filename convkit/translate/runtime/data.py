@@ -213,7 +213,7 @@ def default_collate(batch: Any) -> Any:
     first = batch[0]
     if isinstance(first, (str, bytes)):
         return batch
-    if isinstance(first, paddle.Tensor):
+    if paddle.is_tensor(first):
         return paddle.concat([sample.unsqueeze(0) for sample in batch])
     if isinstance(first, (np.ndarray, np.generic, int, float)):
         return paddle.to_tensor(np.stack(batch))

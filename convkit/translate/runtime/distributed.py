@@ -8,7 +8,8 @@ from typing import Any
 
 import paddle
 
-from convkit.translate.runtime.base import refuse, write
+from convkit.translate.runtime.aliasing import write
+from convkit.translate.runtime.base import refuse
 from convkit.translate.runtime.norm_layers import _BatchNorm
 from convkit.translate.runtime.normalisation import _affine, _per_channel, _track
 

@@ -213,7 +213,7 @@ true_divide = op(div, "true_divide")
 @op
 def pow(input: Any, exponent: Any) -> Any:
     """Raise to a power. Either the base or the exponent may be a number."""
-    if not isinstance(exponent, paddle.Tensor) and category(input.dtype) == 2:
+    if not paddle.is_tensor(exponent) and category(input.dtype) == 2:
         return input ** float(exponent)
     return paddle.pow(*promote(input, exponent))
 
@@ -229,7 +229,7 @@ def square(input: Any) -> Any:
 def float_power(input: Any, exponent: Any) -> Any:
     """Raise to a power, in double precision."""
     dtype = "complex128" if category(common_dtype(input, exponent)) == 3 else "float64"
-    return pow(*(cast(x, dtype) if isinstance(x, paddle.Tensor) else x for x in (input, exponent)))
+    return pow(*(cast(x, dtype) if paddle.is_tensor(x) else x for x in (input, exponent)))
 
 
 @op
@@ -334,7 +334,7 @@ def where(condition: Any, input: Any = None, other: Any = None) -> Any:
 @op
 def masked_fill(input: Any, mask: Any, value: Any) -> Any:
     """`value` wherever `mask` holds. `value` takes the dtype of `input`, and `mask` may be broadcast."""
-    value = value if isinstance(value, paddle.Tensor) else paddle.full([], value, input.dtype)
+    value = value if paddle.is_tensor(value) else paddle.full([], value, input.dtype)
     return where(mask, cast(value, input.dtype), input)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import as_float, ntuple, op
+from convkit.translate.runtime.base import as_float, ntuple, op, sizes_of
 from convkit.translate.runtime.creation import _computed
 from convkit.translate.runtime.shapes import roll
 
@@ -23,7 +23,7 @@ def _over_axes(function: Any, default: Any) -> Any:
         if s is not None:
             s = ntuple(s, 1)
             axes = axes or list(range(-len(s), 0))
-            s = [input.shape[axis] if size == -1 else size for size, axis in zip(s, axes, strict=True)]
+            s = [sizes_of(input)[axis] if size == -1 else size for size, axis in zip(s, axes, strict=True)]
         return function(input, s, axes, norm or "backward")
 
     return op(call, f"fft_{function.__name__}")
@@ -42,13 +42,13 @@ irfft2 = _over_axes(paddle.fft.irfftn, (-2, -1))
 def fftshift(input: Any, dim: Any = None) -> Any:
     """Move the frequency zero to the middle."""
     axes = list(range(input.ndim) if dim is None else ntuple(dim, 1))
-    return roll(input, [input.shape[axis] // 2 for axis in axes], axes)
+    return roll(input, [sizes_of(input)[axis] // 2 for axis in axes], axes)
 
 
 def ifftshift(input: Any, dim: Any = None) -> Any:
     """Undo `fftshift`."""
     axes = list(range(input.ndim) if dim is None else ntuple(dim, 1))
-    return roll(input, [-(input.shape[axis] // 2) for axis in axes], axes)
+    return roll(input, [-(sizes_of(input)[axis] // 2) for axis in axes], axes)
 
 
 def fftfreq(n: int, d: Any = 1.0, **options: Any) -> Any:

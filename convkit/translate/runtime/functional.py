@@ -7,11 +7,12 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.translate.runtime.base import broadcast_tensors, cast, in_place, kept, op, refuse, write
+from convkit.translate.runtime.aliasing import write
+from convkit.translate.runtime.base import broadcast_tensors, cast, in_place, kept, op, refuse, sizes_of
 from convkit.translate.runtime.elementwise import clamp, masked_fill, where
 from convkit.translate.runtime.indexing import scatter_add, scatter_reduce
 from convkit.translate.runtime.products import matmul
-from convkit.translate.runtime.reductions import logsumexp, norm
+from convkit.translate.runtime.reductions import norm
 from convkit.translate.runtime.shapes import chunk, transpose
 
 SERVES = ("torch.nn.functional",)
@@ -92,7 +93,7 @@ def threshold(input: Any, threshold: Any, value: Any, inplace: bool = False) -> 
 
 def rrelu(input: Any, lower: Any = 1 / 8, upper: Any = 1 / 3, training: bool = False, inplace: bool = False) -> Any:
     """A leaky ReLU whose slope is random in training, and the middle of its range otherwise."""
-    slope = paddle.uniform(input.shape, input.dtype, lower, upper) if training else (lower + upper) / 2
+    slope = paddle.uniform(sizes_of(input), input.dtype, lower, upper) if training else (lower + upper) / 2
     return _activated(lambda x: paddle.where(x > 0, x, x * slope), input, inplace)
 
 
@@ -138,7 +139,7 @@ def softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None
     dim = _class_axis(input, dim)
     if 0 in input.shape:
         return input.clone()
-    if not input.place.is_cpu_place() or not input.ndim:
+    if not paddle.in_dynamic_mode() or not input.place.is_cpu_place() or not input.ndim:
         return F.softmax(input, dim)
     weights = paddle.exp(input - input.detach().max(dim, keepdim=True))  # the CPU kernel cuts off at exp(-64)
     return weights / weights.sum(dim, keepdim=True)
@@ -160,7 +161,7 @@ def log_softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = 
     if 0 in input.shape:
         return input.clone()
     shifted = input - input.detach().max(dim, keepdim=True)
-    return shifted - logsumexp(shifted, dim, True)
+    return shifted - paddle.log(paddle.exp(shifted).sum(dim, keepdim=True))
 
 
 def gumbel_softmax(logits: Any, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: Any = -1) -> Any:
@@ -182,22 +183,22 @@ def dropout(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = Fal
 
     The third argument switches it off; in Paddle it is an axis.
     """
-    return _dropped(input, p, training, inplace, input.shape)
+    return _dropped(input, p, training, inplace, sizes_of(input))
 
 
 def dropout1d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
     """Drops whole channels of a sequence."""
-    return _dropped(input, p, training, inplace, [*input.shape[:-1], 1])
+    return _dropped(input, p, training, inplace, [*sizes_of(input)[:-1], 1])
 
 
 def dropout2d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
     """Drops whole channels."""
-    return _dropped(input, p, training, inplace, [*input.shape[:2]] + [1] * (input.ndim - 2))
+    return _dropped(input, p, training, inplace, [*sizes_of(input)[:2]] + [1] * (input.ndim - 2))
 
 
 def dropout3d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
     """Drops whole channels of a volume."""
-    return _dropped(input, p, training, inplace, [*input.shape[:-3], 1, 1, 1])
+    return _dropped(input, p, training, inplace, [*sizes_of(input)[:-3], 1, 1, 1])
 
 
 def alpha_dropout(input: Any, p: Any = 0.5, training: bool = False, inplace: bool = False) -> Any:
@@ -216,7 +217,7 @@ def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Any:
     result = paddle.einsum(
         "bi,oij,bj->bo", input1.reshape([-1, weight.shape[1]]), weight, input2.reshape([-1, weight.shape[2]])
     )
-    result = result.reshape([*input1.shape[:-1], -1])
+    result = result.reshape([*sizes_of(input1)[:-1], -1])
     return result if bias is None else result + bias
 
 
@@ -238,13 +239,13 @@ def embedding(
             sizes = norm(weight, norm_type, 1, True)
             used = paddle.bincount(input.flatten().astype("int64"), minlength=len(weight)).unsqueeze(1) > 0
             write(weight, where(used & (sizes > max_norm), weight * (max_norm / (sizes + 1e-7)), weight))
-    rows = F.embedding(input.flatten(), weight).reshape([*input.shape, weight.shape[1]])
+    rows = F.embedding(input.flatten(), weight).reshape([*sizes_of(input), weight.shape[1]])
     if scale_grad_by_freq and not rows.stop_gradient:
         uses = paddle.bincount(input.flatten().astype("int64"))[input].astype(rows.dtype).unsqueeze(-1)
         rows = rows.detach() + (rows - rows.detach()) / uses
     if padding_idx is None or rows.stop_gradient:
         return rows
-    return paddle.where((input == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
+    return paddle.where((input == padding_idx % weight.shape[0]).unsqueeze(-1), rows.detach(), rows)
 
 
 def embedding_bag(
@@ -266,12 +267,12 @@ def embedding_bag(
     ids = input.flatten()
     rows = embedding(ids, weight, None, max_norm, norm_type)
     rows = rows if per_sample_weights is None else rows * per_sample_weights.reshape([-1, 1])
-    bounds = np.arange(len(input) + 1) * input.shape[1] if input.ndim == 2 else offsets.tolist()
+    bounds = np.arange(len(input) + 1) * sizes_of(input)[1] if input.ndim == 2 else offsets.tolist()
     bounds = bounds if input.ndim == 2 or include_last_offset else [*bounds, len(ids)]
     bags = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     used = np.flatnonzero(ids.numpy()[: len(bags)] != (-1 if padding_idx is None else padding_idx % len(weight)))
     blank, rows = paddle.zeros([len(bounds) - 1, weight.shape[1]], weight.dtype), rows[paddle.to_tensor(used)]
-    places = paddle.to_tensor(bags[used]).unsqueeze(1).expand(rows.shape)
+    places = paddle.to_tensor(bags[used]).unsqueeze(1).expand(sizes_of(rows))
     if mode == "max":
         return scatter_reduce(blank, 0, places, rows, "amax", include_self=False)
     counts = np.bincount(bags[used], minlength=len(blank)).clip(1)[:, None] if mode == "mean" else np.ones(1)
@@ -316,10 +317,10 @@ def scaled_dot_product_attention(
     The axes are batch, head, position, feature; in Paddle, position comes before head.
     """
     if enable_gqa:
-        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], x.ndim - 3) for x in (key, value))
-    scores = matmul(query, transpose(key, -1, -2)) * (query.shape[-1] ** -0.5 if scale is None else scale)
+        key, value = (x.repeat_interleave(sizes_of(query)[-3] // sizes_of(x)[-3], x.ndim - 3) for x in (key, value))
+    scores = matmul(query, transpose(key, -1, -2)) * (sizes_of(query)[-1] ** -0.5 if scale is None else scale)
     if is_causal:
-        scores = masked_fill(scores, paddle.triu(paddle.ones(scores.shape[-2:]), 1) > 0, -math.inf)
+        scores = masked_fill(scores, paddle.triu(paddle.ones(sizes_of(scores)[-2:]), 1) > 0, -math.inf)
     if attn_mask is None:
         return paddle.matmul(dropout(softmax(scores, -1), dropout_p), value)
     is_boolean = attn_mask.dtype == paddle.bool

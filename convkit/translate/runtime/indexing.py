@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import broadcast_tensors, cast, category, op, widened
+from convkit.translate.runtime.aliasing import reading, viewing
+from convkit.translate.runtime.base import broadcast_tensors, cast, category, op, sizes_of, widened
 from convkit.translate.runtime.elementwise import masked_fill, where
 from convkit.translate.runtime.shapes import movedim, unbind, unflatten
 
@@ -18,7 +19,9 @@ def repeat_interleave(input: Any, repeats: Any = None, dim: Any = None, *, outpu
     """Repeat each element, as often as one number or a tensor of counts says."""
     input, repeats = (paddle.arange(len(input)), input) if repeats is None else (input, repeats)
     input, dim = (input.flatten(), 0) if dim is None else (input, dim)
-    return index_select(input, dim, paddle.to_tensor(np.repeat(np.arange(input.shape[dim]), np.array(repeats))))
+    if not paddle.in_dynamic_mode():
+        return paddle.repeat_interleave(input, repeats, dim % input.ndim)
+    return index_select(input, dim, paddle.to_tensor(np.repeat(np.arange(sizes_of(input)[dim]), np.array(repeats))))
 
 
 @op
@@ -27,9 +30,15 @@ def unfold(input: Any, dimension: Any, size: Any, step: Any) -> Any:
     if not input.ndim:
         return input.reshape([1])[:size]
     dimension %= input.ndim
-    starts = np.arange(0, input.shape[dimension] - size + 1, step)
+    starts = np.arange(0, sizes_of(input)[dimension] - size + 1, step)
     cells = index_select(input, dimension, paddle.to_tensor((starts[:, None] + np.arange(size)).ravel()))
-    return movedim(unflatten(cells, dimension, (len(starts), size)), dimension + 1, -1)
+    windows = movedim(unflatten(cells, dimension, (len(starts), size)), dimension + 1, -1).clone()
+
+    def strides() -> Any:
+        own = input.strides
+        return [*own[:dimension], own[dimension] * step, *own[dimension + 1 :], own[dimension]]
+
+    return viewing(windows, input, strides)
 
 
 def _with_axis(input: Any) -> Any:
@@ -61,7 +70,7 @@ def masked_scatter(input: Any, mask: Any, source: Any) -> Any:
     """Put the elements of `source`, in turn, where `mask` holds."""
     input, mask = broadcast_tensors(input, cast(mask, "bool"))
     positions = (paddle.cumsum(mask.flatten().astype("int64")) - 1).clip(0)
-    return paddle.where(mask, index_select(source.flatten(), 0, positions).reshape(input.shape), input)
+    return paddle.where(mask, index_select(source.flatten(), 0, positions).reshape(sizes_of(input)), input)
 
 
 @op
@@ -75,27 +84,27 @@ def index_select(input: Any, dim: Any, index: Any) -> Any:
 @op
 def take(input: Any, index: Any) -> Any:
     """Pick from the flattened tensor."""
-    return input.flatten()[index]
+    return reading(input.flatten())[index]
 
 
 def _flat_positions(input: Any, dim: Any, index: Any) -> Any:
     """Where in the flattened `input` each element of `index` points."""
     input, index = _with_axis(input), _with_axis(index)
-    dim, positions = dim % input.ndim, paddle.zeros(index.shape, "int64")
+    dim, positions = dim % input.ndim, paddle.zeros(sizes_of(index), "int64")
     if 0 in index.shape:
         return positions.flatten()
-    if not bool(((index >= 0) & (index < input.shape[dim])).all()):
+    if paddle.in_dynamic_mode() and not bool(((index >= 0) & (index < sizes_of(input)[dim])).all()):
         raise IndexError(f"an index is out of bounds for axis {dim} of size {input.shape[dim]}")
-    for axis, size in enumerate(index.shape):
+    for axis, size in enumerate(sizes_of(index)):
         own = paddle.arange(size).reshape([size] + [1] * (index.ndim - axis - 1))
-        positions = positions * input.shape[axis] + (index.astype("int64") if axis == dim else own)
+        positions = positions * sizes_of(input)[axis] + (index.astype("int64") if axis == dim else own)
     return positions.flatten()
 
 
 @op
 def gather(input: Any, dim: Any, index: Any, *, sparse_grad: bool = False) -> Any:
     """Pick one element for each of `index`. Paddle's `gather` picks whole slices."""
-    return index_select(input.flatten(), 0, _flat_positions(input, dim, index)).reshape(index.shape)
+    return index_select(input.flatten(), 0, _flat_positions(input, dim, index)).reshape(sizes_of(index))
 
 
 @op
@@ -109,21 +118,23 @@ def take_along_dim(input: Any, indices: Any, dim: Any = None) -> Any:
 def _scattered(input: Any, dim: Any, index: Any, src: Any, reduce: Any, include_self: bool = True) -> Any:
     if 0 in index.shape:
         return input.clone()
-    if not isinstance(src, paddle.Tensor):
+    if not paddle.is_tensor(src):
         src = paddle.full([], float(src) if category(input.dtype) == 2 else int(src), input.dtype)
     index = _with_axis(index)
-    values = (src[tuple(slice(size) for size in index.shape)] if src.ndim else src.expand(index.shape)).flatten()
+    values = (
+        src[tuple(slice(size) for size in sizes_of(index))] if src.ndim else src.expand(sizes_of(index))
+    ).flatten()
     positions = _flat_positions(input, dim, index)
 
     def put(flat: Any, values: Any, reduce: Any) -> Any:
         return paddle.put_along_axis(flat, positions, values.astype(flat.dtype), 0, reduce, include_self, False)
 
     if reduce != "assign" or values.stop_gradient:
-        return widened(put, input.flatten(), values, reduce).reshape(input.shape)
+        return widened(put, input.flatten(), values, reduce).reshape(sizes_of(input))
     # Of several values for one place, Paddle gives a gradient to the last alone, and torch to all.
     nothing = where(paddle.isfinite(values), values - values.detach(), 0)
     result = put(input.flatten(), values.detach(), reduce) + put(paddle.zeros_like(input.flatten()), nothing, "add")
-    return result.reshape(input.shape)
+    return result.reshape(sizes_of(input))
 
 
 @op
@@ -154,28 +165,28 @@ def _slices(index: Any, dim: Any, shape: Any) -> Any:
 @op
 def index_add(input: Any, dim: Any, index: Any, source: Any, *, alpha: Any = 1) -> Any:
     """Add whole slices along one axis. The axis comes before the index; in Paddle it comes after."""
-    return scatter_add(input, dim, _slices(index, dim, input.shape), source * alpha)
+    return scatter_add(input, dim, _slices(index, dim, sizes_of(input)), source * alpha)
 
 
 @op
 def index_copy(input: Any, dim: Any, index: Any, source: Any) -> Any:
     """Overwrite whole slices along one axis."""
-    return scatter(input, dim, _slices(index, dim, input.shape), source)
+    return scatter(input, dim, _slices(index, dim, sizes_of(input)), source)
 
 
 @op
 def index_fill(input: Any, dim: Any, index: Any, value: Any) -> Any:
     """Set whole slices to one value."""
     size = _with_axis(input).shape[dim]
-    index = _slices(where(index < 0, index + size, index), dim, input.shape)
-    return masked_fill(input, scatter(paddle.zeros(input.shape, "bool"), dim, index, True), value)
+    index = _slices(where(index < 0, index + size, index), dim, sizes_of(input))
+    return masked_fill(input, scatter(paddle.zeros(sizes_of(input), "bool"), dim, index, True), value)
 
 
 @op
 def index_put(input: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
     """`input[indices] = values` on a copy. With `accumulate`, values for one place add up."""
-    places = paddle.arange(math.prod(input.shape)).reshape(input.shape)[tuple(indices)]
-    values = values.expand(places.shape).flatten()
+    places = reading(paddle.arange(math.prod(sizes_of(input))).reshape(sizes_of(input)))[tuple(indices)]
+    values = values.expand(sizes_of(places)).flatten()
     return _scattered(input.flatten(), 0, places.flatten(), values, "add" if accumulate else "assign").reshape(
-        input.shape
+        sizes_of(input)
     )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import write
+from convkit.translate.runtime.aliasing import write
 from convkit.translate.runtime.creation import rand_like, randn
 from convkit.translate.runtime.methods import fill_, normal_, uniform_
 

@@ -31,7 +31,7 @@ def _reset_uniform(layer: Any, fan_in: Any) -> None:
             init_uniform_(held, -bound, bound)
 
 
-class Linear(paddle.nn.Layer):
+class Linear(paddle.compat.nn.Linear):
     """`input @ weight.T + bias`.
 
     The weight is [out, in], so it can be tied to an embedding. That of `paddle.nn.Linear` is [in, out].
@@ -40,7 +40,7 @@ class Linear(paddle.nn.Layer):
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
-        super().__init__()
+        paddle.nn.Layer.__init__(self)  # Paddle's own takes the fan of the wrong axis
         self.in_features, self.out_features = in_features, out_features
         self.weight = new_parameter(out_features, in_features, device=device, dtype=dtype)
         self.add_parameter("bias", new_parameter(out_features, device=device, dtype=dtype) if bias else None)
@@ -51,9 +51,6 @@ class Linear(paddle.nn.Layer):
 
     def forward(self, input: Any) -> Any:
         return linear(input, self.weight, self.bias)
-
-    def extra_repr(self) -> str:
-        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
 
 
 class Bilinear(paddle.nn.Layer):

@@ -7,7 +7,7 @@ from typing import Any
 
 import paddle
 
-from convkit.translate.runtime.base import all_learning, cast, op, refuse
+from convkit.translate.runtime.base import all_learning, cast, op, refuse, sizes_of
 from convkit.translate.runtime.creation import as_tensor
 from convkit.translate.runtime.elementwise import div, masked_fill, mul, real, where
 from convkit.translate.runtime.products import cross, matmul
@@ -91,7 +91,7 @@ def logdet(input: Any) -> Any:
 @op
 def solve_triangular(A: Any, B: Any, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
     """`X` such that `A @ X` is `B`, or `X @ A` if not `left`."""
-    A = masked_fill(A, paddle.eye(A.shape[-1]) > 0, 1) if unitriangular else A
+    A = masked_fill(A, paddle.eye(sizes_of(A)[-1]) > 0, 1) if unitriangular else A
     A, B = all_learning(A, B)
     solved = paddle.linalg.triangular_solve(A, B if left else transpose(B, -1, -2), upper, not left)
     return solved if left else transpose(solved, -1, -2)
@@ -111,7 +111,7 @@ def solve(A: Any, B: Any, *, left: bool = True) -> Any:
 @op
 def svdvals(A: Any) -> Any:
     """The singular values of each matrix, the largest first."""
-    return paddle.linalg.svd(A)[1].reshape([*A.shape[:-2], min(A.shape[-2:])])
+    return paddle.linalg.svd(A)[1].reshape([*sizes_of(A)[:-2], min(sizes_of(A)[-2:])])
 
 
 @op
@@ -120,14 +120,20 @@ def pinv(input: Any, rcond: Any = None, hermitian: bool = False, *, atol: Any = 
     refuse(hermitian=hermitian)
     if 0 in input.shape:
         return adjoint(input)
-    u, values, vh = paddle.linalg.svd(input)
+    u, values, vh = paddle.linalg.svd(input.detach())
     values, rtol = real(values), rcond if rtol is None else rtol
-    default = 0.0 if atol else paddle.finfo(values.dtype).eps * max(input.shape[-2:])
+    default = 0.0 if atol else paddle.finfo(values.dtype).eps * max(sizes_of(input)[-2:])
     low, share = (
         as_tensor(each, values.dtype).unsqueeze(-1) for each in (atol or 0.0, default if rtol is None else rtol)
     )
     dropped = values <= paddle.maximum(low, share * values[..., :1])
-    return mul(adjoint(vh), masked_fill(1 / masked_fill(values, dropped, 1), dropped, 0).unsqueeze(-2)) @ adjoint(u)
+    result = mul(adjoint(vh), masked_fill(1 / masked_fill(values, dropped, 1), dropped, 0).unsqueeze(-2)) @ adjoint(u)
+    if input.stop_gradient:
+        return result
+    # As in torch, the gradient is that of a matrix whose rank stays as it is.
+    fixed, change = input.detach(), input - input.detach()
+    left, right = result @ adjoint(result) @ adjoint(change), adjoint(change) @ adjoint(result) @ result
+    return result - result @ change @ result + left - left @ fixed @ result + right - result @ fixed @ right
 
 
 def pinverse(input: Any, rcond: Any = 1e-15) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.translate.runtime.base import cast, category, ntuple, promote
+from convkit.translate.runtime.base import cast, category, ntuple, promote, sizes_of
 from convkit.translate.runtime.elementwise import clamp, masked_fill, xlogy
 from convkit.translate.runtime.functional import log_softmax, pairwise_distance
 from convkit.translate.runtime.indexing import gather
@@ -78,7 +78,7 @@ def _picked(scores: Any, target: Any, weight: Any, ignore_index: int) -> Any:
     target = masked_fill(target, ignored, 0)
     weights = (~ignored).astype(scores.dtype)
     if weight is not None:
-        weights = weights * weight[target.flatten()].reshape(target.shape)
+        weights = weights * weight[target.flatten()].reshape(sizes_of(target))
     chosen = gather(scores, axis, target.unsqueeze(axis)).squeeze(axis)
     return masked_fill(-chosen, ignored, 0) * weights, weights, ignored
 
@@ -112,7 +112,7 @@ def cross_entropy(
     Classes are on axis 1; in Paddle they are on the last. A float target holds probabilities.
     """
     axis = int(input.ndim > 1)
-    scores, classes = log_softmax(input, axis), input.shape[axis]
+    scores, classes = log_softmax(input, axis), sizes_of(input)[axis]
     weighted = scores if weight is None else scores * weight.reshape([-1] + [1] * (input.ndim - axis - 1))
     if category(target.dtype) == 2:
         weighted, target = promote(weighted, target * (1 - label_smoothing) + label_smoothing / classes)
@@ -265,7 +265,7 @@ def gaussian_nll_loss(
     input: Any, target: Any, var: Any, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Any:
     """Minus the log likelihood under a normal distribution. `eps` bounds the variance, and not its gradient."""
-    var = var if isinstance(var, paddle.Tensor) else paddle.full_like(input, var)
+    var = var if paddle.is_tensor(var) else paddle.full_like(input, var)
     var = var.unsqueeze(-1) if var.ndim < input.ndim else var
     var = clamp(var.detach(), eps) + (var - var.detach())
     losses = 0.5 * (paddle.log(var) + (input - target) ** 2 / var + math.log(2 * math.pi) * full)
@@ -293,7 +293,7 @@ def ctc_loss(
     earlier = np.pad(labels, [(0, 0), (2, 0)], constant_values=blank)[:, :-2]
     repeats, never = paddle.to_tensor(labels == earlier), -1e30  # -inf would make the gradient NaN
     scores = clamp(gather(log_probs, 2, paddle.to_tensor(labels).expand([len(log_probs), -1, -1])), never)
-    paths = masked_fill(paddle.zeros_like(scores[0]), paddle.arange(labels.shape[1]) > 0, never)
+    paths = masked_fill(paddle.zeros_like(scores[0]), paddle.arange(sizes_of(labels)[1]) > 0, never)
     for step in range(max(steps)):
         moved, jumped = (pad(paths, [by, 0], value=never)[:, :-by] for by in (1, 2))
         ways = paddle.stack([paths, moved, masked_fill(jumped, repeats, never)])

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import cast, category, dtype_name, moved, op, refuse, shape_of, write
+from convkit.translate.runtime.aliasing import write
+from convkit.translate.runtime.base import cast, category, dtype_name, moved, op, refuse, shape_of, sizes_of
 from convkit.translate.runtime.creation import (
     _like,
     _tensor_type,
@@ -25,7 +26,11 @@ PREFIX = "tensor_"
 
 def _converter(name: Any, dtype: Any) -> Any:
     """A cast. Unlike Paddle's, one to integers or booleans stops the gradient."""
-    return op(lambda input, memory_format=None: cast(input, dtype), name)
+
+    def call(input: Any, memory_format: Any = None) -> Any:
+        return cast(input, dtype)
+
+    return op(call, name)
 
 
 tensor_long = _converter("long", "int64")
@@ -41,12 +46,12 @@ tensor_cdouble = _converter("cdouble", "complex128")
 def to(input: Any, *args: Any, **kwargs: Any) -> Any:
     """Move or cast a tensor or a layer. A layer's integer buffers keep their dtype, as in torch."""
     is_layer = isinstance(input, paddle.nn.Layer) and type(input).to is paddle.nn.Layer.to
-    if not is_layer and not isinstance(input, paddle.Tensor):
+    if not is_layer and not paddle.is_tensor(input):
         return input.to(*args, **kwargs)
     device, dtype = kwargs.get("device"), kwargs.get("dtype")
     flags = [arg for arg in args if isinstance(arg, bool)]  # non_blocking, then copy
     for arg in (*args, kwargs.get("other"), kwargs.get("tensor")):
-        if isinstance(arg, paddle.Tensor):
+        if paddle.is_tensor(arg):
             device, dtype = arg.device, arg.dtype
         elif isinstance(arg, (paddle.dtype, type)):
             dtype = arg
@@ -64,7 +69,7 @@ def to(input: Any, *args: Any, **kwargs: Any) -> Any:
 
 def cuda(input: Any, device: Any = None, non_blocking: bool = False) -> Any:
     """Move a tensor or a layer to a GPU. Paddle's layers have no such method."""
-    if not isinstance(input, (paddle.Tensor, paddle.nn.Layer)):
+    if not isinstance(input, (paddle.Tensor, paddle.pir.Value, paddle.nn.Layer)):
         return input.cuda() if device is None else input.cuda(device)
     return to(input, "cuda" if device is None else device)
 
@@ -87,14 +92,14 @@ layer_bfloat16 = _floats_to("bfloat16", paddle.bfloat16)
 
 def tensor_type(input: Any, *args: Any, **kwargs: Any) -> Any:
     """Cast to a dtype or a tensor type; with no argument, the type's name. In Paddle, `type` is no method."""
-    if not isinstance(input, (paddle.Tensor, paddle.nn.Layer)):
+    if not isinstance(input, (paddle.Tensor, paddle.pir.Value, paddle.nn.Layer)):
         return input.type(*args, **kwargs)
     kinds = {"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16", "Long": "int64"}
     kinds |= {"Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8", "Bool": "bool"}
     wanted = args[0] if args else kwargs.get("dtype", kwargs.get("dst_type"))
     if wanted is None:
         kind = next(kind for kind, dtype in kinds.items() if dtype == dtype_name(input.dtype))
-        return f"torch.{'cuda.' * input.place.is_gpu_place()}{kind}Tensor"
+        return f"torch.{'cuda.' * ('gpu' in str(input.place))}{kind}Tensor"
     if isinstance(wanted, str):
         wanted = _tensor_type(
             kinds[wanted.rpartition(".")[2].removesuffix("Tensor")], "cuda" if "cuda" in wanted else None
@@ -121,16 +126,22 @@ def numpy(input: Any, *, force: bool = False) -> Any:
 @op
 def numel(input: Any) -> Any:
     """How many elements there are. A Python number; Paddle's is a tensor."""
-    return math.prod(input.shape)
+    return math.prod(sizes_of(input))
 
 
 nelement = op(numel, "nelement")
 
 
-@op
 def contiguous(input: Any, memory_format: Any = None) -> Any:
-    """The tensor itself, or a copy if it is a view with gaps. A memory format changes no value."""
-    return input.contiguous()
+    """The tensor itself, or a copy if it is a view with gaps. A memory format changes no value.
+
+    Paddle's method turns the view itself into the copy, which cuts it off from its base.
+    """
+    if not isinstance(input, paddle.Tensor):
+        return input if paddle.is_tensor(input) else input.contiguous()
+    steps = zip(input.shape, input.strides, strict=True)
+    dense = all(size == 1 or step == math.prod(input.shape[at + 1 :]) for at, (size, step) in enumerate(steps))
+    return input if dense else input.clone()
 
 
 @op
@@ -187,7 +198,7 @@ def new_ones(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
 def copy_(input: Any, src: Any = None, non_blocking: bool = False, *, other: Any = None) -> Any:
     """Overwrite with another tensor's values. Broadcasts and casts `src`; Paddle's takes over its shape and dtype."""
     src = other if src is None else src
-    return write(input, src if isinstance(src, paddle.Tensor) else paddle.full([], src, input.dtype))
+    return write(input, src if paddle.is_tensor(src) else paddle.full([], src, input.dtype))
 
 
 @op
@@ -214,7 +225,7 @@ def fill_diagonal_(input: Any, fill_value: Any, wrap: bool = False) -> Any:
 def apply_(input: Any, callable: Any) -> Any:
     """Replace each element by a Python function of it. Paddle's method calls the function once, on the tensor."""
     values = [callable(value) for value in input.numpy().ravel().tolist()]
-    return write(input, paddle.to_tensor(np.array(values).reshape(input.shape)))
+    return write(input, paddle.to_tensor(np.array(values).reshape(sizes_of(input))))
 
 
 @op
@@ -226,7 +237,7 @@ def log_normal_(input: Any, mean: Any = 1.0, std: Any = 2.0, *, generator: Any =
 @op
 def resize_as(input: Any, tensor: Any) -> Any:
     """The old name of `reshape_as`."""
-    return input.reshape(tensor.shape)
+    return input.reshape(sizes_of(tensor))
 
 
 @op
@@ -234,7 +245,7 @@ def uniform_(input: Any, a: Any = 0.0, b: Any = 1.0, *, to: Any = None, generato
     """Fill with uniform numbers, by default from 0 to 1; Paddle's start at -1."""
     b = b if to is None else to
     if generator is None and input.dtype == paddle.float32:
-        return write(input, paddle.uniform(input.shape, "float32", float(a), float(b)))
+        return write(input, paddle.uniform(sizes_of(input), "float32", float(a), float(b)))
     return write(input, a + (b - a) * rand_like(input, generator=generator))
 
 
@@ -287,13 +298,13 @@ def resize_(input: Any, *sizes: Any, size: Any = None) -> Any:
 @op
 def resize_as_(input: Any, tensor: Any) -> Any:
     """Take another tensor's shape. The leading elements stay, and new ones are zero."""
-    return resize_(input, tensor.shape)
+    return resize_(input, sizes_of(tensor))
 
 
 @op
 def relu_(input: Any) -> Any:
     """Set the negative elements to zero."""
-    return write(input, paddle.nn.functional.relu(input))
+    return write(input, paddle.nn.functional.relu(input) if input.is_floating_point() else where(input < 0, 0, input))
 
 
 @op

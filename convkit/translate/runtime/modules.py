@@ -4,14 +4,14 @@ import collections
 from typing import Any
 
 import paddle
+import paddle.nn.functional as F
 
-from convkit.translate.runtime.base import cast, write
-from convkit.translate.runtime.creation import randn
+from convkit.translate.runtime.aliasing import write
+from convkit.translate.runtime.base import cast
 from convkit.translate.runtime.elementwise import clamp
-from convkit.translate.runtime.functional import normalize
 from convkit.translate.runtime.methods import numel
 from convkit.translate.runtime.reductions import norm
-from convkit.translate.runtime.shapes import movedim, split
+from convkit.translate.runtime.shapes import split
 
 SERVES = ("torch.nn.utils",)
 
@@ -49,7 +49,7 @@ def load_state_dict(layer: Any, state_dict: Any, strict: bool = True, assign: bo
     if errors:
         raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(layer).__name__}:", *errors]))
     for name, value in given.items():
-        write(own[name].detach(), value.detach())
+        paddle.assign(value.detach().astype(own[name].dtype), own[name].detach())
     return _Incompatible(missing, unexpected)
 
 
@@ -81,7 +81,7 @@ def layer_eval(layer: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _gradients(parameters: Any) -> Any:
-    held = [parameters] if isinstance(parameters, paddle.Tensor) else parameters
+    held = [parameters] if paddle.is_tensor(parameters) else parameters
     return [each.grad.detach() for each in held if each.grad is not None]
 
 
@@ -122,66 +122,57 @@ def vector_to_parameters(vec: Any, parameters: Any) -> None:
 class _Reparametrized:
     """A hook that computes a weight from other tensors before each call."""
 
-    weight: Any
-
-    def __init__(self, name: Any, dim: Any, **settings: Any) -> None:
-        self.name, self.dim, self.settings = name, dim, settings
+    def __init__(self, name: str, weight: Any) -> None:
+        self.name, self.weight = name, weight
 
     def __call__(self, layer: Any, inputs: Any) -> None:
         layer.__dict__[self.name] = self.weight(layer)  # not a buffer, which Paddle would make of it
-
-
-class _Spectral(_Reparametrized):
-    def weight(self, layer: Any) -> Any:
-        weight, u, v = (getattr(layer, f"{self.name}_{part}") for part in ("orig", "u", "v"))
-        matrix, eps = movedim(weight, self.dim, 0).reshape([len(u), -1]), self.settings["eps"]
-        for _ in range(self.settings["iterations"] if layer.training else 0):
-            write(v, normalize(paddle.matmul(u, matrix.detach()), dim=0, eps=eps))
-            write(u, normalize(paddle.matmul(matrix.detach(), v), dim=0, eps=eps))
-        return weight / paddle.dot(u.clone(), paddle.matmul(matrix, v.clone()))
 
 
 def spectral_norm(
     module: Any, name: str = "weight", n_power_iterations: Any = 1, eps: float = 1e-12, dim: Any = None
 ) -> Any:
     """Divide a weight by its largest singular value, which is estimated a little better at each training call."""
-    dim = int(getattr(module, "transposed", False)) if dim is None else dim
-    weight = module._parameters.pop(name)
-    module.add_parameter(f"{name}_orig", weight)
-    for part, size in (("u", weight.shape[dim]), ("v", int(weight.numel()) // weight.shape[dim])):
-        module.register_buffer(f"{name}_{part}", normalize(randn(size, dtype=weight.dtype), dim=0, eps=eps))
-    module.__dict__[name] = weight.detach()
-    module.register_forward_pre_hook(_Spectral(name, dim, iterations=n_power_iterations, eps=eps))
+    dim = int(any("Transpose" in kind.__name__ for kind in type(module).__mro__)) if dim is None else dim
+
+    def divided(layer: Any) -> Any:
+        weight, u, v = (getattr(layer, f"{name}_{part}") for part in ("orig", "u", "v"))
+        matrix = paddle.moveaxis(weight, dim, 0).reshape([u.shape[0], -1])
+        for _ in range(n_power_iterations if layer.training else 0):
+            paddle.assign(F.normalize(paddle.matmul(u, matrix.detach()), axis=0, epsilon=eps), v)
+            paddle.assign(F.normalize(paddle.matmul(matrix.detach(), v), axis=0, epsilon=eps), u)
+        return weight / (u.clone().unsqueeze(1) * matrix * v.clone()).sum()
+
+    module.add_parameter(f"{name}_orig", held := module._parameters.pop(name))
+    for part, size in (("u", held.shape[dim]), ("v", held.size // held.shape[dim])):
+        module.register_buffer(f"{name}_{part}", F.normalize(paddle.randn([size], held.dtype), axis=0, epsilon=eps))
+    module.__dict__[name] = held.detach()
+    module.register_forward_pre_hook(_Reparametrized(name, divided))
     return module
-
-
-class _Normed(_Reparametrized):
-    def length(self, direction: Any) -> Any:
-        if self.dim in (None, -1):
-            return norm(direction)
-        others = [axis for axis in range(direction.ndim) if axis != self.dim % direction.ndim]
-        return norm(direction, 2, others, True) if others else paddle.abs(direction)
-
-    def weight(self, layer: Any) -> Any:
-        direction = getattr(layer, f"{self.name}_v")
-        return direction * (getattr(layer, f"{self.name}_g") / self.length(direction))
 
 
 def weight_norm(module: Any, name: str = "weight", dim: Any = 0) -> Any:
     """Split a weight into a length `_g` and a direction `_v`."""
-    hook, weight = _Normed(name, dim), module._parameters.pop(name).detach()
-    module.add_parameter(f"{name}_g", paddle.nn.Parameter(hook.length(weight)))
-    module.add_parameter(f"{name}_v", paddle.nn.Parameter(weight))
-    module.register_forward_pre_hook(hook)
-    hook(module, ())
+
+    def length(v: Any) -> Any:
+        others = [axis for axis in range(v.ndim) if dim in (None, -1) or axis != dim % v.ndim]
+        return (v * v).sum(others, keepdim=dim not in (None, -1)).sqrt() if others else v.abs()
+
+    def joined(layer: Any) -> Any:
+        return getattr(layer, f"{name}_v") * (getattr(layer, f"{name}_g") / length(getattr(layer, f"{name}_v")))
+
+    module.__dict__[name] = held = module._parameters.pop(name).detach()
+    module.add_parameter(f"{name}_g", paddle.nn.Parameter(length(held)))
+    module.add_parameter(f"{name}_v", paddle.nn.Parameter(held.clone()))
+    module.register_forward_pre_hook(_Reparametrized(name, joined))
     return module
 
 
-def _made_plain(module: Any, name: str, kind: Any, parts: Any) -> Any:
+def _made_plain(module: Any, name: str, parts: Any) -> Any:
     for key, hook in list(module._forward_pre_hooks.items()):
-        if isinstance(hook, kind) and hook.name == name:
-            hook.settings["iterations"] = 0
-            weight = hook.weight(module).detach()
+        if isinstance(hook, _Reparametrized) and hook.name == name and hasattr(module, f"{name}_{parts[0]}"):
+            training, module.training = module.training, False
+            weight, module.training = hook.weight(module).detach(), training
             del module._forward_pre_hooks[key]
             for part in parts:
                 delattr(module, f"{name}_{part}")
@@ -192,9 +183,9 @@ def _made_plain(module: Any, name: str, kind: Any, parts: Any) -> Any:
 
 def remove_weight_norm(module: Any, name: str = "weight") -> Any:
     """Join the length and the direction into an ordinary weight again."""
-    return _made_plain(module, name, _Normed, ("g", "v"))
+    return _made_plain(module, name, ("g", "v"))
 
 
 def remove_spectral_norm(module: Any, name: str = "weight") -> Any:
     """Keep the divided weight as an ordinary one."""
-    return _made_plain(module, name, _Spectral, ("orig", "u", "v"))
+    return _made_plain(module, name, ("orig", "u", "v"))

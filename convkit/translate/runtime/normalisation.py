@@ -6,7 +6,7 @@ from typing import Any
 import paddle
 import paddle.nn.functional as F
 
-from convkit.translate.runtime.base import ntuple, write
+from convkit.translate.runtime.base import ntuple, sizes_of
 
 SERVES = ("torch.nn.functional",)
 
@@ -29,8 +29,9 @@ def _standardized(input: Any, axes: Any, eps: float) -> Any:
 
 def _track(running_mean: Any, running_var: Any, centre: Any, spread: Any, count: Any, momentum: Any) -> None:
     if running_mean is not None:
-        write(running_mean, (1 - momentum) * running_mean + momentum * centre.flatten())
-        write(running_var, (1 - momentum) * running_var + momentum * spread.flatten() * (count / (count - 1)))
+        spread = spread.flatten() * (count / (count - 1))
+        for held, new in ((running_mean, centre.flatten()), (running_var, spread)):
+            paddle.assign((1 - momentum) * held + momentum * new.astype(held.dtype), held)
 
 
 def batch_norm(
@@ -50,8 +51,8 @@ def batch_norm(
     if not training:
         scale = paddle.rsqrt(running_var + eps)
         return _affine(input - _per_channel(running_mean, input), scale if weight is None else scale * weight, bias)
-    count = math.prod(input.shape) // input.shape[1]
-    if count == 1:
+    count = math.prod(sizes_of(input)) // sizes_of(input)[1]
+    if isinstance(count, int) and count == 1:
         raise ValueError(f"Expected more than 1 value per channel when training, got input size {input.shape}")
     result, centre, spread = _standardized(input, [0, *range(2, input.ndim)], eps)
     result = _affine(result, weight, bias)
@@ -74,14 +75,14 @@ def instance_norm(
         return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
     result, centre, spread = _standardized(input, list(range(2, input.ndim)), eps)
     result = _affine(result, weight, bias)
-    _track(running_mean, running_var, centre.mean(0), spread.mean(0), math.prod(input.shape[2:]), momentum)
+    _track(running_mean, running_var, centre.mean(0), spread.mean(0), math.prod(sizes_of(input)[2:]), momentum)
     return result
 
 
 def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Normalise each group of channels of each sample, then scale and shift each channel."""
-    groups = input.reshape([len(input), num_groups, -1])
-    return _affine(_standardized(groups, [2], eps)[0].reshape(input.shape), weight, bias)
+    groups = input.reshape([sizes_of(input)[0], num_groups, -1])
+    return _affine(_standardized(groups, [2], eps)[0].reshape(sizes_of(input)), weight, bias)
 
 
 def layer_norm(input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
@@ -91,12 +92,12 @@ def layer_norm(input: Any, normalized_shape: Any, weight: Any = None, bias: Any 
     """
     weight, bias = (None if held is None else held.flatten() for held in (weight, bias))
     shape = ntuple(normalized_shape, 1)
-    if tuple(input.shape[-len(shape) :]) != shape:
+    if paddle.in_dynamic_mode() and tuple(input.shape[-len(shape) :]) != shape:
         raise RuntimeError(f"expected an input that ends in {list(shape)}, but got {list(input.shape)}")
     rows = input.reshape([-1, math.prod(shape)])
     if not 0 <= eps <= 1e-4:  # Paddle's kernel refuses a large one
-        return _affine(_standardized(rows, [1], eps)[0], weight, bias).reshape(input.shape)
-    return F.layer_norm(rows, math.prod(shape), weight, bias, eps).reshape(input.shape)
+        return _affine(_standardized(rows, [1], eps)[0], weight, bias).reshape(sizes_of(input))
+    return F.layer_norm(rows, math.prod(shape), weight, bias, eps).reshape(sizes_of(input))
 
 
 def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
@@ -108,8 +109,8 @@ def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = N
 
 def local_response_norm(input: Any, size: Any, alpha: Any = 1e-4, beta: Any = 0.75, k: Any = 1.0) -> Any:
     """Divide by a power of the mean square of the neighbouring channels."""
-    squares, channels = input * input, input.shape[1]
-    edge = paddle.zeros([len(input), size, *input.shape[2:]], input.dtype)
+    squares, channels = input * input, sizes_of(input)[1]
+    edge = paddle.zeros([sizes_of(input)[0], size, *sizes_of(input)[2:]], input.dtype)
     padded, first = paddle.concat([edge, squares, edge], 1), size - size // 2
     total = paddle.add_n([padded[:, start : start + channels] for start in range(first, first + size)])
     return input / (k + alpha * total / size) ** beta

@@ -1,6 +1,5 @@
 """Python's operators on values that may be tensors. Anything else gets the operator itself."""
 
-import math
 import numbers
 import operator
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import kept, promote, write
+from convkit.translate.runtime.aliasing import write
+from convkit.translate.runtime.base import kept, promote
 from convkit.translate.runtime.elementwise import real
 
 
@@ -16,7 +16,7 @@ def _promoting(function: Any, kinds: Any = np.floating) -> Any:
     """An operator that mixes integer, boolean and float tensors as torch does. Paddle's raises."""
 
     def call(a: Any, b: Any) -> Any:
-        tensors = [each for each in (a, b) if isinstance(each, paddle.Tensor)]
+        tensors = [each for each in (a, b) if paddle.is_tensor(each)]
         if len(tensors) == 2:
             a, b = promote(a, b) if a.dtype != b.dtype else (a, b)
         elif tensors and isinstance(b if tensors[0] is a else a, kinds):
@@ -30,10 +30,12 @@ def _updating(function: Any, fallback: Any) -> Any:
     """An augmented assignment that changes a tensor in place, so that its aliases see it. Paddle's rebinds."""
 
     def call(a: Any, b: Any) -> Any:
-        if not isinstance(a, paddle.Tensor):
+        if not paddle.is_tensor(a):
             return fallback(a, b)
         old = a if function in (operator.add, operator.sub) else kept(a, b)
-        operands = promote(old, old if b is a else b) if isinstance(b, (paddle.Tensor, numbers.Number)) else (old, b)
+        operands = (
+            promote(old, old if b is a else b) if paddle.is_tensor(b) or isinstance(b, numbers.Number) else (old, b)
+        )
         return write(a, function(*operands))
 
     return call
@@ -41,9 +43,14 @@ def _updating(function: Any, fallback: Any) -> Any:
 
 def op_contains(tensor: Any, value: Any) -> Any:
     """`value in tensor`."""
-    if isinstance(tensor, paddle.Tensor):
+    if paddle.is_tensor(tensor):
         return bool(operator.eq(*promote(tensor, value)).any())
     return value in tensor
+
+
+def truth(value: Any) -> Any:
+    """A value as a condition. To Paddle, a tensor that is negative is false."""
+    return value.astype("bool") if paddle.is_tensor(value) else value
 
 
 def op_number(value: Any) -> Any:
@@ -81,39 +88,21 @@ op_ixor = _updating(operator.xor, operator.ixor)
 
 def real_part(value: Any) -> Any:
     """`value.real`, which in Paddle is a method."""
-    if isinstance(value, paddle.Tensor):
+    if paddle.is_tensor(value):
         return real(value)
     return value.real
 
 
 def imag_part(value: Any) -> Any:
     """`value.imag`, which in Paddle is a method."""
-    return value.imag() if isinstance(value, paddle.Tensor) else value.imag
-
-
-def _addresses(tensor: Any) -> Any:
-    steps = np.indices(tensor.shape).reshape(tensor.ndim, math.prod(tensor.shape))
-    return tensor.data_ptr() + np.array(tensor.stride(), "int64") @ steps * tensor.element_size()
-
-
-def rejoined(base: Any, view: Any) -> Any:
-    """`view`, which has just been changed in place. In Paddle, the gradient of `base` would miss that change."""
-    tensors = isinstance(base, paddle.Tensor) and isinstance(view, paddle.Tensor) and base is not view
-    if not tensors or view.stop_gradient or not paddle.is_grad_enabled() or not view._is_shared_buffer_with(base):
-        return view
-    own, changed = _addresses(base), _addresses(view)
-    order = changed.argsort()
-    places = order[np.searchsorted(changed, own, sorter=order).clip(max=len(changed) - 1)]
-    values = view.clone().flatten()[paddle.to_tensor(places)].reshape(base.shape)
-    write(base, paddle.where(paddle.to_tensor(changed[places] == own).reshape(base.shape), values, base.clone()))
-    return view
+    return value.imag() if paddle.is_tensor(value) else value.imag
 
 
 def through_numpy(function: Any) -> Any:
     """One of NumPy's elementwise functions. As with torch, it gives a tensor if it is given one."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        result = function(*(arg.numpy() if isinstance(arg, paddle.Tensor) else arg for arg in args), **kwargs)
-        return paddle.to_tensor(np.asarray(result)) if any(isinstance(arg, paddle.Tensor) for arg in args) else result
+        result = function(*(arg.numpy() if paddle.is_tensor(arg) else arg for arg in args), **kwargs)
+        return paddle.to_tensor(np.asarray(result)) if any(paddle.is_tensor(arg) for arg in args) else result
 
     return call

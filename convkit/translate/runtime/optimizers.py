@@ -10,7 +10,8 @@ from typing import Any
 
 import paddle
 
-from convkit.translate.runtime.base import refuse, write
+from convkit.translate.runtime.aliasing import write
+from convkit.translate.runtime.base import refuse
 
 SERVES = ("torch.optim",)
 
@@ -35,7 +36,7 @@ class Optimizer:
 
     def add_param_group(self, param_group: Any) -> None:
         given = param_group["params"]
-        given = [given] if isinstance(given, paddle.Tensor) else given
+        given = [given] if paddle.is_tensor(given) else given
         param_group["params"] = [each[1] if isinstance(each, tuple) else each for each in given]
         for name, default in self.defaults.items():
             param_group.setdefault(name, default)

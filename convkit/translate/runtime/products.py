@@ -11,6 +11,7 @@ from convkit.translate.runtime.base import (
     category,
     op,
     promote,
+    sizes_of,
     widened,
 )
 from convkit.translate.runtime.reductions import sum
@@ -22,7 +23,7 @@ SERVES = ("torch", "torch.Tensor")
 def matmul(input: Any, other: Any) -> Any:
     """The matrix product, with leading axes broadcast. Paddle has no gradient for some pairs of ranks."""
     if input.ndim > 1 and other.ndim > 3:
-        input = input.reshape([1] * (other.ndim - input.ndim) + list(input.shape))
+        input = input.reshape([1] * (other.ndim - input.ndim) + list(sizes_of(input)))
     return widened(lambda x: paddle.matmul(x, other.astype(x.dtype)), input)
 
 
@@ -91,8 +92,8 @@ def inner(input: Any, other: Any) -> Any:
     """Sums of products over the last axis of both."""
     if not input.ndim or not other.ndim:
         return input * other
-    rows = other.reshape([-1, other.shape[-1]])
-    return matmul(input, rows.t()).reshape([*input.shape[:-1], *other.shape[:-1]])
+    rows = other.reshape([-1, sizes_of(other)[-1]])
+    return matmul(input, rows.t()).reshape([*sizes_of(input)[:-1], *sizes_of(other)[:-1]])
 
 
 @op
@@ -105,7 +106,7 @@ def baddbmm(input: Any, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any =
 def cross(input: Any, other: Any, dim: Any = None) -> Any:
     """The cross product, by default along the first axis of size 3. The other axes are broadcast."""
     return paddle.cross(
-        *all_learning(*broadcast_tensors(input, other)), list(input.shape).index(3) if dim is None else dim
+        *all_learning(*broadcast_tensors(input, other)), list(sizes_of(input)).index(3) if dim is None else dim
     )
 
 

@@ -29,6 +29,18 @@ def _step(mode: Any, fed: Any, state: Any, weight: Any, bias: Any) -> Any:
     return [(F.relu if mode == "RNN_RELU" else paddle.tanh)(fed + carried)]
 
 
+def _swept(mode: Any, fed: Any, sizes: Any, state: Any, held: Any, backwards: bool) -> Any:
+    """Each step's output, and the last state. With `sizes` the rows are packed, and a sequence that ends stays."""
+    steps, outputs, order = paddle.unbind(fed) if sizes is None else paddle.split(fed, sizes), [], 1 - 2 * backwards
+    for step in steps[::order]:
+        live = None if sizes is None or len(step) == len(state[0]) else len(step)
+        new = _step(mode, step, [part[:live] for part in state] if live else state, *held[:2])
+        new[0] = new[0] if held[2] is None else linear(new[0], held[2])
+        outputs.append(new[0])
+        state = [paddle.concat([a, b[live:]]) for a, b in zip(new, state, strict=True)] if live else new
+    return (paddle.stack if sizes is None else paddle.concat)(outputs[::order]), state
+
+
 class _Recurrent(paddle.nn.Layer):
     def _add_weights(self, suffix: Any, input_size: int, state_size: Any, **where: Any) -> None:
         rows = self.hidden_size * {"LSTM": 4, "GRU": 3}.get(self.mode, 1)
@@ -108,17 +120,10 @@ class _RNNBase(RNNBase):
         """There is nothing to flatten."""
 
     def _sweep(self, suffix: Any, data: Any, sizes: Any, state: Any) -> Any:
-        """One layer in one direction over packed rows. Sequences that have ended keep their state."""
+        """One layer in one direction."""
         weight_ih, weight_hh, bias_ih, bias_hh, projection = self._held(suffix)
-        steps, outputs = paddle.split(linear(data, weight_ih, bias_ih), sizes), []
-        order = -1 if suffix.endswith("reverse") else 1
-        for fed in steps[::order]:
-            live = len(fed)
-            new = _step(self.mode, fed, [part[:live] for part in state], weight_hh, bias_hh)
-            new[0] = new[0] if projection is None else linear(new[0], projection)
-            outputs.append(new[0])
-            state = [a if live == len(b) else paddle.concat([a, b[live:]]) for a, b in zip(new, state, strict=True)]
-        return paddle.concat(outputs[::order]), state
+        held = weight_hh, bias_hh, projection
+        return _swept(self.mode, linear(data, weight_ih, bias_ih), sizes, state, held, suffix.endswith("reverse"))
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         start = None if hx is None else list(hx) if self.mode == "LSTM" else [hx]
@@ -130,10 +135,11 @@ class _RNNBase(RNNBase):
         else:
             steps = input.unsqueeze(1) if input.ndim == 2 else transpose(input, 0, 1) if self.batch_first else input
             start = [part.unsqueeze(1) for part in start] if start and input.ndim == 2 else start
-            data, sizes = steps.flatten(0, 1), [steps.shape[1]] * len(steps)
+            data, sizes = steps, None
         if start is None:
             widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + (self.mode == "LSTM")]
-            start = [paddle.zeros([self.num_layers * len(self._directions), sizes[0], n], data.dtype) for n in widths]
+            lead = [self.num_layers * len(self._directions), sizes[0] if packed else data.shape[1]]
+            start = [paddle.zeros([*lead, n], data.dtype) for n in widths]
         ends: list[Any] = []
         for layer in range(self.num_layers):
             data, outputs = dropout(data, self.dropout, self.training and layer > 0), []
@@ -142,16 +148,15 @@ class _RNNBase(RNNBase):
                 outputs.append(output)
                 ends.append(end)
             data = paddle.concat(outputs, -1)
-        final = [paddle.stack(parts) for parts in zip(*ends, strict=True)]
+        final = [paddle.stack([end[part] for end in ends]) for part in range(len(start))]
         if packed:
             output = input._replace(data=data)
             if input.unsorted_indices is not None:
                 final = [paddle.index_select(part, input.unsorted_indices, 1) for part in final]
         elif input.ndim == 2:
-            output, final = data, [part.squeeze(1) for part in final]
+            output, final = data.squeeze(1), [part.squeeze(1) for part in final]
         else:
-            output = data.reshape([len(sizes), sizes[0], -1])
-            output = transpose(output, 0, 1).contiguous() if self.batch_first else output
+            output = transpose(data, 0, 1).clone() if self.batch_first else data
         return output, tuple(final) if self.mode == "LSTM" else final[0]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import along, as_float, cast, category, op, refuse, widened
+from convkit.translate.runtime.base import along, as_float, cast, category, op, refuse, sizes_of, widened
 from convkit.translate.runtime.elementwise import maximum, minimum, real, where
 
 SERVES = ("torch", "torch.Tensor")
@@ -137,7 +137,7 @@ def max(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None
 
     With an axis, values and indices, where Paddle gives values alone. With a tensor, the larger of each pair.
     """
-    if other is not None or isinstance(dim, paddle.Tensor):
+    if other is not None or paddle.is_tensor(dim):
         return maximum(input, dim if other is None else other)
     return amax(input) if dim is None else _ranked(input, argmax(input, dim, True), dim, keepdim)
 
@@ -148,7 +148,7 @@ def min(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None
 
     With an axis, values and indices, where Paddle gives values alone. With a tensor, the smaller of each pair.
     """
-    if other is not None or isinstance(dim, paddle.Tensor):
+    if other is not None or paddle.is_tensor(dim):
         return minimum(input, dim if other is None else other)
     return amin(input) if dim is None else _ranked(input, argmin(input, dim, True), dim, keepdim)
 
@@ -193,7 +193,7 @@ def median(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
         return median(input.flatten(), 0).values
     if not input.ndim:
         return kthvalue(input, 1)
-    middle = kthvalue(input, (input.shape[dim] + 1) // 2, dim, True).indices
+    middle = kthvalue(input, (sizes_of(input)[dim] + 1) // 2, dim, True).indices
     missing = input != input
     return _ranked(input, paddle.where(any(missing, dim, True), argmax(missing, dim, True), middle), dim, keepdim)
 
@@ -202,10 +202,12 @@ def median(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
 def var(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None) -> Any:
     """The variance. A lone boolean is `unbiased`, not an axis."""
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
-    count = math.prod(input.shape[axis] for axis in _axes(input, dim) or range(input.ndim))
+    count = math.prod(sizes_of(input)[axis] for axis in _axes(input, dim) or range(input.ndim))
     freedom = count - (int(unbiased) if correction is None else correction)
     centred = input - mean(input, dim, True)
     squares = sum(real(centred * centred.conj()) if input.is_complex() else centred * centred, dim, keepdim)
+    if paddle.is_tensor(freedom):
+        return squares / freedom.astype(squares.dtype)
     return squares / freedom if freedom > 0 else squares * math.inf
 
 
@@ -278,7 +280,7 @@ def logsumexp(input: Any, dim: Any, keepdim: bool = False) -> Any:
     peak = amax(input.detach(), dim, True)
     peak = paddle.where(paddle.isinf(peak), paddle.zeros_like(peak), peak)
     total = paddle.log(sum(paddle.exp(input - peak), dim, keepdim))
-    return total + peak.reshape(total.shape)
+    return total + peak.reshape(sizes_of(total))
 
 
 @op
@@ -293,7 +295,25 @@ def logcumsumexp(input: Any, dim: Any) -> Any:
     refuse(complex_input=input.is_complex())
     if not input.ndim:
         return input.clone()
-    return cast(paddle.logcumsumexp(cast(input, "float64"), dim % input.ndim), input.dtype)
+    return _LogCumSumExp.apply(input, dim % input.ndim)
+
+
+class _LogCumSumExp(paddle.autograd.PyLayer):
+    """The gradient is taken in logarithms, and rounded where torch rounds it, which shows for large inputs."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Any, dim: Any) -> Any:
+        result = cast(paddle.logcumsumexp(cast(input, "float64"), dim), input.dtype)
+        ctx.held = input.detach(), result.detach(), dim
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        input, result, dim = ctx.held
+        lowest = paddle.finfo(input.dtype).min
+        logs = (where(part > 0, paddle.log(part), lowest) - result for part in (gradient, -gradient))
+        up, down = (paddle.exp(logcumsumexp(each.flip(dim), dim).flip(dim) + input) for each in logs)
+        return up - down
 
 
 @op

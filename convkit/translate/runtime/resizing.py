@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.translate.runtime.base import all_learning, ntuple
+from convkit.translate.runtime.base import all_learning, ntuple, refuse, sizes_of
 from convkit.translate.runtime.indexing import index_select
 from convkit.translate.runtime.spatial import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 
@@ -51,12 +51,16 @@ def interpolate(
     antialias: bool = False,
 ) -> Any:
     """Resize one axis at a time with torch's sampling positions, which follow `scale_factor` rather than the sizes."""
-    rank, old = input.ndim - 2, input.shape[2:]
+    rank, old = input.ndim - 2, sizes_of(input)[2:]
     if (size is None) == (scale_factor is None):
         raise ValueError("give either size or scale_factor")
     if mode not in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"):
         raise NotImplementedError(f"interpolate has no mode {mode!r}")
     factors = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * rank
+    if any(map(paddle.is_tensor, (*old, *(() if size is None else ntuple(size, rank))))):  # left open for an export
+        refuse(open_sizes=antialias or recompute_scale_factor)
+        size, scales = (None, list(factors)) if size is None else (list(ntuple(size, rank)), None)
+        return F.interpolate(input, size, scales, mode, bool(align_corners))
     sizes = [math.floor(n * f) for n, f in zip(old, factors, strict=True)] if size is None else ntuple(size, rank)
     if mode == "area":
         return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](input, sizes)
@@ -103,7 +107,7 @@ def grid_sample(
     input, grid = all_learning(input, grid)
     if mode != "bicubic":
         return F.grid_sample(input, grid, mode, padding_mode, aligned)
-    sizes = paddle.to_tensor(list(input.shape[:1:-1]), grid.dtype)
+    sizes = paddle.to_tensor(list(sizes_of(input)[:1:-1]), grid.dtype)
     scale, middle = (sizes - aligned) / 2, (sizes - 1) / 2
     position, result = grid * scale + middle, 0.0
     for offsets in itertools.product(range(-1, 3), repeat=2):

@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import along, broadcast_tensors, ntuple, op, promote, shape_of, widened
+from convkit.translate.runtime.aliasing import viewing
+from convkit.translate.runtime.base import (
+    along,
+    broadcast_tensors,
+    ntuple,
+    op,
+    promote,
+    shape_of,
+    sizes_of,
+    whole,
+    widened,
+)
 from convkit.translate.runtime.elementwise import masked_fill
 
 SERVES = ("torch", "torch.Tensor")
@@ -54,16 +65,16 @@ def dstack(tensors: Any) -> Any:
 @op
 def column_stack(tensors: Any) -> Any:
     """Join side by side, with each vector as a column."""
-    return cat([x if x.ndim > 1 else x.reshape([math.prod(x.shape), 1]) for x in tensors], 1)
+    return cat([x if x.ndim > 1 else x.reshape([math.prod(sizes_of(x)), 1]) for x in tensors], 1)
 
 
 def _at_least(shapes: Any) -> Any:
     """Add axes of size 1 to each tensor that has too few."""
 
     def call(*tensors: Any) -> Any:
-        if len(tensors) == 1 and isinstance(tensors[0], paddle.Tensor):
+        if len(tensors) == 1 and paddle.is_tensor(tensors[0]):
             x = tensors[0]
-            return x if x.ndim >= len(shapes) else x.reshape(shapes[x.ndim](*x.shape))
+            return x if x.ndim >= len(shapes) else x.reshape(shapes[x.ndim](*sizes_of(x)))
         return tuple(map(call, tensors[0] if len(tensors) == 1 else tensors))
 
     return call
@@ -88,10 +99,10 @@ def cartesian_prod(*tensors: Any) -> Any:
 def split(tensor: Any, split_size_or_sections: Any = None, dim: Any = 0, *, split_size: Any = None) -> Any:
     """Cut along an axis. A number is the size of each piece; in Paddle it is how many pieces. The pieces are views."""
     sizes = split_size if split_size_or_sections is None else split_size_or_sections
-    length = tensor.shape[dim]
+    length = sizes_of(tensor)[dim]
     if isinstance(sizes, (tuple, list)):
-        bounds = [0, *itertools.accumulate(int(size) for size in sizes)]
-        if bounds[-1] != length:
+        bounds = [0, *itertools.accumulate(whole(size) for size in sizes)]
+        if paddle.in_dynamic_mode() and bounds[-1] != length:
             raise RuntimeError(f"split sizes {sizes} do not add up to {length}")
     else:
         bounds = [*range(0, length or 1, int(sizes)), length]
@@ -101,7 +112,9 @@ def split(tensor: Any, split_size_or_sections: Any = None, dim: Any = 0, *, spli
 @op
 def chunk(input: Any, chunks: int, dim: Any = 0) -> Any:
     """Cut into at most this many pieces. The last piece may be smaller; Paddle's must all be equal."""
-    return split(input, math.ceil(input.shape[dim] / chunks) or 1, dim)
+    if input.shape[dim] < 0:
+        return tuple(paddle.chunk(input, chunks, dim))
+    return split(input, math.ceil(sizes_of(input)[dim] / chunks) or 1, dim)
 
 
 @op
@@ -110,9 +123,9 @@ def tensor_split(
 ) -> Any:
     """Cut at these indices, or into this many pieces whose sizes differ by one at most."""
     cuts = next(given for given in (indices_or_sections, indices, sections) if given is not None)
-    cuts = cuts.tolist() if isinstance(cuts, paddle.Tensor) else cuts
+    cuts = cuts.tolist() if paddle.is_tensor(cuts) else cuts
     if isinstance(cuts, int):
-        return split(input, [len(piece) for piece in np.array_split(range(input.shape[dim]), cuts)], dim)
+        return split(input, [len(piece) for piece in np.array_split(range(sizes_of(input)[dim]), cuts)], dim)
     return tuple(along(input, dim, slice(start, end)) for start, end in itertools.pairwise([0, *cuts, None]))
 
 
@@ -137,14 +150,15 @@ def vsplit(input: Any, indices_or_sections: Any) -> Any:
 @op
 def unbind(input: Any, dim: Any = 0) -> Any:
     """The slices along one axis, without that axis, as views."""
-    return tuple(along(input, dim, index) for index in range(input.shape[dim]))
+    return tuple(along(input, dim, index) for index in range(sizes_of(input)[dim]))
 
 
 @op
 def narrow(input: Any, dim: Any, start: Any, length: Any) -> Any:
     """A view of `length` slices along one axis, from `start`."""
-    start = int(start) + (input.shape[dim] if start < 0 else 0)
-    return along(input, dim, slice(start, start + int(length)))
+    start = whole(start)
+    start += sizes_of(input)[dim] if isinstance(start, int) and start < 0 else 0
+    return along(input, dim, slice(start, start + whole(length)))
 
 
 @op
@@ -169,17 +183,47 @@ def view(input: Any, *sizes: Any, size: Any = None) -> Any:
 
 
 @op
+def expand(input: Any, *sizes: Any, size: Any = None) -> Any:
+    """Stretch the axes of size 1. A view, so changes in place reach both; Paddle's is a copy."""
+    result = input.expand(shape_of(sizes, size))
+
+    def strides() -> Any:
+        own = [step * (length != 1) for length, step in zip(input.shape, input.strides, strict=True)]
+        return [0] * (result.ndim - input.ndim) + own
+
+    same = result.shape == input.shape and -1 not in result.shape
+    return input.reshape(input.shape) if same else viewing(result, input, strides)
+
+
+broadcast_to = op(expand, "broadcast_to")
+
+
+@op
+def expand_as(input: Any, other: Any) -> Any:
+    """Stretch to another tensor's shape, as a view."""
+    return expand(input, sizes_of(other))
+
+
+@op
+def view_as(input: Any, other: Any) -> Any:
+    """Take another tensor's shape. Paddle's own method cannot be exported."""
+    return reshape_as(input, other)
+
+
+@op
 def reshape_as(input: Any, other: Any) -> Any:
     """Take another tensor's shape."""
-    return input.reshape(other.shape)
+    return input.reshape(sizes_of(other))
 
 
 @op
 def squeeze(input: Any, dim: Any = None, *more: Any) -> Any:
     """Drop axes of size 1: all of them, or those of the named axes that have that size."""
     dims = range(input.ndim) if dim is None else ntuple(dim, 1) + more
+    if dim is not None and any(input.ndim and input.shape[axis] < 0 for axis in dims):
+        return input.squeeze(list(dims))  # only the exported model will know the size
     gone = {axis % input.ndim for axis in dims if input.ndim and input.shape[axis] == 1}
-    return input.squeeze(sorted(gone)) if gone else input.reshape(input.shape)
+    return input.squeeze(sorted(gone)) if gone else input.reshape(sizes_of(input))
 
 
 @op
@@ -192,7 +236,7 @@ def unsqueeze(input: Any, dim: Any) -> Any:
 def unflatten(input: Any, dim: Any, sizes: Any) -> Any:
     """Split one axis into several."""
     dim %= input.ndim
-    return input.reshape([*input.shape[:dim], *sizes, *input.shape[dim + 1 :]])
+    return input.reshape([*sizes_of(input)[:dim], *sizes, *sizes_of(input)[dim + 1 :]])
 
 
 @op
@@ -286,8 +330,8 @@ def diagonal(input: Any, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Any:
 @op
 def diag_embed(input: Any, offset: Any = 0, dim1: Any = -2, dim2: Any = -1) -> Any:
     """Matrices with the last axis on a diagonal. Paddle's has no gradient."""
-    size = input.shape[-1] + abs(offset)
-    blank = paddle.zeros([*input.shape[:-1], abs(offset)], input.dtype)
+    size = sizes_of(input)[-1] + abs(offset)
+    blank = paddle.zeros([*sizes_of(input)[:-1], abs(offset)], input.dtype)
     rows = cat([input, blank] if offset > 0 else [blank, input], -1).unsqueeze(-1)
     matrices = masked_fill(rows, paddle.to_tensor(np.eye(size, k=offset) == 0), 0)
     return movedim(matrices, (-2, -1), (dim1, dim2)).contiguous()
@@ -302,7 +346,8 @@ def as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -
         return result
     # Paddle's gradient counts an element once, however often it is viewed.
     first = (offset - input.offset) // input.element_size()
-    return input.flatten()[paddle.to_tensor(first + np.tensordot(np.array(stride, int), np.indices(size), 1))]
+    copy = input.flatten()[paddle.to_tensor(first + np.tensordot(np.array(stride, int), np.indices(size), 1))]
+    return viewing(copy, input, lambda: list(stride), offset)
 
 
 def meshgrid(*tensors: Any, indexing: str = "ij") -> Any:
@@ -310,7 +355,8 @@ def meshgrid(*tensors: Any, indexing: str = "ij") -> Any:
     tensors = tuple(tensors[0]) if isinstance(tensors[0], (tuple, list)) else tensors
     axes = [1, 0, *range(2, len(tensors))] if indexing == "xy" and len(tensors) > 1 else range(len(tensors))
     shapes = (
-        [1] * axis + [math.prod(x.shape)] + [1] * (len(axes) - axis - 1) for x, axis in zip(tensors, axes, strict=True)
+        [1] * axis + [math.prod(sizes_of(x))] + [1] * (len(axes) - axis - 1)
+        for x, axis in zip(tensors, axes, strict=True)
     )
     return broadcast_tensors(*(x.reshape(shape) for x, shape in zip(tensors, shapes, strict=True)))
 

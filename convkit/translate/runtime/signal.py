@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import op
+from convkit.translate.runtime.base import op, sizes_of
 from convkit.translate.runtime.creation import _computed
 from convkit.translate.runtime.elementwise import div, mul
 from convkit.translate.runtime.indexing import unfold
@@ -88,8 +88,8 @@ def istft(
         frames = paddle.fft.irfft(spectra[..., : n_fft // 2 + 1], n_fft, norm=scaling)
     hop, window = _framing(n_fft, hop_length, win_length, window, frames.dtype)
     signal = paddle.signal.overlap_add(transpose(mul(frames, window), -1, -2), hop)
-    weight = paddle.signal.overlap_add((window * window).unsqueeze(1).tile([1, input.shape[-1]]), hop)
+    weight = paddle.signal.overlap_add((window * window).unsqueeze(1).tile([1, sizes_of(input)[-1]]), hop)
     start = n_fft // 2 * bool(center)
     part = slice(start, len(weight) - start if length is None else start + length)
     signal = div(signal[..., part], weight[part])
-    return signal if length is None else pad(signal, [0, length - signal.shape[-1]])
+    return signal if length is None else pad(signal, [0, length - sizes_of(signal)[-1]])

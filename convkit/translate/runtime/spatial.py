@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.translate.runtime.base import along, cast, category, ntuple
+from convkit.translate.runtime.base import along, cast, category, ntuple, sizes_of, whole
 from convkit.translate.runtime.indexing import index_select, scatter
 from convkit.translate.runtime.reductions import max
 
@@ -20,23 +20,31 @@ def pad(input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
 
     Pairs run from the last axis back, even if there is one for every axis. A negative width crops.
     """
-    widths = [int(width) for width in pad]
+    widths = [whole(width) for width in pad]
     for pair in range(len(widths) // 2):
         dim, (before, after) = input.ndim - 1 - pair, widths[2 * pair : 2 * pair + 2]
-        size = input.shape[dim]
+        if mode in ("constant", "circular") and isinstance(before + after, int) and (before < 0 or after < 0):
+            input = along(input, dim, slice(-before if before < 0 else 0, after if after < 0 else None))
+            before, after = before * (before > 0), after * (after > 0)
+        shape = sizes_of(input)
         if mode == "constant":
-            shapes = ([*input.shape[:dim], width, *input.shape[dim + 1 :]] for width in (before, after))
-            left, right = ([paddle.full(s, value or 0, input.dtype)] if s[dim] > 0 else [] for s in shapes)
-            middle = along(input, dim, slice(-before if before < 0 else 0, size + after))
-            input = paddle.concat([*left, middle, *right], dim)
-        elif before or after:
-            if mode == "circular":  # it crops first, and wraps round what is left
-                input = along(input, dim, slice(-before * (before < 0), size + after))
-                before, after, size = before * (before > 0), after * (after > 0), input.shape[dim]
-            cells = np.arange(-before, size + after)
-            ways = {"reflect": size - 1 - np.abs(size - 1 - np.abs(cells)), "replicate": cells.clip(0, size - 1)}
-            input = index_select(input, dim, paddle.to_tensor((ways | {"circular": cells % size})[mode]))
+            shapes = ([*shape[:dim], width, *shape[dim + 1 :]] for width in (before, after))
+            left, right = ([] if _is_zero(s[dim]) else [paddle.full(s, value or 0, input.dtype)] for s in shapes)
+            input = paddle.concat([*left, input, *right], dim)
+        elif not (_is_zero(before) and _is_zero(after)):
+            cells, last = paddle.arange(-before, shape[dim] + after, dtype="int64"), shape[dim] - 1
+            if mode == "circular":
+                cells = cells % (last + 1)
+            elif mode == "replicate":
+                cells = (cells.abs() - (cells - last).abs() + last) // 2
+            else:
+                cells = last - (last - cells.abs()).abs()
+            input = index_select(input, dim, cells)
     return input
+
+
+def _is_zero(size: Any) -> bool:
+    return isinstance(size, int) and size == 0
 
 
 def _batched(function: Any, rank: int, input: Any, *args: Any, **kwargs: Any) -> Any:
@@ -109,7 +117,7 @@ def _pool_layout(
     """Kernel, stride, output size, and the padding with which rounding down gives torch's windows."""
     kernel, counts, margins = ntuple(kernel_size, rank), [], []
     stride = ntuple(stride or kernel, rank)
-    for size, k, s, p, d in zip(input.shape[-rank:], kernel, stride, ntuple(padding, rank), dilation, strict=True):
+    for size, k, s, p, d in zip(sizes_of(input)[-rank:], kernel, stride, ntuple(padding, rank), dilation, strict=True):
         span = d * (k - 1) + 1
         count = (size + 2 * p - span + (s - 1) * bool(ceil_mode)) // s + 1
         count -= bool(ceil_mode) and (count - 1) * s >= size + p  # no window may start in the padding on the right
@@ -143,17 +151,18 @@ def _max_pool(function: Any, rank: int) -> Any:
         return_indices: bool = False,
     ) -> Any:
         dilation = ntuple(dilation, rank)
-        kernel, stride, counts, margins = _pool_layout(input, rank, kernel_size, stride, padding, dilation, ceil_mode)
         if not ceil_mode and not return_indices and set(dilation) == {1} and category(input.dtype) == 2:
-            return _batched(function, rank, input, list(kernel), list(stride), list(ntuple(padding, rank)))
+            settings = (list(ntuple(each, rank)) for each in (kernel_size, stride or kernel_size, padding))
+            return _batched(function, rank, input, *settings)
+        kernel, stride, counts, margins = _pool_layout(input, rank, kernel_size, stride, padding, dilation, ceil_mode)
         lowest = -math.inf if category(input.dtype) == 2 else paddle.iinfo(input.dtype).min
         padded = pad(input, _last_first(margins), value=lowest)
         values, chosen = max(_windows(padded, kernel, stride, dilation, counts), -1)
         if not return_indices:
             return values
-        places = paddle.arange(math.prod(input.shape[-rank:])).reshape(input.shape[-rank:])
+        places = paddle.arange(math.prod(sizes_of(input)[-rank:])).reshape(sizes_of(input)[-rank:])
         places = _windows(pad(places, _last_first(margins)), kernel, stride, dilation, counts)
-        places = places.expand([*chosen.shape, places.shape[-1]])
+        places = places.expand([*sizes_of(chosen), sizes_of(places)[-1]])
         return values, paddle.take_along_axis(places, chosen.unsqueeze(-1), -1).squeeze(-1)
 
     return call
@@ -171,13 +180,16 @@ def _avg_pool(function: Any, rank: int) -> Any:
         count_include_pad: bool = True,
         divisor_override: Any = None,
     ) -> Any:
+        if not ceil_mode and not divisor_override and category(input.dtype) == 2:
+            settings = (list(ntuple(each, rank)) for each in (kernel_size, stride or kernel_size, padding))
+            return _batched(function, rank, input, *settings, exclusive=not count_include_pad)
         kernel, stride, counts, margins = _pool_layout(input, rank, kernel_size, stride, padding, [1] * rank, ceil_mode)
         padded = pad(input, _last_first(margins)) if set(_last_first(margins)) != {0} else input
         means = _batched(
             function, rank, padded if category(input.dtype) == 2 else padded.astype("float64"), kernel, stride
         )
         cells = np.ones(())
-        for size, k, s, count, (p, _) in zip(input.shape[-rank:], kernel, stride, counts, margins, strict=True):
+        for size, k, s, count, (p, _) in zip(sizes_of(input)[-rank:], kernel, stride, counts, margins, strict=True):
             starts, edge = np.arange(count) * s - p, p * bool(count_include_pad)
             cells = cells[..., None] * ((starts + k).clip(None, size + edge) - starts.clip(-edge, None))
         scale = math.prod(kernel) / (np.array(divisor_override) if divisor_override else cells)
@@ -190,7 +202,7 @@ def _avg_pool(function: Any, rank: int) -> Any:
 
 def _adaptive_sizes(input: Any, output_size: Any, rank: int) -> Any:
     sizes = output_size if isinstance(output_size, (tuple, list)) else [output_size] * rank
-    return [own if size is None else int(size) for size, own in zip(sizes, input.shape[-rank:], strict=True)]
+    return [own if size is None else int(size) for size, own in zip(sizes, sizes_of(input)[-rank:], strict=True)]
 
 
 def _adaptive_avg(function: Any, rank: int) -> Any:
@@ -207,8 +219,10 @@ def _adaptive_max(function: Any, rank: int) -> Any:
     """Take maxima down to a size. Indices are int64; Paddle's are int32."""
 
     def call(input: Any, output_size: Any, return_indices: bool = False) -> Any:
-        sizes, lead = _adaptive_sizes(input, output_size, rank), input.shape[:-rank]
-        values, indices = function(input.reshape([1, -1, *input.shape[-rank:]]), sizes if rank > 1 else sizes[0], True)
+        sizes, lead = _adaptive_sizes(input, output_size, rank), sizes_of(input)[:-rank]
+        values, indices = function(
+            input.reshape([1, -1, *sizes_of(input)[-rank:]]), sizes if rank > 1 else sizes[0], True
+        )
         values, indices = values.reshape([*lead, *sizes]), cast(indices, "int64").reshape([*lead, *sizes])
         return (values, indices) if return_indices else values
 
@@ -221,8 +235,8 @@ def _max_unpool(function: Any, rank: int) -> Any:
     def call(
         input: Any, indices: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, output_size: Any = None
     ) -> Any:
-        kernel, lead = ntuple(kernel_size, rank), input.shape[:-rank]
-        spans = zip(input.shape[-rank:], kernel, ntuple(stride or kernel, rank), ntuple(padding, rank), strict=True)
+        kernel, lead = ntuple(kernel_size, rank), sizes_of(input)[:-rank]
+        spans = zip(sizes_of(input)[-rank:], kernel, ntuple(stride or kernel, rank), ntuple(padding, rank), strict=True)
         sizes = list(output_size)[-rank:] if output_size else [(n - 1) * s - 2 * p + k for n, k, s, p in spans]
         blank = paddle.zeros([*lead, math.prod(sizes)], input.dtype)
         return function(blank, -1, indices.flatten(-rank), input.flatten(-rank)).reshape([*lead, *sizes])
@@ -263,8 +277,8 @@ lp_pool2d = _lp_pool(avg_pool2d, 2)
 
 def _as_images(function: Any, input: Any, factor: int) -> Any:
     """torch takes any number of batch axes, and Paddle exactly one."""
-    result = function(input.reshape([math.prod(input.shape[:-3]), *input.shape[-3:]]), factor)
-    return result.reshape([*input.shape[:-3], *result.shape[1:]])
+    result = function(input.reshape([math.prod(sizes_of(input)[:-3]), *sizes_of(input)[-3:]]), factor)
+    return result.reshape([*sizes_of(input)[:-3], *sizes_of(result)[1:]])
 
 
 def pixel_shuffle(input: Any, upscale_factor: int) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.base import along, as_float, cast, op, promote, refuse
+from convkit.translate.runtime.base import along, as_float, cast, op, promote, refuse, sizes_of
 from convkit.translate.runtime.creation import as_tensor
 from convkit.translate.runtime.elementwise import add, clamp, div, mul, real, sub, where
 from convkit.translate.runtime.indexing import gather, index_select
@@ -28,7 +28,7 @@ def unique(
 ) -> Any:
     """The values that occur, sorted. The inverse has the shape of `input`, where Paddle's is flat."""
     values, inverse, counts = np.unique(input.numpy(), return_inverse=True, return_counts=True, axis=dim)
-    inverse = inverse.reshape(input.shape if dim is None else -1)
+    inverse = inverse.reshape(sizes_of(input) if dim is None else -1)
     return _one_or_more([values] + [inverse] * return_inverse + [counts] * return_counts)
 
 
@@ -51,7 +51,7 @@ def unique_consecutive(input: Any, return_inverse: bool = False, return_counts: 
     rows = input.numpy().ravel() if dim is None else np.moveaxis(input.numpy(), dim, 0)
     starts = np.ones(len(rows), bool)
     starts[1:] = (rows[1:] != rows[:-1]).any(tuple(range(1, rows.ndim)))
-    inverse = (starts.cumsum() - 1).reshape(input.shape if dim is None else -1)
+    inverse = (starts.cumsum() - 1).reshape(sizes_of(input) if dim is None else -1)
     counts = np.diff([*np.flatnonzero(starts), len(rows)])
     values = np.moveaxis(rows[starts], 0, dim or 0).copy()
     return _one_or_more([values] + [inverse] * return_inverse + [counts] * return_counts)
@@ -82,14 +82,14 @@ def histc(input: Any, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
 def quantile(input: Any, q: Any, dim: Any = None, keepdim: bool = False, *, interpolation: str = "linear") -> Any:
     """The value below which a share `q` of the elements lies. A `q` with an axis puts that axis first."""
     rows = sort(input.flatten() if dim is None or not input.ndim else movedim(input, dim, -1)).values
-    rank = as_tensor(q, input.dtype) * (rows.shape[-1] - 1)
+    rank = as_tensor(q, input.dtype) * (sizes_of(rows)[-1] - 1)
     rounding = {"lower": paddle.floor, "higher": paddle.ceil, "nearest": paddle.round}.get(interpolation)
     rank = rounding(rank) if rounding else rank
     below, above = (index_select(rows, -1, cast(end(rank), "int64")) for end in (paddle.floor, paddle.ceil))
     share = 0.5 if interpolation == "midpoint" else (rank - paddle.floor(rank)).flatten()
     result = where(paddle.isnan(rows).any(-1, keepdim=True), math.nan, below + share * (above - below))
-    kept = [1 if dim is None or axis == dim % input.ndim else size for axis, size in enumerate(input.shape)]
-    return movedim(result, -1, 0).reshape([*rank.shape, *(kept if keepdim else rows.shape[:-1])])
+    kept = [1 if dim is None or axis == dim % input.ndim else size for axis, size in enumerate(sizes_of(input))]
+    return movedim(result, -1, 0).reshape([*sizes_of(rank), *(kept if keepdim else sizes_of(rows)[:-1])])
 
 
 def searchsorted(
@@ -106,7 +106,7 @@ def searchsorted(
     found = paddle.searchsorted(
         rows, values if values.ndim else values.reshape([1]), out_int32, right or side == "right"
     )
-    return found.detach().reshape(values.shape)
+    return found.detach().reshape(sizes_of(values))
 
 
 def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Any:
@@ -129,7 +129,7 @@ def trapezoid(y: Any, x: Any = None, *, dx: Any = 1.0, dim: Any = -1) -> Any:
     """The area under straight lines between the points."""
     if x is not None:
         x = x.reshape([-1] + [1] * (y.ndim - 1 - dim % y.ndim)) if x.ndim == 1 else x
-        dx = diff(x.reshape([1] * (y.ndim - x.ndim) + list(x.shape)), dim=dim)
+        dx = diff(x.reshape([1] * (y.ndim - x.ndim) + list(sizes_of(x))), dim=dim)
     return div(sum(mul(add(along(y, dim, slice(1, None)), along(y, dim, slice(-1))), dx), dim), 2)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import paddle
 from PIL import Image
 
-from convkit.translate.runtime.base import cast, category, dtype_name, ntuple, write
+from convkit.translate.runtime.aliasing import write
+from convkit.translate.runtime.base import cast, category, dtype_name, ntuple
 from convkit.translate.runtime.resizing import interpolate
 from convkit.translate.runtime.shapes import flip
 from convkit.translate.runtime.spatial import pad
@@ -39,7 +40,7 @@ def _resampling(interpolation: Any) -> Any:
 
 
 def _height_width(img: Any) -> Any:
-    return tuple(img.shape[-2:]) if isinstance(img, paddle.Tensor) else img.size[::-1]
+    return tuple(img.shape[-2:]) if paddle.is_tensor(img) else img.size[::-1]
 
 
 def _uniform(low: Any = 0.0, high: Any = 1.0) -> Any:
@@ -62,7 +63,7 @@ def to_tensor(pic: Any) -> Any:
 def to_pil_image(pic: Any, mode: Any = None) -> Any:
     """A Pillow image of a tensor or an array. Floats in [0, 1] become bytes."""
     array = np.asarray(pic)
-    array = array.transpose(1, 2, 0) if isinstance(pic, paddle.Tensor) and array.ndim == 3 else array
+    array = array.transpose(1, 2, 0) if paddle.is_tensor(pic) and array.ndim == 3 else array
     array = (array * 255).astype("uint8") if array.dtype.kind == "f" and mode != "F" else array
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     image = Image.fromarray(array.astype("uint16") if array.dtype == np.int16 else array)
@@ -90,7 +91,7 @@ def image_resize(
         size = (long, short) if width <= height else (short, long)
     if size == (height, width):
         return img
-    if not isinstance(img, paddle.Tensor):
+    if not paddle.is_tensor(img):
         return img.resize(size[::-1], Image.Resampling[mode.removesuffix("-exact").upper()])
     planes = cast(img, None if category(img.dtype) == 2 else "float32").reshape([1, -1, height, width])
     result = interpolate(planes, size, mode=mode, antialias=bool(antialias)).reshape([*img.shape[:-2], *size])
@@ -100,7 +101,7 @@ def image_resize(
 
 def image_crop(img: Any, top: Any, left: Any, height: Any, width: Any) -> Any:
     """Cut a part out of an image. What lies outside the image is black."""
-    if not isinstance(img, paddle.Tensor):
+    if not paddle.is_tensor(img):
         return img.crop((left, top, left + width, top + height))
     return pad(img, [-left, left + width - img.shape[-1], -top, top + height - img.shape[-2]])
 
@@ -115,7 +116,7 @@ def center_crop(img: Any, output_size: Any) -> Any:
 def image_pad(img: Any, padding: Any, fill: Any = 0, padding_mode: Any = "constant") -> Any:
     """Widen the edges. Four widths are left, top, right and bottom."""
     left, top, right, bottom = (ntuple(padding, 2) * 2)[:4]
-    if padding_mode == "constant" and isinstance(img, paddle.Tensor):
+    if padding_mode == "constant" and paddle.is_tensor(img):
         return pad(img, [left, right, top, bottom], value=fill)
     if padding_mode == "constant":
         colour = tuple(fill) if isinstance(fill, (tuple, list)) else (fill,) * len(img.getbands())
@@ -127,19 +128,19 @@ def image_pad(img: Any, padding: Any, fill: Any = 0, padding_mode: Any = "consta
         np.pad(range(height), (top, bottom), padding_mode),
         np.pad(range(width), (left, right), padding_mode),
     )
-    if isinstance(img, paddle.Tensor):
+    if paddle.is_tensor(img):
         return img[..., rows, :][..., columns]
     return Image.fromarray(np.array(img)[rows][:, columns])
 
 
 def hflip(img: Any) -> Any:
     """Mirror left to right."""
-    return flip(img, -1) if isinstance(img, paddle.Tensor) else img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    return flip(img, -1) if paddle.is_tensor(img) else img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
 def vflip(img: Any) -> Any:
     """Mirror top to bottom."""
-    return flip(img, -2) if isinstance(img, paddle.Tensor) else img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+    return flip(img, -2) if paddle.is_tensor(img) else img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
 
 
 class Compose:
@@ -239,7 +240,7 @@ class Grayscale(paddle.nn.Layer):
         self.num_output_channels = num_output_channels
 
     def forward(self, img: Any) -> Any:
-        if not isinstance(img, paddle.Tensor):
+        if not paddle.is_tensor(img):
             return img.convert("L").convert("RGB" if self.num_output_channels == 3 else "L")
         if img.shape[-3] == 3:
             red, green, blue = paddle.split(cast(img, None if category(img.dtype) == 2 else "float32"), 3, -3)

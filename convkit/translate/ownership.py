@@ -1,0 +1,265 @@
+"""Whether a change in place can be seen through anything else. Where it cannot, plain Paddle will do."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import libcst as cst
+
+from convkit.formats.python.scopes import Binding
+from convkit.formats.python.tree import children, descendants, dotted
+from convkit.translate import tables
+from convkit.translate.catalogue import entries
+from convkit.translate.kinds import TENSORS, Kinds
+
+_COMPUTED = (cst.BinaryOperation, cst.UnaryOperation, cst.Comparison)
+_HOLDERS = (cst.Arg, cst.Element, cst.List, cst.Tuple, cst.IfExp)
+_FACTS = ("shape", "size", "dim", "ndim", "dtype", "device", "is_cuda")
+
+
+class Ownership:
+    """Answers for one file. A doubt counts as a no."""
+
+    def __init__(self, kinds: Kinds) -> None:
+        self.kinds, self.names, self.scopes, self.parent = kinds, kinds.names, kinds.scopes, kinds.scopes.parent
+        self.is_watched = False
+        """Whether the project has hooks, which may keep what a layer gives."""
+        self._known: dict[tuple[Any, Any], bool] = {}
+
+    def is_private(self, node: Any) -> bool:
+        """Whether `node` is a local name, and nothing else holds its tensor or a view of it."""
+        return isinstance(node, cst.Name) and self._once(self._is_private, node, True)
+
+    def is_spent(self, node: Any) -> bool:
+        """Whether nothing reads the tensor of `node` afterwards."""
+        if isinstance(node, cst.Name):
+            return self.is_private(node) and not self._is_read_later(node)
+        if isinstance(node, cst.IfExp):
+            return self.is_spent(node.body) and self.is_spent(node.orelse)
+        passed = self._passed(node)
+        return passed is not None and all(map(self.is_spent, passed))
+
+    def makes(self, layer: Any) -> bool:
+        """Whether a layer, or the list of a chain of them, surely gives a new tensor."""
+        return not self.is_watched and self._once(self._makes, layer, False)
+
+    def gets_spent_inputs(self, layer: Any, chains_are_closed: bool) -> bool:
+        """Whether a layer that is built or named here is only ever given tensors that nothing reads afterwards."""
+        parent = self.parent[layer]
+        above = self.parent[parent]
+        if isinstance(parent, cst.Call) and parent.func is layer:
+            return len(parent.args) == 1 and self.is_spent(parent.args[0].value)
+        if isinstance(parent, (cst.Comparison, cst.If, cst.BooleanOperation)) or getattr(parent, "test", None) is layer:
+            return not isinstance(parent, cst.BooleanOperation) or self.gets_spent_inputs(parent, chains_are_closed)
+        if isinstance(parent, cst.IfExp):
+            return self.gets_spent_inputs(parent, chains_are_closed)
+        if isinstance(parent, cst.Assign) and len(parent.targets) == 1:
+            uses = self._uses(parent.targets[0].target)
+            return uses is not None and all(self.gets_spent_inputs(use, chains_are_closed) for use in uses)
+        if not chains_are_closed or not isinstance(parent, (cst.Arg, cst.Element)):
+            return False
+        if isinstance(above, cst.Tuple):  # a name and its layer
+            layer, parent, above = above, self.parent[above], self.parent[self.parent[above]]
+        is_chain = (
+            isinstance(above, cst.List) or self.names.torch(getattr(above, "func", None)) == "torch.nn.Sequential"
+        )
+        earlier = [item for item in self._members(above) if self.scopes.order[item] < self.scopes.order[layer]]
+        if is_chain and any(map(self.makes, earlier)):
+            return True
+        while isinstance(above, (cst.List, cst.Arg)):
+            above = self.parent[above]
+        if isinstance(above, cst.Call) and is_chain and not _extended(above):  # it comes first in its chain
+            return self.names.torch(above.func) == "torch.nn.Sequential" and self.gets_spent_inputs(above, True)
+        added = self._added(_extended(above)) if _extended(above) else ()
+        return any(self.scopes.order[item] < self.scopes.order[layer] and self.makes(item) for item in added)
+
+    def is_near_write(self, node: Any) -> bool:
+        """Whether the function around `node` changes in place a tensor that may be shared."""
+
+        def is_write(part: Any) -> bool:
+            if isinstance(part, cst.Subscript):
+                return part in self.scopes.targets and not self.is_private(part.value)
+            if isinstance(part, cst.AugAssign):
+                return not self.is_private(part.target) and not self.kinds.starts_plain(part.target)
+            in_place = isinstance(part, cst.Attribute) and part.attr.value.endswith("_") and part.attr.value[0] != "_"
+            return (in_place and not self.is_spent(part.value)) or dotted(getattr(part, "keyword", None)) == "inplace"
+
+        return self._once(lambda function: any(map(is_write, descendants(function))), self._function(node), True)
+
+    def _once(self, question: Callable[[Any], bool], node: Any, in_a_circle: bool) -> bool:
+        key = question.__code__, node
+        if key not in self._known:
+            self._known[key] = in_a_circle
+            self._known[key] = question(node)
+        return self._known[key]
+
+    def _above(self, node: Any) -> Iterator[Any]:
+        while (node := self.parent[node]) is not None:
+            yield node
+
+    def _function(self, node: Any) -> Any:
+        scope = self.scopes.scope[node].enclosing(cst.FunctionDef)
+        return scope.node if scope else self.scopes.top.node
+
+    @cached_property
+    def _reads(self) -> dict[Binding, list[cst.Name]]:
+        found = defaultdict(list)
+        for name in self.scopes.reads:
+            if name not in self.scopes.targets or isinstance(self.parent[name], cst.AugAssign):
+                for binding in self.scopes.reaching(name):
+                    found[binding].append(name)
+        return found
+
+    def _repeats(self, name: cst.Name, binding: Binding) -> bool:
+        """Whether a loop may come back to `name` while it holds the same tensor."""
+        loops = {node for node in self._above(name) if isinstance(node, (cst.For, cst.While, cst.BaseComp))}
+        return not loops <= set(self._above(binding.node))
+
+    def _is_private(self, name: cst.Name) -> bool:
+        order, bindings = self.scopes.order, self.scopes.reaching(name)
+        for binding in bindings:
+            if binding.how == "update":
+                is_new = self.is_private(binding.node.target)
+            elif binding.how == "unpack":
+                is_new = isinstance(binding.value, cst.Call) and self.makes(binding.value.func)
+            else:
+                is_alone = binding.how == "assign" and len(getattr(binding.node, "targets", [0])) == 1
+                is_new = is_alone and (isinstance(binding.value, cst.BaseNumber) or self.is_spent(binding.value))
+            if not is_new or self.scopes.scope[binding.node] is not self.scopes.scope[name]:
+                return False
+            any_order = binding.order > order[name] or self._repeats(name, binding)
+            others = (read for read in self._reads[binding] if read is not name)
+            if not all(self._is_consumed(read, name) for read in others if any_order or order[read] < order[name]):
+                return False
+        return bool(bindings) and self.scopes.scope[name] is not self.scopes.top
+
+    def _is_read_later(self, name: cst.Name) -> bool:
+        start = self.scopes.order[
+            next(node for node in self._above(name) if not isinstance(node, cst.BaseExpression | cst.Arg | cst.Element))
+        ]
+        for binding in self.scopes.reaching(name):
+            statement = next((node for node in self._above(name) if isinstance(node, cst.Assign)), None)
+            rebinds = statement is not None and dotted(statement.targets[0].target) == name.value
+            if self._repeats(name, binding) and not rebinds:
+                return True
+            for read in self._reads[binding]:
+                is_fact = dotted(getattr(self.parent[read], "attr", None)) in _FACTS
+                if read is not name and not is_fact and self.scopes.order[read] > start:
+                    return True
+        return False
+
+    def _is_consumed(self, node: Any, name: cst.Name) -> bool:
+        """Whether the use of a tensor at `node` leaves nothing but `name` that holds it."""
+        parent = self.parent[node]
+        if isinstance(parent, (*_COMPUTED, cst.ComparisonTarget, cst.AugAssign, cst.Index, cst.Return, cst.Expr)):
+            return True
+        if isinstance(parent, cst.Assign):
+            target = parent.targets[0].target
+            copied = isinstance(target, cst.Subscript) and self.kinds.of(target.value) in TENSORS
+            return len(parent.targets) == 1 and (copied or dotted(target) == name.value)
+        if node in self.scopes.targets or dotted(getattr(parent, "attr", None)) in _FACTS:
+            return True
+        if isinstance(parent, cst.Call):
+            passed = self._passed(parent)
+            return passed is not None and (not passed or self._is_consumed(parent, name))
+        return isinstance(parent, (*_HOLDERS, cst.Attribute, cst.Subscript)) and self._is_consumed(parent, name)
+
+    def _passed(self, node: Any) -> list[Any] | None:
+        """The operands whose memory the result of `node` may share, or nothing if that is not known."""
+        if isinstance(node, _COMPUTED):
+            return []
+        if isinstance(node, cst.Subscript) and self.kinds.of(node.value) in TENSORS:
+            return [node.value]
+        if not isinstance(node, cst.Call):
+            return None
+        operands, function = [argument.value for argument in node.args], node.func
+        space, _, name = self.names.torch(function).rpartition(".")
+        function = (
+            function.value
+            if dotted(function).startswith("self.") and dotted(function).endswith(".forward")
+            else function
+        )
+        if isinstance(function, cst.Attribute) and not name and dotted(function.value) != "self":
+            name, operands = function.attr.value, [function.value]
+            space = "torch" if f"torch.Tensor.{name}" in entries() and name not in self.scopes.defined else ""
+        if space in tables.TENSOR_NAMESPACES:
+            takes_inplace = space != "torch" and (len(operands) > 1 and bool(tables.ACTIVATIONS.fullmatch(name)))
+            return (operands[:1] or None) if tables.MAY_SHARE.fullmatch(name) or takes_inplace else []
+        if self.makes(function):
+            return []
+        is_layer = isinstance(function, cst.Attribute) and bool(self.kinds.bindings(function))
+        return operands if is_layer and operands and not self.is_watched and not self._keeps_state else None
+
+    @cached_property
+    def _keeps_state(self) -> bool:
+        """Whether a layer of this file stores something as it runs, which may be its result."""
+        stores = (node for node in self.scopes.targets if isinstance(node, cst.Attribute))
+        return any(dotted(getattr(self._function(node), "name", None)) == "forward" for node in stores)
+
+    def _makes(self, node: Any) -> bool:
+        if isinstance(node, (cst.List, cst.Tuple, cst.ListComp)):
+            return any(map(self.makes, [node.elt] if isinstance(node, cst.ListComp) else self._members(node)))
+        if isinstance(node, cst.IfExp):
+            return all(self.makes(side) for side in (node.body, node.orelse) if dotted(side) != "None")
+        if not isinstance(node, cst.Call):
+            values = [b.value for b in self.kinds.bindings(node) if b.how != "update" and dotted(b.value) != "None"]
+            is_list = bool(values) and all(isinstance(value, cst.List) for value in values)
+            return any(map(self.makes, self._added(node))) if is_list else bool(values) and all(map(self.makes, values))
+        op = self.names.of(node.func)
+        if op.endswith((".Sequential", ".OrderedDict", "_norm")):
+            return any(map(self.makes, self._members(node)))
+        if op:
+            return bool(tables.MAKERS.match(op))
+        defined = [binding.node for binding in self.kinds.bindings(node.func)]
+        if len(defined) != 1 or not isinstance(defined[0], (cst.FunctionDef, cst.ClassDef)):
+            return False
+        is_class = isinstance(defined[0], cst.ClassDef)
+        bodies = (
+            [f for f in children(defined[0].body) if dotted(getattr(f, "name", None)) == "forward"]
+            if is_class
+            else defined
+        )
+        results = [part.value for body in bodies for part in descendants(body) if isinstance(part, cst.Return)]
+        return bool(results) and not self._keeps_state and all(map(self.is_spent if is_class else self.makes, results))
+
+    def _members(self, group: Any) -> list[Any]:
+        return [item.value for item in getattr(group, "args", None) or getattr(group, "elements", ())]
+
+    def _added(self, chain: Any) -> Iterator[Any]:
+        """What the function around `chain` puts into the list or `Sequential` of that name."""
+        for node in descendants(self._function(chain)):
+            if isinstance(node, cst.Assign) and dotted(node.targets[0].target) == dotted(chain):
+                yield node.value
+            elif (other := _extended(node)) and dotted(other) == dotted(chain):
+                yield from [node.value] if isinstance(node, cst.AugAssign) else self._members(node)
+
+    def _uses(self, target: Any) -> list[Any] | None:
+        """The reads of what is assigned to a local name or to an attribute of `self`."""
+        if isinstance(target, cst.Name):
+            scope = self.scopes.scope[target]
+            found = [read for binding in scope.bindings.get(target.value, ()) for read in self._reads[binding]]
+            return found if isinstance(scope.node, cst.FunctionDef) else None
+        own = self.kinds.bindings(target)
+        alike = (
+            n for n in self._attributes.get(dotted(getattr(target, "attr", None)), ()) if n not in self.scopes.targets
+        )
+        return [node for node in alike if self.kinds.bindings(node) in (own, [])] if own else None
+
+    @cached_property
+    def _attributes(self) -> dict[str, list[cst.Attribute]]:
+        found = defaultdict(list)
+        for node in self.scopes.order:
+            if isinstance(node, cst.Attribute) and not self.names.of(node):
+                found[node.attr.value].append(node)
+        return found
+
+
+def _extended(node: Any) -> Any:
+    """The list or `Sequential` to which a call or a `+=` adds."""
+    if isinstance(node, cst.AugAssign):
+        return node.target
+    adds = isinstance(node, cst.Call) and dotted(getattr(node.func, "attr", None)) in ("append", "extend", "add_module")
+    return node.func.value if adds else None

@@ -1,0 +1,136 @@
+"""Writing in place, and indexing that may write. Paddle's views share values with their base, but no gradient."""
+
+import inspect
+import itertools
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.jit.dy2static import parameter_recorder
+
+
+def write(target: Any, value: Any, *bases: Any) -> Any:
+    """Put `value` into the memory of `target`, so that its aliases and views see it, and their gradients too."""
+    if value is target or 0 in target.shape:
+        return target
+    value = (value if "int" not in str(target.dtype) else value.detach()).astype(target.dtype)
+    value, constant = value if value.shape == target.shape else value.expand_as(target), target.stop_gradient
+    if not paddle.in_dynamic_mode():
+        return _rebound(target, value.clone())
+    if target.is_leaf and not constant:
+        paddle.assign(value.detach(), target.detach())
+        return target
+    paddle.assign(value if constant or not value.stop_gradient else value.detach().requires_grad_(), target)
+    return _rejoined(target, constant, bases)
+
+
+def overwritten(target: Any, value: Any) -> Any:
+    """As `write`, for the native style: where it would need to mend the gradient of a view, it raises."""
+    value = value.astype(target.dtype)
+    if not paddle.in_dynamic_mode():
+        return _rebound(target, value)
+    views = (x for x, _ in _held() if x is not target and x.stop_gradient == target.stop_gradient)
+    if not value.stop_gradient and any(map(target._is_shared_buffer_with, views)):
+        raise NotImplementedError("Paddle's gradient would miss this change to a view. Use the exact style.")
+    return paddle.assign(value, target)
+
+
+def _held() -> Any:
+    """The tensors in the callers' variables, each with whether a container holds it. Paddle lists no views."""
+    frame: Any = inspect.currentframe()
+    while frame := frame.f_back:
+        own = frame.f_globals is globals() or frame.f_globals.get("__name__", "").startswith("paddle.")
+        for value in () if own else list(frame.f_locals.values()):
+            group = vars(value).get("_buffers") if issubclass(type(value), paddle.nn.Layer) else value
+            items = group.values() if isinstance(group, dict) else group if type(group) in (list, tuple) else [group]
+            yield from ((item, item is not value) for item in itertools.islice(items, 1000) if paddle.is_tensor(item))
+
+
+def _rejoined(target: Any, constant: bool, bases: Any) -> Any:
+    """Give each tensor that shares memory with `target` the history of its new elements, unless one was detached."""
+
+    def places(tensor: Any) -> Any:
+        steps = map(np.multiply, np.indices(tensor.shape, sparse=True), tensor.strides)
+        return np.ravel(sum(steps, tensor.offset // tensor.element_size()))
+
+    learns = paddle.is_grad_enabled() and not (constant and target.stop_gradient)
+    for other in {id(x): x for x in (*bases, *(x for x, _ in _held()))}.values() if learns else ():
+        if other is not target and other.stop_gradient == constant and other._is_shared_buffer_with(target):
+            own, changed = places(other), places(target)
+            sources = np.full(np.concatenate([own, changed]).max() + 1, -1)
+            sources[own], sources[changed] = np.arange(len(own)) + len(changed), np.arange(len(changed))
+            both = paddle.concat([target.clone().flatten(), other.clone().flatten()])
+            paddle.assign(paddle.gather(both, paddle.to_tensor(sources[own])).reshape(other.shape), other)
+    return target
+
+
+def _rebound(target: Any, value: Any) -> Any:
+    """A write while a model is exported. Only names follow it: `paddle.jit.save` would drop it for any other alias."""
+
+    def base(tensor: Any) -> Any:
+        op, views = tensor.get_defining_op(), ("slice", "transpose", "reshape", "squeeze", "flatten", "share_data")
+        return base(op.operand_source(0)) if op and op.name().rstrip("_").endswith((*views, "diagonal")) else tensor
+
+    for other, contained in _held():
+        if isinstance(other, paddle.pir.Value) and (contained or not other.is_same(target)):
+            if base(other).is_same(base(target)):
+                raise NotImplementedError("A change in place to a shared tensor cannot be exported. Change a clone().")
+    parameter_recorder._global_inplace_map.add(paddle.static.default_main_program(), target, value)
+    return value
+
+
+def viewing(copy: Any, input: Any, strides: Any, offset: Any = None) -> Any:
+    """`copy`, which Paddle made where torch makes a view, moved into the memory of `input`. Its gradient stays."""
+    if paddle.in_dynamic_mode() and 0 not in copy.shape and copy.ndim:
+        view = paddle.as_strided(input.detach(), copy.shape, strides(), input.offset if offset is None else offset)
+        copy.get_tensor()._share_data_with(view.get_tensor())
+    return copy
+
+
+class reading:
+    """`value[index]` with tensors or lists in the index, which Paddle gets wrong on a view and beside a number."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def _steps(self, index: Any) -> Any:
+        """The part of an index that gives a view, and the part that then picks elements, if there is one."""
+        view, picks = [], []
+        for item in index if isinstance(index, tuple) else (index,):
+            if isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0):
+                item = item if paddle.is_tensor(item) else paddle.to_tensor(np.array(item, None if len(item) else int))
+                item = item.astype("bool") if item.dtype == paddle.uint8 else item
+                view += [slice(None)] * (item.ndim if item.dtype == paddle.bool else 1)
+                picks.append(item.clone())
+            else:
+                view.append(item)
+                keeps = item is None or isinstance(item, (slice, bool))
+                picks += [...] if item is ... else [slice(None)] * keeps
+        return tuple(view), tuple(picks) if any(map(paddle.is_tensor, picks)) else None
+
+    def __getitem__(self, index: Any) -> Any:
+        view, picks = self._steps(index) if paddle.is_tensor(self.value) else (index, None)
+        return self.value[index] if picks is None else self.value[view].clone()[picks].clone()
+
+
+class writing(reading):
+    """`value[index] = new`. In Paddle it corrupts memory on a view, and the gradients of other views miss it."""
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        target = self.value
+        if not paddle.is_tensor(target):
+            target[index] = new
+            return
+        view, picks = self._steps(index)
+        new = new.clone().astype(target.dtype) if paddle.is_tensor(new) else new
+        if not paddle.in_dynamic_mode():
+            write(target, paddle.static.setitem(target, index, new))
+            return
+        part = target[view] if paddle.is_grad_enabled() else target.detach()[view]
+        if picks is None:
+            new = new if paddle.is_tensor(new) else paddle.to_tensor(np.array(new))
+            write(part, new.reshape(new.shape[-part.ndim :] if part.ndim else []), target)
+        else:
+            changed = part.clone()
+            changed[picks] = new
+            write(part, changed, target)

@@ -1,0 +1,113 @@
+"""What the native style lacks in Paddle. Each is small, and builds on Paddle's own layers and kernels."""
+
+import collections
+import operator
+from typing import Any
+
+import paddle
+
+from convkit.translate.runtime.aliasing import overwritten
+
+
+def mixed(function: str, a: Any, b: Any) -> Any:
+    """An operator on values of two kinds, such as floats and a mask. Paddle's raises."""
+    if paddle.is_tensor(a) and paddle.is_tensor(b):
+        ranks = [x.is_complex() * 3 + x.is_floating_point() * 2 + x.is_integer() for x in (a, b)]
+        a, b = (a.astype(b.dtype), b) if ranks[0] < ranks[1] else (a, b.astype(a.dtype) if ranks[0] > ranks[1] else b)
+    return getattr(operator, function)(a, b)
+
+
+def updated(function: str, target: Any, value: Any) -> Any:
+    """`target += value` and its kin. In torch they change the tensor for all that hold it; in Paddle they do not."""
+    if not paddle.is_tensor(target):
+        return getattr(operator, f"i{function}")(target, value)
+    return overwritten(target, getattr(operator, function)(target.clone(), value.clone() if value is target else value))
+
+
+class InPlace(paddle.nn.Layer):
+    """A layer that overwrites its input, which other code may read afterwards."""
+
+    def __init__(self, layer: Any, inplace: Any = True) -> None:
+        super().__init__()
+        self.layer, self.inplace = layer, inplace
+
+    def forward(self, input: Any) -> Any:
+        return overwritten(input, self.layer(input.clone())) if self.inplace else self.layer(input)
+
+
+def unclipped_log_softmax(input: Any, axis: Any) -> Any:
+    """The logarithm of the softmax. Paddle's CPU kernel gives nothing below -64."""
+    shifted = input - input.detach().max(axis, keepdim=True)
+    return shifted - shifted.exp().sum(axis, keepdim=True).log()
+
+
+class UnclippedLogSoftmax(paddle.nn.LogSoftmax):
+    def forward(self, input: Any) -> Any:
+        return unclipped_log_softmax(input, self._axis)
+
+
+class PaddedEmbedding(paddle.nn.Embedding):
+    """At `padding_idx` it gives the stored row, with no gradient. Paddle's gives zeros, whatever is stored."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: Any) -> None:
+        super().__init__(num_embeddings, embedding_dim)
+        self.unlearned = -1 if padding_idx is None else padding_idx % num_embeddings
+        if padding_idx is not None:
+            self.weight.detach()[self.unlearned] = 0
+
+    def forward(self, input: Any) -> Any:
+        rows = paddle.nn.functional.embedding(input, self.weight)
+        return paddle.where((input == self.unlearned).unsqueeze(-1), rows.detach(), rows)
+
+
+def pieces(input: Any, count: int, axis: Any = 0) -> Any:
+    """torch's `chunk`: the last piece may be smaller, where Paddle's must all be equal."""
+    length = input.shape[axis]
+    if length < 0 or length % count == 0:
+        return tuple(paddle.chunk(input, count, axis))
+    return paddle.compat.split(input, -(-length // count), axis)
+
+
+def scheduled(optimizer: Any, schedule: Any, *args: Any, **kwargs: Any) -> Any:
+    """One of Paddle's schedules, which starts at the rate that `optimizer` has, and sets it from now on."""
+    if not isinstance(optimizer._learning_rate, float):
+        raise NotImplementedError("Paddle's optimizers take one schedule. Translate this in the exact style.")
+    optimizer.set_lr_scheduler(made := schedule(optimizer.get_lr(), *args, **kwargs))
+    return made
+
+
+def filled(initializer: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """The tensor, after one of Paddle's initialisers, which return nothing."""
+    initializer(tensor, *args, **kwargs)
+    return tensor
+
+
+_Best = collections.namedtuple("_Best", "values indices")
+
+
+def topmost(input: Any, k: Any, axis: Any, largest: bool) -> Any:
+    """`topk`, with the names `values` and `indices` for its results."""
+    return _Best(*paddle.topk(input, k, axis, largest))
+
+
+def extreme(position: Any, input: Any, axis: Any, keepdim: bool = False) -> Any:
+    """torch's `max` or `min` along an axis: values and indices. That of `paddle.compat` cannot be exported."""
+    indices = position(input, axis, keepdim=True).detach()
+    both = paddle.take_along_axis(input, indices, axis, broadcast=False), indices
+    return _Best(*(each if keepdim else each.squeeze(axis) for each in both))
+
+
+def passing_dropout(input: Any, p: Any, training: bool) -> Any:
+    """Where it drops nothing, torch gives the input itself, so a later change in place reaches both."""
+    return paddle.nn.functional.dropout(input, p) if training and p else input
+
+
+class PassingDropout(paddle.nn.Dropout):
+    def forward(self, input: Any) -> Any:
+        return passing_dropout(input, self.p, self.training)
+
+
+def cosine(x1: Any, x2: Any, axis: Any, eps: float) -> Any:
+    """The cosine of the angle between vectors. `eps` bounds each norm; in Paddle it bounds their product."""
+    a, b = (paddle.nn.functional.normalize(x, 2, axis, eps) for x in paddle.broadcast_tensors([x1, x2]))
+    return (a * b).sum(axis)

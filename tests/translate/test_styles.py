@@ -1,0 +1,162 @@
+"""Whole models in both styles: they match and learn alike, and go through `paddle.jit.save` to ONNX and MNN."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import convkit as ck
+from convkit import cli
+from convkit.system.worker import worker
+from tests.translate import exporting
+
+MODELS = Path(__file__).parents[1] / "data" / "source" / "models.txt"
+SHAPES = {"Residual": (2, 3, 8, 8), "Tagger": (2, 5, 6), "Decoder": (2, 4, 6, 6), "Aliased": (2, 6)}
+PREAMBLE = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+
+
+def text_of(name):
+    return PREAMBLE + next(f"class {part}" for part in MODELS.read_text().split("\nclass ") if part.startswith(name))
+
+
+def native(project, text):
+    conversion = project(model=PREAMBLE + text).remap(style="native")
+    assert not conversion.gaps
+    return conversion
+
+
+def drawn(*shape):
+    return np.random.default_rng(0).standard_normal(shape, "float32")
+
+
+@pytest.mark.parametrize("style", ["exact", "native"])
+@pytest.mark.parametrize("name", SHAPES)
+def test_model_matches_learns_and_exports_with_an_open_batch(name, style, tmp_path):
+    (file := tmp_path / "model.py").write_text(text_of(name))
+    conversion = ck.map(ck.load(file), style=style)
+    parity = ck.verify(conversion, drawn(*SHAPES[name]), entry=f"{name}()", gradients=True, steps=2)
+    assert parity.ok, parity
+    assert style == "exact" or len(conversion.target.helper.splitlines()) <= 100
+
+    x = drawn(3, *SHAPES[name][1:])
+    weights, expected = worker("torch code").call(exporting.in_torch, file, name, x)
+    saved = worker("Paddle code").call(exporting.saved, conversion.save(tmp_path / "out") / file.name, name, weights, x)
+    session = onnxruntime.InferenceSession(ck.map(ck.load(saved)).save(tmp_path / "model.onnx"))
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-5)
+    assert ck.verify(ck.map(ck.load(saved, {"x": x}), to="mnn"), layers=False).ok
+
+
+def test_a_usual_network_is_plain_paddle(project):
+    conversion = native(project, text_of("Residual"))
+    after = conversion.target.files["model.py"].after
+    assert not conversion.target.helper
+    for line in (
+        "paddle.nn.Conv2D(3, 8, 3, padding=1, bias_attr=False)",
+        "paddle.nn.BatchNorm2D(8, momentum=0.8)",
+        "paddle.nn.ReLU()",
+        "paddle.nn.Linear(8, 4)",
+        "out += x",
+    ):
+        assert line in after
+
+
+@pytest.mark.parametrize(
+    ("build", "body"),
+    [
+        ("self.a = nn.ReLU(inplace=True)", "y = self.a(x); return x + y"),
+        ("self.a = nn.Sequential(nn.ReLU(True), nn.Linear(4, 4))", "return self.a(x) + x"),
+        ("self.a = nn.Sequential(nn.Linear(4, 4), nn.ReLU(True))", "y = self.a[0](x); self.a[1](y); return y"),
+        ("self.a = nn.Dropout()", "x = x * 2; y = self.a(x); y += 1; return x"),
+        ("self.a = nn.Linear(4, 4)", "y = self.a(x); kept = [y]; y *= 2; return kept"),
+        ("self.a = nn.Linear(4, 4)", "y = self.a(x); return y + F.relu(y, inplace=True)"),
+        ("self.a = nn.Linear(4, 4)", "y = self.a(x); y[0].mul_(2); y.t().masked_fill_(y.t() > 0, 3); return y"),
+        ("self.a = nn.Linear(4, 4)", "return x @ self.a.weight"),
+        ("self.a = nn.Linear(4, 4); self.b = nn.Embedding(4, 4); self.a.weight = self.b.weight", "return self.a(x)"),
+        ("self.a = nn.BatchNorm1d(4); self.a.eps = 0.5", "return self.a(x)"),
+        ("self.a = nn.Sequential(nn.Linear(4, 4)); self.b = 1", "return x * isinstance(self.a[0], nn.Linear)"),
+        ("kind = nn.BatchNorm1d; self.a = kind(4, 0.5, affine=False)", "return self.a(x)"),
+        ("self.a = [nn.BatchNorm1d][0](4)", "return self.a(x) * (type(self.a) == nn.BatchNorm1d)"),
+        ("self.a = nn.Conv1d(4, 2, 3, padding='same', dilation=2)", "return self.a(x[None])"),
+        ("self.a = nn.Conv1d(4, 2, 3)", "return self.a(x[None]) * self.a.kernel_size[0] * self.a.padding[0]"),
+        ("self.a = nn.Embedding(5, 2, 0); nn.init.ones_(self.a.weight)", "return self.a((x > 0).long())"),
+        ("self.a = nn.LogSoftmax(1)", "return self.a(x * 100), x * (x > 0), x.chunk(3, 1), x.max(0), x.split(3)"),
+    ],
+)
+def test_native_style_keeps_what_paddles_own_would_lose(project, build, body):
+    text = f"class Net(nn.Module):\n def __init__(self):\n  super().__init__()\n  {build}\n"
+    text += f" def forward(self, x):\n  {body}\n"
+    parity = ck.verify(native(project, text), drawn(4, 4), entry="Net()")
+    assert parity.ok, parity
+
+
+TRAINING = """
+def losses():
+    model, x = nn.Linear(3, 1), torch.linspace(-1, 2, 12).reshape(4, 3)
+    nn.init.constant_(model.weight, 0.5)
+    nn.init.zeros_(model.bias)
+    optimizer = torch.optim.{optimizer}
+    schedule, seen = torch.optim.lr_scheduler.{schedule}, []
+    for _ in range(6):
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), torch.ones(4, 1))
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.5)
+        optimizer.step()
+        schedule.step()
+        seen.append(loss.item())
+    {more}
+    return seen
+"""
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "schedule", "more", "becomes"),
+    [
+        ("SGD(model.parameters(), 0.1, momentum=0.8, weight_decay=0.1)", "StepLR(optimizer, 2)", "", "Momentum"),
+        ("SGD(model.parameters(), lr=0.1)", "MultiStepLR(optimizer, [1, 3], 0.5)", "", "SGD"),
+        ("Adam(model.parameters(), 0.1, (0.5, 0.9), weight_decay=1)", "CosineAnnealingLR(optimizer, 5)", "", "Adam"),
+        ("AdamW(model.parameters(), lr=0.1)", "LambdaLR(optimizer, lambda n: 1 / (n + 1))", "", "AdamW"),
+        (
+            "Adam(model.parameters())",
+            "ExponentialLR(optimizer, 0.5)",
+            "seen.append(optimizer.param_groups[0]['lr'])",
+            "",
+        ),
+        ("Adam(model.parameters(), 0.1)", "LinearLR(optimizer)", "", ""),
+    ],
+)
+def test_optimizers_are_paddles_own_unless_the_code_needs_torchs(project, tmp_path, optimizer, schedule, more, becomes):
+    conversion = native(project, TRAINING.format(optimizer=optimizer, schedule=schedule, more=more))
+    after = conversion.target.files["model.py"].after
+    assert f"paddle.optimizer.{becomes}(" in after if becomes else "paddle.optimizer" not in after
+    ours = worker("Paddle code").call(exporting.called, conversion.save(tmp_path / "out") / "model.py", "losses")
+    theirs = worker("torch code").call(exporting.called, tmp_path / "source" / "model.py", "losses")
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+@pytest.mark.parametrize("style", ["exact", "native"])
+def test_a_write_that_an_export_would_lose_raises(project, tmp_path, style):
+    text = "class Net(nn.Module):\n def forward(self, x):\n  y = x * 2\n  row = y[:, 0]\n  row += 1\n  return y\n"
+    out = project(model=PREAMBLE + text).remap(style=style).save(tmp_path / "out")
+    with pytest.raises(ck.ConvkitError, match="cannot be exported"):
+        worker("Paddle code").call(exporting.saved, out / "model.py", "Net", {}, drawn(2, 3))
+
+
+def test_the_command_line_converts_a_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (file := tmp_path / "model.py").write_text(text_of("Residual"))
+    x = drawn(*SHAPES["Residual"])
+    weights, expected = worker("torch code").call(exporting.in_torch, file, "Residual", x)
+    np.savez("trained.npz", **weights)
+    given = ["convert", "model.py", "--style", "native", "--entry", "Residual()", "--weights", "trained.npz", "-o"]
+    assert cli.main([*given, "out"]) == cli.main([*given, "alone.pdparams"]) == 0
+    for checkpoint in ("out/trained.pdparams", "alone.pdparams"):
+        found = worker("Paddle code").call(exporting.loaded, tmp_path / "out" / "model.py", "Residual", checkpoint, x)
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert cli.main(["convert", "trained.npz", "-o", "other.pdparams"]) == 2
+
+
+def test_an_unknown_style_is_refused(project):
+    with pytest.raises(ck.ConvkitError, match="native"):
+        project(model="import torch\n").remap(style="plain")
