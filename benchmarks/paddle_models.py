@@ -81,6 +81,7 @@ def report(name, source):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ocr", type=Path, metavar="FOLDER")
+    parser.add_argument("--lac", type=Path, metavar="FOLDER", help="the unpacked files of the LAC package")
     parser.add_argument("--only", nargs="*", default=list(FAMILIES), choices=list(FAMILIES), metavar="NAME")
     parser.add_argument("--raw", action="store_true", help="leave the batch norms as Paddle initialises them")
     options = parser.parse_args()
@@ -90,6 +91,8 @@ def main():
         sizes = next(sizes for kind, sizes in OCR_SIZES.items() if f"_{kind}_" in file.parent.name)
         first, second = (random.uniform(-1, 1, size).astype(np.float32) for size in sizes)
         results.append(report(file.parent.name, ck.load(file, first, other_inputs=[second])))
+    for file in sorted(options.lac.rglob("__model__")) if options.lac else []:
+        results.append(report(file.parents[1].name, ck.load(file)))
     for family in options.only:
         with tempfile.TemporaryDirectory() as folder:
             export(family, Path(folder, family), calibrate=not options.raw)
