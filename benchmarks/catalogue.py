@@ -32,12 +32,8 @@ def tuning(model: str) -> None:
     fused = ck.optimize(plain)
     variants = [plain, fused, ck.quantize(plain, "int8"), ck.quantize(fused, "int8"), ck.quantize(plain, "fp16")]
     for variant in variants:
-        parity = ck.verify(variant, SENTENCES)
-        print(variant, parity, sep="\n", flush=True)
-        if variant is variants[2]:
-            again = ck.quantize(plain, "int8", exclude=parity.ranking[:5])
-            print(again, ck.verify(again, SENTENCES, layers=False).outputs, sep="\n")
-    print(ck.benchmark(variants, batches=[1], lengths=[16, 128], repeats=9))
+        print(variant, ck.verify(variant, SENTENCES, layers=False), sep="\n", flush=True)
+    print(ck.benchmark(variants, batches=[1], lengths=[16, 128], repeats=9, inputs=SENTENCES))
 
 
 if __name__ == "__main__":

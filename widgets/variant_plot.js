@@ -58,7 +58,7 @@ function render({ model, el }) {
       taken.push(box);
       const title = `${point.name}: ${point.text}, ${short(point[key])} ${unit}`;
       const group = shape('g', { class: 'ck-point', role: 'button', tabindex: 0, 'aria-label': title, 'data-name': point.name });
-      if (box.level !== cy) group.append(shape('path', { class: 'ck-grid', d: `M${cx} ${cy}V${box.level}h${from > cx ? 6 : -6}` }));
+      if (box.level !== cy) group.append(shape('path', { style: 'stroke: var(--ck-dim); stroke-width: 0.8', d: `M${cx} ${cy}V${box.level}h${from > cx ? 6 : -6}` }));
       const place = from > cx ? { x: from } : { x: box.to, 'text-anchor': 'end' };
       group.append(shape('title', {}, title), shape('circle', { cx, cy, r: 5 }), shape('text', { ...place, y: box.level + 4 }, point.name));
       group.onclick = () => select(point.name);

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
-from convkit.comparison.agreement import LABEL, TOKEN, Score, score
+from convkit.comparison.agreement import COSINE, LABEL, TOKEN, Score, answers, score
 from convkit.comparison.by_generation import ByGeneration
 from convkit.comparison.by_provenance import ByProvenance
 from convkit.comparison.cases import resized
+from convkit.comparison.damage import RankedParity
 from convkit.comparison.difference import Difference
 from convkit.comparison.pairing import Differences, LayerPair, Pair, Pairs
 from convkit.mapping.loss import Loss
@@ -18,7 +20,9 @@ from convkit.mapping.source import Case
 from convkit.system.errors import RunError
 
 _FEW = 32  # elements; so few can all lie near 0 by chance, and then say nothing of the output's scale
-_LOGITS = 0.4
+_ROOM, _MOST_ROOM = {LABEL: 2, TOKEN: 2, COSINE: 1.5}, 0.4
+"""Logits are read for their order and embeddings for their direction, so they may be off by this much more."""
+_ON_THE_WAY = 2  # and so may a cache, or a hidden state that is not the answer
 OWN_ERROR = 0.5  # no rounding explains a layer that is off by this much on the reference's inputs
 
 
@@ -27,6 +31,8 @@ class ByRounding(ByProvenance):
 
     _scales: dict[str, float]
     _first: Case
+    steps: tuple[Score, ...] = ()
+    """Of generating, where it takes several parts. Only then does one part's error reach the next."""
 
     @property
     def loss(self) -> Loss:
@@ -44,6 +50,12 @@ class ByRounding(ByProvenance):
             cases = [*self.loss.calibration, *varied, *(case for case in cases if case.name.startswith("extra"))]
         self._first = cases[0]
         return cases
+
+    def parity(self, *measured: Any) -> RankedParity:
+        damage = cache(self.damage)
+        return RankedParity(
+            *measured, quantized=self.target.lossy, loss=self.loss, measure_damage=damage, steps=self.steps
+        )
 
     def damage(self, layers: tuple[str, ...]) -> dict[str, float]:
         """What each of these layers does to the answer on the first case. Empty if one of them cannot run."""
@@ -88,8 +100,11 @@ class ByRounding(ByProvenance):
         for name, pair in pairs.items():
             if name not in self._scales:
                 self._scales[name] = score(name, pair.reference, pair.reference, case.feeds).scale
-        look = partial(partial, self.second_look, case)
-        return {n: pair._replace(second_look=look(n, pair, self.loss.allowed)) for n, pair in pairs.items()}
+        final, judged = answers(list(pairs)), {}
+        for name, pair in pairs.items():
+            allowed = self.loss.allowed * (1 if name in final else _ON_THE_WAY)
+            judged[name] = pair._replace(second_look=partial(self.second_look, case, name, pair, allowed))
+        return judged
 
 
 class ByRoundedGeneration(ByRounding, ByGeneration):
@@ -97,16 +112,17 @@ class ByRoundedGeneration(ByRounding, ByGeneration):
 
     def measure_step(self, pair: Pair) -> Difference:
         found = replace(score("logits", pair.reference, pair.actual, {}), flipped=0.0)  # one token is no share
+        self.steps += (found,) if self.target.parts else ()
         return pair._replace(second_look=partial(within, found=found, allowed=self.loss.allowed)).measure()
 
 
 def within(difference: Difference, found: Score, allowed: float) -> Difference:
     """A difference that passes by default if its relative error, and its share of changed decisions, are `allowed`.
 
-    Logits are there to be put in order, so they may be off by more. The error of a few elements varies by chance.
+    Both vary by chance where there are few elements or decisions, so these get more room.
     """
-    most = max(allowed, min(2 * allowed, _LOGITS)) if found.terms in (LABEL, TOKEN) else allowed
-    share = max(found.relative / most, found.flipped / allowed) / (1 + 1 / math.sqrt(found.elements))
+    most = max(allowed, min(_ROOM.get(found.terms, 1) * allowed, _MOST_ROOM)) * (1 + 1 / math.sqrt(found.elements))
+    share = max(found.relative / most, found.flipped / (allowed + 0.5 / math.sqrt(found.count or 1)))
     if not difference.precision:
         excused = round(found.error * found.elements) if share <= 1 else 0
         return replace(difference, frontier=(), excused=excused) if excused else difference

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from markupsafe import Markup
 
+from convkit.comparison.agreement import Agreement, Score
 from convkit.comparison.evidence import Layer
 from convkit.comparison.findings import Finding, diagnose
 from convkit.comparison.parity import Parity
@@ -27,6 +28,12 @@ class RankedParity(Parity):
     """The names of the layers that were changed."""
     loss: Loss
     measure_damage: Callable[[tuple[str, ...]], dict[str, float]]
+    steps: tuple[Score, ...] = ()
+    """Those of generation, which count towards the agreement."""
+
+    @cached_property
+    def task_agreement(self) -> Agreement:
+        return Agreement.of([*(run.scores for run in self.runs), *({"logits": step} for step in self.steps)])
 
     @cached_property
     def damage(self) -> dict[str, float]:

@@ -6,14 +6,12 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
 from typing import TypeVar
 
 from convkit.comparison.agreement import Score, score
 from convkit.comparison.by_generation import ByGeneration
 from convkit.comparison.by_provenance import ByProvenance
 from convkit.comparison.by_rounding import ByRoundedGeneration, ByRounding
-from convkit.comparison.damage import RankedParity
 from convkit.comparison.difference import Check, Difference, Tolerance, passes
 from convkit.comparison.evidence import Replay, Run
 from convkit.comparison.options import VerifyOptions
@@ -45,14 +43,11 @@ def verify(conversion: Conversion, options: VerifyOptions, runtime: Runtime) -> 
     conversion.require_complete()
     target = conversion.target
     assert isinstance(target, GraphTarget)
-    generates, pairing = hasattr(conversion.source, "transcript"), None
-    result: Callable[..., Parity] = Parity
-    if target.loss:
-        pairing = (ByRoundedGeneration if generates else ByRounding)(conversion, options, runtime)
-        result = partial(RankedParity, quantized=target.lossy, loss=target.loss, measure_damage=cache(pairing.damage))
-    chosen = pairing or (ByGeneration if generates else ByProvenance)(conversion, options, runtime)
-    parity = compare(chosen, options, result)
-    return replace(parity, generations=chosen.generations) if isinstance(chosen, ByGeneration) else parity
+    generates = hasattr(conversion.source, "transcript")
+    kinds = (ByRounding, ByRoundedGeneration) if target.loss else (ByProvenance, ByGeneration)
+    pairing = kinds[generates](conversion, options, runtime)
+    parity = compare(pairing, options, pairing.parity if isinstance(pairing, ByRounding) else Parity)
+    return replace(parity, generations=pairing.generations) if isinstance(pairing, ByGeneration) else parity
 
 
 def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P]) -> _P:

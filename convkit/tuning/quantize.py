@@ -212,7 +212,7 @@ def _target(
     result.graph = mixer.finish(result.graph)
 
     def damage(layers: Sequence[str], feeds: Tensors) -> dict[str, float]:
-        board = Switchboard(base.source, mixer.exact, draft, layers, base.opset)
+        board = Switchboard(base, mixer.exact, draft, layers)
         return dict(zip(layers, board.damage([[name] for name in layers], [feeds]), strict=True))
 
     if schemes:

@@ -132,10 +132,23 @@ def test_a_language_model_keeps_its_table_once_and_generates(mode, tmp_path):
     assert (logits.max(-1).values - logits[range(6), ids[0, 3:]]).max() < logits.std()
 
 
-@pytest.mark.parametrize("mode", ["int8", "int4", "fp16"])
-def test_parts_share_their_quantized_weights(mode, tmp_path):
+@pytest.fixture(scope="module")
+def t5():
     model = tiny("t5", "AutoModelForSeq2SeqLM", vocab_size=900, d_model=64)
-    plain = ck.map(ck.load(model, task="text2text-generation-with-past"))
+    return ck.map(ck.load(model, task="text2text-generation-with-past"))
+
+
+def test_an_encoder_decoder_is_judged_on_whole_answers(t5):
+    prompts = [{"input_ids": ids, "attention_mask": torch.ones_like(ids)} for ids in torch.randint(3, 900, (4, 1, 6))]
+    small = ck.quantize(t5, "int4", calibration=prompts, min_agreement=0.5)
+    parity = ck.verify(small, prompts[0])
+    assert small.search.held_out.count > 10 and parity.task_agreement.count > 5
+    assert all(parity.damage[name] > 0 for name in small.quantized if name.startswith("encoder.linear"))
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4", "fp16"])
+def test_parts_share_their_quantized_weights(t5, mode, tmp_path):
+    plain = t5
     small = ck.quantize(plain, mode)
     assert small.parts == plain.parts and ck.verify(small, layers=False).ok
     data = [
@@ -319,3 +332,22 @@ def test_a_profile_is_kept_or_the_mode_is_refused():
     assert ck.quantize(plain, "int8").quantized
     with pytest.raises(ck.ConvkitError, match="MatMulNBits, which OpenVINO lacks"):
         ck.quantize(plain, "int4")
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_a_paddle_model_is_quantized(opset):
+    import paddle
+
+    paddle.seed(0)
+    layers = [paddle.nn.Conv2D(3, 16, 3), paddle.nn.BatchNorm2D(16), paddle.nn.ReLU(), paddle.nn.Flatten()]
+    model, x = paddle.nn.Sequential(*layers, paddle.nn.Linear(256, 10)), torch.randn(9, 2, 3, 6, 6).numpy()
+    model.eval()
+    small = ck.quantize(ck.map(ck.load(model, paddle.to_tensor(x[0])), opset=opset), calibration=list(x[1:-1]))
+    assert len(small.quantized) == 2 and ("static int8" in small.schemes.values()) == (opset > 9)
+    assert ck.verify(small).ok and ck.verify(small, x[-1]).agreement > 0.95
+
+
+def test_a_positive_example_does_not_coarsen_negative_inputs(tmp_path):
+    model = mlp()
+    small = ck.quantize(ck.map(ck.load(model, torch.rand(8, 96))))
+    assert error(small.save(tmp_path / "m.onnx"), model, -torch.rand(8, 96)) < 0.02

@@ -346,3 +346,20 @@ def test_a_progress_bar_leaves_nothing_that_looks_like_an_error(lab):
     expect(output).to_contain_text("finished")
     expect(output).not_to_contain_text("Waiting")
     expect(output.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
+
+
+def test_a_click_on_the_plot_of_variants_picks_one(lab):
+    start(lab, '"demo"', "Match: 1 output")
+    lab.tab("Tune")
+    for mode in ("int8", "int4"):
+        lab.control("Precision").select_option(mode)
+        lab.press("Quantize")
+        expect(lab.verdict).to_contain_text(re.compile(f"Match: same label.*{mode}"))
+    lab.control("Lengths").fill("16")
+    lab.press("Benchmark")
+    expect(lab.page.locator(".ck-point")).to_have_count(6)
+    lab.page.locator(".ck-point[data-name=int8] circle").last.click()
+    expect(lab.control("Variant on show")).to_have_value("int8")
+    lab.page.locator(".ck-point[data-name=onnx]").first.press("Enter")
+    expect(lab.verdict).to_contain_text("Match: 1 output")
+    assert not lab.errors

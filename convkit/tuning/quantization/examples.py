@@ -43,8 +43,15 @@ def given(source: GraphSource, calibration: Sequence[Any]) -> list[Case]:
         for key, data in feeds.items():
             if is_float((flat := flatten(data)).dtype) and np.isnan(flat).any():
                 raise ConvkitError(f"Cannot use {name}: its input {key!r} holds NaN.")
-        cases.append(Case(name, feeds))
+        cases.append(Case(name, _with_its_answer(source, example, feeds)))
     return cases
+
+
+def _with_its_answer(source: Any, example: Any, feeds: Tensors) -> Tensors:
+    """A prompt gives an encoder's decoder only its first token, so the model's own answer is put after that."""
+    if "decoder_input_ids" not in feeds or not source.parts or (transcript := source.transcript(example)) is None:
+        return feeds
+    return feeds | {"decoder_input_ids": np.concatenate([feeds["decoder_input_ids"], transcript.tokens[:, :-1]], 1)}
 
 
 def own(source: GraphSource) -> list[Case]:

@@ -68,7 +68,7 @@ def _joined(head: Node, after: Node, between: Value, result: Value) -> list[Node
         return [replace(head, outputs=(between,)), replace(after, args=args, outputs=(result,), layer=head.layer)]
     if head.op != "onnx.Conv" or any(value.const is None for value in head.inputs[1:]):
         return []
-    x, weight, bias = (*head.args, None)[:3]
+    x, weight, bias = head.args[0], head.args[1], (*head.args, None)[2]
     count, stored = len(weight.const), [np.asarray(value.const, np.float64) for value in others]
     if after.op == "onnx.BatchNormalization" and not after.kwargs.get("training_mode"):
         gain, offset, mean, variance = stored

@@ -55,8 +55,13 @@ class Integers(Mixer):
     ) -> None:
         self.opset, self._bits, self._per_channel, self._span = target.opset, bits, per_channel, span
         self._excluded, self._splits = excluded, per_channel and target.opset >= 11
-        has_convolutions = any(node.op == "onnx.Conv" for node in target.graph.nodes)
-        self._static = calibrated and has_convolutions and self.opset >= 10
+        weighted = [node.op for node in target.graph.nodes if any(arg and arg.const is not None for arg in node.args)]
+        convolutions, products = (
+            weighted.count("onnx.Conv"),
+            weighted.count("onnx.MatMul") + weighted.count("onnx.Gemm"),
+        )
+        # The one or two convolutions before a transformer would gain it no time, and cost it accuracy.
+        self._static = calibrated and self.opset >= 10 and 8 * convolutions > products
         self.exact, self.absorbed = target.draft, {}
         if self._static:
             self.exact, self.absorbed = folded(target.source, target.draft, excluded)

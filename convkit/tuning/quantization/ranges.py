@@ -75,7 +75,7 @@ class Histogram:
         errors = _CLIPPING * (below[:, None] + above) + shares.sum() * scales**2 / 12
         best = np.unravel_index(errors.argmin(), errors.shape)
         scale = float(np.float32(scales[best])) or 1.0
-        return Grid(scale, round(lows[best[0]] / scale), float(errors[best]), float(shares @ values**2), gain)
+        return Grid(scale, round(float(lows[best[0]]) / scale), float(errors[best]), float(shares @ values**2), gain)
 
 
 class Ranges:
@@ -113,7 +113,7 @@ class Ranges:
         for value, data in seen(cases[:: math.ceil(len(cases) / _FOR_GAINS)]):
             if data.ndim > 2 and data.size:
                 peak = np.abs(data).max((0, *range(2, data.ndim)), keepdims=True)
-                peaks[value] = np.maximum(peak, peaks[value]) if np.shape(peaks.get(value)) == peak.shape else peak
+                peaks[value] = np.maximum(peak, peaks.get(value, peak))
         gains, histograms = self._gains(peaks), defaultdict[Value, Histogram](Histogram)
         for value, data in seen(cases):
             histograms[value].see(data / gains[value] if value in gains else data)
@@ -139,7 +139,7 @@ class Ranges:
                 families |= dict.fromkeys(family, family)
             if node.op in ("onnx.Clip", "onnx.Concat"):
                 barred |= members
-        gains = {}
+        gains: dict[Value, Array] = {}
         for family in {id(family): family for family in families.values()}.values():
             found = [peaks[value] for value in family if value in peaks]
             if family & made and family & read and not family & barred and len({x.shape for x in found}) == 1:

@@ -19,6 +19,7 @@ from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.ir.passes import prune, substitute
 from convkit.mapping.draft import Draft
 from convkit.mapping.source import Case
+from convkit.mapping.target import Runner
 from convkit.system.errors import ConvkitError, RunError
 from convkit.system.progress import stage, track
 from convkit.tuning.quantization.mixing import EXACT, Mixer, Plan
@@ -30,7 +31,10 @@ _ROWS, _CASES = 4, 4  # damage takes a run for each layer, so it is measured on 
 class Switchboard:
     """One session that holds each changed layer twice, so that any of them can be rounded alone."""
 
-    def __init__(self, source: Graph, exact: Draft, rounded: Draft, layers: Collection[str], opset: int) -> None:
+    def __init__(self, base: OnnxTarget, exact: Draft, rounded: Draft, layers: Collection[str]) -> None:
+        source = base.source
+        owned = [[*part.outputs] for part in base.parts] or [source.output_names]
+        self._answers = [name for names in owned for name in answers(names)]  # here no part reads another's result
         self._source, self._switches, mappings = source, dict[str, Value](), []
         for plain, changed in zip(exact.mappings, rounded.mappings, strict=True):
             name, made = plain.node.name, {value for node in computed(plain.nodes) for value in node.outputs}
@@ -41,7 +45,7 @@ class Switchboard:
                 plain = replace(plain, nodes=(Node(flag.name, "onnx.If", (flag,), sides, outputs),))
             mappings.append(plain)
         graph = graph_of(source, Draft(mappings, exact.bound))
-        self._piece = Piece(replace(graph, inputs=[*graph.inputs, *self._switches.values()]), opset)
+        self._piece = Piece(replace(graph, inputs=[*graph.inputs, *self._switches.values()]), base.opset)
 
     def damage(self, groups: Sequence[Collection[str]], cases: Sequence[Tensors]) -> list[float]:
         """For each group of layers, the relative error of the answer when only these are rounded."""
@@ -51,7 +55,7 @@ class Switchboard:
         def error(group: Collection[str]) -> float:
             runs = [(feeds, wanted, self._run(group, feeds)) for feeds, wanted in zip(cases, references, strict=True)]
             found = [0.0]
-            for name in answers(self._source.output_names):
+            for name in self._answers:
                 scores = [score(name, wanted[name], got[name], feeds) for feeds, wanted, got in runs]
                 scale = math.hypot(*(each.scale for each in scores))
                 found.append(math.hypot(*(each.error for each in scores)) / (scale or 1))
@@ -98,7 +102,7 @@ def search(
 
     def outputs(target: OnnxTarget, cases: Sequence[Case]) -> list[Tensors]:
         with closing(target.runner()) as runner:
-            results = (dict(zip(names, runner.run(case.feeds), strict=True)) for case in cases)
+            results = (dict(zip(names, runner.run(_chained(runner, case.feeds)), strict=True)) for case in cases)
             return [{name: each[name] for name in answers(names)} for each in results]
 
     references = [outputs(base, half) for half in halves]
@@ -134,18 +138,27 @@ def search(
     return plan_at(count), Search(agreement(count, 0), agreement(count, 1), count)
 
 
+def _chained(runner: Runner, feeds: Tensors) -> Tensors:
+    """A decoder reads what its own encoder makes, as it does in use."""
+    if not runner.target.parts or "encoder_hidden_states" not in feeds:
+        return feeds
+    states = runner.run_part("encoder", feeds)["last_hidden_state"]
+    return feeds | {"encoder_hidden_states": states} if states.shape == feeds["encoder_hidden_states"].shape else feeds
+
+
 def _moves(mixer: Mixer, base: OnnxTarget, cases: Sequence[Case], prefer: str) -> list[tuple[Any, str]]:
     """Every step up a ladder, in the order of the damage that it takes away for its bytes or its time."""
     units = [unit for unit, scheme in mixer.plan.items() if scheme != EXACT]
     draft, schemes = mixer.draft(mixer.plan)
-    board = Switchboard(base.source, mixer.exact, draft, schemes, base.opset)
+    board = Switchboard(base, mixer.exact, draft, schemes)
     try:
         damage = board.damage([mixer.layers(unit) for unit in units], [case.feeds for case in cases[:_CASES]])
     except RunError as error:
         raise ConvkitError(f"Cannot measure what each layer's rounding does: {error}") from error
     queues = []
     for unit, harm in zip(units, damage, strict=True):
-        ladder = list(itertools.dropwhile(lambda rung, unit=unit: rung.scheme != mixer.plan[unit], mixer.ladder(unit)))
+        ladder = mixer.ladder(unit)
+        ladder = ladder[[rung.scheme for rung in ladder].index(mixer.plan[unit]) :]
         queue, worth = [], math.inf
         for lower, upper in itertools.pairwise(ladder):
             cost = upper.size - lower.size if prefer == "size" else upper.time - lower.time

@@ -43,6 +43,7 @@ class Convolution:
 
     def error(self, rounded: Rounded) -> float:
         """The relative error of the result, from the weights and from both grids."""
+        assert self.weight.energy is not None
         energy = self.use.per_weight(self.weight.energy / self._into**2)
         squares = np.square(self.matrix, dtype=np.float64)
         noise = (np.square(rounded.restored() - self.matrix) * energy).sum() + self.before.error * squares.sum()

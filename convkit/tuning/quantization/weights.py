@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from convkit.ir.graph import Array, Graph, Node, Value
+from convkit.ir.graph import Array, Graph, Node, Value, is_float
 from convkit.mapping.draft import Draft
 from convkit.tuning.kernels import DOMAIN
 from convkit.tuning.quantization.rounding import prominence
@@ -64,6 +64,8 @@ class Weight:
     """Some of the vectors that it was multiplied by."""
     count: int = 0
     """How many there were in all."""
+    meets_inputs: bool = False
+    """Whether it reads the model's own input, whose signs an example does not promise."""
     _sums: Array | float = 0.0
     _squares: Array | float = 0.0
 
@@ -111,7 +113,7 @@ class Weight:
         """The level for 0 that suits the inputs: low after a ReLU or a GELU, which gains them a bit."""
         rows = np.delete(np.concatenate(self.rows), self.outliers, 1)
         low, high = np.maximum(-rows.min(1), 0).sum(), np.maximum(rows.max(1), 0).sum()
-        share = low / (low + high) if low + high else 0.5
+        share = low / (low + high) if low + high and not self.meets_inputs else 0.5
         return int(np.clip(round(share * 8) * 32, 16, 240))
 
 
@@ -121,9 +123,14 @@ def find_weights(draft: Draft, live: Graph, excluded: Collection[str]) -> list[W
     views = {n.outputs[0]: n for n in every.walk() if n.op in ("onnx.Transpose", "onnx.Identity")}
     needed = {node.outputs[0] for node in live.walk()}
 
+    raw = {value for value in live.inputs if is_float(value.dtype)}
+    for node in live.walk():
+        if node.op not in (*_WEIGHTS_AT, "onnx.Shape") and not raw.isdisjoint(node.inputs):
+            raw.update(value for value in node.outputs if "Norm" not in node.op)
+
     def stored(value: Value | None) -> Array | None:
         if value is None or (view := views.get(value)) is None:
-            return value and value.const
+            return None if value is None else value.const
         data = stored(view.args[0])
         return data if data is None or view.op == "onnx.Identity" else data.transpose(view.kwargs.get("perm"))
 
@@ -142,6 +149,7 @@ def find_weights(draft: Draft, live: Graph, excluded: Collection[str]) -> list[W
                     alike.append(weight := Weight(matrix))
                 if weight is not None:
                     weight.uses.append(Use(mapping.node.name, node, position, kind, shape))
+                    weight.meets_inputs |= node.args[0] in raw
     return [weight for alike in found.values() for weight in alike]
 
 
