@@ -61,12 +61,7 @@ def attention(
     bias = np.concatenate([np.zeros(width, np.float32) if each is None else _data(each) for each in biases])
     seeing = None
     if mask is not None:
-        mask = g.unsqueeze(mask, list(range(4 - mask.rank)))
-        if mask.dtype == bool:
-            seeing, mask = g.cast(mask, np.float32), g.Where(mask, g.constant(0.0), g.constant(_HIDDEN))
-        elif zero_blind_rows and (mask.const is None or np.isinf(mask.const).any()):
-            visible = g.Greater(mask, -math.inf)
-            seeing, mask = g.cast(visible, np.float32), g.Where(visible, mask, _HIDDEN)
+        mask, seeing = _as_bias(g, g.unsqueeze(mask, list(range(4 - mask.rank))), zero_blind_rows)
         if mask.shape[1:] != (heads, x.shape[1], x.shape[1]):  # before 1.21, onnxruntime misreads a shared head
             mask = g.expand(mask, [1, heads, g.size(x, 1), g.size(x, 1)])
     (result,) = _emit(
@@ -78,12 +73,95 @@ def attention(
         scale=scale,
         unidirectional=int(causal) or None,
     )
+    return _blind_rows_zeroed(g, result, seeing, heads)
+
+
+def _as_bias(g: OnnxBuilder, mask: Value, zero_blind_rows: bool) -> tuple[Value, Value | None]:
+    """What to add to the scores, and where a token may look, if that can be nowhere."""
+    if mask.dtype == bool:
+        return g.Where(mask, g.constant(0.0), g.constant(_HIDDEN)), g.cast(mask, np.float32)
+    if zero_blind_rows and (mask.const is None or np.isinf(mask.const).any()):
+        visible = g.Greater(mask, -math.inf)
+        return g.Where(visible, mask, _HIDDEN), g.cast(visible, np.float32)
+    return mask, None
+
+
+def _blind_rows_zeroed(g: OnnxBuilder, result: Value, seeing: Value | None, heads: int) -> Value:
     if seeing is None:
         return result
-    keep = g.transpose(g.reduce("ReduceMax", seeing, [3]), [0, 2, 1])
+    keep, width = g.transpose(g.reduce("ReduceMax", seeing, [3]), [0, 2, 1]), g.result.shape[2]
     if seeing.shape[1] != 1:  # one flag for each head, spread over that head's columns
+        assert isinstance(width, int)
         keep = g.Gather(keep, g.constant(np.arange(width) // (width // heads)), axis=2)
     return g.Mul(result, keep)
+
+
+def _joined_heads(g: OnnxBuilder, x: Value, width: Any) -> Value:
+    """A 0 keeps that axis, so that no layer computes a shape."""
+    return g.Reshape(g.swap(x, 1, 2), [0, 0, width])
+
+
+@rule(f"{FUSED}.MultiHeadAttention")
+def multi_head_attention(
+    g: OnnxBuilder,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    *,
+    heads: int,
+    scale: float | None,
+    zero_blind_rows: bool = False,
+) -> Value:
+    """Attention over projected tensors. The kernel reads a cache's keys and values where they lie, head by head."""
+    query = query if query.rank == 3 else _joined_heads(g, query, g.result.shape[2])
+    bias, seeing = (None, None) if mask is None else _as_bias(g, mask, zero_blind_rows)
+    if bias is not None and bias.shape[1] != heads:  # as for Attention
+        bias = g.expand(bias, [1, heads, 1, 1])
+    args = [query, key, value, None, None, bias]
+    (result,) = _emit(g, "MultiHeadAttention", args, [g.result], num_heads=heads, scale=scale)
+    return _blind_rows_zeroed(g, result, seeing, heads)
+
+
+@rule(f"{FUSED}.GroupedAttention")
+def grouped_attention(
+    g: OnnxBuilder,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    *,
+    scale: float | None,
+    zero_blind_rows: bool = False,
+) -> Value:
+    """The queries that share a key head are stacked as more rows, so the cache is never repeated.
+
+    onnxruntime's GroupQueryAttention refuses a batch with both a past and several new tokens.
+    """
+    (_, heads, _, width), groups = _fixed(query), _fixed(key)[1]
+    rows = g.Reshape(query, [0, groups, -1, width])
+    like = Value("", query.dtype, (query.shape[0], groups, None, key.shape[2]))
+    (scores,) = _emit(g, "FusedMatMul", [rows, key], [like], alpha=float(scale or width**-0.5), transB=1)
+    bias, seeing = (None, None) if mask is None else _as_bias(g, mask, zero_blind_rows)
+    if bias is not None:
+        scores = g.Add(scores, g.Tile(bias, [1, 1, heads // groups, 1]))
+    mixed = g.Reshape(g.MatMul(g.softmax(scores, 3), value), [0, heads, -1, width])
+    return _blind_rows_zeroed(g, _joined_heads(g, mixed, heads * width), seeing, heads)
+
+
+def _fixed(x: Value) -> Any:
+    return x.shape
+
+
+@rule(f"{FUSED}.RotaryEmbedding")
+def rotary(g: OnnxBuilder, x: Value, cos: Value, sin: Value) -> Value:
+    """The kernel looks its angles up in a table. Ours is the model's own, with a row for each token of the call."""
+    half, (batch, _, length, _) = _fixed(x)[3] // 2, g.sizes(cos)
+    tables = (g.Reshape(g.slice(each, 3, 0, half), [-1, half]) for each in (cos, sin))
+    rows = g.reshape(g.arange(g.mul(batch, length)), [batch, length])
+    if cos.shape[0] != x.shape[0]:
+        rows = g.expand(rows, [g.size(x, 0), 1])
+    return _emit(g, "RotaryEmbedding", [x, rows, *tables], [g.result])[0]
 
 
 @rule(f"{FUSED}.EmbedLayerNormalization")
@@ -108,12 +186,14 @@ def embed_layer_norm(
     return _emit(g, "EmbedLayerNormalization", args, [g.result, mask_index], epsilon=eps)[0]
 
 
-@rule(f"{FUSED}.SkipLayerNormalization")
-def skip_layer_norm(g: OnnxBuilder, x: Value, skip: Value, scale: Value, bias: Value, *, eps: float) -> list[Value]:
+@rule(f"{FUSED}.SkipLayerNormalization", f"{FUSED}.SkipSimplifiedLayerNormalization")
+def skip_layer_norm(
+    g: OnnxBuilder, x: Value, skip: Value, scale: Value, bias: Value | None = None, *, eps: float
+) -> list[Value]:
     """Add the residual and normalise. The sum is the kernel's fourth output, after two statistics."""
     statistic = Value("", x.dtype, (*g.result.shape[:2], 1))
     outputs = [g.result, statistic, statistic, g.result] if len(g.node.outputs) > 1 else [g.result]
-    return _emit(g, "SkipLayerNormalization", [x, skip, scale, bias], outputs, epsilon=eps)[::3]
+    return _emit(g, g.node.op.partition(".")[2], [x, skip, scale, bias], outputs, epsilon=eps)[::3]
 
 
 @rule(f"{FUSED}.BiasGelu", f"{FUSED}.FastGelu")
@@ -122,4 +202,4 @@ def bias_gelu(g: OnnxBuilder, x: Value, weight: Value, bias: Value) -> Value:
     return _emit(g, g.node.op.partition(".")[2], [g.MatMul(x, g.swap(weight, 0, 1)), bias], [g.result])[0]
 
 
-RULES = (attention, embed_layer_norm, skip_layer_norm, bias_gelu)
+RULES = (attention, multi_head_attention, grouped_attention, rotary, embed_layer_norm, skip_layer_norm, bias_gelu)

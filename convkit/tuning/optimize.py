@@ -31,7 +31,7 @@ class Optimized(Tuned):
 
 
 def optimize(conversion: Conversion) -> Optimized:
-    """Fuse attention, embeddings, residual norms and GELUs into onnxruntime's own ops.
+    """Fuse attention, rotary positions, embeddings, residual norms and GELUs into onnxruntime's own ops.
 
     The result runs only in onnxruntime. `conversion` stays as it was, and a node that one of your
     own rules mapped is never fused.

@@ -7,10 +7,10 @@ ONNX graph it would be dozens, spelled differently by each rule and opset.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from convkit.ir.passes import prune
 
 FUSED = "fused"
 """The namespace of the nodes that stand for a group."""
+_T = TypeVar("_T")
 _RESHAPES = {"view", "reshape", "_unsafe_view", "flatten", "unflatten"}
 _COPIES = {"contiguous", "clone", "alias", "detach", "to", "type_as", "lift_fresh_copy", *_RESHAPES}
 
@@ -71,6 +72,9 @@ def _passes_on(node: Node) -> bool:
         return False
     if _kind(node) == "dropout":
         return not _arguments(node)["train"]
+    if _kind(node) == "slice":
+        given = _arguments(node)
+        return not given["start"] and given["end"] in (None, 2**63 - 1) and given["step"] == 1
     return _kind(node) in _COPIES and node.args[0].type == node.outputs[0].type and None not in node.args[0].shape
 
 
@@ -95,7 +99,8 @@ class _Matcher:
 
     def groups(self) -> Iterator[Group]:
         """Each pattern is tried from the node that ends it."""
-        for pattern in (self.attention, self.embed_layer_norm, self.skip_layer_norm, self.bias_gelu):
+        attending = (self.attention, self.any_attention, self.rotary)
+        for pattern in (*attending, self.embed_layer_norm, self.skip_layer_norm, self.skip_rms_norm, self.bias_gelu):
             for node in self.graph.nodes:
                 self.members = [node]
                 try:
@@ -139,12 +144,103 @@ class _Matcher:
     def node(self, op: str, last: Node, about: Node, *args: Any, **kwargs: Any) -> Node:
         return Node(last.name, f"{FUSED}.{op}", args, kwargs, last.outputs, about.origin)
 
-    def attention(self, merge: Node) -> Node:
+    def maybe(self, part: Callable[[], _T]) -> _T | None:
+        """A part of a pattern that it can do without."""
+        before = len(self.members)
+        try:
+            found = part()
+            added = self.members[before:]
+            _need(all(self.is_inner(value) for member in added for value in member.outputs))
+            _need(self.taken.isdisjoint(member.name for member in added))
+        except _NoMatch:
+            del self.members[before:]
+            return None
+        return found
+
+    def is_inner(self, value: Value) -> bool:
+        return value not in self.graph.outputs and all(reader in self.members for reader in self.readers[value])
+
+    def core(self, merge: Node) -> tuple[Node, list[Value], Value | None, dict[str, Any]]:
+        """The attention whose heads `merge` joins, with its query, key and value, its mask and its options."""
         _need(_kind(merge) in _RESHAPES and merge.outputs[0].rank == 3)
         swap = self.take(merge.args[0], "transpose", "permute")
         _need(_swaps(swap, 1, 2) and swap.outputs[0].shape[:2] == merge.outputs[0].shape[:2])
         core = self.take(swap.args[0], "scaled_dot_product_attention", "matmul")
-        parts, mask, options = self.spelled_out(core) if _kind(core) == "matmul" else self.one_op(core)
+        return core, *(self.spelled_out(core) if _kind(core) == "matmul" else self.one_op(core))
+
+    def any_attention(self, merge: Node) -> Node:
+        """Attention over keys and values that are made elsewhere: a cache's, or an encoder's."""
+        core, (query, key, value), mask, options = self.core(merge)
+        _need(query.rank == 4 and key.type == value.type and None not in (*query.shape, *key.shape))
+        batch, heads, length, width = query.shape
+        _need(isinstance(heads, int) and isinstance(width, int) and not options.pop("causal", False))
+        _need(key.rank == 4 and key.shape[::3] == (batch, width) and isinstance(key.shape[1], int))
+        _need(key.shape[1] == heads or _arguments(core).get("enable_gqa"))
+        if mask is not None:
+            _need(mask.rank == 4 and mask.dtype in (np.float32, np.bool_) and mask.shape[2:] == (length, key.shape[2]))
+            _need(mask.shape[0] in (1, batch) and mask.shape[1] in (1, heads))
+        if mask is None or mask.shape[1] == 1:
+            key, value = self.maybe(lambda: self.both(self.unrepeated, key, value)) or (key, value)
+        if key.shape[1] != heads:
+            _need(mask is None or mask.shape[1] == 1)
+            return self.node("GroupedAttention", merge, core, query, key, value, mask, **options)
+        key, value = self.maybe(lambda: self.both(self.unsplit, key, value)) or (key, value)
+        query = self.maybe(lambda: self.unsplit(query)) or query
+        return self.node("MultiHeadAttention", merge, core, query, key, value, mask, heads=heads, **options)
+
+    def both(self, part: Callable[[Value], Value], key: Value, value: Value) -> tuple[Value, Value]:
+        key, value = part(key), part(value)
+        _need(key.type == value.type)
+        return key, value
+
+    def unsplit(self, value: Value) -> Value:
+        """What `value` was before it was split into heads."""
+        swap = self.take(value, "transpose", "permute")
+        _need(_swaps(swap, 1, 2))
+        split = self.take(swap.args[0], *_RESHAPES)
+        whole: Value = split.args[0]
+        _need(whole.rank == 3 and whole.shape[:2] == split.outputs[0].shape[:2])
+        return whole
+
+    def unrepeated(self, value: Value) -> Value:
+        """What `value` was before each head was repeated for its group of queries."""
+        spread = self.take(self.take(value, *_RESHAPES).args[0], "expand")
+        widened = self.take(spread.args[0], "unsqueeze")
+        few: Value = widened.args[0]
+        _need(widened.args[1] == 2 and few.rank == 4 and spread.outputs[0].shape[:2] == few.shape[:2])
+        _need((few.shape[0], *few.shape[2:]) == (value.shape[0], *value.shape[2:]) and isinstance(few.shape[1], int))
+        return few
+
+    def rotary(self, node: Node) -> Node:
+        """x·cos + [-second half, first half]·sin, where both halves turn by the same angles."""
+        _need(_kind(node) == "add" and node.outputs[0].rank == 4)
+        (x, cos), (turned, sin) = (self.take(each, "mul").args for each in self.summands(node))
+        _need(all(isinstance(each, Value) and each.dtype == np.float32 for each in (x, cos, sin)))
+        batch, _, length, width = node.outputs[0].shape
+        _need(x.type == node.outputs[0].type and None not in x.shape and isinstance(width, int) and not width % 2)
+        _need(cos.type == sin.type and cos.shape in ((batch, 1, length, width), (1, 1, length, width)))
+        join = _arguments(self.take(turned, "cat"))
+        _need(join["dim"] in (-1, 3) and len(join["tensors"]) == 2 and all(map(self.has_equal_halves, (cos, sin))))
+        halves = self.take(join["tensors"][0], "neg").args[0], join["tensors"][1]
+        for half, start in zip(halves, (x.shape[3] // 2, 0), strict=True):
+            cut = _arguments(self.take(half, "slice"))
+            _need(next(iter(cut.values())) is x and cut["dim"] in (-1, 3) and cut["step"] == 1)
+            _need((cut["start"] or 0) == start and half.shape[3] == x.shape[3] // 2)
+        return self.node("RotaryEmbedding", node, node, x, cos, sin)
+
+    def has_equal_halves(self, value: Value) -> bool:
+        if (node := self.peek(value)) is None:
+            return False
+        if _kind(node) == "cat":
+            given = _arguments(node)
+            return given["dim"] == -1 and len(given["tensors"]) == 2 and given["tensors"][0] is given["tensors"][1]
+        keeps = _kind(node) in ("cos", "sin") or (_kind(node) == "mul" and isinstance(node.args[1], Real))
+        return (keeps or (_kind(node) == "unsqueeze" and node.args[1] in (0, 1))) and self.has_equal_halves(
+            node.args[0]
+        )
+
+    def attention(self, merge: Node) -> Node:
+        core, parts, mask, options = self.core(merge)
         linears, splits = zip(*map(self.projection, parts), strict=True)
         x = linears[0]["input"]
         batch, length, heads, _ = splits[0]
@@ -225,13 +321,32 @@ class _Matcher:
 
     def skip_layer_norm(self, node: Node) -> Node:
         x, scale, bias, eps = self.norm(node)
-        add = self.take(x, "add")
-        first, second = self.summands(add)
+        return self.after_a_sum("SkipLayerNormalization", node, x, scale, bias, eps=eps)
+
+    def skip_rms_norm(self, node: Node) -> Node:
+        """scale · x / √(mean(x²) + eps), as transformers spells it."""
+        _need(_kind(node) == "mul" and node.outputs[0].rank == 3)
+        scale, normed = node.args if _is_weight(node.args[0], 1) else node.args[::-1]
+        x, factor = self.take(normed, "mul").args
+        shifted = self.take(self.take(factor, "rsqrt").args[0], "add")
+        mean = self.take(shifted.args[0], "mean")
+        square = self.take(mean.args[0], "pow")
+        _need(square.args[0] is x and square.args[1] == 2 and _arguments(shifted).get("alpha", 1) == 1)
+        _need(
+            _arguments(mean).get("dim") in ([-1], [2])
+            and _arguments(mean)["keepdim"]
+            and isinstance(shifted.args[1], Real)
+        )
+        _need(_is_weight(scale, 1) and x.type == node.outputs[0].type and scale.shape == x.shape[2:])
+        return self.after_a_sum("SkipSimplifiedLayerNormalization", node, x, scale, eps=float(shifted.args[1]))
+
+    def after_a_sum(self, op: str, node: Node, x: Value, *weights: Value, eps: float) -> Node:
+        first, second = self.summands(self.take(x, "add"))
         _need(first.type == second.type == x.type and None not in x.shape)
-        fused = self.node("SkipLayerNormalization", node, node, first, second, scale, bias, eps=eps)
+        fused = self.node(op, node, node, first, second, *weights, eps=eps)
         # A pre-norm block goes on with the sum, which the kernel gives too.
         inner = (value for member in self.members[1:] for value in member.outputs)
-        wanted = [v for v in inner if v in self.graph.outputs or any(r not in self.members for r in self.readers[v])]
+        wanted = [value for value in inner if not self.is_inner(value) and self.peek(value) is self.peek(x)]
         return replace(fused, outputs=(*fused.outputs, *wanted[:1]))
 
     def bias_gelu(self, node: Node) -> Node:

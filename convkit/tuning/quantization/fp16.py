@@ -137,7 +137,7 @@ class _Rewriter:
         op = node.op.rpartition(".")[2]
         floats = [value for value in node.inputs if value.dtype == np.float32]
         wide = any(value in self._wide or _overflows(value.const) for value in floats)
-        if wide and op not in ("Softmax", "Attention", "Shape"):
+        if wide and op not in ("Softmax", "Attention", "MultiHeadAttention", "Shape"):
             self._wide.update(node.outputs)
         if all(value.const is not None or value in self._fixed for value in node.inputs):
             self._fixed.update(node.outputs)
