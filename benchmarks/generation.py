@@ -5,7 +5,7 @@
 PYTHON is that of an environment with optimum-onnx and accelerate. One greedy loop drives every converter's files,
 which take turns at each token. A token's time is the median over the rounds, and the first step counts too.
 transformers.exporters writes no encoder for Whisper, so encoders are timed apart. With --folder, files that are there
-already are used again.
+already are used again. On one thread, all times are CPU times, which a busy machine disturbs less.
 """
 
 import argparse
@@ -31,7 +31,7 @@ _CACHE = re.compile(r"^(past_key_values|present|(input\.|output\.)?cache)\.")
 
 
 def converted(converter, name, folder, optimum):
-    """The seconds that converting took, in a process of its own."""
+    """The seconds that converting took, by the clock and of CPU time, in a process of its own."""
     if not (record := folder.with_suffix(".json")).exists():
         task = "automatic-speech-recognition-with-past" if "whisper" in name else "text-generation-with-past"
         command = [
@@ -41,7 +41,7 @@ def converted(converter, name, folder, optimum):
         done = subprocess.run([*command, converter, name, task, folder], capture_output=True, text=True, check=False)
         if done.returncode:
             raise RuntimeError(f"{converter} fails on {name}:\n{done.stderr[-2000:]}")
-        record.write_text(json.dumps(float(done.stdout.split()[-2])))
+        record.write_text(json.dumps([*map(float, done.stdout.split()[-2:])]))
     return json.loads(record.read_text())
 
 
@@ -109,7 +109,7 @@ def measure(name, root, options):
         size = sum(path.stat().st_size for path in (root / each).glob("*.onnx*")) / 1e6
         speed = options.tokens / np.median(seconds, 0).sum()
         print(
-            f"| {each} | {speed:.1f} | {encoder} | {took[each]:.1f} | {size:.0f} | {'yes' if same else 'NO'} |",
+            f"| {each} | {speed:.1f} | {encoder} | {took[each][options.threads == 1]:.1f} | {size:.0f} | {'yes' if same else 'NO'} |",
             flush=True,
         )
 
