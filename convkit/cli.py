@@ -107,7 +107,7 @@ def _converted(options: argparse.Namespace, out: Path | None, held: contextlib.E
         ok = result.ok
     report = options.report and as_path(options.report)
     before = report and _identity(report)
-    saved = conversion.save(out) if ok and out and not is_checkpoint else None
+    saved = conversion.save(out, layout=options.layout) if ok and out and not is_checkpoint else None
     if ok and out and is_code and options.weights:
         from convkit.translate.verification import save_checkpoint
 
@@ -152,7 +152,7 @@ def _source(options: argparse.Namespace, inputs: Any, held: contextlib.ExitStack
 
 
 def _loading(options: argparse.Namespace) -> dict[str, Any]:
-    given = _given(options, "task", "trust", "assume", "state", "revision", "subfolder")
+    given = _given(options, "task", "trust", "assume", "state", "revision", "subfolder", "layout")
     for text in options.dynamic:
         name, _, axes = text.rpartition(":")
         for axis, _, label in (each.strip().partition("=") for each in axes.split(",")):
@@ -302,6 +302,7 @@ def _parser() -> argparse.ArgumentParser:
         add("source", metavar="SOURCE", help="a file, a folder, a Hugging Face id, or demo")
         if name == "convert":
             add("-o", "--out", required=True, help="where to save the converted model")
+            add("--layout", metavar="CLIENT", help="write the folder that optimum or transformers.js loads")
             add("--no-verify", dest="verify", action="store_false", help="save without comparing")
         if name in ("audit", "compare"):
             add("file", metavar="FILE.onnx" if name == "audit" else "OTHER", help="the model to check")

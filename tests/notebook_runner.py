@@ -24,12 +24,15 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 @contextlib.contextmanager
-def kernel():
-    """One kernel serves every notebook, because importing torch takes longer than most of them do."""
+def kernel(*, cached=False):
+    """One kernel serves every notebook, because importing torch takes longer than most of them do.
+
+    With `cached`, it may read the models that are in the Hub's cache on this machine.
+    """
     with tempfile.TemporaryDirectory() as home:
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         manager = KernelManager()
-        settings = {"HF_HUB_OFFLINE": "1", "HF_HOME": home, "PATH": path, "TQDM_DISABLE": "1"}
+        settings = {"HF_HUB_OFFLINE": "1", "PATH": path, "TQDM_DISABLE": "1"} | ({} if cached else {"HF_HOME": home})
         manager.start_kernel(cwd=home, env=os.environ | settings)
         try:
             yield manager
@@ -65,7 +68,7 @@ def make_static(notebook):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, kernel() as shared:
+    with tempfile.TemporaryDirectory() as scratch, kernel(cached=True) as shared:
         for file in map(Path, sys.argv[1:]):
             nbformat.write(make_static(run(nbformat.read(file, 4), shared, tempfile.mkdtemp(dir=scratch))), file)
             print(file)

@@ -285,7 +285,7 @@ class ModelPicker(Panel):
             self.reset()
         if conversion := result.converted:
             stem = safe_name(re.sub(r"\.[a-zA-Z]\w*$", "", conversion.source.name.rpartition("/")[2]))
-            ending = "" if conversion.parts else conversion.route.target_suffix
+            ending = "" if conversion.parts or "layout" in result.recipe.load else conversion.route.target_suffix
             self.saver.suggest(stem + (ending or f"_{conversion.target.format}"))
 
     def _plan(self, path: str) -> Plan:

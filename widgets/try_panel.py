@@ -137,9 +137,9 @@ def _with_tried(recipe: Recipe, tried: list[tuple[str, Any]]) -> Recipe:
     )
 
 
-def _side_by_side(ok: bool, *readings: list[tuple[str, float]]) -> Markup:
+def _side_by_side(ok: bool, *readings: predictions.Reading) -> Markup:
     tables = (
-        markup.table([title, ""], [(said, f"{value:.6g}") for said, value in reading])
+        markup.table([title, ""], [(said, "" if value is None else f"{value:.6g}") for said, value in reading])
         for title, reading in zip(("Source", "Converted"), readings, strict=True)
     )
     said = "On this input the outputs agree." if ok else "On this input the outputs differ by more than the tolerance."

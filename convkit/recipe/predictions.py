@@ -14,8 +14,8 @@ from convkit.mapping.source import GraphSource, Source
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import as_path
 
-Reading = list[tuple[str, float]]
-"""Things that the model says, each with its probability or its value."""
+Reading = list[tuple[str, float | None]]
+"""Things that the model says, each with its probability or its value. Generated text has neither."""
 _SHOWN = 5
 _RAW = {"input_ids": "text", "pixel_values": "image", "input_values": "audio", "input_features": "audio"}
 
@@ -50,6 +50,9 @@ def both_sides(parity: Parity, extra: int) -> tuple[bool, Reading, Reading]:
     feeds = source.cases(parity.options.extra_inputs[extra])[0].feeds
     pairs = {o.name: parity.replay.output(o.name, case) for o in parity.outputs}
     ok = all(check.ok for output in parity.outputs for check in output.checks if check.case == case)
+    for each in (each for each in parity.generations if each.case == f"generation from {case}"):
+        ok &= each.first_failure(parity.tolerance) is None
+        return ok, [(text, None) for text in each.source_texts], [(text, None) for text in each.texts]
     return (
         ok,
         read(source, feeds, {n: p[0] for n, p in pairs.items()}),

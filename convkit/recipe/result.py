@@ -214,7 +214,8 @@ class Result:
         """Write the conversion; source code with its gaps marked."""
         self.check_name(path)
         assert self.converted is not None
-        return self.converted.save(path, partial=self.converted.target.saves_partial)
+        layout = self.recipe.load.get("layout")
+        return self.converted.save(path, partial=self.converted.target.saves_partial, layout=layout)
 
     def code(self, variables: Mapping[str, Any] | None = None) -> str:
         """Python that gives `source`, `conversion` and `parity` again. It calls a live model by its variable."""

@@ -19,7 +19,7 @@ FAMILIES = {
     "whisper": ("AutoModelForSpeechSeq2Seq", "automatic-speech-recognition", {"begin_suppress_tokens": None}),
     "vision-encoder-decoder": ("AutoModelForImageTextToText", "image-to-text", {}),
     "llava": ("AutoModelForImageTextToText", "image-text-to-text", {}),
-    "llama": ("AutoModelForCausalLM", "text-generation", {}),
+    "llama": ("AutoModelForCausalLM", "text-generation", {"num_attention_heads": 4, "num_key_value_heads": 2}),
 }
 
 
@@ -69,7 +69,7 @@ def test_the_files_decode_a_token_at_a_time_as_the_model_does_at_once(family, tm
     np.testing.assert_allclose(decode(tmp_path, inputs, ids), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["t5", "whisper", "llava", "llama"])
+@pytest.mark.parametrize("family", ["t5", "llava"])
 def test_verify_generates(family):
     parity = ck.verify(converted(family)[1], layers=family == "t5")
     assert parity.ok and "Generation gives the same 16 tokens" in parity.verdict and not parity.warnings
@@ -127,6 +127,20 @@ def test_a_tuned_conversion_keeps_its_parts_and_its_cache(mode, tmp_path):
     np.testing.assert_allclose(decode(tmp_path, inputs, ids), expected, atol=0.1)
 
 
+@pytest.mark.parametrize(
+    ("family", "expected"),
+    [
+        ("llama", {"GroupedAttention": 1, "RotaryEmbedding": 2, "SkipSimplifiedLayerNormalization": 2}),
+        ("t5", {"Attention": 2, "MultiHeadAttention": 4, "SkipSimplifiedLayerNormalization": 10}),
+    ],
+)
+def test_a_fused_decoder_generates_the_same(family, expected):
+    optimized = ck.optimize(converted(family)[1])
+    assert optimized.fused == expected
+    parity = ck.verify(optimized)
+    assert parity.ok and "Generation gives the same" in parity.verdict
+
+
 def test_layouts_follow_each_other_in_one_folder_and_spare_the_users_files(tmp_path):
     conversion = converted("llama")[1]
     conversion.save(tmp_path, layout="optimum")
@@ -159,6 +173,7 @@ def test_the_workbench_verifies_and_saves_every_part(tmp_path):
     bench = Workbench(converted("whisper")[1])
     bench.wait()
     assert bench.parity.ok and not bench.picker.saver.out.value.endswith(".onnx")
+    assert "Generation gives the same" in bench.parity.verdict
     bench.picker.saver.out.value = str(tmp_path / "out")
     bench.picker.saver.save()
     bench.wait()

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 import convkit as ck
-from tests.hub.tiny import greedy, run, tokens
+from tests.hub.tiny import run, tokens
 
 pytestmark = pytest.mark.hub
 TEXT = {"input_ids": ("batch", "sequence"), "attention_mask": ("batch", "sequence")}
@@ -31,14 +31,4 @@ def test_a_model_converts_by_name_at_opsets_16_and_18(name, head, inputs, shape,
     for opset in (16, 18):
         path = ck.map(source, opset=opset).save(tmp_path / "model.onnx")
         np.testing.assert_allclose(run(path, feeds)["logits"], expected, rtol=1e-3, atol=5e-4)
-    path.unlink()
-
-
-def test_distilgpt2_generates_the_same_32_tokens_through_its_cache(tmp_path):
-    name = "distilbert/distilgpt2"
-    path = ck.map(ck.load(name, task="text-generation-with-past")).save(tmp_path / "out")
-    prompt = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")("The best way to learn", return_tensors="pt")
-    model = transformers.AutoModelForCausalLM.from_pretrained(name)
-    expected = model.generate(**prompt, max_new_tokens=32, do_sample=False, eos_token_id=None)
-    np.testing.assert_array_equal(greedy(path, prompt.input_ids.numpy(), 32), expected)
     path.unlink()

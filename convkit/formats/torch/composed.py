@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from convkit.comparison.cases import resized, sizes_of
 from convkit.comparison.generation import Step, Transcript
 from convkit.formats.torch.axes import Symbols
@@ -70,8 +72,8 @@ class SideBySide(TorchSource):
         """Most cases vary one member's inputs alone, so the others are not run again."""
         for title, member in self.members.items():
             own = _feeds_of(member, feeds)
-            if title not in self._last or any(data is not self._last[title][0][name] for name, data in own.items()):
-                self._last[title] = own, member.run(own)
+            if title not in self._last or not all(np.array_equal(own[x], self._last[title][0][x]) for x in own):
+                self._last[title] = {name: data.copy() for name, data in own.items()}, member.run(own)
         return [result for title in self.members for result in self._last[title][1]]
 
     def broken(self, feeds: Tensors) -> Assumption | None:

@@ -11,6 +11,7 @@ const tensor = ({ type, data, dims }) =>
 const tasks = {
   async "text-generation"({ folder, given }) {
     const generate = await T.pipeline("text-generation", folder);
+    generate.tokenizer.pad_token_id ??= generate.tokenizer.eos_token_id;
     return (await generate(given, greedy)).map((each) => first(each).generated_text);
   },
   async "text2text-generation"({ folder, given }) {
