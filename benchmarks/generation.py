@@ -108,10 +108,8 @@ def measure(name, root, options):
         encoder = f"{np.median(encoding[each][1:]) * 1e3:.0f}" if each in encoding else ""
         size = sum(path.stat().st_size for path in (root / each).glob("*.onnx*")) / 1e6
         speed = options.tokens / np.median(seconds, 0).sum()
-        print(
-            f"| {each} | {speed:.1f} | {encoder} | {took[each][options.threads == 1]:.1f} | {size:.0f} | {'yes' if same else 'NO'} |",
-            flush=True,
-        )
+        converting = took[each][options.threads == 1]
+        print(f"| {each} | {speed:.1f} | {encoder} | {converting:.1f} | {size:.0f} | {'yes' if same else 'NO'} |")
 
 
 def main():

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
+import json
 import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from convkit.hub.processing import Processors
-from convkit.hub.repository import is_processor, quiet
+from convkit.hub.repository import is_processor, quiet, read_settings
 from convkit.system.errors import ConvkitError, first_line
 
 
@@ -50,15 +50,18 @@ class Companions:
             self._complete_tokenizer(scratch)
 
     def _complete_tokenizer(self, scratch: Path) -> None:
-        """transformers.js reads a tokenizer from these two files alone, and older checkpoints lack them."""
-        missing = [name for name in ("tokenizer.json", "tokenizer_config.json") if not (scratch / name).exists()]
+        """transformers.js reads a tokenizer from two files alone, and knows none of the defaults of its class."""
         try:
-            tokenizer = self.processors.tokenizer if missing else None
+            tokenizer = self.processors.fresh_tokenizer()
         except ConvkitError:
             return  # a model of images or sound
-        with quiet(), tempfile.TemporaryDirectory(prefix="convkit-") as saved:
-            for name in missing:
-                if tokenizer.save_pretrained(saved) and Path(saved, name).exists():  # type: ignore[union-attr]
-                    shutil.copyfile(Path(saved, name), scratch / name)
-                else:
-                    self.warn(f"transformers.js needs {name}, and {type(tokenizer).__name__} cannot write one.")
+        if not (whole := scratch / "tokenizer.json").exists():
+            if hasattr(tokenizer, "backend_tokenizer"):
+                tokenizer.backend_tokenizer.save(str(whole))
+            else:
+                self.warn(f"transformers.js needs a tokenizer.json, and {type(tokenizer).__name__} cannot write one.")
+        path = scratch / "tokenizer_config.json"
+        defaults = {"tokenizer_class": type(tokenizer).__name__, **tokenizer.special_tokens_map}
+        defaults |= {"chat_template": tokenizer.chat_template} if isinstance(tokenizer.chat_template, str) else {}
+        settings = defaults | (read_settings(path) if path.exists() else {})
+        path.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")

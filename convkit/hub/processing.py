@@ -45,6 +45,10 @@ class Processors:
         with quiet():
             return self._load("AutoTokenizer", "tokenizer")
 
+    def fresh_tokenizer(self) -> Any:
+        """One that no call has given a padding token or a length."""
+        return Processors(self.name, self.interface, lambda: self.repository).tokenizer
+
     def image_size(self) -> tuple[int, int] | None:
         """The height and the width of all that the image processor makes, if its settings fix them."""
         if self.repository is None or "pixel_values" not in self.interface.parameters:
