@@ -217,7 +217,7 @@ class VisionLanguageSource(_Pipeline):
         count, features = len(pixels["pixel_values"]), self.front.graph.outputs[0].shape[1]
         words = np.resize(self.members["embed_tokens"].examples[0]["input_ids"], (count, 6))
         words[words == image] = pad + (pad == image)
-        ids = np.concatenate([words[:, :3], np.full((count, features), image), words[:, 3:]], 1)  # type: ignore[arg-type]
+        ids = np.concatenate([words[:, :3], np.full((count, features), image), words[:, 3:]], 1)  # type: ignore[type-var]
         mask = np.ones_like(ids)
         ids[0, :2], mask[0, :2] = pad + (pad == image), 0
         return pixels | {"input_ids": ids, "attention_mask": mask}

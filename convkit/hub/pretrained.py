@@ -143,7 +143,7 @@ class PretrainedSource(ModuleSource):
         pad = getattr(self.config, "pad_token_id", None)
         if isinstance(pad, int) and 0 <= pad < (getattr(self.config, "vocab_size", 0) or 0):
             cases = _with_pad_tokens(cases, pad, getattr(self.config, "eos_token_id", None))
-        if np.ndim(mask := cases[0].feeds.get("pixel_mask")) == 3:
+        if np.ndim(mask := cases[0].feeds.get("pixel_mask", ())) == 3:
             mask = np.array(mask)
             mask[-1, mask.shape[1] // 2 :] = mask[0, :, mask.shape[2] // 2 :] = 0
             cases.append(Case("padded images", cases[0].feeds | {"pixel_mask": mask}, generated=True))

@@ -39,7 +39,7 @@ def decode(folder, inputs, ids):
     feeds = {"encoder_hidden_states": encoder.run(None, inputs)[0]}
     feeds |= {"encoder_attention_mask": inputs["attention_mask"]} if "attention_mask" in inputs else {}
     past = [value for value in decoder.get_inputs() if value.name.startswith("past")]
-    feeds |= {value.name: np.zeros((len(ids), value.shape[1], 0, value.shape[3]), np.float32) for value in past}
+    feeds |= {value.name: np.zeros((len(ids), value.shape[1], 0, 8), np.float32) for value in past}
     rows = []
     for step, column in enumerate(ids.numpy().T):
         logits, *present = decoder.run(None, feeds | {"input_ids": column[:, None], "use_cache_branch": [step > 0]})
@@ -139,6 +139,15 @@ def test_a_fused_decoder_generates_the_same(family, expected):
     assert optimized.fused == expected
     parity = ck.verify(optimized)
     assert parity.ok and "Generation gives the same" in parity.verdict
+
+
+def test_optimum_may_guess_the_size_of_an_empty_cache_wrongly(tmp_path):
+    model = tiny("t5", "AutoModelForSeq2SeqLM", d_kv=6, decoder_start_token_id=0)
+    ck.map(ck.load(model, layout="optimum")).save(tmp_path, layout="optimum")
+    inputs, ids = prompt("t5"), torch.randint(6, 99, (3, 3))
+    with torch.no_grad():
+        expected = model(**inputs, decoder_input_ids=ids).logits
+    np.testing.assert_allclose(decode(tmp_path, inputs, ids), expected, atol=1e-4)
 
 
 def test_layouts_follow_each_other_in_one_folder_and_spare_the_users_files(tmp_path):

@@ -42,11 +42,12 @@ def save(
     check_ending(folder, f"a model of {len(models)} files" if layout is None else f"the layout {layout!r}")
     for model in models.values():
         model.check()
-    if layout:
-        models = {name: Outline(_with_clients_axes(each.model), each.weights) for name, each in models.items()}
     with writing(folder, "", sources) as staging:
         if companions:
             companions(staging.new, staging.folder)
+        if layout:
+            free = layout == "optimum" and _has_odd_heads(staging.new / "config.json")
+            models = {name: Outline(_with_clients_axes(x.model, free), x.weights) for name, x in models.items()}
         if layout == "transformers.js":
             paths = _for_browsers(models, staging.new, external, variant)
         else:
@@ -100,7 +101,15 @@ def _for_browsers(models: Mapping[str, Outline], folder: Path, external: bool, v
     return paths
 
 
-def _with_clients_axes(model: ModelProto) -> ModelProto:
+def _has_odd_heads(config: Path) -> bool:
+    """Optimum makes the first, empty cache as if the heads added up to the model's width. Flan-T5's do not."""
+    settings = json.loads(config.read_bytes()) if config.exists() else {}
+    spellings = (("d_kv", "num_heads", "d_model"), ("head_dim", "num_attention_heads", "hidden_size"))
+    found = ([settings.get(key) for key in keys] for keys in spellings)
+    return any(size * count != width for size, count, width in found if size and isinstance(count, int))
+
+
+def _with_clients_axes(model: ModelProto, any_head_size: bool) -> ModelProto:
     def rename(graph: GraphProto) -> None:
         for value in (*graph.input, *graph.output):
             for dim in (dim for dim in value.type.tensor_type.shape.dim if dim.dim_param):
@@ -111,6 +120,8 @@ def _with_clients_axes(model: ModelProto) -> ModelProto:
     renamed = ModelProto()
     renamed.CopyFrom(model)
     rename(renamed.graph)
+    for value in (value for value in renamed.graph.input if any_head_size and value.name.startswith("past_key_values")):
+        value.type.tensor_type.shape.dim[3].dim_param = "head_size"
     return renamed
 
 

@@ -74,7 +74,7 @@ def _with_later_calls(graph: Graph, part: Part) -> Graph:
     common = [node for node in later.nodes if varying.isdisjoint(node.outputs)]
     made = {value for node in common for value in node.outputs}
     results = {v: replace(brought.get(v, v), name=v.name) for v in graph.outputs if v in varying or v in brought}
-    empty = {v: Value.of("empty", np.zeros([0, v.shape[1], 1, *v.shape[3:]], v.dtype)) for v in brought}  # type: ignore[arg-type]
+    empty = {v: Value.of("empty", np.zeros([0, v.shape[1], 1, *v.shape[3:]], v.dtype)) for v in brought}
     branches = {
         "then_branch": Graph(
             [], [n for n in later.nodes if made.isdisjoint(n.outputs)], [empty.get(v, v) for v in results]

@@ -36,7 +36,7 @@ class SideBySide(TorchSource):
             self.notes += [note for note in member.notes if note not in self.notes]
             self.assumptions += [replace(each, node=f"{title}.{each.node}") for each in member.assumptions]
             self.symbols.dependent |= member.symbols.dependent
-        self.require_unchanged, self.decompose = self._require_unchanged, self._decompose  # type: ignore[assignment]
+        self.require_unchanged, self.decompose = self._require_unchanged, self._decompose  # type: ignore[method-assign]
 
     def _require_unchanged(self) -> None:
         for member in self.members.values():
@@ -145,7 +145,7 @@ class Renamed(TorchSource):
 
             return ((self._as_now(feeds), logits) for feeds, logits in found.replay(as_before))
 
-        return replace(found, replay=replay)  # type: ignore[no-any-return]
+        return replace(found, replay=replay)
 
 
 def _feeds_of(member: TorchSource, feeds: Tensors) -> Tensors:

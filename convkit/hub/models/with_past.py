@@ -30,7 +30,7 @@ def _cache(inputs: dict[str, Tensor], kind: str = "") -> DynamicCache:
 
 
 def _present(caches: dict[str, DynamicCache]) -> dict[str, Tensor]:
-    outputs = {}
+    outputs: dict[str, Tensor] = {}
     for layer, held in enumerate(zip(*caches.values(), strict=True)):
         for kind, (key, value, *_) in zip(caches, held, strict=True):
             outputs |= {f"present.{layer}{kind}.key": key, f"present.{layer}{kind}.value": value}
