@@ -70,7 +70,8 @@ class Agreement:
     def __str__(self) -> str:
         if self.terms in (LABEL, TOKEN):
             return f"{self.terms} on {round(self.value * self.count):,} of {self.count:,}"
-        return f"{self.terms} {math.floor(self.value * 1e4) / 1e4:.4f}".strip()
+        figure = f"{math.floor(self.value * 1e4) / 1e4:.4f}"
+        return f"agreement {figure} ({ERROR})" if self.terms == ERROR else f"{self.terms} {figure}".strip()
 
 
 def answers(outputs: list[str]) -> list[str]:

@@ -20,9 +20,10 @@ from convkit.mapping.source import Case
 from convkit.system.errors import RunError
 
 _FEW = 32  # elements; so few can all lie near 0 by chance, and then say nothing of the output's scale
-_ROOM, _MOST_ROOM = {LABEL: 2, TOKEN: 2, COSINE: 1.5}, 0.4
+_ROOM, _MOST_ROOM = {LABEL: 2, TOKEN: 2, COSINE: 1.5}, 0.45
 """Logits are read for their order and embeddings for their direction, so they may be off by this much more."""
 _ON_THE_WAY = 2  # and so may a cache, or a hidden state that is not the answer
+_IN_A_STEP = 1.5  # of generation, where the errors of the cache add up
 OWN_ERROR = 0.5  # no rounding explains a layer that is off by this much on the reference's inputs
 
 
@@ -113,7 +114,7 @@ class ByRoundedGeneration(ByRounding, ByGeneration):
     def measure_step(self, pair: Pair) -> Difference:
         found = replace(score("logits", pair.reference, pair.actual, {}), flipped=0.0)  # one token is no share
         self.steps += (found,) if self.target.parts else ()
-        return pair._replace(second_look=partial(within, found=found, allowed=self.loss.allowed)).measure()
+        return pair._replace(second_look=partial(within, found=found, allowed=_IN_A_STEP * self.loss.allowed)).measure()
 
 
 def within(difference: Difference, found: Score, allowed: float) -> Difference:
@@ -123,6 +124,8 @@ def within(difference: Difference, found: Score, allowed: float) -> Difference:
     """
     most = max(allowed, min(_ROOM.get(found.terms, 1) * allowed, _MOST_ROOM)) * (1 + 1 / math.sqrt(found.elements))
     share = max(found.relative / most, found.flipped / (allowed + 0.5 / math.sqrt(found.count or 1)))
+    if found.terms in (LABEL, TOKEN) and found.count:  # near ties excuse only so many
+        share = max(share, (1 - found.agreement) / (min(2 * allowed, 0.5) + 1 / math.sqrt(found.count)))
     if not difference.precision:
         excused = round(found.error * found.elements) if share <= 1 else 0
         return replace(difference, frontier=(), excused=excused) if excused else difference

@@ -16,7 +16,7 @@ from convkit.mapping.loss import Loss
 from convkit.report import markup
 
 _WORST_SHOWN, _MEASURED = 5, 32
-_OF_FLOATS = ("own rounding", "smaller than atol")
+_OF_FLOATS = ("own rounding", "smaller than atol", "promises nothing")
 """Warnings that take the room for quantization to be the source's own noise."""
 
 

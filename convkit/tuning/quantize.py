@@ -125,11 +125,13 @@ def quantize(
         return _quantized(base, target, asked)
 
 
-def _base(model: Any, asked: QuantizeOptions) -> Any:
+def _base(model: Any, asked: QuantizeOptions) -> Conversion:
     if isinstance(model, (str, os.PathLike)) or type(model).__name__ == "ModelProto":
         model = api.load(model, asked.calibration[0] if asked.calibration else None)
     if isinstance(model, Source):
         return api.map(model, "onnx")
+    if not isinstance(model, Conversion):
+        raise ConvkitError(f"quantize takes the result of ck.map or ck.load, or a file; not a {type(model).__name__}.")
     return model.base if isinstance(model, Quantized) else model
 
 

@@ -17,11 +17,11 @@ def agreement(reference, actual, **feeds):
         ("logits", [[2, 1], [0, 3], [1, 0], [5, 4]], [[9, 1], [0, 1], [0, 1], [5, 4]], "same label on 3 of 4"),
         ("logits", [[2, -np.inf], [0, 3]], [[1, -np.inf], [0, 1]], "same label on 2 of 2"),
         ("logits", [[2, 1]], [[np.nan, 1]], "same label on 0 of 1"),
-        ("logits", [[4], [3]], [[4], [3.5]], "1 − relative error 0.9000"),
+        ("logits", [[4], [3]], [[4], [3.5]], "agreement 0.9000 (1 − relative error)"),
         ("output", [[0.9, 0.1], [0.4, 0.6]], [[0.8, 0.2], [0.6, 0.4]], "same label on 1 of 2"),
         ("sentence_embedding", [[1, 0], [0, 2]], [[5, 0], [2, 0]], "cosine 0.5000"),
-        ("output", [3e-30, 4e-30], [0, 0], "1 − relative error 0.0000"),
-        ("output", [1, 2], [1, 2, 3], "1 − relative error 0.0000"),
+        ("output", [3e-30, 4e-30], [0, 0], "agreement 0.0000 (1 − relative error)"),
+        ("output", [1, 2], [1, 2, 3], "agreement 0.0000 (1 − relative error)"),
     ],
 )
 def test_an_output_is_scored_in_its_own_terms(name, reference, actual, expected):

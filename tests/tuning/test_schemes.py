@@ -351,3 +351,9 @@ def test_a_positive_example_does_not_coarsen_negative_inputs(tmp_path):
     model = mlp()
     small = ck.quantize(ck.map(ck.load(model, torch.rand(8, 96))))
     assert error(small.save(tmp_path / "m.onnx"), model, -torch.rand(8, 96)) < 0.02
+
+
+def test_many_changed_labels_are_not_ok_even_if_each_was_a_near_tie():
+    weight = torch.randn(64, 1) + 1e-3 * torch.randn(64, 10)
+    parity = ck.verify(ck.quantize(ck.map(load(lambda x: {"logits": x @ weight}, torch.randn(200, 64)))), layers=False)
+    assert parity.agreement < 0.7 and not parity.ok
