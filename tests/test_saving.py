@@ -129,6 +129,15 @@ def test_a_helper_module_of_format_1_is_replaced_and_kept():
     assert {"cat", "gather"} <= library.contents(Path("out/paddle_compat.py").read_text())[0]
 
 
+def test_a_helper_module_stays_while_a_file_needs_a_retired_helper():
+    os.mkdir("out")
+    old = (DATA / "release/paddle_compat.txt").read_text()
+    Path("out/paddle_compat.py").write_text(f"{old}\n\ndef rejoined(base, view):\n    return view\n")
+    Path("out/earlier.py").write_text("import paddle_compat as compat\ncompat.rejoined(1, 2)\n")
+    second = translated("gather")
+    refused(lambda: second.save("out"), "earlier.py")
+
+
 @pytest.fixture(scope="module")
 def layers(linear):
     return {to: ck.verify(ck.map(linear, to)).layers[0] for to in ("onnx", "mnn")}

@@ -274,6 +274,11 @@ def is_unsealed(text: str) -> bool:
     return text.startswith(HEADER.replace(f"format {FORMAT}", "format 1"))
 
 
+def retired(text: str) -> set[str]:
+    """The helpers in an earlier release's module that this one no longer has."""
+    return {name for a, b in _DEFINITION.findall(text) if (name := a or b) not in helpers() and "_names" not in name}
+
+
 def contents(text: str) -> tuple[set[str], set[str]]:
     """The helpers and the namespaces in a module that `helper_module` wrote."""
     defined = {a or b for a, b in _DEFINITION.findall(text)}

@@ -55,6 +55,7 @@ class Survey:
             "downloads": bool(re.search(r"load_url|_from_url", text)),
         }
         survey.exact |= _STATEFUL if survey.facts["downloads"] else set()  # what comes has torch's names and layout
+        survey.exact |= _STATEFUL | {op for op in LAYERS if "Conv" in op} if "fuse_modules" in text else set()
         survey.exact |= {LINEAR} if _REACHES_WEIGHTS.search(text) else set()
         for kinds in files:
             for node in kinds.scopes.order:

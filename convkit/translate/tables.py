@@ -193,6 +193,10 @@ HELPERS = {
     **_helpers("torch", "broadcast_tensors pinverse"),
     **_helpers("torch.Tensor", "relu softmax log_softmax slogdet logdet"),
     **_all("torch.svd torch.Tensor.svd", "svd_with_v"),
+    "torch.qr": "older_qr",
+    "torch.jit.annotate": "_annotated",
+    "torch._assert": "_asserted",
+    **_all("torch.quantization.fuse_modules torch.ao.quantization.fuse_modules", "_fuse_modules"),
     **_all("torch.nn.attention.sdpa_kernel torch.backends.cuda.sdp_kernel", "plainly"),
     **_all("torch.profiler.record_function torch.autograd.profiler.record_function", "plainly"),
     "torch.nn.attention.SDPBackend": "SDPBackend",
@@ -264,7 +268,7 @@ NOT_IN_TORCH = re.compile(
         |nan_to_num|neg|negative|reciprocal|round|r?sqrt|sigmoid|square|trunc|xlogy|addmv)_$)[a-z0-9_]+_
     | torch\.distributed\.(spawn|data_parallel|\w*DataParallel|SyncBatchNorm)
     | torch\.nn\.utils\.(\w*state_dict|parameters|layer_\w+) | torch\.nn\.multi_head\w+
-    | torch\.nn\.functional\.unfold_patches | torch\.linalg\.(svd_with_v|logdet|pinverse)
+    | torch\.nn\.functional\.unfold_patches | torch\.linalg\.(svd_with_v|older_qr|logdet|pinverse)
     | torchvision\.transforms\.[a-z]\w+ | torchvision\.transforms\.functional\.(?!InterpolationMode)[A-Z]\w+
     | torchvision\.datasets\.(make_grid|save_image) | torchvision\.models\.Weights""",
     re.VERBOSE,

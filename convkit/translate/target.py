@@ -130,6 +130,11 @@ def _earlier_helper(staging: Staging, name: str) -> str:
     if not path.is_file():
         return ""
     text = path.read_text(encoding="utf-8", errors="replace")
+    calls = [f"compat.{helper}(".encode() for helper in library.retired(text)]
+    for file in (*path.parent.rglob("*.py"), *path.parent.rglob("*.ipynb")) if calls else ():
+        stays = not (staging.new / file.relative_to(staging.folder)).exists()
+        if stays and file.is_file() and any(call in file.read_bytes() for call in calls):
+            raise ConvkitError(f"Cannot replace {path}: {file.name} needs an earlier release's. Name another folder.")
     if library.is_unsealed(text):
         shutil.copy2(path, staging.new / f"{name}.orig")
         staging.claim([f"{name}.orig"], {})

@@ -13,6 +13,10 @@ from typing import Any
 
 from convkit.translate.native_tables import BASES, IGNORED, ROWS
 
+_UNBATCHED = """
+
+    def forward(self, input):
+        return super().forward(input[None])[0] if input.ndim == 2 else super().forward(input)"""
 HOLE = "hole_"
 """Before the name of a parameter, where its argument is to stand."""
 
@@ -128,6 +132,7 @@ def adapter(name: str, op: str, signature: inspect.Signature, is_base: bool) -> 
         f"    def __init__(self{parameters}):\n{refusal if tests else ''}"
         + (f"        super().__init__(\n{arguments}        )" if arguments else "        super().__init__()")
         + "".join(f"\n        {line}" for line in held.splitlines())
+        + (_UNBATCHED if op.endswith(".Conv1d") else "")
     )
 
 

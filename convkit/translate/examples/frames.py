@@ -168,6 +168,11 @@ _MODULES = {
     _in("torch.nn", "_Loss _WeightedLoss"): 'return torch.nn.modules.loss.{name}(reduce=False).reduction == "none"',
     _in("torch.nn.Module", "float double half bfloat16"): "model = torch.nn.BatchNorm1d(4)\nmodel.{name}()\n"
     "return model.weight, model.num_batches_tracked",
+    "torch.quantization.fuse_modules torch.ao.quantization.fuse_modules": _built(
+        f"torch.nn.Sequential({_LINEAR}, torch.nn.BatchNorm1d(2))", 'return {op}(self.layer.eval(), ["0", "1"])(x0)'
+    ),
+    "torch.jit.annotate": "return {op}(torch.Tensor, x0)",
+    "torch._assert": '{op}(x0.dim() == 2, "not a matrix")\nreturn x0',
     "torch.nn.RNNBase": "return isinstance(torch.nn.GRU(1, 1), {op})",
     "torch.nn.RNNCellBase": "return isinstance(torch.nn.GRUCell(1, 1), {op})",
     "torch.nn.utils._ntuple": "return torch.nn.modules.utils._ntuple(2)({arguments})",
@@ -184,7 +189,9 @@ _RESULTS = {
     "torch.Tensor.__array_wrap__": "import numpy as np\nreturn np.sin(x0)",
     "torch.from_numpy": "array = x0.numpy().copy()\nshared = {op}(array)\narray[0] = 9\nreturn shared",
     # The vectors of a decomposition may differ in sign.
-    "torch.svd torch.linalg.svd torch.linalg.eigh torch.linalg.qr": "return [part.abs() for part in {op}({arguments})]",
+    "torch.svd torch.qr torch.linalg.svd torch.linalg.eigh torch.linalg.qr": (
+        "return [part.abs() for part in {op}({arguments})]"
+    ),
     "torch.Tensor.svd": "return [part.abs() for part in x0.svd()]",
     _in(
         "torch",

@@ -124,6 +124,17 @@ def nothing(*args: Any, **kwargs: Any) -> None:
     """A hint about speed or memory, which changes no value."""
 
 
+def _annotated(the_type: Any, the_value: Any) -> Any:
+    """The value. Its type is for torch's compiler."""
+    return the_value
+
+
+def _asserted(condition: Any, message: Any) -> None:
+    """An `assert` as a function."""
+    if not condition:
+        raise AssertionError(message)
+
+
 def is_tensor(obj: Any) -> Any:
     """Whether this is a tensor."""
     return paddle.is_tensor(obj)

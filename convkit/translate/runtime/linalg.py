@@ -72,6 +72,11 @@ def _svd_with_v(input: Any, some: bool = True, compute_uv: bool = True) -> Any:
 svd_with_v = op(_svd_with_v, "svd")
 
 
+def older_qr(input: Any, some: bool = True) -> Any:
+    """The older `torch.qr`, which says by a flag whether Q is reduced."""
+    return collections.namedtuple("qr", "Q R")(*paddle.linalg.qr(input, "reduced" if some else "complete"))
+
+
 @op
 def slogdet(input: Any) -> Any:
     """The determinant's sign and the logarithm of its size, as a pair; Paddle stacks them."""

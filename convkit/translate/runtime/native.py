@@ -37,6 +37,7 @@ class InPlace(paddle.nn.Layer):
 
 def unclipped_log_softmax(input: Any, axis: Any) -> Any:
     """The logarithm of the softmax. Paddle's CPU kernel gives nothing below -64."""
+    axis = int(input.ndim not in (0, 1, 3)) if axis is None else axis
     shifted = input - input.detach().max(axis, keepdim=True)
     return shifted - shifted.exp().sum(axis, keepdim=True).log()
 
@@ -92,6 +93,8 @@ def topmost(input: Any, k: Any, axis: Any, largest: bool) -> Any:
 
 def extreme(position: Any, input: Any, axis: Any, keepdim: bool = False) -> Any:
     """torch's `max` or `min` along an axis: values and indices. That of `paddle.compat` cannot be exported."""
+    if paddle.is_tensor(axis):
+        return (paddle.maximum if position is paddle.argmax else paddle.minimum)(input, axis)
     indices = position(input, axis, keepdim=True).detach()
     both = paddle.take_along_axis(input, indices, axis, broadcast=False), indices
     return _Best(*(each if keepdim else each.squeeze(axis) for each in both))
@@ -105,6 +108,11 @@ def passing_dropout(input: Any, p: Any, training: bool) -> Any:
 class PassingDropout(paddle.nn.Dropout):
     def forward(self, input: Any) -> Any:
         return passing_dropout(input, self.p, self.training)
+
+
+class PassingDropout2D(paddle.nn.Dropout2D):
+    def forward(self, input: Any) -> Any:
+        return super().forward(input) if self.training and self.p else input
 
 
 def cosine(x1: Any, x2: Any, axis: Any, eps: float) -> Any:

@@ -1,5 +1,6 @@
 """Normalisation layers, with torch's names for their weights and statistics."""
 
+import copy
 from typing import Any
 
 import paddle
@@ -200,3 +201,25 @@ class InstanceNorm2d(_InstanceNorm):
 
 class InstanceNorm3d(_InstanceNorm):
     rank = 3
+
+
+def _fuse_modules(model: Any, modules_to_fuse: Any, inplace: bool = False) -> Any:
+    """Fold batch norms into the weights before them. The first layer of a group then does the work of all."""
+    model = model if inplace else copy.deepcopy(model)
+    for names in [modules_to_fuse] if isinstance(modules_to_fuse[0], str) else modules_to_fuse:
+        layers = dict(model.named_sublayers(include_self=True, remove_duplicate=False))
+        first, *rest = (layers[name] for name in names)
+        if isinstance(rest[0], _BatchNorm):
+            first, norm = copy.deepcopy(first), rest.pop(0)
+            if first.training or norm.training:
+                raise AssertionError("Fusion only for eval!")
+            scale = (norm.running_var + norm.eps).rsqrt() * (norm.weight if norm.affine else 1)
+            shift = ((0 if first.bias is None else first.bias) - norm.running_mean) * scale
+            axes = first.weight.ndim - 1 - getattr(first, "transposed", False)
+            first.weight = paddle.nn.Parameter((first.weight * scale.reshape([-1] + [1] * axes)).detach())
+            first.bias = paddle.nn.Parameter((shift + (norm.bias if norm.affine else 0)).detach())
+        for name in names:
+            fused = paddle.nn.Sequential(first, *rest) if rest else first
+            owner, _, own = name.rpartition(".")
+            setattr(layers[owner], own, fused if name == names[0] else paddle.nn.Identity())
+    return model
