@@ -2,7 +2,10 @@
 
 import argparse
 import json
+import os
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,6 +76,15 @@ def test_checkpoints_load_as_they_are_saved(call, name, save):
     save(name)
     options = {"entry": "model:Net", "weights": name, "dynamic_shapes": {"x": {0: "batch"}}}
     assert ck.convert("model.py", "net.onnx", X[:2], **options).ok
+    assert_is_the_net("net.onnx")
+
+
+def test_a_file_of_the_project_stands_in_for_no_library(call, tmp_path):
+    (tmp_path / "onnx.py").write_text("raise SystemExit('an export script')")
+    (tmp_path / "onnxruntime").mkdir()
+    code = "import sys, convkit.cli; sys.exit(convkit.cli.main())"
+    line = [sys.executable, "-P", "-c", code, "convert", *OWN.split(), "-o", "net.onnx"]
+    assert subprocess.run(line, env=os.environ | {"PYTHONPATH": str(Path(ck.__file__).parents[1])}).returncode == 0
     assert_is_the_net("net.onnx")
 
 

@@ -345,7 +345,8 @@ def _is_comparable(path: Path) -> bool:
 def _side(name: str, given: Any) -> Any:
     """One side of a comparison: a file if there is one of that name, else a notebook's variable."""
     variable = None if os.path.exists(name) else notebook_variables().get(name)
-    return given if name == AS_GIVEN else variable if menu.is_comparable(variable) else name
+    is_same = name == AS_GIVEN or (isinstance(given, os.PathLike) and os.fspath(given) == name)
+    return given if is_same else variable if menu.is_comparable(variable) else name
 
 
 def _name_of(side: Any) -> str:

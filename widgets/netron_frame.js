@@ -102,6 +102,8 @@
     },
 
     async draw(message) {
+      // A frame that was just shown again may have no layout yet, and then its text has no size.
+      while (message === newest && !document.documentElement.offsetWidth) await new Promise((wake) => setTimeout(wake, 20));
       if (message !== newest) return;
       [layers, boxes] = [message.layers, message.boxes].map((each) => new Map(Object.entries(each)));
       const { host } = view;

@@ -101,6 +101,9 @@ class OpPlayground(Panel):
 
         `how` holds the options of `verify`. Source code needs its `entry` and `inputs`, and is then run.
         """
+        if conversion.route not in ops.every_route():  # from ONNX to ONNX, an op stays what it is
+            self.show(nodes.op_of(conversion, node))
+            return
         op, self._rules = ops.Op(conversion.route, nodes.op_of(conversion, node)), list(conversion.overrides)
         has_values = nodes.has_values(conversion)
         try:

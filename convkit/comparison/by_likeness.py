@@ -23,6 +23,7 @@ from convkit.comparison.lookalikes import is_telling
 from convkit.comparison.pairing import Differences, LayerPair, Pair, Pairs
 from convkit.comparison.windows import Windows, source_values
 from convkit.ir.graph import Array, Graph, Node, Tensors, Value, is_float
+from convkit.ir.wiring import Wiring
 from convkit.mapping.loss import Loss
 from convkit.mapping.source import Case
 from convkit.system.progress import stage
@@ -33,8 +34,10 @@ _SAMPLE, _STRIDE = 256, 200  # elements of a value, and nodes in a run
 _ALIKE = 0.5  # the relative distance up to which two samples may be of one value
 
 
-def is_quantized(graph: Graph) -> bool:
-    return any(map(_quantizes, graph.walk()))
+def differ_in_quantization(ours: Graph, theirs: Graph, *, of_one_format: bool) -> bool:
+    """Whether one is quantized and the other is not, or is with other ops."""
+    one, other = ({node.op for node in graph.walk() if _quantizes(node)} for graph in (ours, theirs))
+    return one != other if of_one_format else bool(one) != bool(other)
 
 
 def _quantizes(node: Node) -> bool:
@@ -69,8 +72,8 @@ class ByLikeness(ByName):
     @cached_property
     def allowed(self) -> float:
         """The relative error that counts as quantization's own: what `quantize` allows for the same kind."""
-        graph = self.foreign.graph
-        kinds = {node.op for node in graph.nodes} | {value.dtype.name for value in graph.free_values()}
+        nodes = [*self.source.graph.nodes, *self.foreign.graph.nodes]
+        kinds = {node.op for node in nodes} | {value.dtype.name for node in nodes for value in node.inputs}
         if any(re.search("NBits|Bnb4|int4", kind) for kind in kinds):
             return 0.35
         return 0.2 if "onnx.QuantizeLinear" in kinds else 0.1
@@ -87,12 +90,27 @@ class ByLikeness(ByName):
         loss = Loss(allowed=self.allowed, damage=self.damage, overflows=lambda feeds: {}, is_float=False)
         first = self._first
         damage = cache(lambda layers: self.damage(layers, first.feeds) if first else {})
-        return TwinParity(*fields, quantized=self.quantized(), loss=loss, measure_damage=damage, cosine=cosine)
+        quantized = self.quantized(first) if first else frozenset()
+        return TwinParity(*fields, quantized=quantized, loss=loss, measure_damage=damage, cosine=cosine)
 
-    def quantized(self) -> frozenset[str]:
-        """The layers that the file computes with quantized values."""
-        makers, pairs = self.source.wiring.maker, self._pairs or {}
-        return frozenset(makers[a].name for a, b in pairs.items() if any(map(_quantizes, self.cut(b))))
+    def quantized(self, case: Case) -> frozenset[str]:
+        """The layers that either side computes with quantized values."""
+        cuts = ((ours, self._own_cut(ours) + self.cut(theirs)) for ours, theirs in self.pairs(case).items())
+        return frozenset(self.layer(ours).name for ours, nodes in cuts if any(map(_quantizes, nodes)))
+
+    def layer(self, ours: Value) -> Node:
+        """Of layers that the other side has merged, as a product and its bias, the one with the largest weight."""
+
+        def weight(node: Node) -> int:
+            return max((v.const.size for v in node.inputs if v.const is not None and v.const.ndim > 1), default=0)
+
+        nodes = self._own_cut(ours)
+        return (
+            max(reversed(nodes), key=weight) if any(map(_quantizes, nodes + self.cut(self._pairs[ours]))) else nodes[-1]
+        )
+
+    def _own_cut(self, ours: Value) -> list[Node]:
+        return self.source.wiring.before([ours], self._pairs.__contains__)[0]
 
     def outputs(self, case: Case) -> Pairs:
         self._first = self._first or case
@@ -112,8 +130,7 @@ class ByLikeness(ByName):
         return outputs
 
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
-        self.pairs(case)
-        quantized = self.quantized()
+        quantized = self.quantized(case)
         for each in super().layers(case, only):
             if not each.isolated or each.layer in quantized or self._is_guess:
                 each = each._replace(
@@ -142,13 +159,17 @@ class ByLikeness(ByName):
         return found
 
     def pairs(self, case: Case) -> dict[Value, Value]:
-        if self._pairs is None:
-            pairs = namesakes(self.source, self.foreign)
-            if self.source.format != "onnx" or 2 * len(pairs) < len(self.source.wiring.maker):
+        if not self._pairs:
+            pairs, wirings = namesakes(self.source, self.foreign), (self.source.wiring, self.foreign.wiring)
+            if self.source.format != "onnx" or 2 * len(pairs) < min(len(wiring.maker) for wiring in wirings):
                 self._is_guess = True
                 pairs = self._most_alike(case) | {a: b for a, b in pairs.items() if a in self.foreign.ends}
-            after = {self._dequantized(b): a for a, b in pairs.items() if is_float(a.dtype) == is_float(b.dtype)}
-            self._pairs = {ours: theirs for theirs, ours in after.items()}
+            ends = {*self.foreign.ends, *self.foreign.ends.values()}
+            alike = (pair for pair in pairs.items() if is_float(pair[0].dtype) == is_float(pair[1].dtype))
+            after = (
+                [v if v in ends else _dequantized(v, w) for v, w in zip(pair, wirings, strict=True)] for pair in alike
+            )
+            self._pairs = {ours: theirs for theirs, ours in {theirs: ours for ours, theirs in after}.items()}
         return self._pairs
 
     def _loosened(self, case: Case, name: str, pair: Pair, allowed: float) -> Pair:
@@ -156,15 +177,6 @@ class ByLikeness(ByName):
             return within(difference, score(name, pair.reference, pair.actual, case.feeds), allowed)
 
         return pair._replace(second_look=look)
-
-    def _dequantized(self, value: Value) -> Value:
-        """A quantizer leaves a Relu to the clamping of the next QuantizeLinear, so the value counts only after that."""
-        readers = self.foreign.wiring.readers
-        if [node.op for node in readers[value]] == ["onnx.QuantizeLinear"] and value not in self.foreign.graph.outputs:
-            later = readers[readers[value][0].outputs[0]]
-            if [node.op for node in later] == ["onnx.DequantizeLinear"]:
-                return later[0].outputs[0]
-        return value
 
     def _most_alike(self, case: Case) -> dict[Value, Value]:
         """Values of which each is the other's nearest. Of several that hold the same numbers, the first counts."""
@@ -203,6 +215,15 @@ class ByLikeness(ByName):
             known = {
                 v: x for v, x in (known | fresh).items() if any(wiring.position[n] > last for n in wiring.readers[v])
             }
+
+
+def _dequantized(value: Value, wiring: Wiring) -> Value:
+    """A quantizer leaves a Relu to the clamping of the next QuantizeLinear, so the value counts only after that."""
+    if [node.op for node in wiring.readers[value]] == ["onnx.QuantizeLinear"]:
+        later = wiring.readers[wiring.readers[value][0].outputs[0]]
+        if [node.op for node in later] == ["onnx.DequantizeLinear"]:
+            return later[0].outputs[0]
+    return value
 
 
 def _grouped(values: Iterator[tuple[Value, Any]]) -> dict[tuple[int, ...], dict[Value, Array]]:

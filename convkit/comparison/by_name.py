@@ -13,11 +13,13 @@ import numpy as np
 
 from convkit.comparison.by_outputs import ByOutputs
 from convkit.comparison.foreign import Foreign, Known, Layered
+from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import LayerPair
 from convkit.comparison.windows import Windows, source_values
 from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.mapping.source import Case, GraphSource
 from convkit.mapping.target import Cut, Tolerances
+from convkit.runtimes.runtime import Runtime
 from convkit.system.errors import RunError
 from convkit.system.progress import stage
 
@@ -39,7 +41,9 @@ def are_twins(source: GraphSource, foreign: Foreign) -> bool:
 class ByName(ByOutputs):
     """Nothing is searched for, so faults in direct succession are each named, and every layer is compared."""
 
-    _pairs: dict[Value, Value] | None = None
+    def __init__(self, source: GraphSource, foreign: Foreign, options: VerifyOptions, runtime: Runtime) -> None:
+        super().__init__(source, foreign, options, runtime)
+        self._pairs: dict[Value, Value] = {}
 
     def pairs(self, case: Case) -> dict[Value, Value]:
         """The file's value for each of the source's that has one."""
@@ -49,9 +53,11 @@ class ByName(ByOutputs):
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
         pairs, source, nodes = self.pairs(case), self.source, self.source.graph.nodes
         if not self.conversion.layer_of:
-            cuts = ((source.wiring.maker[ours], self.cut(theirs)) for ours, theirs in reversed(pairs.items()))
+            cuts = ((self.layer(ours), self.cut(theirs)) for ours, theirs in reversed(pairs.items()))
             self.conversion = replace(self.conversion, layer_of={node: layer for layer, cut in cuts for node in cut})
-        nodes = [node for node in nodes if node.name == only] if only else nodes
+        nodes = (
+            [n for n in nodes if any(v in pairs and self.layer(v).name == only for v in n.outputs)] if only else nodes
+        )
         windows, given = Windows(source, nodes, case.feeds), self.foreign.given(case.feeds)
         reference, total = case.feeds, dict[Value, Any]()
         for window in windows:
@@ -65,12 +71,16 @@ class ByName(ByOutputs):
                     total |= self.foreign.compute(self._makers(wanted), given | total, {})
                 own = self._alone(wanted, given, self._replaced(reference))
                 for ours, theirs in zip(made, wanted, strict=True):
-                    node, expected = source.wiring.maker[ours], reference[ours.name]
-                    yield LayerPair(node.name, ours.name, False, self.inner_pair(ours, expected, total.get(theirs)))
+                    node, name, expected = source.wiring.maker[ours], self.layer(ours).name, reference[ours.name]
+                    yield LayerPair(name, ours.name, False, self.inner_pair(ours, expected, total.get(theirs)))
                     pair = self.inner_pair(ours, expected, own.pop(theirs, None))
-                    yield LayerPair(node.name, ours.name, True, self.isolated(case, node, ours, reference, pair))
+                    yield LayerPair(name, ours.name, True, self.isolated(case, node, ours, reference, pair))
                 reference = windows.carried(window, reference)
                 total = {b: total[b] for a, b in pairs.items() if a.name in reference and b in total}
+
+    def layer(self, ours: Value) -> Node:
+        """The layer that answers for a paired value."""
+        return self.source.wiring.maker[ours]
 
     def cut(self, theirs: Value) -> list[Node]:
         """The file's nodes that make a value from the nearest paired ones."""
@@ -86,15 +96,15 @@ class ByName(ByOutputs):
         piece = Cut(replace(graph, inputs=inputs), {value.name: known[value] for value in inputs})
         expected = {pairs[ours].name: (known[pairs[ours]], tolerances[name])}
         assert isinstance(self.foreign.file, Layered)
-        self.foreign.file.write_reproducer(piece, self.source.wiring.maker[ours], expected, folder)
+        self.foreign.file.write_reproducer(piece, self.layer(ours), expected, folder)
 
     @cached_property
     def _paired(self) -> set[Value]:
-        return set((self._pairs or {}).values())
+        return set(self._pairs.values())
 
     def _replaced(self, reference: Tensors) -> Known:
         """The reference's values, as the file holds them."""
-        held = ((theirs, reference.get(ours.name)) for ours, theirs in (self._pairs or {}).items())
+        held = ((theirs, reference.get(ours.name)) for ours, theirs in self._pairs.items())
         return {v: data.astype(v.dtype, copy=False) for v, data in held if isinstance(data, np.ndarray)}
 
     def _makers(self, values: Sequence[Value]) -> list[Node]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convkit.comparison import verification
-from convkit.comparison.by_likeness import ByLikeness, is_quantized
+from convkit.comparison.by_likeness import ByLikeness, differ_in_quantization
 from convkit.comparison.by_name import ByName, are_twins
 from convkit.comparison.by_outputs import ByOutputs, Comparison
 from convkit.comparison.by_value import ByValue
@@ -30,7 +30,7 @@ def compare(source: GraphSource, candidate: Candidate, options: VerifyOptions, r
     )
     kind = ByOutputs
     if isinstance(candidate, Layered) and source.graph.nodes:
-        if is_quantized(candidate.graph) and not is_quantized(source.graph):
+        if differ_in_quantization(source.graph, candidate.graph, of_one_format=source.format == candidate.format):
             pairing = ByLikeness(source, foreign, options, runtime)
             return verification.compare(pairing, options, pairing.result)
         kind = ByName if are_twins(source, foreign) else ByValue

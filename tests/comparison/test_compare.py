@@ -137,10 +137,12 @@ def test_a_quantized_twin_gets_a_ranking_and_a_cosine(static, rename):
     saved(renamed(onnx.load("q.onnx")) if rename else onnx.load("q.onnx"), "q.onnx")
     parity = ck.compare("a.onnx", "q.onnx", normal(16, 64))
     assert "wrong mapping" not in {finding.kind for finding in parity.findings}, parity
-    assert parity.ranking[0].name in ("d_node", "e_node") and len(parity.ranking) >= 3
+    assert parity.ranking[0].name == "d_node" and len(parity.ranking) >= 3
     ours, theirs = (side.ravel() for side in parity.outputs[0].tensors())
     assert parity.cosine == pytest.approx(ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs), abs=1e-5)
-    assert "cosine" in parity.verdict
+    assert "cosine" in parity.verdict and len(parity.ranking[0].tensors(isolated=True)) == 2
+    reverse = ck.compare("q.onnx", "a.onnx", normal(16, 64))
+    assert len(reverse.ranking) >= 3 and "wrong mapping" not in {finding.kind for finding in reverse.findings}, reverse
 
 
 def test_a_fault_beside_the_quantized_layers_is_still_a_fault():

@@ -71,7 +71,7 @@ def test_a_rule_emits_a_node_of_another_domain(tmp_path):
     conversion = ck.map(source, rules=ck.rule("aten::gelu")(lambda g, x: g.op("com.microsoft::Gelu", x)))
     assert ck.verify(conversion).ok
     assert_file_matches(conversion.save(tmp_path / "m.onnx"), source.module, torch.randn(5, 3))
-    own = ck.rule("aten::gelu")(lambda g, x: g.op("my.npu::Act", x, kind="gelu", domain_version=3))
+    own = ck.rule("aten::gelu")(lambda g, x: g.op("Act", x, domain="my.npu", kind="gelu", domain_version=3))
     written = onnx.load((conversion := ck.map(source, rules=own)).save(tmp_path / "m.onnx"))
     assert (written.graph.node[0].domain, written.opset_import[1].version) == ("my.npu", 3)
     assert "cannot run aten.gelu" in repr(ck.verify(conversion))

@@ -37,3 +37,11 @@ def test_a_runtime_is_chosen_and_a_fixed_axis_stands_in_the_verdict(tmp_path, mo
     bench.picker.runtime.value = "reference"
     click(bench.picker.convert_button, bench.state)
     assert bench.parity.ok and bench.parity.runtime == "reference"
+
+
+def test_the_playground_opens_a_node_of_a_model_at_another_opset():
+    bench = opened(ck.map(ck.load(mlp()), "onnx", opset=12))
+    bench.state.selected = "e_node"
+    bench.open_tab("Playground")
+    bench.wait()
+    assert bench.playground.op.value == "onnx.Tanh" and bench.state.outcome[0] != "bad"

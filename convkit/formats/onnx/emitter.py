@@ -98,8 +98,10 @@ class Emitter(Builder):
         """Emit one node. With `outputs`, or if the op always has several, the result is a list.
 
         An argument that is an input at one opset and an attribute at another may be passed
-        either way. None leaves an input or attribute out. `domain::Op` is as for `custom`.
+        either way. None leaves an input or attribute out. `domain::Op`, or `domain=`, is as for `custom`.
         """
+        if domain := kwargs.pop("domain", None):
+            op = f"{domain}::{op}"
         if "." in op or "::" in op:
             return self.custom(op, *args, outputs=outputs, **kwargs)
         schema = spec.schema(op, self.opset)

@@ -68,7 +68,7 @@ class Shrunk(Displayed):
         return join([banner("bad", self._summary), table(["op", "node", "line", "statement"], rows)])
 
     def __repr__(self) -> str:
-        return "\n  ".join([self._summary, *(f"{node.op}  {node.origin or node.name}" for node in self.nodes)])
+        return "\n  ".join([self._summary, *(f"{node.op}  {str(node.origin) or node.name}" for node in self.nodes)])
 
 
 def shrink(

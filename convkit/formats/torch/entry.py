@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
@@ -33,10 +32,10 @@ def built(path: Path, entry: str, weights: Path | None = None, *, trust: bool = 
         name, expression = path.stem if path.is_file() else "", entry
     if not name or not expression.strip() or path.suffix == ".ipynb":
         raise ConvkitError(f"The entry {entry!r} must name a module of {path} and a call, as in model:Net(10).")
-    with _importable(_root(path.absolute(), name), name):
+    with _importable(root := _root(path.absolute(), name), name):
         with turn(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            model = _evaluated(name, expression)
+            model = _evaluated(root, name, expression)
         if weights is not None:
             _load(model, weights, trust)
         yield model.eval()
@@ -56,29 +55,43 @@ def _root(path: Path, module: str) -> Path:
 @contextmanager
 def _importable(root: Path, module: str) -> Iterator[None]:
     """Another project may have a module of the same name, before or afterwards. No bytecode is left in the project."""
-    top, before = module.partition(".")[0], (sys.argv, sys.dont_write_bytecode)
+    top, before = module.partition(".")[0], sys.dont_write_bytecode
     hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == top}
-    known, sys.argv, sys.dont_write_bytecode = set(sys.modules), [module], True
-    sys.path.insert(0, str(root))
+    known, sys.dont_write_bytecode = set(sys.modules), True
+    sys.path.append(str(root))
     importlib.invalidate_caches()
     try:
         yield
     finally:
-        sys.path.remove(str(root))
-        sys.argv, sys.dont_write_bytecode = before
-        for name in set(sys.modules) - known:
-            first = name.partition(".")[0]
-            if first not in known and (os.path.isfile(root / f"{first}.py") or os.path.isdir(root / first)):
+        added = set(sys.modules) - known
+        own = {name for name in added if "." not in name and _folder_of(sys.modules[name]) == root}
+        for name in added:
+            if name.partition(".")[0] in own:
                 del sys.modules[name]
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(str(root))]
+        sys.dont_write_bytecode = before
         sys.modules.update(hidden)
 
 
-def _evaluated(name: str, expression: str) -> torch.nn.Module:
+def _folder_of(module: Any) -> Path | None:
+    """From where a top-level module was imported."""
+    names = getattr(module, "__dict__", {})
+    place = next(iter(names.get("__path__") or ()), None) or names.get("__file__")
+    return Path(place).parent if isinstance(place, str) else None
+
+
+def _evaluated(root: Path, name: str, expression: str) -> torch.nn.Module:
+    """Only here does the project come first on the path, so that no file of it stands in for a library of ours."""
+    arguments, sys.argv = sys.argv, [name]
+    sys.path.insert(0, str(root))
     try:
         model = eval(expression.strip(), dict(vars(importlib.import_module(name))))
         model = model() if callable(model) and not isinstance(model, torch.nn.Module) else model
     except (Exception, SystemExit) as error:
         raise ConvkitError(f"Cannot build {name}:{expression}: {type(error).__name__}: {first_line(error)}") from error
+    finally:
+        sys.argv = arguments
+        sys.path.remove(str(root))
     if not isinstance(model, torch.nn.Module):
         raise ConvkitError(f"{name}:{expression} gives a {type(model).__name__}, not a torch module.")
     return model
