@@ -117,10 +117,8 @@ class Kinds:
         if dotted(binding.value) == "None":
             return None
         if binding.how == "unpack" and self.names.is_builtin(getattr(binding.value, "func", None), "enumerate"):
-            if (
-                dotted(getattr(binding.node, "target", None) and next(children(binding.node.target)).value)
-                == binding.name
-            ):
+            target: Any = getattr(binding.node, "target", None)
+            if dotted(target and getattr(next(children(target)), "value", None)) == binding.name:
                 return Kind.PLAIN
         value = self.of(binding.value)
         if binding.how == "update":

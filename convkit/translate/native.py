@@ -133,7 +133,8 @@ class Native:
         if not isinstance(made, Code):
             return None
         self.translation.record(function.attr, op, g.becomes)
-        return cst.Assign([cst.AssignTarget(function.value.deep_clone())], made.node, node.semicolon)
+        target: Any = function.value.deep_clone()
+        return cst.Assign([cst.AssignTarget(target)], made.node, node.semicolon)
 
     def _by_row(self, op: str, old: cst.Call, g: Builder, bound: dict[str, Any], signature: Any) -> Code | None:
         defaults = defaults_of(signature)
@@ -199,7 +200,7 @@ class Native:
                 value = self._written(argument.value, g, bound)
                 equal = _TIGHT if argument.keyword else cst.MaybeSentinel.DEFAULT
                 spread = [
-                    cst.Arg(item.value, star="*" * isinstance(item, cst.StarredElement))
+                    cst.Arg(item.value, star="*" if isinstance(item, cst.StarredElement) else "")
                     for item in getattr(value, "elements", ())
                 ]
                 written += spread if argument.star else [cst.Arg(value, argument.keyword, equal)]

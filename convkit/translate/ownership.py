@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -177,11 +178,8 @@ class Ownership:
             return None
         operands, function = [argument.value for argument in node.args], node.func
         space, _, name = self.names.torch(function).rpartition(".")
-        function = (
-            function.value
-            if dotted(function).startswith("self.") and dotted(function).endswith(".forward")
-            else function
-        )
+        if isinstance(function, cst.Attribute) and re.fullmatch(r"self\.(.+\.)?forward", dotted(function)):
+            function = function.value
         if isinstance(function, cst.Attribute) and not name and dotted(function.value) != "self":
             name, operands = function.attr.value, [function.value]
             space = "torch" if f"torch.Tensor.{name}" in entries() and name not in self.scopes.defined else ""

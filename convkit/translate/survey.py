@@ -119,7 +119,7 @@ class Survey:
         name, is_stored = node.attr.value, node in kinds.scopes.targets
         self.exact |= _OPTIMIZERS if name in native_tables.OPTIMIZER_STATE else set()
         self.opens_chains |= name in ("children", "named_children", "_modules")
-        having = _having(name)
+        having = _having(name) if name != "p" else set()  # Paddle's dropout layers have it too
         if not having or (name in ("stride", "dilation") and kinds.of(node.value) in TENSORS):
             return
         classes = classes_of(kinds, node.value, is_stored)

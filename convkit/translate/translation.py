@@ -39,7 +39,7 @@ class Translation(Ledger):
             cst.Attribute: self._reference,
             cst.Call: self._call,
             cst.Subscript: self.views.subscript,
-            cst.Expr: lambda node: (self.native and self.native.statement(node)) or self.inside(node),
+            cst.Expr: lambda node: (self.native and self.native.statement(node)) or self.views.docstring(node),
             cst.Assign: self._assignment,
             cst.Annotation: self._annotation,
             cst.Import: self.imports.statement,

@@ -109,6 +109,16 @@ class Views:
             return self.translation.replace(new, cst.Call(cst.Attribute(new.value, cst.Name("detach"))))
         return new
 
+    def docstring(self, node: cst.Expr) -> Any:
+        """A method's docstring, indented throughout. Paddle cannot export one that is not, as where tabs crept in."""
+        text, document = node.value, self.translation.document
+        if not isinstance(text, cst.SimpleString) or "\n" not in text.value or not self._is_exported(node):
+            return self.translation.inside(node)
+        line = document.lines[document.positions.of(node)[0] - 1]
+        indent = line[: len(line) - len(line.lstrip())]
+        even = re.sub(rf"\n(?!{indent[: len(indent) // 2]})[ \t]*(?=\S)", f"\n{indent}", text.value)
+        return node if even == text.value else node.with_changes(value=text.with_changes(value=even))
+
     def _is_exported(self, node: Any) -> bool:
         scope = self.scopes.scope[node].enclosing(cst.FunctionDef)
         return (

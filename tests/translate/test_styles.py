@@ -47,6 +47,22 @@ def test_model_matches_learns_and_exports_with_an_open_batch(name, style, tmp_pa
     assert ck.verify(ck.map(ck.load(saved, {"x": x}), to="mnn"), layers=False).ok
 
 
+@pytest.mark.parametrize("style", ["exact", "native"])
+def test_older_habits_export(style, tmp_path):
+    (file := tmp_path / "model.py").write_text(
+        f"{PREAMBLE}import numpy as np\nclass Old(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        "        self.head, self.drop = nn.Linear(3, 3), nn.Dropout(0.0)\n"
+        '    def forward(self, x):\n        """With tabs.\n\t\tx: rows\n\t\t"""\n'
+        "        ones = torch.autograd.Variable(torch.from_numpy(np.ones(3, np.float32)))\n"
+        "        return F.log_softmax(self.head(x) + ones * (1 - self.drop.p))\n"
+    )
+    x, out = drawn(2, 3), ck.map(ck.load(file), style=style).save(tmp_path / "out")
+    weights, expected = worker("torch code").call(exporting.in_torch, file, "Old", x)
+    saved = worker("Paddle code").call(exporting.saved, out / file.name, "Old", weights, x)
+    session = onnxruntime.InferenceSession(ck.map(ck.load(saved)).save(tmp_path / "model.onnx"))
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-5)
+
+
 def test_a_usual_network_is_plain_paddle(project):
     conversion = native(project, text_of("Residual"))
     after = conversion.target.files["model.py"].after

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,8 @@ class InputMaker:
         for node in graph.walk():
             if not node.parameters or not node.args:
                 continue
-            first, second = (*node.args, None)[:2]
+            arguments: tuple[Any, ...] = (*node.args, None)
+            first, second = arguments[:2]
             if node.op in _PASS_ON:
                 is_unpad = node.op == "paddle.sequence_unpad"
                 self.lengths |= roots.get(second, set()) if is_unpad else set()

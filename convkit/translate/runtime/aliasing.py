@@ -97,7 +97,7 @@ class reading:
         """The part of an index that gives a view, and the part that then picks elements, if there is one."""
         view, picks = [], []
         for item in index if isinstance(index, tuple) else (index,):
-            if isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0):
+            if isinstance(item, (list, tuple, range)) or getattr(item, "ndim", None):
                 item = item if paddle.is_tensor(item) else paddle.to_tensor(np.array(item, None if len(item) else int))
                 item = item.astype("bool") if item.dtype == paddle.uint8 else item
                 view += [slice(None)] * (item.ndim if item.dtype == paddle.bool else 1)

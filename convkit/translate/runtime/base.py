@@ -74,13 +74,15 @@ def all_learning(*tensors: Any) -> Any:
     return [each.detach().requires_grad_() if each.stop_gradient else each for each in tensors]
 
 
-def in_place(function: Any) -> Any:
-    """The form of a function that writes into its first argument, as `add_` is to `add`."""
+def in_place(function: Any, tracked: bool = True) -> Any:
+    """The form that writes into its first argument, as `add_` is to `add`. Gradients miss one that is not tracked."""
 
     @functools.wraps(function)
     def call(input: Any, *args: Any, **kwargs: Any) -> Any:
         old = kept(input, *args, *kwargs.values())
-        return write(input, function(old, *(old if arg is input else arg for arg in args), **kwargs))
+        target = input if tracked or input.stop_gradient else input.detach()
+        written = write(target, function(old, *(old if arg is input else arg for arg in args), **kwargs))
+        return written if target is input else input
 
     return op(call, f"{function.__name__}_")
 

@@ -66,7 +66,7 @@ def tensor(data: Any, **options: Any) -> Any:
 
 def from_numpy(ndarray: Any) -> Any:
     """A tensor that shares the array's memory. Paddle's own `from_numpy` copies."""
-    if ndarray.flags.writeable and ndarray.size and min(ndarray.strides, default=1) > 0:
+    if paddle.in_dynamic_mode() and ndarray.flags.writeable and ndarray.size and min(ndarray.strides, default=1) > 0:
         return paddle.from_dlpack(ndarray)
     return paddle.to_tensor(ndarray.copy(), place="cpu")
 

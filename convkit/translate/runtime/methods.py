@@ -51,7 +51,7 @@ def to(input: Any, *args: Any, **kwargs: Any) -> Any:
     device, dtype = kwargs.get("device"), kwargs.get("dtype")
     flags = [arg for arg in args if isinstance(arg, bool)]  # non_blocking, then copy
     for arg in (*args, kwargs.get("other"), kwargs.get("tensor")):
-        if paddle.is_tensor(arg):
+        if arg is not None and paddle.is_tensor(arg):
             device, dtype = arg.device, arg.dtype
         elif isinstance(arg, (paddle.dtype, type)):
             dtype = arg

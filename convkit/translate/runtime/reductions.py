@@ -203,7 +203,7 @@ def var(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False
     """The variance. A lone boolean is `unbiased`, not an axis."""
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
     count = math.prod(sizes_of(input)[axis] for axis in _axes(input, dim) or range(input.ndim))
-    freedom = count - (int(unbiased) if correction is None else correction)
+    freedom: Any = count - (int(unbiased) if correction is None else correction)
     centred = input - mean(input, dim, True)
     squares = sum(real(centred * centred.conj()) if input.is_complex() else centred * centred, dim, keepdim)
     if paddle.is_tensor(freedom):
