@@ -41,7 +41,7 @@ def assert_file_matches(path, module, *args, rtol=1e-3, atol=1e-4, **kwargs):
     feeds = {value.name: tensor.numpy().copy() for value, tensor in zip(session.get_inputs(), tensors, strict=True)}
     with torch.no_grad():
         expected = [leaf for leaf in tree_leaves(module(*args, **kwargs)) if leaf is not None]
-    for ours, theirs in zip(session.run(None, feeds), expected, strict=True):
+    for ours, theirs in zip(tree_leaves(session.run(None, feeds)), expected, strict=True):
         np.testing.assert_allclose(ours, np.asarray(theirs), rtol=rtol, atol=atol, strict=True)
 
 

@@ -32,14 +32,17 @@ class ByProvenance(GraphPairing):
 
     def __init__(self, conversion: Conversion, options: VerifyOptions, runtime: Runtime) -> None:
         assert isinstance(conversion.target, GraphTarget)
-        self.target = conversion.target.with_fixed_draws()
-        super().__init__(conversion, options, runtime, self.target.precision)
-        self.runner = self.target.runner(runtime, self.run_options)
-        self._drawing = (
-            None if self.target is conversion.target else conversion.target.runner(runtime, self.run_options)
-        )
-        if self._drawing:
+        super().__init__(conversion, options, runtime, conversion.target.precision)
+        self.target = fixed = conversion.target.with_fixed_draws()
+        if fixed is not conversion.target:
             self.notes.append("The model draws random numbers. For this comparison, both sides got the same ones.")
+        if self.source.most_rounds:
+            for inputs in (each for each in (options.inputs, *options.extra_inputs) if each is not None):
+                self.source.cases(inputs)  # these may take more rounds
+            self.target = fixed.with_bounded_loops(self.source.most_rounds)
+        self.runner = self.target.runner(runtime, self.run_options)
+        also_as_saved = fixed is not conversion.target and fixed is self.target
+        self._drawing = conversion.target.runner(runtime, self.run_options) if also_as_saved else None
         self._probes = options.inputs is None and self.source.resumes and not self.target.lossy
         self._first_case = ""
         graph = self.source.graph

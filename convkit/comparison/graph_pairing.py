@@ -113,11 +113,11 @@ class GraphPairing(Pairing):
         try:
             actual = compute()
         except RunError as error:
-            actual = [RunError(self._with_source_op(str(error)))] * len(reference)
+            actual = [RunError(self._with_source_op(str(error)))] * max(len(reference), 1)
         if len(reference) != len(names := self.source.graph.output_names):
             failure = RunError(f"the source gives {len(reference)} outputs on these inputs, not {len(names)}")
             reference = [*reference, *[np.zeros(())] * len(names)][: len(names)]
-            actual = [actual[0] if isinstance(actual[0], RunError) else failure] * len(names)
+            actual = [next((each for each in actual if isinstance(each, RunError)), failure)] * len(names)
         rows = zip(self.source.graph.output_names, self.source.graph.outputs, reference, actual, strict=True)
         return {name: Pair(theirs, ours, self.precision.get(value, "")) for name, value, theirs, ours in rows}
 

@@ -144,6 +144,8 @@ class GraphSource(Source, ABC):
 
     resumes = True
     """Whether `trace` goes on from inner values, so that these can be replaced."""
+    most_rounds = 0
+    """If it has loops that only their data ends: far more rounds than any inputs of the user's take."""
     external_data = False
     """Whether the weights go to a file of their own even if they would fit in the model's."""
     write_companions: Callable[[Path, Path], None] | None = None

@@ -84,6 +84,10 @@ class GraphTarget(Target):
         """Something that runs this target, until it is closed."""
         return Runner(self, runtime or self.runtime, options or RunOptions())
 
+    def with_bounded_loops(self, rounds: int) -> GraphTarget:
+        """A twin in which no loop goes on for more than so many rounds, so that a wrong rule cannot hang a run."""
+        return self
+
     def with_fixed_draws(self) -> GraphTarget:
         """A twin that takes its random numbers from `ir.draws`; the target itself if it draws none."""
         return self

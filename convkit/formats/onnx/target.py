@@ -9,13 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from convkit.formats.onnx import layouts
 from convkit.formats.onnx.draws import has_draws, with_fixed_draws
 from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.finish import finish
 from convkit.formats.onnx.saving import save
 from convkit.formats.onnx.write import Outline, outline
-from convkit.ir.graph import Graph, Node, Tensors
+from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.mapping.draft import Draft, Mapping
 from convkit.mapping.reproducer import write_case
 from convkit.mapping.target import Cut, GraphTarget, Tolerances, cut
@@ -50,6 +52,16 @@ class OnnxTarget(GraphTarget):
         vars(twin).pop("outline", None)
         twin.draft, twin.mappings, twin.graph = draft, draft.mappings, finish(self.source, draft, self.opset)
         return twin
+
+    def with_bounded_loops(self, rounds: int) -> Self:
+        limit = Value.of("most rounds", np.array(rounds, np.int64))
+
+        def bounded(node: Node) -> Node:
+            node = node.rewritten(lambda x: replace(x, nodes=[*map(bounded, x.nodes)]) if isinstance(x, Graph) else x)
+            return replace(node, args=(limit, *node.args[1:])) if node.op == "onnx.Loop" and not node.args[0] else node
+
+        mappings = [replace(each, nodes=tuple(map(bounded, each.nodes))) for each in self.mappings]
+        return self.with_draft(replace(self.draft, mappings=mappings))
 
     def with_fixed_draws(self) -> Self:
         if not has_draws(self.graph.nodes) or self.opset < 11:  # the table is read with Range

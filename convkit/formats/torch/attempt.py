@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
-from convkit.formats.torch import conditions, failures
+from convkit.formats.torch import conditions, failures, interpreter
 from convkit.formats.torch.axes import Axis, Place, declared_axes, widened
 from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.capture import Capture, capture
 from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Steering
-from convkit.formats.torch.paths import Resolved, resolve
+from convkit.formats.torch.dynamic.plans import Again, Lessons
+from convkit.formats.torch.dynamic.series import Unconvertible
+from convkit.formats.torch.paths import Resolved, Unconverted, resolve, with_guesses, wrongly_guessed
 from convkit.formats.torch.randomness import own_generator
+from convkit.formats.torch.tensors import to_numpy
 from convkit.formats.torch.turns import tracing, turn
-from convkit.system.errors import Cancelled, ConvkitError
+from convkit.ir.wiring import Wiring
+from convkit.system.errors import Cancelled, ConvkitError, RunError
 
 
 @turn()
@@ -32,71 +37,121 @@ def capture_module(
     notes = []
     if not axes and any(tensor.shape[:1] == (1,) for tensor in example.tensors().values()):
         notes.append("The batch is fixed at 1, as in the example. dynamic_shapes or other_inputs makes it dynamic.")
+    lessons = Lessons()
     while True:
         tensors = widened(example.tensors(), axes)
         try:
-            captured = follow_example(module, example.with_tensors(list(tensors.values())), axes)
+            captured, resolved = _learn(
+                name, module, example.with_tensors(list(tensors.values())), axes, assume, lessons
+            )
             fixed = dict(captured.fixed_by)
-            if not any(axes[place].required for place in fixed):
-                resolved = _resolve(name, module, example, captured, assume)
-                for decision in resolved.pins:
-                    symbol = conditions.pinned(decision.condition)
-                    fixed |= {place: decision.origin for place in axes if _size(captured, place) == symbol}
+            for decision in resolved.pins if resolved else ():
+                symbol = conditions.pinned(decision.condition)
+                fixed |= {place: decision.origin for place in axes if _size(captured, place) == symbol}
+            if lessons.setback and any(axes[place].required for place in fixed):
+                raise lessons.setback[0]
         except (Cancelled, ConvkitError):
             raise
         except Exception as error:
-            raise failures.explain(error, module, example, partial(_resolve_part, assume=assume)) from error
+            cause, loop = lessons.setback or (error, None)
+            raise failures.explain(cause, module, example, partial(_resolve_part, assume=assume), loop) from cause
         for (owner, index), origin in fixed.items():
             size = tensors[owner].shape[index]
             if axes[owner, index].required or size != example.tensors()[owner].shape[index]:
-                raise failures.fixed_axis(module, (owner, index), axes[owner, index], size, origin)
+                raise failures.fixed_axis(module, (owner, index), axes[owner, index], size, origin, lessons.unread)
             notes.append(f"Axis {index} of {owner!r} is fixed by the model's code, at {origin.location}.")
+        assert resolved
         if not resolved.pins:
             resolved.notes += notes
             return resolved
         axes = {place: axis for place, axis in axes.items() if place not in fixed}
 
 
-def follow_example(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis]) -> Capture:
-    """The path that the example takes. Some of torch, such as `cond`, traces only if no size can be 0 or 1."""
-    try:
-        return _follow(module, example, axes, bool(axes))
-    except (Cancelled, ConvkitError):
-        raise
-    except Exception:
-        if not axes:
-            raise
-    return _follow(module, example, axes, False)
+def _learn(
+    name: str, module: nn.Module, example: Arguments, axes: Mapping[Place, Axis], assume: bool, lessons: Lessons
+) -> tuple[Capture, Resolved | None]:
+    """Trace until nothing more is learnt. There is no graph if an axis got fixed that must not be."""
 
-
-def _follow(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis], any_size: bool) -> Capture:
-    """The example's values are computed only if the model asks about them."""
-    steering = Steering()
-    try:
-        return capture(module, example, axes, steering, any_size)
-    except Exception:
-        if not steering.needs_values:
-            raise
-    # torch takes for granted whatever it learns from real values, so that trace gives the answers alone.
-    steering = Steering(real=True)
-    with own_generator():
-        capture(module, example, axes, steering, any_size)
-    return capture(module, example, axes, Steering({each.key: each.answer for each in steering.decisions}), any_size)
-
-
-def _resolve(name: str, module: nn.Module, example: Arguments, captured: Capture, assume: bool) -> Resolved:
     def retrace(steering: Steering, point: Point) -> Capture:
         shapes = ([conditions.size_at(size, point) for size in fake.shape] for fake in captured.fakes.values())
         pairs = zip(shapes, captured.fakes.values(), strict=True)
         call = example.with_tensors([torch.empty(shape, dtype=fake.dtype) for shape, fake in pairs])
-        return capture(module, call, captured.axes, steering, captured.any_size)
+        return capture(module, call, captured.axes, steering, captured.any_size, lessons)
 
-    with tracing():
-        return resolve(name, captured, retrace, assume=assume)
+    while True:
+        lessons.is_stale = False
+        with suppress(Again):
+            try:
+                captured = _follow_example(module, example, axes, lessons)
+                if any(axes[place].required for place in captured.fixed_by):
+                    return captured, None
+                with tracing():
+                    resolved = resolve(name, captured, retrace, assume=assume)
+                if lessons.plans:
+                    _correct_guesses(resolved, example, lessons)
+                return captured, resolved
+            except (Cancelled, ConvkitError):
+                raise
+            except Exception as error:
+                lessons.retreat(error, error.loop if isinstance(error, Unconverted) else lessons.running)
+                raise
+
+
+def _follow_example(module: nn.Module, example: Arguments, axes: Mapping[Place, Axis], lessons: Lessons) -> Capture:
+    """The path that the example takes. Some of torch, such as `cond`, traces only if no size can be 0 or 1."""
+    try:
+        return _follow(module, example, axes, bool(axes), lessons)
+    except (Cancelled, ConvkitError):
+        raise
+    except Exception as error:
+        if not axes or isinstance(error, Unconvertible):
+            raise
+    return _follow(module, example, axes, False, lessons)
+
+
+def _follow(
+    module: nn.Module, example: Arguments, axes: Mapping[Place, Axis], any_size: bool, lessons: Lessons
+) -> Capture:
+    """The example's values are computed only if the model asks about them. With loops, it guesses."""
+
+    def attempt(steering: Steering) -> Capture:
+        return capture(module, example, axes, steering, any_size, lessons)
+
+    if not lessons.has_loops:
+        steering = Steering()
+        try:
+            return attempt(steering)
+        except Exception:
+            if not steering.needs_values:
+                raise
+    if not lessons.has_loops:
+        # torch takes for granted whatever it learns from real values, so that trace gives the answers alone.
+        steering = Steering(real=True)
+        with own_generator():
+            attempt(steering)
+        lessons.answers = {each.key: each.answer for each in steering.decisions}
+    return with_guesses(attempt, {}, lessons.answers)
+
+
+def _correct_guesses(resolved: Resolved, example: Arguments, lessons: Lessons) -> None:
+    """Raises `Again` if a guess has made the graph keep a path that the example does not take."""
+    wrong = wrongly_guessed(resolved.first)
+    guessed = {each.origin.location: each for each in reversed(resolved.first.decisions) if each.situation}
+    if not wrong and any(each.origin.location in guessed for each in resolved.reader.assumptions.values()):
+        graph = resolved.graph
+        feeds = {value.name: to_numpy(x) for value, x in zip(graph.inputs, example.tensors().values(), strict=True)}
+        try:
+            interpreter.trace(Wiring(graph.nodes), feeds, {value.name for value in graph.outputs})
+        except RunError as error:
+            wrong = guessed.get(str(error).rpartition(" at ")[2])
+    if wrong and wrong.key not in lessons.corrected:
+        lessons.corrected.add(wrong.key)
+        lessons.answers[wrong.key] = not wrong.answer
+        raise lessons.again()
 
 
 def _resolve_part(part: nn.Module, call: Arguments, assume: bool) -> None:
-    _resolve(type(part).__name__, part, call, follow_example(part, call, {}), assume)
+    _learn(type(part).__name__, part, call, {}, assume, Lessons())
 
 
 def _size(captured: Capture, place: Place) -> Any:

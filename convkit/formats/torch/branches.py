@@ -14,12 +14,14 @@ from typing import Any
 
 import torch
 
-from convkit.formats.torch.reader import Reader, any_draws, rewired
+from convkit.formats.torch.dynamic.markers import ASKED, BEGIN, END
+from convkit.formats.torch.reader import FOUND, Reader, any_draws, rewired, unmarked
 from convkit.ir.graph import Graph, Node, Value
 from convkit.ir.origin import Origin
 from convkit.ir.wiring import Wiring
 
 COND = torch.ops.higher_order.cond
+_MARKERS = (ASKED, BEGIN, END)
 _SMALL = 1 << 16
 Pair = tuple[Value, Value]
 
@@ -31,13 +33,20 @@ class Disagreement(Exception):
 def joined(ours: Graph, theirs: Graph, reader: Reader, expected: bool, origin: Origin) -> Graph:
     """`ours` where the last output of both is as `expected`, and else `theirs`. Both must be pruned."""
     join = _Join(ours, theirs, reader)
-    flag = ours.outputs[-1]
-    if join.twin(theirs.outputs[-1]) is not join.twin(flag):
+    flag, theirs_flag = (
+        unmarked(graph.outputs[-1], each) for graph, each in zip((ours, theirs), join.wirings, strict=True)
+    )
+    if join.twin(theirs_flag) is not join.twin(flag):
         raise Disagreement("its condition is not computed alike in two runs")
     for one, other in zip(ours.outputs, theirs.outputs, strict=True):
         if (one.dtype, one.rank, one.kind) != (other.dtype, other.rank, other.kind):
             raise Disagreement(f"an output is {one.type} on one side and {other.type} on the other")
     return join.build(flag, expected, origin)
+
+
+def _type(value: Value) -> Hashable:
+    """With no name for a size that each trace names differently."""
+    return value.dtype, value.kind, value.dims and tuple(None if FOUND in str(dim) else dim for dim in value.dims)
 
 
 def form(arg: Any, value: Callable[[Value], Hashable]) -> Hashable:
@@ -46,7 +55,7 @@ def form(arg: Any, value: Callable[[Value], Hashable]) -> Hashable:
         return arg.op, arg.refusal, len(arg.outputs), form((arg.args, sorted(arg.kwargs.items())), value)
     if isinstance(arg, Graph):
         own = {made: i for i, made in enumerate([*arg.inputs, *(v for node in arg.nodes for v in node.outputs)])}
-        types = tuple(made.type for made in own)
+        types = tuple(map(_type, own))
         return types, form((arg.nodes, arg.outputs), lambda each: own[each] if each in own else value(each))
     if isinstance(arg, (list, tuple)):
         return tuple(form(item, value) for item in arg)
@@ -80,9 +89,12 @@ class _Join:
         number_of: dict[Value, Hashable] = {}
         sides: list[dict[Node, int]] = [{}, {}]
         for graph, side in zip((self.ours, self.theirs), sides, strict=True):
-            draws = itertools.count()
+            draws, markers = itertools.count(), 0
             for node in graph.nodes:
-                key = form(node, lambda value: number_of.get(value, value)), tuple(v.type for v in node.outputs)
+                # What is computed after a marker must not be taken for the same thing before it.
+                markers += node.native.function in _MARKERS
+                since = markers if node.outputs[0].kind != "number" else 0
+                key = form(node, lambda value: number_of.get(value, value)), tuple(map(_type, node.outputs)), since
                 side[node] = numbers.setdefault((key, next(draws) if any_draws(node) else None), len(numbers))
                 number_of.update({value: (side[node], index) for index, value in enumerate(node.outputs)})
         ours, theirs = sides
@@ -96,8 +108,8 @@ class _Join:
 
     def _pair(self, theirs: list[Node]) -> None:
         def outline(node: Node) -> Hashable:
-            operands = form(node, lambda value: (value.type, value.kind) if value.const is None else value)
-            return operands, node.origin, tuple(value.type for value in node.outputs)
+            operands = form(node, lambda value: _type(value) if value.const is None else value)
+            return operands, node.origin, tuple(map(_type, node.outputs))
 
         ours = [node for node in self.ours.nodes if node not in self.equal]
         # From the end, since what follows a branch is the same more often than what starts it.
@@ -192,16 +204,16 @@ class _Join:
 
     def _closed(self, operands: list[Value], nodes: list[Node], outputs: list[Value]) -> Graph:
         """A graph that takes all that it reads, but weights, as inputs."""
-        inputs = {value: self.reader.twin(value, value.name) for value in operands}
 
-        def inner(values: Iterable[Value]) -> list[Value]:
-            return [inputs.get(self.twin(value), value) for value in values]
+        def outer(values: Iterable[Value]) -> list[Value]:
+            return [self.twin(value) if self.twin(value) in read else value for value in values]
 
-        return Graph(list(inputs.values()), [rewired(node, inner(node.inputs)) for node in nodes], inner(outputs))
+        read = set(operands)
+        return self.reader.copied(
+            Graph(operands, [rewired(node, outer(node.inputs)) for node in nodes], outer(outputs)), {}
+        )
 
     def _either(self, one: Value, other: Value) -> Value:
-        if one.kind == "sequence":
-            raise Disagreement("it chooses between lists of dynamic length")
         result = self.reader.twin(one, "cond")
         result.dims = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True))
         return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,9 @@ from convkit.formats.torch.axes import Axis, Guard, Place
 from convkit.formats.torch.calling import Arguments, flatten_outputs
 from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Decision, Steering
+from convkit.formats.torch.dynamic.hooks import dynamic_code
+from convkit.formats.torch.dynamic.plans import Again, Lessons
+from convkit.formats.torch.dynamic.variables import Situation
 from convkit.formats.torch.frames import LineRecorder, current_line
 from convkit.formats.torch.layouts import flag_node
 from convkit.formats.torch.pieces import DynamicLists, with_sequence
@@ -28,6 +31,7 @@ from convkit.formats.torch.snapshot import sandbox
 from convkit.formats.torch.spellings import Spellings
 from convkit.formats.torch.turns import tracing
 from convkit.ir.origin import Origin
+from convkit.system.errors import Cancelled
 from convkit.system.objects.changes import Change, changes
 from convkit.system.objects.undo import Record
 from convkit.system.progress import stage
@@ -52,6 +56,8 @@ class Capture:
     any_size: bool = False
     assigned: dict[str, Change] = field(default_factory=dict)
     """The attributes and variables that this path assigns, and the arrays and generators that it changes."""
+    left: Hashable = None
+    """What it leaves in those, but for the elements of tensors."""
 
     @classmethod
     def of(cls, program: ExportedProgram, output_names: list[str]) -> Capture:
@@ -89,9 +95,14 @@ def user_tensors(program: ExportedProgram) -> dict[str, Any]:
 
 
 def capture(
-    module: nn.Module, example: Arguments, axes: Mapping[Place, Axis], steering: Steering, any_size: bool
+    module: nn.Module,
+    example: Arguments,
+    axes: Mapping[Place, Axis],
+    steering: Steering,
+    any_size: bool,
+    lessons: Lessons,
 ) -> Capture:
-    """Export `module` on `example`. torch's own exception comes through.
+    """Export `module` on `example`. torch's own exception comes through, and so does `Again`.
 
     Without `any_size`, torch reasons as if no dynamic size were 0 or 1, and only `verify` finds what that breaks.
     """
@@ -100,6 +111,7 @@ def capture(
     guards: list[Guard] = []
     symbols: dict[Place, Any] = {}
     assigned: dict[str, Change] = {}
+    left: list[Hashable] = []
 
     def note(condition: Any) -> None:
         guards.append(Guard(condition, Origin.at(*current_line())))
@@ -119,19 +131,22 @@ def capture(
                 compat.watch_guards(size, note)
             pairs = _could_merge(symbols, axes)
             call, before = example.with_tensors(flat), Record(memory.reach)
-            with (
-                fx_traceback.preserve_node_meta(),
-                DynamicLists(steering.insist) if axes else contextlib.nullcontext(),
-                Spellings(),
-                steering.asking(list(symbols.values())),
-                LineRecorder(advance) as recorder,
-                compat.in_this_thread(torch, "manual_seed", recorder.note_seed),
-            ):
-                try:
+            try:
+                with (
+                    fx_traceback.preserve_node_meta(),
+                    DynamicLists(steering.insist) if axes or lessons.rewritten else contextlib.nullcontext(),
+                    Spellings(),
+                    steering.asking(list(symbols.values())),
+                    dynamic_code(steering, lessons),
+                    LineRecorder(advance) as recorder,
+                    compat.in_this_thread(torch, "manual_seed", recorder.note_seed),
+                ):
                     results = flatten_outputs(with_sequence(call.on(self.model)))
-                except RuntimeError as error:
-                    raise _ModelFailed from error
+            except RuntimeError as error:
+                raise _ModelFailed from error
             assigned.update(changes(before))
+            if any(decision.situation for decision in steering.decisions):
+                left.append(Situation(steering.sizes.__contains__).of({k: x.get() for k, x in assigned.items()}))
             for one, other, flag in pairs:
                 if one.node.expr == other.node.expr:  # for an op that needs them equal, or that may broadcast one
                     steering.note_check(flag, compat.first_expression(flag), _cause(one, guards, other))
@@ -147,14 +162,19 @@ def capture(
             tracing(),
             compat.any_sizes() if any_size else contextlib.nullcontext(),
             compat.with_real_values(steering.real),
+            compat.without_runtime_asserts(),
             stage("Capturing") as advance,
         ):
             program = torch.export.export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
             assigned |= {name: change for name, change in changes(memory).items() if change.written}
     except _ModelFailed as carrier:
         failure = carrier.__cause__
+    except Exception as error:
+        failure = error
     else:
         failure = None
+    if lessons.is_stale and not isinstance(failure, Cancelled):
+        raise Again
     if failure:
         raise failure
     fixed_by = {place: Origin() for place in axes if place not in symbols}
@@ -165,7 +185,7 @@ def capture(
     _recompute_merged(program, decisions, {firsts[place]: place for place in reversed(firsts)}, learnt, list(tensors))
     guards = [replace(guard, condition=guard.condition.xreplace(learnt)) for guard in guards]
     names = list(tensors), output_names
-    return Capture(program, *names, axes, True, decisions, guards, firsts, fixed_by, any_size, assigned)
+    return Capture(program, *names, axes, True, decisions, guards, firsts, fixed_by, any_size, assigned, tuple(left))
 
 
 def _tie_namesakes(symbols: Mapping[Place, Any], axes: Mapping[Place, Axis]) -> None:

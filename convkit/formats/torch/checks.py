@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from convkit.formats.torch.reader import Reader, rewired
+from convkit.formats.torch.reader import Reader, rewired, unmarked
 from convkit.ir.assumption import PREFIX, Assumption
 from convkit.ir.graph import Graph, Node, Value
 from convkit.ir.origin import Origin
@@ -36,15 +36,16 @@ torch.library.register_fake("convkit::after", lambda x, gate: torch.empty_like(x
 
 
 def with_check(
-    graph: Graph, reader: Reader, flag: Value, expected: bool, assumption: Assumption, results: int, late: bool = False
+    graph: Graph, reader: Reader, expected: bool, assumption: Assumption, results: int, late: bool = False
 ) -> Graph:
-    """`graph`, stopping where `flag` is computed unless it is as `expected`.
+    """`graph`, stopping unless its last output is as `expected`. All but the first `results` outputs are flags.
 
     Every tensor that is still needed passes through the check, so that no later op can fail first, with no
-    name. So does the smallest of the first `results` outputs, in case that they need none of those tensors.
+    name. So does the smallest result, in case that they need none of those tensors.
     """
     wiring = Wiring(graph.nodes)
-    before, later = _split(graph, wiring, flag, late)
+    flag = unmarked(graph.outputs[-1], wiring)
+    before, later = _split(graph, wiring, graph.outputs[results:], late)
     origin = replace(assumption.origin, module=wiring.maker[flag].origin.module if flag in wiring.maker else "")
     gate = Value(reader.names.fresh("assume"), np.dtype(np.int64), (1,))
     before.append(reader.call(ASSUME, (flag, expected, str(assumption)), [gate], origin))
@@ -60,12 +61,12 @@ def with_check(
     return replace(graph, nodes=nodes, outputs=outputs)
 
 
-def _split(graph: Graph, wiring: Wiring, flag: Value, late: bool) -> tuple[list[Node], list[Node]]:
-    """The nodes up to the flag, and the rest. A `late` flag moves before the op that needed it."""
-    end = wiring.position[wiring.maker[flag]] + 1 if flag in wiring.maker else 0
+def _split(graph: Graph, wiring: Wiring, flags: list[Value], late: bool) -> tuple[list[Node], list[Node]]:
+    """The nodes up to the last of the flags, and the rest. A `late` flag moves before the op that needed it."""
+    end = max((wiring.position[wiring.maker[flag]] + 1 for flag in flags if flag in wiring.maker), default=0)
     before, later = graph.nodes[:end], graph.nodes[end:]
     if late:
-        cone = set(wiring.before([flag], lambda _: False)[0])
+        cone = set(wiring.before(flags, lambda _: False)[0])
         ops = [i for i, node in enumerate(before) if any(value.kind != "number" for value in node.outputs)]
         moved = [node for node in before[ops[-1] :] if node not in cone] if ops else []
         before, later = [node for node in before if node not in moved], moved + later

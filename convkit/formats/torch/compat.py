@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial, wraps
 from types import FrameType
 from typing import Any
@@ -15,6 +16,7 @@ from torch import nn
 from torch._C import DisableTorchFunction, DispatchKey
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
+from torch._export import utils as export_utils
 from torch._export.serde.serialize import _SERIALIZE_TO_TORCH_DTYPE as SERIALIZED_DTYPES
 from torch._functorch import config as functorch_config
 from torch._guards import detect_fake_mode
@@ -24,6 +26,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch._prims_common import is_contiguous_or_false
 from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.export import ExportedProgram
+from torch.export import _trace as export_trace
 from torch.export.dynamic_shapes import _DerivedDim as DerivedDim
 from torch.export.dynamic_shapes import _DimHint as DimHint
 from torch.export.dynamic_shapes import _DimHintType as DimHintType
@@ -60,6 +63,8 @@ __all__ = [
     "pytree",
     "scan",
 ]
+
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 
 
 def schema(op: Any) -> Any:
@@ -110,6 +115,23 @@ def is_guard_code(frame: FrameType) -> bool:
     return frame.f_code.co_filename == "<string>" and "L" in frame.f_locals
 
 
+@contextmanager
+def without_runtime_asserts() -> Iterator[None]:
+    """torch writes out what a trace took for granted, and computes the trace's own conditions from those terms.
+
+    Two paths would then compute one condition differently. The assertions themselves are of no use to a file.
+    """
+    own = export_trace.apply_runtime_assertion_pass
+
+    def without(module: GraphModule, signature: Any) -> Any:
+        shapes = export_utils._get_shape_env_from_gm(module)
+        with _replaced(shapes, "deferred_runtime_asserts", {}) if shapes else nullcontext():
+            return own(module, signature)
+
+    with in_this_thread(export_trace, "apply_runtime_assertion_pass", without):
+        yield
+
+
 def promise(condition: Any) -> None:
     """Tell torch that a condition on sizes holds."""
     torch._check(condition)
@@ -130,6 +152,61 @@ def known_truth(flag: Any) -> bool | None:
 def computed(expression: Any, sizes: dict[Any, Any]) -> Any:
     """An expression in the symbols of `sizes`, computed from them so that the trace records it."""
     return sympy_interp(PythonReferenceAnalysis, sizes, expression)
+
+
+def depends_on_data(size: Any) -> bool:
+    """Whether the sizes of the inputs do not tell a size."""
+    return bool(symbolic_shapes.free_unbacked_symbols(size))
+
+
+def age(symbol: Any) -> int:
+    """Of two symbols that stand for data, the one that was made later has the larger."""
+    return int(symbol.name.lstrip("zuf"))
+
+
+def bounds(number: Any, symbol: Any) -> tuple[Any, Any]:
+    """What torch knows of a symbol in the trace that `number` is from."""
+    known = number.node.shape_env.var_to_range[symbol]
+    return known.lower, known.upper
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The bounds on all symbols before a loop, and the age of its index."""
+
+    bounds: dict[Any, Any]
+    age: int
+
+
+def known_ranges(index: Any) -> Ranges:
+    """`index` is the number of a loop's round."""
+    shapes = index.node.shape_env
+    return Ranges(dict(shapes.var_to_range), age(index.node.expr))
+
+
+def restore_ranges(index: Any, known: Ranges) -> None:
+    """What a round implies, such as a length of 1 or more, need not hold after a loop that had none."""
+    shapes = index.node.shape_env
+    shapes.var_to_range.update({s: each for s, each in known.bounds.items() if s not in shapes.replacements})
+    shapes._maybe_evaluate_static.cache_clear()
+
+
+def own_state(module: nn.Module) -> dict[str, Any]:
+    """A module's own attributes, buffers and children."""
+    return {k: v for k, v in vars(module).items() if k not in _OF_EVERY_MODULE} | module._buffers | module._modules
+
+
+def set_own_state(module: nn.Module, name: str, value: Any) -> None:
+    """Assign an attribute or a buffer, with no hook."""
+    (module._buffers if name in module._buffers else vars(module))[name] = value
+
+
+def plain_keys(tree: Any, keys: Iterable[Any]) -> Iterator[Any]:
+    """A path of pytree's, as positions and keys."""
+    for key in keys:
+        plain = tree._fields.index(key.name) if isinstance(key, pytree.GetAttrKey) else getattr(key, "idx", None)
+        yield key.key if plain is None else plain
+        tree = key.get(tree)
 
 
 def lacks_data(tensor: Any) -> bool:

@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
@@ -18,8 +18,11 @@ import sympy
 import torch
 from torch.overrides import TorchFunctionMode
 
-from convkit.formats.torch import compat
-from convkit.formats.torch.frames import current_line, is_users
+from convkit.formats.torch import compat, dynamic
+from convkit.formats.torch.dynamic.markers import ASKED
+from convkit.formats.torch.dynamic.series import as_tensor
+from convkit.formats.torch.dynamic.variables import Situation
+from convkit.formats.torch.frames import current_line, is_model_code, is_users, running_frames
 from convkit.formats.torch.libraries import only_picks_a_kernel
 from convkit.ir.origin import Origin
 
@@ -49,24 +52,38 @@ class Decision:
     """What it says of the statement, where the condition would tell a reader nothing."""
     guards: int = 0
     """How many guards torch had by then."""
+    situation: Hashable = None
+    """For a question about data, what else decides how the model goes on."""
+    end: int = 0
+    """If it stands for a loop, how many decisions there are when that ends. Its flag is then its end marker's."""
 
 
 class Steering(TorchFunctionMode):
     """Gives the `answers` that it has. Other questions are answered by the example, or else with `guess`."""
 
     def __init__(
-        self, answers: Mapping[Hashable, Any] | None = None, *, guess: bool | None = None, real: bool = False
+        self,
+        answers: Mapping[Hashable, Any] | None = None,
+        *,
+        likely: Mapping[Hashable, Any] | None = None,
+        guess: bool | None = None,
+        real: bool = False,
     ) -> None:
-        """With `real`, torch computes the example's values beside the trace."""
+        """`likely` has answers by situation or key, in place of a guess. With `real`, torch computes values too."""
         super().__init__()
-        self.answers, self.guess, self.real = dict(answers or {}), guess, real
+        self.answers, self.likely, self.guess, self.real = dict(answers or {}), likely or {}, guess, real
+        self.on_number: Callable[[], None] = lambda: None
+        self.on_question: Callable[[bool], None] = lambda about_data: None
+        """These hear of each number that is taken into Python, and of each question, before it is answered."""
+        self._loops: list[Hashable] = []
+        self._asked: set[Hashable] = set()
         self.decisions: list[Decision] = []
         self.flags: list[Any] = []
         self.sizes: dict[sympy.Symbol, torch.SymInt] = {}
         self.guards = 0
         self.needs_values = False
         """Whether the model asked about its data, and got no answer."""
-        self._visits: Counter[tuple[str, int]] = Counter()
+        self._visits: Counter[Hashable] = Counter()
         self._pending: list[tuple[Any, Origin]] = []
         self._inside = 0
 
@@ -103,44 +120,77 @@ class Steering(TorchFunctionMode):
         if not any(isinstance(x.shape[axis], torch.SymInt) for axis in axes):
             return x.squeeze(*listed, **named)
         for axis in sorted({axis % x.ndim for axis in axes}, reverse=True):
-            if self._decide(x.shape[axis] == 1, by_op=True):
+            if self._decide(x.shape[axis] == 1, by_op=True, guess=bool(listed or named)):
                 x = x.select(axis, 0)
         return x
 
     def _truth(self, flag: torch.SymBool, native: Callable[[], bool]) -> bool:
         frame = _asker()
-        if self._inside or not is_users(frame.f_code.co_filename) or compat.is_guard_code(frame):
+        is_theirs = is_users if flag.node.hint is not None else is_model_code
+        if self._inside or not is_theirs(frame.f_code.co_filename) or compat.is_guard_code(frame):
             return native()
         if only_picks_a_kernel(frame) and flag.node.hint is not None:
             return bool(flag.node.hint)
-        return self._decide(flag, native)
+        return self._decide(flag)
 
-    def _decide(self, flag: Any, native: Callable[[], bool] | None = None, by_op: bool = False) -> bool:
+    def expect(self, flag: Any, words: str) -> bool:
+        """Ask something that is mostly so. If its other side cannot be had, the file checks what `words` say."""
+        if isinstance(flag, torch.Tensor):
+            return self._about_data(flag, lambda: True, by_op=True, guess=True, words=words)
+        return self._decide(flag, by_op=True, guess=True, words=words)
+
+    def enter(self, loop: Hashable) -> int:
+        """Note that a loop begins, and give its place among the decisions."""
+        self._loops.append(loop)
+        self._note(None, loop, True, branches=False)
+        return len(self.decisions) - 1
+
+    def leave(self, index: int, token: torch.Tensor) -> None:
+        self._loops.pop()
+        self.decisions[index], self.flags[index] = replace(self.decisions[index], end=len(self.decisions)), token
+
+    def _decide(self, flag: Any, by_op: bool = False, **more: Any) -> bool:
         if isinstance(flag, bool) or not flag.node.expr.free_symbols:
             return flag if isinstance(flag, bool) else bool(flag.node.expr)
         expression = flag.node.expr
         if not expression.free_symbols <= self.sizes.keys():
             if (known := compat.known_truth(flag)) is not None:
                 return known
-            answer = self._about_data(flag, lambda: compat.real_value(flag), by_op)
+            answer = self._about_data(flag, lambda: compat.real_value(flag), by_op, **more)
             if not self.real:
                 compat.tell_bound(flag, answer)
             return answer
-        # A condition and its opposite are one question.
+        if not by_op:
+            self.on_question(False)
+        # A condition and its opposite are one question. What is asked in a loop is settled for that loop alone.
         asked = min(expression, ~expression, key=str)
-        same = asked == expression
-        answer = self.answers[asked] == same if asked in self.answers else bool(flag.node.hint)
-        self.answers[asked] = answer == same
+        keys = [asked, *((asked, loop) for loop in self._loops)]
+        key, same = next((key for key in keys if key in self._asked), keys[-1]), asked == expression
+        answer = self.answers[key] == same if key in self.answers else bool(flag.node.hint)
+        self.answers[key] = answer == same
+        self._asked.add(key)
         condition = expression if answer else ~expression
-        self._note(flag, asked, answer == same, condition=condition, expected=answer, by_op=by_op)
+        self._note(flag, key, answer == same, condition=condition, expected=answer, by_op=by_op)
         return answer
 
-    def _about_data(self, flag: Any, real: Callable[[], Any], by_op: bool = False) -> bool:
-        key = self._visit()
-        answer = real() if self.real else self.answers.get(key, self.guess)
-        if answer is None:
+    def _about_data(
+        self, flag: Any, real: Callable[[], Any], by_op: bool = False, guess: bool = False, words: str = ""
+    ) -> bool:
+        if not by_op:
+            self.on_question(True)
+        key, situation = self._visit(), None
+        if self.real:
+            answer = real()
+        elif self.guess is None and key not in self.answers and not words:
             raise self._unanswered()
-        self._note(flag, key, answer, expected=answer, by_op=by_op)
+        else:
+            now = Situation(self.sizes.__contains__, running_frames())
+            self._visits[now.key] += 1
+            situation = now.key, self._visits[now.key]
+            answer = self.answers.get(key, self.likely.get(situation, self.likely.get(key, guess or self.guess)))
+            flag = ASKED(as_tensor(flag), now.tensors, now.numbers)
+        words = words if answer else ""
+        self._note(flag, key, answer, expected=answer, by_op=by_op, words=words, situation=situation)
         return bool(answer)
 
     def _number(self, number: Any, native: Callable[[], Any]) -> Any:
@@ -148,6 +198,7 @@ class Steering(TorchFunctionMode):
         expression = number.node.expr
         if not expression.free_symbols:
             return native()
+        self.on_number()
         if expression.free_symbols <= self.sizes.keys():
             value = native()
             if number.node.expr.free_symbols:
@@ -156,8 +207,8 @@ class Steering(TorchFunctionMode):
         if self._inside or not is_users(_asker().f_code.co_filename):
             return native()
         key = self._visit()
-        value = compat.real_value(number) if self.real else self.answers.get(key)
-        if value is None:
+        value = compat.real_value(number) if self.real else self.answers.get(key, self.likely.get(key))
+        if value is None or self._loops:
             raise self._unanswered()
         self._note(number == value, key, value, branches=False)
         return value
@@ -206,6 +257,8 @@ class Steering(TorchFunctionMode):
 def _asker() -> FrameType:
     """The frame that wants a truth value or a number."""
     frame = sys._getframe(2)
-    while frame.f_back and compat.only_passes_a_question_on(frame):
+    while frame.f_back and (
+        compat.only_passes_a_question_on(frame) or frame.f_globals.get("__package__") == dynamic.__name__
+    ):
         frame = frame.f_back
     return frame

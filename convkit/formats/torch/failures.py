@@ -12,8 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from convkit.formats.torch import calling
 from convkit.formats.torch.axes import Axis, Place
 from convkit.formats.torch.calling import Arguments
+from convkit.formats.torch.dynamic.series import Unconvertible
 from convkit.formats.torch.frames import is_users
 from convkit.formats.torch.paths import Unconverted
 from convkit.formats.torch.randomness import own_generator
@@ -36,14 +38,21 @@ _ITEM = (
     "a tensor's value is taken into Python, as by .item(), int() or .tolist(), where it is not known while capturing",
     "keep it a tensor, as in x * t for x * t.item(); to branch on it, use torch.cond or torch.where",
 )
+_ROUNDS = "let each round change only tensors and numbers of one type, and append to lists"
+_NO_SOURCE = "  len(), int() and loops stay dynamic only where the source is at hand, and unchanged since its import"
 _NUMPY = (
     "a tensor is handed to NumPy, and the capture sees only torch ops",
     "use torch's function of the same name, such as torch.tanh(x) for np.tanh(x.numpy())",
 )
 
 
-def explain(error: Exception, module: nn.Module, example: Arguments, capture: Callable[..., Any]) -> ConvkitError:
-    """The error to raise, from `error`, in place of torch's. `capture` is tried on each submodule and its call."""
+def explain(
+    error: Exception, module: nn.Module, example: Arguments, capture: Callable[..., Any], loop: Origin | None
+) -> ConvkitError:
+    """The error to raise, from `error`, in place of torch's. `capture` is tried on each submodule and its call.
+
+    `loop` is the one in which it happened, if its rounds are not fixed.
+    """
     name = type(module).__name__
     try:
         calls = _record_calls(module, example)
@@ -55,7 +64,9 @@ def explain(error: Exception, module: nn.Module, example: Arguments, capture: Ca
         )
     origin = error.decision.origin if isinstance(error, Unconverted) else _users_line(error)
     cause, rewrite = _classify(error, origin)
-    lines = _statement(name, origin) + [f"  cause: {cause}"] + ([f"  rewrite: {rewrite}"] if rewrite else [])
+    lines = [*_statement(name, origin), f"  cause: {cause}"]
+    lines += [f"  in the loop at {loop.location}, whose number of rounds is not fixed"] if loop else []
+    lines += [f"  rewrite: {rewrite}"] if rewrite else []
     parts = _try_parts(module, calls, capture)
     good, bad, untried = ([path for path in parts if parts[path] is outcome] for outcome in (True, False, None))
     if good:
@@ -66,13 +77,26 @@ def explain(error: Exception, module: nn.Module, example: Arguments, capture: Ca
     return CaptureError("\n".join(lines), origin, parts)
 
 
-def fixed_axis(module: nn.Module, place: Place, axis: Axis, size: int, origin: Origin) -> CaptureError:
-    """The error for an axis that was to be dynamic and that the model's code pins."""
+def fixed_axis(
+    module: nn.Module, place: Place, axis: Axis, size: int, origin: Origin, unread: set[str]
+) -> CaptureError:
+    """The error for an axis that was to be dynamic and that the model's code pins. `unread` are files without source."""
     called = f" ({axis.name})" if axis.name else ""
     lines = _statement(type(module).__name__, origin) + [
         f"  cause: axis {place[1]} of {place[0]!r}{called} should be dynamic, but this code got it fixed at {size}",
-        "  rewrite: use x.shape[i] as it is, not int(), len(), range() or a literal size, as in "
-        "x.reshape(x.shape[0], -1); if the model needs this size, do not make the axis dynamic",
+        "  rewrite: use x.shape[i] in place of a literal size, as in x.reshape(x.shape[0], -1); "
+        "if the model needs this size, do not make the axis dynamic",
+    ]
+    lines += [_NO_SOURCE] if origin.file in unread else []
+    return CaptureError("\n".join(lines), origin)
+
+
+def hidden_state(name: str, origin: Origin) -> CaptureError:
+    """The error for a graph with loops or branches that does not give what the model gives."""
+    lines = _statement(name, origin) + [
+        "  cause: something that the capture cannot see passes between rounds or branches, such as an iterator, "
+        "an array, or a tensor that is changed in place while a list or another variable holds it",
+        f"  rewrite: {_ROUNDS}",
     ]
     return CaptureError("\n".join(lines), origin)
 
@@ -95,13 +119,16 @@ def _users_line(error: BaseException) -> Origin:
     """The innermost line of the model. NumPy's own frames are passed over like torch's."""
     for cause in _causes(error):
         frames = getattr(cause, "real_stack", None) or traceback.extract_tb(cause.__traceback__)
-        for frame in reversed(frames):
+        start = max((i for i, frame in enumerate(frames) if frame.filename == calling.__file__), default=0)
+        for frame in reversed(frames[start:]):
             if is_users(frame.filename) and not re.search(r"[/\\](numpy|scipy|sympy)[/\\]", frame.filename):
                 return Origin.at(frame.filename, frame.lineno or 0)
     return Origin()
 
 
 def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
+    if isinstance(error, Unconvertible) or (isinstance(error, Unconverted) and error.decision.end):
+        return str(error), _ROUNDS
     if isinstance(error, Unconverted):
         cause, rewrite = _ITEM if not error.decision.branches else _LOOP if _is_loop(origin) else _BRANCH
         if cause is _BRANCH[0]:

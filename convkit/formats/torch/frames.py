@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -16,6 +16,7 @@ import torch
 import torch.fx.traceback as fx_traceback
 from torch.overrides import TorchFunctionMode
 
+from convkit.formats.torch.calling import Arguments
 from convkit.ir.origin import Origin
 
 KEY, SEEDED = "convkit_line", "convkit_seeded"
@@ -23,7 +24,7 @@ ROOT = "model"
 """The attribute under which the capture wrapper holds the user's module."""
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _CONVKIT = str(Path(__file__).parents[2]) + os.sep
-_OUR_MODELS = os.path.join(_CONVKIT, "hub", "models") + os.sep
+_OUR_MODELS = os.path.join(_CONVKIT, "hub", "models") + os.sep, str(Path(__file__).with_name("programs.py"))
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _TRACE_LINE = re.compile(r'File "(.+)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
 
@@ -43,12 +44,20 @@ def is_model_code(file: str) -> bool:
     return is_users(file) or file.startswith((f"{_TORCH}nn", f"{_TORCH}distributions", f"{_TORCH}__init__"))
 
 
-def current_line() -> tuple[str, int]:
-    """The innermost of the user's lines that is running now."""
+def running_frames() -> Iterator[FrameType]:
+    """The frames of the call of a model that is running now, the innermost first."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_users(frame.f_code.co_filename):
+    while frame is not None and frame.f_code is not Arguments.on.__code__:
+        yield frame
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+def current_line() -> tuple[str, int]:
+    """The innermost of the user's lines that is running now. A model that is all torch's own has none."""
+    for frame in running_frames():
+        if is_users(frame.f_code.co_filename):
+            return frame.f_code.co_filename, frame.f_lineno
+    return "", 0
 
 
 class LineRecorder(TorchFunctionMode):

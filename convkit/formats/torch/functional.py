@@ -16,6 +16,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from convkit.formats.torch.compat import HigherOrderOperator, OpOverload, schema, short_name
+from convkit.formats.torch.dynamic.markers import BEGIN, END
 from convkit.formats.torch.mutation import SCOPES, may_alias, out_of_place, writes
 
 aten = torch.ops.aten
@@ -80,7 +81,9 @@ class Rewritten:
 
 def functionalised(module: GraphModule, *, live: bool) -> Rewritten:
     """Raises `NeedsRetracing`. Only in a graph that is `live` from a trace do the fake tensors share memory."""
-    return _Rewriter(_inlined(module), live).run()
+    graph = _inlined(module)
+    result = (first := _Rewriter(graph, live, {})).run()
+    return _Rewriter(graph, live, first.written_in).run() if first.written_in else result
 
 
 def _inlined(module: GraphModule) -> Graph:
@@ -119,7 +122,8 @@ def _has_writes(module: GraphModule) -> bool:
 
 
 class _Rewriter:
-    def __init__(self, original: Graph, live: bool) -> None:
+    def __init__(self, original: Graph, live: bool, carried: dict[Node, dict[Node, None]]) -> None:
+        """`carried` is the `written_in` of an earlier pass."""
         self.original, self.live, self.result = original, live, Rewritten()
         self.graph = self.result.graph
         self.current: dict[Node, Node] = {}
@@ -131,24 +135,45 @@ class _Rewriter:
         self.reads: dict[Node, int] = {}
         """When each family, by its root, was written to, and when it was last read."""
         self.clock = 0
+        self.born: dict[Node, int] = {}
+        self.loops: list[Node] = []
+        self.carried = carried
+        self.written_in: dict[Node, dict[Node, None]] = {}
+        """For each loop, by its first marker, the roots from before it that it writes to."""
 
     def run(self) -> Rewritten:
-        born = {}
         for index, node in enumerate(self.original.nodes):
-            born[node] = self.clock = index
+            self.born[node] = self.clock = index
             if node.op == "output":
                 self.graph.output(map_arg(node.args[0], self._read))
             elif writes(node.target):
                 self._write(node)
+            elif node.target in (BEGIN, END):
+                self._mark(node)
             else:
                 parent = _viewed(node, self.live)
                 read = self.current.__getitem__ if short_name(node.target) in _READS_NO_ELEMENT else self._read
                 self.current[node] = self.graph.node_copy(node, read)
                 self._join(node, parent)
         for node in self.original.nodes:
-            if short_name(node.target) in _MAY_COPY and self._shows(node, born[node]):
+            if short_name(node.target) in _MAY_COPY and self._shows(node, self.born[node]):
                 self.result.layouts.append((node, node in self.parents))
         return self.result
+
+    def _mark(self, node: Node) -> None:
+        """A loop carries what it writes to, after its variables."""
+        self.loops += [node] if node.target is BEGIN else []
+        roots = list(self.carried.get(self.loops[-1] if node.target is BEGIN else self.loops.pop(), ()))
+        args: Any = list(map_arg(node.args, self._read))
+        values = 2 if node.target is BEGIN else 3
+        args[values : values + 2] = [*args[values], *map(self._read, roots)], [*args[values + 1], *[0] * len(roots)]
+        own, fakes = node.meta["val"], [root.meta["val"] for root in roots]
+        self.current[node] = marker = self._add(node.target, args, [*own, *fakes], node)
+        for index, (root, fake) in enumerate(zip(roots, fakes, strict=True), len(own)):
+            self.current[root] = self._add(operator.getitem, (marker, index), fake, node)
+            self.stale |= {*self.families.get(root, ())}
+            if root.op == "placeholder":
+                self._note(root, self.current[root], node)
 
     def _shows(self, node: Node, born: int) -> bool:
         """Whether a later write would be seen on the other side of a reshape if it were a view."""
@@ -227,6 +252,8 @@ class _Rewriter:
         self.current |= updated
         self.stale = (self.stale | {*self.families[root]}) - updated.keys()
         self.writes.setdefault(root, []).append(self.clock)
+        for loop in (loop for loop in self.loops if self.born[root] < self.born[loop]):
+            self.written_in.setdefault(loop, {})[root] = None
         if root.op == "placeholder":
             self._note(root, value, node)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -12,6 +13,7 @@ import torch
 
 from convkit.formats.torch.checks import AFTER, ASSUME, assume
 from convkit.formats.torch.compat import short_name
+from convkit.formats.torch.dynamic import markers
 from convkit.formats.torch.pieces import AS_SEQUENCE, cut
 from convkit.formats.torch.randomness import Drawn, draws, own_generator
 from convkit.formats.torch.tensors import tensor_of, to_numpy, to_torch
@@ -45,6 +47,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     torch.ops.higher_order.while_loop: _while,
     torch.ops.higher_order.scan: _scan,
     torch.ops.higher_order.map_impl: lambda body, sequences, others: _scan(body, [], sequences, others),
+    **markers.STAND_INS,
     AS_SEQUENCE: cut,
     ASSUME: assume,
     AFTER: lambda x, gate: x,
@@ -54,13 +57,8 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
 _UNINITIALISED = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"}
 
 
-def trace(
-    wiring: Wiring, known: Tensors, names: Collection[str], *, double: bool = False, drawn: list[Drawn] | None = None
-) -> Tensors:
-    """The named values as arrays, computed from the nearest `known` ones. With `double`, floats are float64.
-
-    Random numbers come from `ir.draws`, and are added to `drawn`.
-    """
+def trace(wiring: Wiring, known: Tensors, names: Collection[str], run: Run | None = None) -> Tensors:
+    """The named values as arrays, computed from the nearest `known` ones."""
     kept = {name: known[name] for name in names if name in known}
 
     def keep(value: Value, result: Any) -> None:
@@ -70,7 +68,7 @@ def trace(
     wanted = (wiring.named[name] for name in names if name in wiring.named and name not in known)
     nodes, starts = wiring.before(wanted, lambda value: value.name in known)
     with turn(), torch.no_grad():
-        Run(double, drawn).graph(Graph(starts, nodes, []), [given(value, known[value.name]) for value in starts], keep)
+        (run or Run()).graph(Graph(starts, nodes, []), [given(value, known[value.name]) for value in starts], keep)
     return kept
 
 
@@ -86,11 +84,18 @@ def given(value: Value, data: Any) -> Any:
     return data.item() if value.kind == "number" else tensor_of(value, data, copy=True)
 
 
-class Run:
-    """One run of some nodes."""
+class Endless(RunError):
+    """A loop goes on for far longer than on any inputs of the user's."""
 
-    def __init__(self, double: bool = False, drawn: list[Drawn] | None = None) -> None:
-        self.double, self.drawn = double, [] if drawn is None else drawn
+
+class Run:
+    """One run of some nodes. With `double`, floats are float64. Random numbers come from `ir.draws`."""
+
+    def __init__(self, *, double: bool = False, most_rounds: float = math.inf) -> None:
+        self.double, self.most_rounds = double, most_rounds
+        self.drawn: list[Drawn] = []
+        self.rounds = 0
+        """Those of all loops that only their data ends."""
         self._outer: list[Node] = []
         self._rounds: list[int] = []
 
@@ -127,8 +132,11 @@ class Run:
         """What one node gives."""
 
         def argument(arg: Value | Graph) -> Any:
-            return partial(self._inside, node, arg, itertools.count()) if isinstance(arg, Graph) else fetch(arg)
+            return (
+                partial(self._inside, node, next(graphs), itertools.count()) if isinstance(arg, Graph) else fetch(arg)
+            )
 
+        graphs = iter(node.subgraphs)  # passes change these, and not those of the call
         call = node.native
         function = _STAND_INS.get(call.function, call.function)
         kwargs = {name: map_leaves(arg, argument) for name, arg in call.kwargs.items()}
@@ -145,6 +153,9 @@ class Run:
         return result.zero_() if short_name(function) in _UNINITIALISED else result
 
     def _inside(self, node: Node, graph: Graph, calls: Iterator[int], *operands: Any) -> list[Any]:
+        self.rounds += is_unbounded(node)
+        if self.rounds > self.most_rounds:
+            raise Endless(f"the loop at {node.origin.location} has not ended after {self.most_rounds} rounds")
         outer, rounds = self._outer, self._rounds
         self._outer, self._rounds = [*outer, node], rounds if node.native.function is COND else [*rounds, next(calls)]
         try:
@@ -158,6 +169,12 @@ class Run:
         numbers = torch.from_numpy(table_draws.drawn(kind, tuple(shape), layer.name, ordinal, self._rounds))
         self.drawn.append(Drawn(kind, numbers, (node.origin.file, node.origin.line)))
         return numbers.to(dtype, copy=True)
+
+
+def is_unbounded(node: Node) -> bool:
+    """Whether a node is a loop that only its data ends."""
+    function = node.native.function
+    return function is torch.ops.higher_order.while_loop or (function is markers.loop and node.args[1] is None)
 
 
 def _draws(node: Node) -> bool:

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from convkit.comparison.pairing import Pair
 from convkit.comparison.state import Calls, require_stateless
+from convkit.formats.torch import failures
 from convkit.formats.torch.attempt import capture_module
 from convkit.formats.torch.calling import Arguments, flatten_outputs
-from convkit.formats.torch.distributions import Draw
 from convkit.formats.torch.eager import EagerCaller
 from convkit.formats.torch.frames import is_users
 from convkit.formats.torch.memory import is_dense
@@ -25,7 +26,7 @@ from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.tensors import tensor_of, to_numpy
 from convkit.formats.torch.weights import Fingerprints
 from convkit.ir.graph import Array, Tensors
-from convkit.system.errors import ConvkitError
+from convkit.system.errors import AssumptionError, ConvkitError, RunError
 from convkit.system.objects.changes import changes
 
 
@@ -33,6 +34,7 @@ class ModuleSource(TorchSource):
     """An `nn.Module`. Its own `forward`, not the captured graph, gives the reference outputs."""
 
     state_advice = "Pass state=True to make it inputs and outputs, or state=False to make every call like the first."
+    has_scripts = False
     _harmless: set[str] | None = None
     """What calls are known to change without changing a result. Other inputs may reach code that changes more."""
 
@@ -72,6 +74,7 @@ class ModuleSource(TorchSource):
             self.require_stateless()
         elif not state:
             self.warn_of_state()
+        self._require_faithful()
         if training:
             self.warn(f"{name} is in training mode. A copy in eval mode was converted; yours is unchanged.")
 
@@ -79,6 +82,28 @@ class ModuleSource(TorchSource):
         self.call = calls[0]
         super().__init__(self.name, capture_module(self.name, self.module, calls, dynamic_shapes, assume=assume))
         self.require_unchanged = Fingerprints(self.name, self.graph, is_shared).check
+
+    def _require_faithful(self) -> None:
+        """One round stands for all, which is wrong if the code keeps something where the capture did not look."""
+        if (origin := self.inferred_at) is None:
+            return
+        outputs = self.graph.outputs
+        for case in (case for case in self.cases() if not case.probe):
+            try:
+                expected = self.run(case.feeds)
+            except RunError:
+                continue
+            try:
+                traced = self.trace(case.feeds, {value.name for value in outputs})
+            except AssumptionError:
+                continue
+            except RunError:
+                traced = {}
+            actual = [traced.get(value.name, value.const) for value in outputs]
+            if len(actual) != len(expected) or not all(
+                Pair(*pair).check().ok for pair in zip(expected, actual, strict=False)
+            ):
+                raise failures.hidden_state(self.name, origin)
 
     def require_stateless(self) -> None:
         """Real calls are made only if the capture saw something change."""
@@ -110,7 +135,7 @@ class ModuleSource(TorchSource):
         return super().feeds(call.tensors())
 
     def run(self, feeds: Tensors) -> list[Any]:
-        with self.calls(self.drawn(feeds, by_line=True)) as calls:
+        with self.calls(replay=True) as calls:
             results = calls.call(feeds)
             if self._harmless is not None and (new := changes(calls.record).keys() - self._harmless):
                 require_stateless(self.name, calls, [feeds, self.examples[0]], self.state_advice)
@@ -118,12 +143,16 @@ class ModuleSource(TorchSource):
         return results
 
     @contextmanager
-    def calls(self, drawn: Callable[[], Draw | None] = lambda: None) -> Iterator[Calls]:
-        """Real calls, each of which sees what the last one left. All is undone afterwards."""
+    def calls(self, *, replay: bool = False) -> Iterator[Calls]:
+        """Real calls, each of which sees what the last one left. All is undone afterwards.
+
+        With `replay`, a call gets the random numbers that the graph gets.
+        """
 
         def call(feeds: Tensors) -> list[Any]:
             arguments = self.call_of(feeds)
-            with reference_run(self.name, draws=self.draws, draw=drawn()):
+            draw = self.rehearse(feeds, by_line=not self.has_scripts)
+            with reference_run(self.name, draws=self.draws, draw=draw if replay else None):
                 results = [to_numpy(result).copy() for _, result in flatten_outputs(arguments.on(self.module))]
             return self.grouped(results)
 

@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from convkit.formats.torch.compat import HigherOrderOperator, OpOverload, pytree, schema, short_name
+from convkit.formats.torch.dynamic.markers import BEGIN
 
 aten = torch.ops.aten
 SCOPES = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
@@ -67,6 +68,8 @@ def needs_functionalising(module: GraphModule) -> bool:
     writers = [node for node in nodes if writes(node.target)]
     if not writers:
         return False
+    if any(node.target is BEGIN for node in nodes):
+        return True  # the next round reads what this one writes
     position = {node: index for index, node in enumerate(nodes)}
     families = _families(nodes)
     for node in writers:

@@ -67,16 +67,24 @@ class Pieces(tuple[torch.Tensor, ...]):
     def real(self) -> tuple[torch.Tensor, ...]:
         return tuple(cut(self.whole, self.size, self.axis))
 
+    def as_sequence(self) -> Any:
+        """The list as one output of the graph."""
+        return AS_SEQUENCE(self.whole, self.size, self.axis)
+
     def __getitem__(self, key: Any) -> Any:
         length, size = self.whole.shape[self.axis], self.size or 1
 
         def start(index: int) -> Any:
             return (index if index >= 0 else (length + size - 1) // size + index) * size
 
-        if isinstance(key, int) and self.size is None:
+        if isinstance(key, (int, torch.SymInt)) and self.size is None:
             return self.whole.select(self.axis, key)
         if isinstance(key, int):
             return torch.ops.aten.slice(self.whole, self.axis, start(key), None if key == -1 else start(key + 1))
+        if isinstance(key, torch.SymInt):
+            return torch.ops.aten.slice(self.whole, self.axis, start(key), start(key) + size)
+        if key == slice(None, None, -1) and self.size is None:
+            return Pieces(self.whole.flip(self.axis), None, self.axis)
         if isinstance(key, slice) and key.step in (None, 1):
             ends = (end if end is None or size == 1 else start(end) for end in (key.start, key.stop))
             return _lazily(torch.ops.aten.slice(self.whole, self.axis, *ends), self.size, self.axis)
@@ -176,8 +184,8 @@ def with_sequence(outputs: Any) -> Any:
     """A model's outputs, with the first list of dynamic length among them as one value."""
     leaves, structure = pytree.tree_flatten(outputs, lambda x: type(x) not in (tuple, list, dict))
     for index, leaf in enumerate(leaves):
-        if type(leaf) is Pieces:
-            leaves[index] = AS_SEQUENCE(leaf.whole, leaf.size, leaf.axis)
+        if isinstance(leaf, (list, tuple)) and hasattr(leaf, "as_sequence") and not isinstance(leaf, Chunks):
+            leaves[index] = leaf.as_sequence()
             return pytree.tree_unflatten(leaves, structure)
     return outputs
 

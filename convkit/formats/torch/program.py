@@ -103,7 +103,7 @@ class ProgramSource(TorchSource):
                 if spec.target in self.written or spec.kind is not InputKind.PARAMETER:
                     weight = changed.get(spec.target, torch.clone)(weight.detach())
                 arguments.append(weight)
-        with reference_run(self.name, draws=self.draws, draw=self.drawn(feeds, by_line=False)()):
+        with reference_run(self.name, draws=self.draws, draw=self.rehearse(feeds, by_line=False)):
             results = torch.fx.Interpreter(self.program.graph_module).run(*arguments, enable_io_processing=False)
         pairs = zip(self.program.graph_signature.output_specs, results, strict=True)
         return [to_numpy(r) for _, r in flatten_outputs([r for s, r in pairs if s.kind is OutputKind.USER_OUTPUT])]

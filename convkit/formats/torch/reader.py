@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -23,6 +24,7 @@ from convkit.formats.torch.compat import (
     short_name,
 )
 from convkit.formats.torch.complex_ops import COMPLEX, renamed
+from convkit.formats.torch.dynamic import markers
 from convkit.formats.torch.frames import SEEDED, origin_of
 from convkit.formats.torch.functional import Rewritten
 from convkit.formats.torch.mutation import SCOPES, out_of_place, writes
@@ -33,11 +35,15 @@ from convkit.ir.assumption import Assumption
 from convkit.ir.graph import REQUIRED, Dim, Graph, Names, Node, Parameter, Value, leaves, map_leaves
 from convkit.ir.origin import Origin
 from convkit.ir.passes import prune
+from convkit.ir.wiring import Wiring
 
 # Where a tensor lives, how it is laid out and which generator draws it mean nothing to a file,
 # so rules never see these keywords.
 PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking", "generator"})
+FOUND = "found_"
+"""How the name of a size begins that only a run can tell, such as the number of selected rows."""
 _REACH = 16
+_NUMBERED = re.compile(r"([_.]\d+)+$")
 _NUMBERS = ((bool, torch.SymBool, np.bool_), (int, torch.SymInt, np.int64), (float, torch.SymFloat, np.float64))
 
 
@@ -54,9 +60,12 @@ class Call:
     """What makes the data-free tensors of that trace."""
 
 
-def rewired(node: Node, operands: Sequence[Value] | Mapping[Value, Value]) -> Node:
+def rewired(
+    node: Node, operands: Sequence[Value] | Mapping[Value, Value], change: Callable[[Graph], Graph] = lambda same: same
+) -> Node:
     """A node that reads `operands`: one for each of its inputs, or for some of them by value."""
     listed = [operands.get(value, value) for value in node.inputs] if isinstance(operands, Mapping) else operands
+    graphs = {graph: change(graph) for graph in node.subgraphs}
 
     def swapped(args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         given = iter(listed)
@@ -66,12 +75,21 @@ def rewired(node: Node, operands: Sequence[Value] | Mapping[Value, Value]) -> No
                 return next(given)
             for _ in arg.free_values():  # weights, which stay
                 next(given)
-            return arg
+            return graphs.get(arg, arg)
 
         return {"args": map_leaves(args, swap), "kwargs": {k: map_leaves(v, swap) for k, v in kwargs.items()}}
 
-    call = node.native
-    return replace(node, **swapped(node.args, node.kwargs), native=replace(call, **swapped(call.args, call.kwargs)))
+    call, shown = node.native, swapped(node.args, node.kwargs)
+    # A pass may have pruned the node's own subgraphs, which are the ones that count.
+    own = iter([each for each in leaves(shown["args"]) if isinstance(each, (Value, Graph))])
+    native = swapped(call.args, call.kwargs) if not graphs else {"args": map_leaves(call.args, lambda _: next(own))}
+    return replace(node, **shown, native=replace(call, **native))
+
+
+def unmarked(flag: Value, wiring: Wiring) -> Value:
+    """The condition behind the marker of a question about data."""
+    maker = wiring.maker.get(flag)
+    return maker.args[0] if maker and maker.native.function is markers.ASKED else flag  # type: ignore[no-any-return]
 
 
 def any_draws(node: Node) -> bool:
@@ -96,7 +114,8 @@ class Reader:
         self._traced: dict[Value, Any] = {}
         self._mode: Any = None
         self._unclipped: dict[sympy.Expr, sympy.Expr] = {}
-        self._dims: dict[sympy.Expr, Dim] = {}
+        self._dims: dict[Any, Dim] = {}
+        self._unknown: dict[Any, sympy.Symbol] = {}
         self._constants: dict[Any, Value] = {}
 
     def rely_on(self, guards: Iterable[Any]) -> None:
@@ -113,11 +132,19 @@ class Reader:
         """A size as a number, or as an expression in the axes' names."""
         if isinstance(size, int):
             return size
-        expression = size.node.expr
-        if expression not in self._dims:
-            named = str(expression.xreplace(self._unclipped).xreplace(self.symbols))
-            self._dims[expression] = int(expression) if expression.is_number else named
-        return self._dims[expression]
+        expression, trace = size.node.expr, size.node.shape_env
+        if (expression, trace) not in self._dims:
+            names = dict(self.symbols)
+            for symbol in sorted(expression.free_symbols - names.keys(), key=str):  # each trace numbers its own
+                names[symbol] = self._unknown.setdefault((symbol, trace), sympy.Symbol(f"{FOUND}{len(self._unknown)}"))
+            named = str(expression.xreplace(self._unclipped).xreplace(names))
+            self._dims[expression, trace] = int(expression) if expression.is_number else named
+        return self._dims[expression, trace]
+
+    def in_input_sizes(self, value: Value) -> Any:
+        """A number as an expression in the sizes of the inputs; None for any other value."""
+        expression = getattr(getattr(self.fakes.get(value), "node", None), "expr", None)
+        return expression if expression is not None and expression.free_symbols <= self.symbols.keys() else None
 
     def value(self, name: str, fake: Any) -> Value:
         """A value of the type of a fake tensor or a symbolic number."""
@@ -140,11 +167,29 @@ class Reader:
             self.fakes[twin] = self.fakes[value]
         return twin
 
+    def copied(self, graph: Graph, swaps: Mapping[Value, Value]) -> Graph:
+        """A graph whose inputs and nodes have new values, and that reads `swaps[value]` for others."""
+        new = dict(swaps)
+
+        def renewed(values: Sequence[Value]) -> list[Value]:
+            new.update((value, self.twin(value, _NUMBERED.sub("", value.name))) for value in values)
+            return [new[value] for value in values]
+
+        inputs, nodes = renewed(graph.inputs), []
+        for node in graph.nodes:
+            node = rewired(node, new, lambda inner: self.copied(inner, {}))
+            outputs = tuple(renewed(node.outputs))
+            nodes.append(replace(node, name=outputs[0].name, outputs=outputs))
+            if node.name in self.assumptions:
+                self.assumptions[outputs[0].name] = self.assumptions[node.name]
+        return Graph(inputs, nodes, [new.get(value, value) for value in graph.outputs])
+
     def call(self, function: Any, args: tuple[Any, ...], outputs: Sequence[Value], origin: Origin) -> Node:
         """A node that no trace has recorded."""
         signature = _parameters(function) if isinstance(function, OpOverload) else ()
         call = Call(function, args, {})
-        return Node(outputs[0].name, op_name(function), args, {}, tuple(outputs), origin, signature, native=call)
+        shown = _map(args, _neutral)
+        return Node(outputs[0].name, op_name(function), shown, {}, tuple(outputs), origin, signature, native=call)
 
     def constant(self, name: str, tensor: torch.Tensor) -> Value:
         """A weight. Tied weights are one value."""
@@ -223,6 +268,13 @@ class Reader:
             _as_sequence(outputs[0], *args[1:])
             if args[0].kind == "complex":
                 refusal = "a list of dynamic length cannot hold complex tensors"
+        lists = outputs if function in (markers.EMPTY_LIST, markers.INSERTED) else ()
+        if function in (markers.BEGIN, markers.END):
+            pairs = zip(reversed(outputs), reversed(args[2 if function is markers.BEGIN else 3]), strict=False)
+            lists = tuple(output for output, start in pairs if start.kind == "sequence")
+        for each in lists:
+            refusal = "a list of dynamic length cannot hold complex tensors" if each.kind == "complex" else refusal
+            each.kind, each.dims = "sequence", (None,) * each.rank
         shown = {name: _map(arg, _neutral) for name, arg in kwargs.items() if name not in PLACEMENT}
         read = (value for value in leaves((args, tuple(kwargs.values()))) if isinstance(value, Value))
         call = Call(function, args, kwargs, tuple(self._traced.get(v, self.fakes.get(v)) for v in read), self._mode)

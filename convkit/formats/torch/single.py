@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from convkit.formats.torch.axes import Axis
+from convkit.formats.torch import programs
 from convkit.formats.torch.compat import map_slices, pytree, scan
 from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.pieces import Pieces
@@ -22,6 +23,8 @@ _PYTHON = ("operator", "math", "builtins")
 _PUBLIC_FORMS: dict[str, Callable[..., Any]] = {
     "higher_order.scan": scan,
     "higher_order.map_impl": map_slices,
+    "convkit.loop": programs.running_sums,
+    **{f"convkit.{name}.default": programs.growing_rows for name in ("empty_list", "inserted", "item_at", "joined")},
     "convkit.pieces.default": Pieces,
     "aten.embedding_bag.default": lambda *args: torch.ops.aten.embedding_bag.default(*args)[0],
     "aten.embedding_bag.padding_idx": lambda *args: torch.ops.aten.embedding_bag.padding_idx(*args)[0],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ from convkit.formats.torch.conditions import size_at
 from convkit.formats.torch.decompose import Decomposer
 from convkit.formats.torch.distributions import Draw
 from convkit.formats.torch.paths import Resolved
-from convkit.formats.torch.randomness import Drawn, replaying
+from convkit.formats.torch.randomness import replaying
 from convkit.formats.torch.reader import any_draws
 from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.assumption import Assumption
@@ -28,6 +28,7 @@ from convkit.ir.origin import Origin
 from convkit.mapping.source import Case, GraphSource
 from convkit.system.errors import AssumptionError, RunError
 
+_SPARE_ROUNDS, _MORE_ROUNDS = 500, 20
 _ELEMENTS = 2**28
 """A size is tried if all the values of a run have no more elements than this, or than four times the example's."""
 
@@ -45,6 +46,7 @@ class TorchSource(GraphSource):
         """Whether a run draws random numbers, used or not."""
         self.notes += resolved.notes
         self.decompose = Decomposer(resolved.reader)  # type: ignore[method-assign]
+        self.inferred_at = resolved.inferred_at
         self.examples: list[Tensors] = []
         self._checks = [node for node in self.graph.nodes if any(_checks_in(node))]
         found: dict[str, Assumption] = {}
@@ -74,7 +76,12 @@ class TorchSource(GraphSource):
         inputs = pytree.tree_map(
             lambda x: to_torch(x) if isinstance(x, np.ndarray) and x.dtype.kind == "c" else x, inputs
         )
-        return as_feeds(self.graph.inputs, pytree.tree_map_only(torch.Tensor, lambda t: to_numpy(t).copy(), inputs))
+        feeds = as_feeds(self.graph.inputs, pytree.tree_map_only(torch.Tensor, lambda t: to_numpy(t).copy(), inputs))
+        if loops := {value.name for node in filter(_may_not_end, self.graph.nodes) for value in node.outputs}:
+            with suppress(RunError):
+                interpreter.trace(self.wiring, feeds, loops, run := interpreter.Run())
+            self.most_rounds = max(self.most_rounds, _SPARE_ROUNDS + _MORE_ROUNDS * run.rounds)
+        return feeds
 
     def cases(self, inputs: Any = None) -> list[Case]:
         if inputs is not None:
@@ -89,14 +96,24 @@ class TorchSource(GraphSource):
                 made.append(Case(name, resized(self.graph.inputs, first, sizes), generated=True, probe=not is_branch))
         return cases + made
 
-    def drawn(self, feeds: Tensors, *, by_line: bool) -> Callable[[], Draw | None]:
-        """What gives one call of the model the random numbers that its graph gets on `feeds`."""
-        found: list[Drawn] = []
-        if self.draws:
-            names = {value.name for node in filter(any_draws, self.graph.nodes) for value in node.outputs}
-            with suppress(RunError):
-                interpreter.trace(self.wiring, feeds, names, drawn=found)
-        return lambda: replaying(found, by_line=by_line) if found else None
+    def rehearse(self, feeds: Tensors, *, by_line: bool) -> Draw | None:
+        """Run the graph before the model is called, which would hang where this raises, in a loop that does not end.
+
+        The result gives a call the random numbers that the graph got.
+        """
+        run = self._new_run()
+        if self.draws or self.most_rounds:
+            needed = (node for node in self.graph.nodes if any_draws(node) or _may_not_end(node))
+            try:
+                interpreter.trace(self.wiring, feeds, {value.name for node in needed for value in node.outputs}, run)
+            except interpreter.Endless:
+                raise
+            except RunError:
+                pass  # the model's own call tells what is wrong
+        return replaying(run.drawn, by_line=by_line) if run.drawn else None
+
+    def _new_run(self, *, double: bool = False) -> interpreter.Run:
+        return interpreter.Run(double=double, most_rounds=self.most_rounds or math.inf)
 
     def broken(self, feeds: Tensors) -> Assumption | None:
         try:
@@ -124,10 +141,14 @@ class TorchSource(GraphSource):
         return elements(sizes) <= max(_ELEMENTS, 4 * elements(example))
 
     def trace(self, known: Tensors, names: Collection[str]) -> Tensors:
-        return interpreter.trace(self.wiring, known, names)
+        return interpreter.trace(self.wiring, known, names, self._new_run())
 
     def trace_in_float64(self, known: Tensors, names: Collection[str]) -> Tensors:
-        return interpreter.trace(self.wiring, known, names, double=True)
+        return interpreter.trace(self.wiring, known, names, self._new_run(double=True))
+
+
+def _may_not_end(node: Node) -> bool:
+    return any(map(interpreter.is_unbounded, Graph([], [node], []).walk()))
 
 
 def _checks_in(node: Node) -> list[Node]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, repeat
@@ -21,12 +21,13 @@ from convkit.formats.torch.axes import Guard
 from convkit.formats.torch.capture import Capture, user_tensors
 from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Decision
+from convkit.formats.torch.dynamic.markers import BEGIN
 from convkit.formats.torch.frames import ROOT, origin_of
 from convkit.formats.torch.functional import NeedsRetracing, Rewritten, functionalised
 from convkit.formats.torch.guards import conditions_of
 from convkit.formats.torch.mutation import bypass_dropout, needs_functionalising
 from convkit.formats.torch.randomness import draws
-from convkit.formats.torch.reader import Reader
+from convkit.formats.torch.reader import Reader, any_draws, unmarked
 from convkit.ir.graph import Graph, Value
 from convkit.ir.origin import Origin
 from convkit.ir.passes import prune
@@ -49,20 +50,47 @@ class Trace:
     """Whether a run draws random numbers, used or not."""
     written: list[str]
     """The weights that it changes in place, and an empty name for each input."""
+    left: Hashable = None
+    """As in its capture."""
 
     @cached_property
     def wiring(self) -> Wiring:
         return Wiring(self.graph.nodes)
 
-    def flag(self, index: int) -> Value:
+    def marked(self, index: int) -> Value:
+        """The output that belongs to a decision."""
         return self.graph.outputs[len(self.graph.output_names) + index]
 
+    def flag(self, index: int) -> Value:
+        return unmarked(self.marked(index), self.wiring)
+
     def follows_from_inputs(self, value: Value) -> bool:
-        """Whether `value` can differ from one call to the next, which the weights do not."""
+        """Whether `value` can differ from one call or round to the next, which the weights do not."""
         inputs = set(self.graph.inputs)
         nodes, read = self.wiring.before([value], inputs.__contains__)
-        calls = (node.native for node in nodes)
-        return value in inputs or bool(read) or any(draws(call.function, call.args, call.kwargs) for call in calls)
+        varies = any(any_draws(node) or node.native.function is BEGIN for node in nodes)
+        return value in inputs or bool(read) or varies
+
+    def scope(self, loop: int | None) -> tuple[Graph, int]:
+        """The graph up to the end of the loop at one decision, or all of it, and how many results precede its flags."""
+        if loop is None:
+            return self.graph, len(self.graph.output_names)
+        flags = [self.marked(index) for index in range(self.decisions[loop].end)]
+        _, going, rows, carried, *_ = self.wiring.maker[flags[loop]].args
+        for index in range(loop + 1):
+            if self.decisions[index].end > loop:  # a loop that has not ended there
+                flags[index] = self.wiring.maker[flags[index]].args[0]
+        return prune(replace(self.graph, outputs=[going, *rows, *carried, *flags])), 1 + len(rows) + len(carried)
+
+    def outermost(self, start: int, stop: int) -> Iterator[int]:
+        """The decisions in a range, but for those inside a loop that ends in it."""
+        while start < stop:
+            yield start
+            start = end if start < (end := self.decisions[start].end) <= stop else start + 1
+
+    def before(self, index: int) -> list[Decision]:
+        """The decisions that are sure to have been made when this one is."""
+        return [self.decisions[each] for each in self.outermost(0, index)]
 
 
 def read_trace(name: str, captured: Capture, reader: Reader, inputs: Sequence[Value]) -> Trace:
@@ -93,7 +121,7 @@ def read_trace(name: str, captured: Capture, reader: Reader, inputs: Sequence[Va
     reader.rely_on(guard.condition for guard in captured.guards)
     graph = _read(program, module, reader, inputs, captured.output_names)
     elements = [sympy.sympify(math.prod(fake.shape)) for fake in captured.fakes.values()]
-    return Trace(graph, decisions, captured.guards, captured.point, elements, drawn, written)
+    return Trace(graph, decisions, captured.guards, captured.point, elements, drawn, written, captured.left)
 
 
 def _layout_checks(module: Rewritten, wrapped: bool) -> Iterator[Decision]:

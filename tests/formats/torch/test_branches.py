@@ -64,3 +64,55 @@ def test_a_wrong_rule_on_the_side_that_no_input_takes_is_found():
     source = load(lambda x: x.sin() if x.sum() > 0 else x.cosh(), INPUTS[0])
     parity = ck.verify(ck.map(source, rules=ck.rule("aten.cosh.default")(lambda g, x: g.Sinh(x))))
     assert [layer.op for layer in parity.culprits] == ["higher_order.cond"]
+
+
+class Guarded(torch.nn.Module):
+    def __init__(self, index):
+        super().__init__()
+        self.linear, self.limit = torch.nn.Linear(3, 3), 0.4 + index / 20
+
+    def forward(self, x):
+        y = self.linear(x)
+        if y.abs().max() > self.limit and y.sum() > 0:
+            y = y / y.abs().max()
+        return x + y.sin() if x.mean() > 0 else x - y
+
+
+def test_branches_in_a_row_cost_a_trace_each_and_not_one_for_each_path(tmp_path):
+    torch.manual_seed(0)
+    model, captures = torch.nn.Sequential(*map(Guarded, range(6))).eval(), []
+    with ck.watch(lambda label, done, total: captures.append(label) if not done else None):
+        source = ck.load(model, torch.randn(3))
+    assert captures.count("Capturing") < 40 and not source.assumptions
+    ck.map(source).save(tmp_path / "m.onnx")
+    for _ in range(40):
+        assert_file_matches(tmp_path / "m.onnx", model, torch.randn(3) * 2)
+
+
+def through_a_flag(x):
+    large = False
+    if x.sum() > 0:
+        large = True
+    if x.max() > 3:
+        return x * 5 if large else x - 5
+    return x
+
+
+def through_a_swap(x):
+    a, b = x + 1, x * 3
+    if x.sum() > 0:
+        a, b = b, a
+    return b.sin() if x.max() > 3 else x
+
+
+def through_a_value_that_is_computed_again(x):
+    y = x.sin() if x.sum() > 0 else x.cos()
+    return x.sin() + y if x.max() > 3 else y
+
+
+@pytest.mark.parametrize("example", [0, 2])
+@pytest.mark.parametrize("function", [through_a_flag, through_a_swap, through_a_value_that_is_computed_again])
+def test_branches_that_depend_on_each_other_are_right_on_every_path(function, example, tmp_path):
+    ck.map(load(function, INPUTS[example], dynamic_shapes=[{0: "length"}])).save(tmp_path / "m.onnx")
+    for x in [*INPUTS, torch.tensor([9.0, -1])]:
+        assert_file_matches(tmp_path / "m.onnx", Function(function), x)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from convkit.formats.onnx.builder import OnnxBuilder
+from collections.abc import Sequence
+
+from convkit.formats.onnx.builder import Int, OnnxBuilder
 from convkit.ir.graph import Value
-from convkit.mapping.examples import call, tensor
+from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.rules import rule
 
 
@@ -29,3 +31,34 @@ def join_pieces(g: OnnxBuilder, x: Value, size: int | None, axis: int, along: in
     joined: Value = g.ConcatFromSequence(pieces(g, x, size, axis), axis=along, new_axis=int(stack))
     joined.dims = g.result.dims
     return joined
+
+
+_RAGGED = [call(tensor(4, 3), literal(3, "int64"))]
+
+
+@rule("convkit.empty_list.default", examples=_RAGGED)
+def empty_list(g: OnnxBuilder, like: Value) -> Value:
+    """`[]`, for a loop to fill with tensors whose shapes or number differ between rounds."""
+    return g.SequenceEmpty(dtype=like.dtype)
+
+
+@rule("convkit.inserted.default", examples=_RAGGED)
+def inserted(g: OnnxBuilder, items: Value, item: Value, front: bool) -> Value:
+    """The list after `append(item)`, or after `insert(0, item)`."""
+    return g.SequenceInsert(items, item, g.constant(0, "int64") if front else None)
+
+
+@rule("convkit.item_at.default", examples=_RAGGED)
+def item_at(g: OnnxBuilder, items: Value, index: Int, sizes: Sequence[Int]) -> Value:
+    """`items[index]`."""
+    result: Value = g.SequenceAt(items, g.cast(index, "int64"))
+    result.dims = g.result.dims
+    return result
+
+
+@rule("convkit.joined.default", examples=_RAGGED)
+def joined(g: OnnxBuilder, items: Value, axis: int, stack: bool, sizes: Sequence[Int]) -> Value:
+    """`torch.cat` or `torch.stack` of a list that a loop has filled."""
+    result: Value = g.ConcatFromSequence(items, axis=axis, new_axis=int(stack))
+    result.dims = g.result.dims
+    return result

@@ -1,0 +1,1 @@
+"""Python code whose loops and numbers are known only as the model runs."""

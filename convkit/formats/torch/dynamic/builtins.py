@@ -1,0 +1,284 @@
+"""Python's and NumPy's functions of numbers and lists, for arguments that are known only as the model runs.
+
+Each gives `NotImplemented` where the plain function will do.
+"""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils import rnn
+
+from convkit.formats.torch.compat import lacks_data, promise, pytree
+from convkit.formats.torch.dynamic.items import Items, series_of
+from convkit.formats.torch.dynamic.series import (
+    SYMBOLIC,
+    TRACE,
+    Column,
+    Computed,
+    Series,
+    Stored,
+    as_tensor,
+    at_least_zero,
+)
+from convkit.formats.torch.pieces import Pieces
+
+_PLAIN = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+
+
+def number(value: Any) -> Any:
+    """The element of a traced tensor that has one; else `value`."""
+    return value.item() if isinstance(value, Tensor) and lacks_data(value) else value
+
+
+def _int(value: Any = 0, *rest: Any) -> Any:
+    value = number(value.long() if isinstance(value, Tensor) else value)
+    if isinstance(value, torch.SymBool):
+        return as_tensor(value).long().item()
+    return torch.sym_int(value) if isinstance(value, SYMBOLIC) else NotImplemented
+
+
+def _float(value: Any = 0.0) -> Any:
+    value = number(value.double() if isinstance(value, Tensor) else value)
+    if isinstance(value, torch.SymBool):
+        return as_tensor(value).double().item()
+    return torch.sym_float(value) if isinstance(value, SYMBOLIC) else NotImplemented
+
+
+def _len(value: Any) -> Any:
+    if series := series_of(value):
+        return series.count
+    own = getattr(type(value), "__len__", None)
+    return own(value) if inspect.isfunction(own) else NotImplemented
+
+
+def _isinstance(value: Any, kinds: Any) -> Any:
+    if isinstance(value, Items):
+        return issubclass(value.kind, kinds)
+    return isinstance(value, kinds) or isinstance(_PLAIN.get(type(value), value), kinds)
+
+
+def _range(*bounds: Any) -> Any:
+    bounds = tuple(map(number, bounds))
+    if not any(isinstance(each, torch.SymInt) for each in bounds):
+        return range(*bounds)
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if isinstance(step, torch.SymInt):
+        promise(step != 0)
+    forwards = bool(step > 0)
+    span, stride = (stop - start, step) if forwards else (start - stop, -step)
+    count = at_least_zero((span + stride - 1) // stride)
+    return Items(
+        Computed(count, lambda i: start + i * step, lambda: Stored.of_rows(torch.arange(count) * step + start, True)),
+        range,
+    )
+
+
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    series = series_of(iterable)
+    return Items(Computed(series.count, lambda i: (start + i, series.nth(i)))) if series else NotImplemented
+
+
+def _reversed(iterable: Any) -> Any:
+    series = series_of(iterable)
+    return Items(series.sliced(slice(None, None, -1))) if series else NotImplemented
+
+
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    found = [series_of(each) for each in iterables]
+    dynamic = [series for series in found if series]
+    if not dynamic:
+        return NotImplemented
+    if len(dynamic) < len(found):
+        pairs = zip(iterables, found, strict=True)
+        return zip(*(_while_it_lasts(series) if series else each for each, series in pairs), strict=strict)
+    count = reduce(torch.sym_min, (series.count for series in dynamic))
+    return Items(Computed(count, lambda index: tuple(series.nth(index) for series in dynamic)))
+
+
+def _while_it_lasts(series: Series) -> Iterator[Any]:
+    index = 0
+    while index < series.count:
+        yield series.nth(index)
+        index += 1
+
+
+def unzipped(items: Any) -> Any:
+    """`zip(*items)`."""
+    if (series := series_of(items)) is None:
+        return zip(*items, strict=False)
+    stored = series.stored()
+    parts = pytree.tree_unflatten(list(stored.read()), stored.structure)
+    if isinstance(parts, Column):
+        return zip(*items, strict=False)
+    flat = (pytree.tree_flatten(part) for part in parts)
+    return iter([Items(Stored(stored.count, structure, tuple(columns)), tuple) for columns, structure in flat])
+
+
+def _listed(kind: type, iterable: Any = ()) -> Any:
+    series = series_of(iterable)
+    return Items(series, kind) if series else NotImplemented
+
+
+def _map(function: Callable[..., Any], *iterables: Any) -> Any:
+    function, series = stand_in(function), series_of(_zip(*iterables))
+    if series is None:
+        return map(function, *iterables)
+    return Items(TRACE.get().collect(series, lambda items: [function(*items)]))
+
+
+def _reduced(name: str, iterable: Any, *rest: Any, **options: Any) -> Any:
+    if (series := series_of(iterable)) is None or options or (rest and name != "sum"):
+        numbers = (iterable, *rest) if rest else iterable if isinstance(iterable, (list, tuple)) else ()
+        is_symbolic = any(isinstance(each, SYMBOLIC) for each in numbers) and not options
+        if name in ("min", "max") and is_symbolic and not any(isinstance(each, Tensor) for each in numbers):
+            return reduce(getattr(torch, f"sym_{name}"), numbers)
+        return NotImplemented
+    stored = series.stored()
+    if name == "sum" and not stored.column().is_number and not TRACE.get().has_items(stored):
+        return sum(rest)
+    rows = stored.joined()
+    result = rows.bool() if name in ("any", "all") else rows
+    result = getattr(result, {"min": "amin", "max": "amax"}.get(name, name))(0)
+    return sum(rest, result.item() if stored.column().is_number else result)
+
+
+def repeated(items: Sequence[Any], count: Any) -> Any:
+    """`[item] * count`."""
+    if not isinstance(count, torch.SymInt) or not isinstance(item := items[0], (Tensor, int, float, *SYMBOLIC)):
+        return items * count
+    count, row = at_least_zero(count), as_tensor(item)
+    return Items(Stored.of_rows(row.expand(count, *row.shape), row is not item), type(items))
+
+
+def _tolist(x: Tensor) -> Any:
+    if not x.ndim:
+        return x.item()
+    if series_of(x) is None:
+        return [_tolist(row) for row in x] if lacks_data(x) else NotImplemented
+    wide = x if x.dtype == torch.bool else x.double() if x.is_floating_point() else x.long()
+    whole = (lambda: Stored.of_rows(wide, True)) if x.ndim == 1 else None
+    return Items(Computed(x.shape[0], lambda index: _tolist(x.select(0, index)), whole))
+
+
+def _pad_sequence(
+    sequences: Any, batch_first: bool = False, padding_value: float = 0, padding_side: str = "right"
+) -> Any:
+    series, collect = series_of(sequences), TRACE.get().collect
+    if series is None and not any(isinstance(each.shape[0], torch.SymInt) for each in sequences):
+        return NotImplemented
+    if series is None:
+        longest = reduce(torch.sym_max, [each.shape[0] for each in sequences])
+    else:
+        longest = collect(series, lambda each: [each.shape[0]]).stored().joined().max().item()
+
+    def padded(x: Tensor) -> Tensor:
+        missing = longest - x.shape[0]
+        promise(missing >= 0)
+        parts = [x, x.new_full((missing, *x.shape[1:]), padding_value)]
+        return torch.cat(parts if padding_side == "right" else parts[::-1])
+
+    if series is None:
+        return torch.stack([padded(each) for each in sequences], 1 - batch_first)
+    return collect(series, lambda each: [padded(each)]).stored().joined(1 - batch_first)
+
+
+def _typed_tensor(dtype: torch.dtype, *data: Any) -> Any:
+    """Such as `torch.LongTensor([n])`."""
+    leaves = pytree.tree_leaves(data, lambda each: isinstance(each, Items))
+    if not any(isinstance(leaf, (Items, *SYMBOLIC)) for leaf in leaves):
+        return NotImplemented
+    is_shape = not isinstance(data[0], (list, tuple)) or isinstance(data[0], torch.Size)
+    return torch.empty(*data, dtype=dtype) if is_shape else torch.tensor(*data, dtype=dtype)
+
+
+def _of_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_numbers(*args: Any) -> Any:
+        args = tuple(number(arg) for arg in args)
+        is_plain = all(isinstance(arg, (int, float, *SYMBOLIC)) for arg in args)
+        return function(*args) if is_plain and any(isinstance(arg, SYMBOLIC) for arg in args) else NotImplemented
+
+    return on_numbers
+
+
+def _through_tensor(name: str, *numbers: Any) -> Any:
+    return getattr(torch, name)(*(as_tensor(each).double() for each in numbers)).item()
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return _through_tensor("log", x) / (1 if base is None else stand_in(math.log)(base))
+
+
+def _exact_log(base: int, x: Any) -> Any:
+    """That of a power of `base` is whole, which a quotient of two logarithms may miss."""
+    x = as_tensor(x).double()
+    near = x.log() / math.log(base)
+    return torch.where(base ** near.round() == x, near.round(), near).item()
+
+
+def _product(factors: Any, **options: Any) -> Any:
+    is_symbolic = isinstance(factors, (list, tuple)) and any(isinstance(each, SYMBOLIC) for each in factors)
+    return math.prod(factors) if is_symbolic and not options else NotImplemented
+
+
+_ON_NUMBERS: dict[Any, Callable[..., Any]] = {
+    divmod: lambda a, b: (a // b, a % b),
+    round: round,
+    math.log: _log,
+    **{function: function for function in (math.floor, math.ceil, math.trunc)},
+    **{module.sqrt: torch.sym_sqrt for module in (math, np)},
+    **{module.fabs: lambda x: abs(torch.sym_float(x)) for module in (math, np)},
+    **{module.log2: partial(_exact_log, 2) for module in (math, np)},
+    **{module.log10: partial(_exact_log, 10) for module in (math, np)},
+    **{
+        getattr(module, name): partial(_through_tensor, name)
+        for name in ("exp", "expm1", "log1p", "sin", "cos", "tan", "tanh", "hypot")
+        for module in (math, np)
+    },
+    **{getattr(math, name): partial(_through_tensor, name) for name in ("asin", "acos", "atan", "atan2", "erf")},
+    **{np.log: _log, np.power: operator.pow, np.abs: abs, np.minimum: torch.sym_min, np.maximum: torch.sym_max},
+    **{np.floor: lambda x: torch.sym_float(math.floor(x)), np.ceil: lambda x: torch.sym_float(math.ceil(x))},
+    np.round: lambda x: torch.sym_float(round(x)),
+}
+_STAND_INS: dict[Any, Callable[..., Any]] = {
+    **{function: _of_numbers(own) for function, own in _ON_NUMBERS.items()},
+    **{int: _int, float: _float, len: _len, isinstance: _isinstance, range: _range, enumerate: _enumerate},
+    **{reversed: _reversed, zip: _zip, map: _map, list: partial(_listed, list), tuple: partial(_listed, tuple)},
+    **{function: partial(_reduced, function.__name__) for function in (sum, any, all)},
+    **{np.prod: _product, rnn.pad_sequence: _pad_sequence},
+    **{torch.Tensor: partial(_typed_tensor, torch.float32), torch.FloatTensor: partial(_typed_tensor, torch.float32)},
+    **{torch.LongTensor: partial(_typed_tensor, torch.int64), torch.IntTensor: partial(_typed_tensor, torch.int32)},
+}
+_BY_IDENTITY = {id(function): own for function, own in _STAND_INS.items()}
+
+
+def stand_in(function: Any) -> Any:
+    """What to call in place of `function`."""
+    own = _BY_IDENTITY.get(id(function))
+    if function is builtins.min or function is builtins.max:  # torch has replaced these two
+        own = partial(_reduced, "min" if function is builtins.min else "max")
+    elif inspect.ismethod(function) and function.__name__ == "tolist" and isinstance(function.__self__, Tensor):
+        own = partial(_tolist, function.__self__)
+    if own is None:
+        return function
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        is_traced = isinstance(getattr(function, "__self__", None), Tensor) or function in (map, len)
+        is_traced |= any(map(_is_traced, pytree.tree_leaves((args, kwargs), lambda x: isinstance(x, (Items, Pieces)))))
+        result = own(*args, **kwargs) if is_traced or isinstance(next(iter(args), None), torch.Size) else NotImplemented
+        return function(*args, **kwargs) if result is NotImplemented else result
+
+    return either
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, (Items, Pieces, Tensor, *SYMBOLIC))

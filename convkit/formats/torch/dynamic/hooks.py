@@ -1,0 +1,115 @@
+"""What rewritten code calls, and how a trace comes to run that code in place of the model's own."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+import torch
+
+from convkit.formats.torch.compat import lacks_data
+from convkit.formats.torch.decisions import Steering
+from convkit.formats.torch.dynamic import builtins, syntax
+from convkit.formats.torch.dynamic.indexing import DynamicCalls
+from convkit.formats.torch.dynamic.items import Items, series_of
+from convkit.formats.torch.dynamic.loops import Loop, Loops, Site
+from convkit.formats.torch.dynamic.plans import Lessons
+from convkit.formats.torch.dynamic.series import TRACE, Unconvertible
+from convkit.formats.torch.dynamic.variables import ABSENT
+from convkit.formats.torch.frames import is_model_code, is_users, running_frames
+
+_LOOPS: ContextVar[Loops | None] = ContextVar("loops", default=None)
+
+
+def _loops() -> Loops | None:
+    """None in another thread, and in the functions that `torch.cond` traces by itself."""
+    return None if torch.compiler.is_dynamo_compiling() else _LOOPS.get()
+
+
+def pick(function: Any) -> Any:
+    return builtins.stand_in(function) if _loops() else function
+
+
+def repeated(items: Sequence[Any], count: Any) -> Any:
+    return builtins.repeated(items, count) if _loops() else items * count
+
+
+def unzipped(function: Any, items: Any) -> Any:
+    return builtins.unzipped(items) if function is zip and _loops() else pick(function)(*items)
+
+
+def negated(value: Any) -> Any:
+    if isinstance(value, torch.SymBool):
+        return torch.sym_not(value)
+    return value.logical_not() if isinstance(value, torch.Tensor) and lacks_data(value) else not value
+
+
+def loop(site: Site, last_line: int, breaks: bool, over: Any = ABSENT) -> Loop:
+    loops = _loops()
+    return Loop(None if loops and loops.steering.real else loops, site, over, last_line, breaks)
+
+
+def comprehend(over: Any, alone: Callable[[Any], list[Any]], column: int, is_lazy: bool) -> Any:
+    """`alone` gives the comprehension of one item."""
+    if (loops := _loops()) and not loops.steering.real and (series := series_of(over)):
+        return Items(loops.collect(series, alone, column))
+    results = (result for item in over for result in alone(item))
+    return results if is_lazy else list(results)
+
+
+@contextmanager
+def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
+    """The model runs in here. Raises `Again` if it shows that more of its code must be rewritten."""
+
+    def on_number() -> None:
+        frames = [frame for frame in running_frames() if is_model_code(frame.f_code.co_filename)]
+        own = [frame for frame in frames if is_users(frame.f_code.co_filename)][:1]
+        _rewrite([each for each in frames if each.f_globals is not vars(torch)][:1] + own, lessons)
+
+    def on_question(about_data: bool) -> None:
+        for each in loops.plain:
+            each.hear_question(about_data)
+        frames = (frame for frame in running_frames() if is_users(frame.f_code.co_filename))
+        _rewrite([each for each in frames if syntax.may_end_a_loop(each.f_code, each.f_lineno, about_data)], lessons)
+
+    steering.on_number, steering.on_question = on_number, on_question
+    loops = Loops(steering, lessons)
+    with ExitStack() as stack:
+        if lessons.rewritten:
+            stack.callback(_LOOPS.reset, _LOOPS.set(loops))
+            stack.callback(TRACE.reset, TRACE.set(loops))
+            stack.enter_context(DynamicCalls(loops.ranges, steering.insist))
+        for old, (new, functions) in lessons.rewritten.items():
+            for function in (function for function in functions if function.__code__ is old):
+                stack.callback(setattr, function, "__code__", old)
+                function.__code__ = new
+        try:
+            yield
+        finally:
+            lessons.running = next((key for key in reversed(loops.path) if key in lessons.plans), None)
+    if loops.path:
+        raise Unconvertible("a loop whose rounds are not fixed is left by an exception, or by `return` in a block")
+
+
+def _rewrite(frames: Sequence[FrameType], lessons: Lessons) -> None:
+    """Rewrite the first of these functions that is not yet. One that a running function defines goes with that."""
+    for frame in frames if not lessons.is_closed else ():
+        code = frame.f_code
+        for outer in running_frames():
+            code = outer.f_code if any(each is code for each in syntax.inner_code(outer.f_code)) else code
+        if code not in lessons.tried:
+            lessons.tried.add(code)
+            if (new := syntax.rewritten(code, sys.modules[__name__])) and (functions := _functions_of(code)):
+                lessons.rewritten[code] = new, functions
+                lessons.tried.update(syntax.inner_code(new))
+                raise lessons.again()
+            lessons.unread.add(code.co_filename)
+
+
+def _functions_of(code: CodeType) -> list[FunctionType]:
+    return [each for each in gc.get_referrers(code) if isinstance(each, FunctionType) and each.__code__ is code]

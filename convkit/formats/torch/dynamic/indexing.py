@@ -1,0 +1,159 @@
+"""torch's functions on lists of dynamic length, and indexing by numbers that are known only as the model runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from convkit.formats.torch import compat
+from convkit.formats.torch.dynamic.builtins import number
+from convkit.formats.torch.dynamic.items import Items
+from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Computed, as_tensor
+
+_JOINS = {torch.cat: False, torch.concat: False, torch.concatenate: False, torch.stack: True}
+_FROM_DATA = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
+
+
+class DynamicCalls(TorchFunctionMode):
+    def __init__(self, ranges: Mapping[Any, Any], insist: Callable[[Any, str], None]) -> None:
+        """`ranges` has the number of rounds for each loop's symbol. `insist` gets a condition that must hold."""
+        super().__init__()
+        self.ranges, self.insist = ranges, insist
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        if func in (Tensor.__getitem__, Tensor.__setitem__):
+            return self._indexed(func, *args)
+        if func in _FROM_DATA:
+            return _from_data(func, args, kwargs)
+        if not any(isinstance(arg, Items) for arg in (*args, *kwargs.values())):
+            return func(*args, **kwargs)
+        first = args[0] if args else kwargs.get("tensors")
+        if func in _JOINS and "out" not in kwargs:
+            axis = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis", 0))
+            return first.series.stored().joined(axis, stack=_JOINS[func])
+        if func in (torch.split, Tensor.split) and len(args) > 1:
+            return _split(*args, **kwargs)
+        args, kwargs = compat.pytree.tree_map_only(Items, list, (args, kwargs), lambda x: isinstance(x, Items))
+        return func(*args, **kwargs)
+
+    def _indexed(self, func: Callable[..., Any], x: Tensor, index: Any, *value: Any) -> Any:
+        """Whole numbers and slices are applied first, as torch does, and then any tensors."""
+        parts = [_plain(part) for part in (index if type(index) is tuple else (index,))]
+        bounds = [each for part in parts for each in ((part.start, part.stop) if isinstance(part, slice) else (part,))]
+        if not any(isinstance(each, SYMBOLIC) for each in (*bounds, *value)):
+            return func(x, tuple(parts) if type(index) is tuple else parts[0], *value)
+        axis, rest, spare = 0, [], x.ndim - sum(map(_axes_taken, parts))
+        for part in parts:
+            if isinstance(part, (int, torch.SymInt)) and not isinstance(part, bool):
+                x = x.select(axis, part)
+                continue
+            width = spare if part is Ellipsis else 1 if part is None else _axes_taken(part)
+            x = x.unsqueeze(axis) if part is None else self._sliced(x, axis, part) if isinstance(part, slice) else x
+            rest += [slice(None)] * width if part is None or part is Ellipsis or isinstance(part, slice) else [part]
+            axis += width
+        value = tuple(as_tensor(each).to(x.dtype) if isinstance(each, SYMBOLIC) else each for each in value)
+        if not all(isinstance(part, slice) for part in rest):
+            return func(x, tuple(rest), *value)
+        if value and isinstance(new := value[0], Tensor):
+            x.copy_(new.reshape(new.shape[new.ndim - x.ndim :]) if new.ndim > x.ndim else new)
+        elif value:
+            x.fill_(value[0])
+        return x
+
+    def _sliced(self, x: Tensor, axis: int, part: slice) -> Tensor:
+        """torch cannot tell that `x[i : i + 3]` has 3 rows in every round."""
+        if part.start is None and part.stop is None and part.step is None:
+            return x
+        start, stop = 0 if part.start is None else part.start, x.shape[axis] if part.stop is None else part.stop
+        result: Tensor = torch.ops.aten.slice(x, axis, part.start, part.stop, 1 if part.step is None else part.step)
+        if part.step is None and compat.depends_on_data(result.shape[axis]):
+            gaps = [start, stop - start, x.shape[axis] - stop]
+            is_single = compat.known_truth(stop - start == 1) and _expression(start).as_coeff_Add()[1].is_Symbol
+            if (is_inside := all(map(self._is_never_negative, gaps))) or is_single:
+                if not is_inside:
+                    self.insist((start >= 0) & (stop <= x.shape[axis]), "slices inside the tensor")
+                compat.promise(stop - start >= 0)
+                return result.reshape([stop - start if index == axis else size for index, size in enumerate(x.shape)])
+        return result
+
+    def _is_never_negative(self, gap: Any) -> bool:
+        """Whether it is so at the worst round of each loop, given that there is one."""
+        if compat.known_truth(gap >= 0):
+            return True
+        lowest = sympy.expand(_expression(gap))
+        for symbol, count in reversed(list(self.ranges.items())):
+            if not (slope := lowest.coeff(symbol)).is_number or (lowest - slope * symbol).has(symbol):
+                return False
+            lowest = sympy.expand(lowest.xreplace({symbol: _at_most(count) - 1 if slope < 0 else sympy.S.Zero}))
+        return bool(lowest.is_nonnegative)
+
+
+def _expression(number: Any) -> Any:
+    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.Integer(number)
+
+
+def _at_most(count: Any) -> Any:
+    """A bound on a number of rounds that is 1 or more, without the rounding and the floor of 0."""
+    offset, rest = _expression(count).as_coeff_Add()
+    if type(rest).__name__ == "Max" and len(rest.args) == 2 and 0 in rest.args:
+        offset, rest = (offset + sympy.Add(*rest.args)).as_coeff_Add()
+    if type(rest).__name__ in ("FloorDiv", "CleanDiv") and rest.args[1].is_number:
+        rest = rest.args[0] / rest.args[1]
+    return offset + rest
+
+
+def _plain(part: Any) -> Any:
+    if isinstance(part, slice):
+        return slice(*map(number, (part.start, part.stop, part.step)))
+    if isinstance(part, Items):
+        return part.series.stored().joined()
+    if isinstance(part, list) and any(isinstance(each, SYMBOLIC) for each in part):
+        return torch.stack([as_tensor(each) for each in part])
+    return part
+
+
+def _axes_taken(part: Any) -> int:
+    if isinstance(part, Tensor) and part.dtype in (torch.bool, torch.uint8):
+        return part.ndim
+    return int(not (part is None or part is Ellipsis or isinstance(part, bool)))
+
+
+def _from_data(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`torch.tensor` of numbers that are not known yet."""
+    *owner, data = args or [None]
+    leaves = compat.pytree.tree_leaves(data, lambda each: isinstance(each, Items))
+    if not any(isinstance(leaf, (Items, *SYMBOLIC)) for leaf in leaves):
+        return func(*args, **kwargs)
+
+    def stacked(part: Any) -> Tensor:
+        if isinstance(part, Items):
+            stored = part.series.stored()
+            columns = compat.pytree.tree_unflatten(
+                [c.joined(stored.count, 0, True) for c in stored.read()], stored.structure
+            )
+            return columns if isinstance(columns, Tensor) else torch.stack(list(columns), 1)
+        return torch.stack([stacked(each) for each in part]) if isinstance(part, (list, tuple)) else as_tensor(part)
+
+    if isinstance(data, Items) and not (owner or kwargs.get("dtype")) and not TRACE.get().has_items(data.series):
+        return torch.zeros(0)
+    result = stacked(data)
+    usual = torch.get_default_dtype() if result.dtype == torch.float64 else result.dtype
+    return result.to(kwargs.get("dtype") or (owner[0].dtype if owner else usual))
+
+
+def _split(x: Tensor, lengths: Items, dim: int = 0) -> Items:
+    ends = lengths.series.stored().joined().cumsum(0)
+
+    def piece(index: Any) -> Any:
+        end = ends.select(0, index).item()
+        return torch.ops.aten.slice(x, dim, end - lengths[index], end)
+
+    return Items(Computed(lengths.series.count, piece), tuple)

@@ -1,0 +1,129 @@
+"""What the model's code holds in place of a list whose length is known only as it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from convkit.formats.torch.dynamic.series import TRACE, Computed, Series, Stored, Unconvertible
+from convkit.formats.torch.pieces import Chunks, Pieces
+
+
+class Items(list[Any]):
+    """Whatever needs the length as a plain number fixes it."""
+
+    def __init__(self, series: Series, kind: type = list) -> None:
+        super().__init__([torch.empty(0)])  # torch checks for a list of tensors before it asks a mode
+        self.series, self.kind = series, kind
+
+    def append(self, item: Any) -> None:
+        self.series = self.series.stored().inserted(item)
+
+    def insert(self, index: Any, item: Any) -> None:
+        if not isinstance(index, int) or index:
+            raise Unconvertible("an item is inserted in the middle of a list of dynamic length")
+        self.series = self.series.stored().inserted(item, front=True)
+
+    def extend(self, items: Iterable[Any]) -> None:
+        if (series := series_of(items)) is None:
+            for item in items:
+                self.append(item)
+            return
+        ours, theirs = self.series.stored(), series.stored()
+        if both := ours.followed_by(theirs):
+            self.series = both
+            return
+        positions = Computed(ours.count + theirs.count, lambda index: index)
+        self.series = TRACE.get().collect(
+            positions, lambda i: [ours.at(i) if i < ours.count else theirs.at(i - ours.count)]
+        )
+
+    def reverse(self) -> None:
+        self.series = self.series.sliced(slice(None, None, -1))
+
+    def pop(self, index: Any = -1) -> Any:
+        if index not in (0, -1):
+            raise Unconvertible("an item is taken from the middle of a list of dynamic length")
+        item, self.series = self[index], self.series.sliced(slice(None, -1) if index else slice(1, None))
+        return item
+
+    def copy(self) -> Items:
+        return Items(self.series, self.kind)
+
+    __copy__ = copy
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return Items(self.series.sliced(key), self.kind)
+        return self.series.at(key.item() if isinstance(key, Tensor) else key)
+
+    def __len__(self) -> int:
+        return int(self.series.count)
+
+    def __bool__(self) -> bool:
+        return bool(self.series.count > 0)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self.series.at(index) for index in range(len(self))])
+
+    def __reversed__(self) -> Any:
+        return self[::-1]
+
+    def __add__(self, other: Any) -> Items:
+        result = self.copy()
+        result.extend(other)
+        return result
+
+    def __iadd__(self, other: Any) -> Items:  # type: ignore[override]
+        result = self if self.kind is list else self.copy()
+        result.extend(other)
+        return result
+
+    def __radd__(self, other: Any) -> Items:
+        result = self.copy()
+        for item in reversed(other):
+            result.insert(0, item)
+        return result
+
+    def __repr__(self) -> str:
+        return "<list of dynamic length>"
+
+    def as_sequence(self) -> Tensor:
+        """The list as one output of the graph."""
+        return self.series.stored().column().as_sequence().data
+
+
+def _refuse(self: Items, *_: Any, **__: Any) -> Any:
+    raise Unconvertible("a list of dynamic length is searched, sorted, compared or overwritten")
+
+
+for _name in ("sort", "remove", "clear", "index", "count"):
+    setattr(Items, _name, _refuse)
+for _name in ("setitem", "delitem", "contains", "mul", "rmul", "imul", "eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Items, f"__{_name}__", _refuse)
+
+
+def series_of(value: Any) -> Series | None:
+    """What a loop over `value` gets; None if it gets a fixed number of items."""
+    series: Series | None = None
+    if isinstance(value, Items):
+        series = value.series
+    elif isinstance(value, Pieces) and not isinstance(value, Chunks):
+        series = _pieces(value.whole, value.size, value.axis)
+    elif isinstance(value, Tensor) and value.ndim:
+        series = _pieces(value, None, 0)
+    if series is None or not isinstance(series.count, torch.SymInt) or series.count.node.expr.is_number:
+        return None
+    return series
+
+
+def _pieces(whole: Tensor, size: int | None, axis: int) -> Series:
+    if size is None:
+        return Computed(
+            whole.shape[axis], lambda i: whole.select(axis, i), lambda: Stored.of_rows(whole.movedim(axis, 0))
+        )
+    count = torch.sym_max((whole.shape[axis] + size - 1) // size, 1)
+    return Computed(count, lambda index: whole[(*[slice(None)] * axis, slice(index * size, (index + 1) * size))])

@@ -1,0 +1,48 @@
+"""Which of a running function's variables it may still read."""
+
+from __future__ import annotations
+
+import dis
+import re
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import Any
+
+_ACCESS = re.compile(r"(LOAD|STORE|DELETE)_(?:FAST|DEREF|CLOSURE|CLASSDEREF)")
+_ENDS = re.compile(r"RETURN_(VALUE|CONST)|RAISE_VARARGS|RERAISE|JUMP_(FORWARD|BACKWARD.*)")
+
+
+def live_variables(frame: FrameType) -> dict[str, Any]:
+    """The variables that have a value, and that a later statement or an inner function may read."""
+    code = frame.f_code
+    live = {*live_names(frame), *code.co_cellvars, *code.co_freevars}
+    return {name: value for name, value in frame.f_locals.items() if name in live and name != "__class__"}
+
+
+def live_names(frame: FrameType) -> frozenset[str]:
+    """The variables that the function itself may read before it assigns them."""
+    live = _liveness(frame.f_code)
+    return live[max(offset for offset in live if offset <= frame.f_lasti)]
+
+
+@lru_cache(256)
+def _liveness(code: CodeType) -> dict[int, frozenset[str]]:
+    bytecode: Any = dis.Bytecode(code)
+    steps = list(bytecode)
+    following: dict[int, list[int]] = {}
+    for step, after in zip(steps, [*steps[1:], None], strict=True):
+        following[step.offset] = [after.offset] if after and not _ENDS.fullmatch(step.opname) else []
+        following[step.offset] += [step.argval] if step.opcode in dis.hasjrel else []
+        following[step.offset] += [e.target for e in bytecode.exception_entries if e.start <= step.offset < e.end]
+    live: dict[int, frozenset[str]] = dict.fromkeys(following, frozenset())
+    changed = True
+    while changed:
+        changed = False
+        for step in reversed(steps):
+            names = frozenset().union(*(live[offset] for offset in following[step.offset]))
+            operands = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            for kind, name in reversed(list(zip(_ACCESS.findall(step.opname), operands, strict=False))):
+                names = names | {name} if kind == "LOAD" else names - {name}
+            changed |= names != live[step.offset]
+            live[step.offset] = names
+    return live

@@ -1,0 +1,274 @@
+"""Rewrite a function, so that its loops and its calls of `len`, `int` and the like ask `hooks` what to do.
+
+Python gives a tracer no other way to them. The new code keeps its lines, and outside a trace does the same.
+"""
+
+from __future__ import annotations
+
+import ast
+import dis
+import itertools
+import linecache
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any, TypeVar
+
+from convkit.formats.torch.dynamic.variables import OURS
+
+_HOOKS = "\0hooks"
+_ITEM = "_convkit_item"
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
+_N = TypeVar("_N", bound=ast.AST)
+
+
+def rewritten(code: CodeType, hooks: Any) -> CodeType | None:
+    """None if the function's source is not at hand, or is no longer what Python compiled."""
+    tree, line = _parsed(code), code.co_firstlineno
+    future = [each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
+    tree.body = future + [each for each in tree.body if _first_line(each) <= line <= (each.end_lineno or 0)]
+    asserts = [range(x.lineno, (x.end_lineno or 0) + 1) for x in ast.walk(tree) if isinstance(x, ast.Assert)]
+    namesakes = [_outline(each, asserts) for each in _namesakes(tree, code)]
+    if (own := _outline(code, asserts)) not in namesakes:
+        return None
+    new = _namesakes(ast.fix_missing_locations(_Rewriter(code.co_filename).visit(tree)), code)[namesakes.index(own)]
+    return _with_hooks(new, hooks) if new.co_freevars == code.co_freevars else None
+
+
+@lru_cache(1024)
+def may_end_a_loop(code: CodeType, line: int, is_about_data: bool) -> bool:
+    """Whether a question on this line is in the test of a `while`, or in a loop that can be left early."""
+    lines = linecache.getlines(code.co_filename)
+    signs = ("while ", "break", "return") if is_about_data else ("while ",)
+    own = "".join(lines[code.co_firstlineno - 1 : max(each or 0 for *_, each in code.co_lines())])
+    if not any(sign in own for sign in signs) or not any("BACKWARD" in x.opname for x in dis.get_instructions(code)):
+        return False
+    loops = (
+        x for x in ast.walk(_parsed(code)) if isinstance(x, ast.While) or (is_about_data and isinstance(x, ast.For))
+    )
+    around = (each for each in loops if code.co_firstlineno <= each.lineno <= line <= (each.end_lineno or 0))
+    return any(
+        (isinstance(each, ast.While) and line <= (each.test.end_lineno or 0))
+        or any(isinstance(node, (ast.Break, ast.Return)) for node in _in_scope(each.body))
+        for each in around
+    )
+
+
+def _parsed(code: CodeType) -> ast.Module:
+    try:
+        return ast.parse("".join(linecache.getlines(code.co_filename)))
+    except (SyntaxError, ValueError):  # the file is being edited
+        return ast.Module([], [])
+
+
+def inner_code(code: CodeType) -> Iterator[CodeType]:
+    """The code of a function, and of those that it defines."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from inner_code(constant)
+
+
+def _first_line(statement: Any) -> int:
+    return int(min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ()))))
+
+
+def _namesakes(tree: ast.Module, code: CodeType) -> list[CodeType]:
+    whole = compile(tree, code.co_filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    found = (each for each in inner_code(whole) if each.co_varnames[:1] != (_ITEM,))
+    return [each for each in found if (each.co_name, each.co_firstlineno) == (code.co_name, code.co_firstlineno)]
+
+
+def _outline(code: CodeType, asserts: Sequence[range]) -> list[Any]:
+    """The names, constants and operators of some code. `python -O` and test runners change its assertions."""
+    steps = (step for step in dis.get_instructions(code) if step.positions and step.positions.lineno)
+    kept = (step for step in steps if not any(step.positions and step.positions.lineno in lines for lines in asserts))
+    plain = (step for step in kept if step.opcode not in dis.hasjrel and step.argval is not None)
+    operands = (step.argval for step in plain if step.opname != "EXTENDED_ARG")
+    return [_outline(each, asserts) if isinstance(each, CodeType) else each for each in operands]
+
+
+def _with_hooks(code: CodeType, hooks: Any) -> CodeType:
+    def swapped(constant: Any) -> Any:
+        if isinstance(constant, CodeType):
+            return _with_hooks(constant, hooks)
+        return hooks if isinstance(constant, str) and constant == _HOOKS else constant
+
+    return code.replace(co_consts=tuple(map(swapped, code.co_consts)))
+
+
+def _in_scope(nodes: Sequence[ast.AST], closed: tuple[type, ...] = _SCOPES) -> Iterator[ast.AST]:
+    for node in nodes:
+        yield node
+        if not isinstance(node, closed):
+            yield from _in_scope(list(ast.iter_child_nodes(node)), closed)
+
+
+def _placed(new: _N, old: ast.AST) -> _N:
+    """`new`, with whatever has no place yet on the first line of `old`."""
+    for node in ast.walk(new):
+        if "lineno" in node._attributes and not hasattr(node, "lineno"):
+            vars(node).update(lineno=old.lineno, end_lineno=old.lineno, col_offset=0, end_col_offset=0)  # type: ignore[attr-defined]
+    return new
+
+
+def _code(text: str, at: ast.AST, **holes: ast.AST) -> list[Any]:
+    """Statements from a template, in which `HOOKS` and the names of `holes` stand for those."""
+
+    class Filler(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.AST:
+            return holes.get(node.id, ast.Constant(_HOOKS) if node.id == "HOOKS" else node)
+
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        for name in node._attributes:
+            vars(node).pop(name, None)
+    return [_placed(each, at) for each in Filler().visit(tree).body]
+
+
+def _expression(text: str, at: ast.AST, **holes: ast.AST) -> Any:
+    return _code(text, at, **holes)[0].value
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, file: str) -> None:
+        self.file, self.count = file, itertools.count()
+        self.names: list[str] | None = None
+        """The variables of the function that is being rewritten."""
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        own = list(_in_scope(node.body, (*_SCOPES, *_COMPREHENSIONS)))
+        names = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+        names |= {each.id for each in own if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        names |= {name for each in own if isinstance(each, ast.Nonlocal) for name in each.names}
+        names -= {name for each in own if isinstance(each, ast.Global) for name in each.names}
+        outer, self.names = self.names, sorted(names)
+        self.generic_visit(node)
+        self.names = outer
+        return node
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        outer, self.names = self.names, None
+        self.generic_visit(node)
+        self.names = outer
+        return node
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        self.generic_visit(node)
+        if ast.unparse(node.func) == "zip" and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
+            return _expression("HOOKS.unzipped(F, A)", node, F=node.func, A=node.args[0].value)
+        node.func = _expression("HOOKS.pick(F)", node, F=node.func)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Mult):
+            for items, count in ((node.left, node.right), (node.right, node.left)):
+                if isinstance(items, (ast.List, ast.Tuple)) and len(items.elts) == 1:
+                    return _expression("HOOKS.repeated(A, B)", node, A=items, B=count)
+        return node
+
+    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        """Each item goes through the comprehension alone."""
+        first, *others = node.generators
+        if first.is_async or any(isinstance(each, (ast.NamedExpr, *_SUSPENDING)) for each in ast.walk(node)):
+            return node
+        if others:
+            rest = ast.copy_location(ast.ListComp(node.elt, others), node)
+            node.elt, node.generators = ast.Name("each", ast.Load()), [first]
+            node.generators.append(ast.comprehension(ast.Name("each", ast.Store()), rest, [], 0))
+            _placed(node, node)
+        self.generic_visit(node)
+        over, first.iter = first.iter, _expression(f"({_ITEM},)", node)
+        alone = ast.copy_location(ast.ListComp(node.elt, node.generators), node)
+        text = f"HOOKS.comprehend(A, lambda {_ITEM}: B, {node.col_offset}, {isinstance(node, ast.GeneratorExp)})"
+        return _expression(text, node, A=over, B=alone)
+
+    visit_GeneratorExp = visit_ListComp
+
+    def visit_For(self, node: ast.For | ast.While) -> Any:
+        self.generic_visit(node)
+        if self.names is None or any(isinstance(each, _SUSPENDING) for each in _in_scope(node.body)):
+            return node
+        number = next(self.count)
+        loop, left = f"{OURS}{number}", f"_convkit_exit{number}"
+        exits = _Exits(loop, left, bool(node.orelse))
+        body = [new for statement in node.body for new in exits.statements(statement)]
+        names = [*self.names, left]
+        self.names += [left] if exits.returns or node.orelse else []
+        update = f"if {loop}.updates:\n" + "".join(
+            f"    if {name!r} in {loop}.updates: {name} = {loop}.updates[{name!r}]\n" for name in names
+        )
+        last = node.test if isinstance(node, ast.While) and not exits.found else node
+        site = f"{(self.file, node.lineno, node.col_offset)}, {last.end_lineno}, {exits.found}"
+        if isinstance(node, ast.For):
+            start = _code(f"{left} = 0\n{loop} = HOOKS.loop({site}, A)", node, A=node.iter)
+            test = _expression(f"{loop}.advance()", node)
+            body[:0] = _code(f"A = {loop}.item", node, A=node.target)
+        else:
+            start = _code(f"{left} = 0\n{loop} = HOOKS.loop({site})", node)
+            test = _expression(f"{loop}.advance(not {loop}.stopped and A)", node, A=_undecided(node.test))
+        after: list[ast.stmt] = []
+        endless = isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and node.test.value
+        for index, statement in enumerate(exits.returns, 1):
+            is_sure = endless and not exits.breaks and index == len(exits.returns)
+            after += [statement if is_sure else _if(f"{left} == {index}", [statement], statement)]
+        after += [_if(f"{left} == 0", node.orelse, node)] if node.orelse else []
+        rounds = _placed(ast.While(test, [*_code(update, node), *body], []), node)
+        return [*start, rounds, *_code(update, node), *after]
+
+    visit_While = visit_For
+
+
+def _if(test: str, body: list[ast.stmt], at: ast.AST) -> ast.If:
+    return _placed(ast.If(_expression(test, at), body, []), at)
+
+
+def _undecided(test: ast.expr) -> ast.expr:
+    """A loop's test, without asking for the truth of its last part."""
+    if isinstance(test, ast.BoolOp):
+        test.values[-1] = _undecided(test.values[-1])
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return _expression("HOOKS.negated(A)", test, A=_undecided(test.operand))  # type: ignore[no-any-return]
+    return test
+
+
+class _Exits(ast.NodeTransformer):
+    """Makes each `break` and `return` end the round first. What is returned is computed after the loop."""
+
+    def __init__(self, loop: str, left: str, has_else: bool) -> None:
+        self.loop, self.left, self.has_else = loop, left, has_else
+        self.returns: list[ast.Return] = []
+        self.breaks, self.guarded = False, 0
+
+    @property
+    def found(self) -> bool:
+        return self.breaks or bool(self.returns)
+
+    def statements(self, statement: ast.stmt) -> list[ast.stmt]:
+        result = self.visit(statement)
+        return result if isinstance(result, list) else [result]
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, _SCOPES):
+            return node
+        is_guard = isinstance(node, (ast.With, ast.Try, ast.While, ast.For))
+        self.guarded += is_guard
+        result = super().visit(node)
+        self.guarded -= is_guard
+        return result
+
+    def visit_Break(self, node: ast.Break) -> Any:
+        self.breaks = True
+        return self._leave(node, -1 if self.has_else else 0)
+
+    def visit_Return(self, node: ast.Return) -> Any:
+        if self.guarded:  # it must be computed where it stands
+            return node
+        self.returns.append(node)
+        return self._leave(node, len(self.returns))
+
+    def _leave(self, node: ast.stmt, way: int) -> list[ast.stmt]:
+        return [*_code(f"{self.left} = {way}\n{self.loop}.stopped = True", node), _placed(ast.Continue(), node)]
