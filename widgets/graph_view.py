@@ -115,8 +115,8 @@ class GraphView(Panel):
             self._draw()
 
     def _layer(self, name: str) -> str:
-        """A source node's name, or that of the fused layer which it is part of."""
-        mapping = self.state.conversion.mapping(name) if self.state.conversion else None
+        """A source node's name, or that of the branch, loop or fused layer which it is part of."""
+        mapping = self.state.conversion.outermost(name) if self.state.conversion else None
         return mapping.node.name if mapping else name
 
     def _refresh_both(self) -> None:
@@ -158,6 +158,8 @@ class GraphView(Panel):
         for layer in parity.layers if parity is not None else []:
             passed = "good" if layer.isolated.ok or layer.accumulated.ok else "plain"
             marks[layer.name] = "bad" if layer.isolated.failed else "warn" if layer.accumulated.failed else passed
+        for layer in parity.culprits if parity is not None else []:
+            marks[self._layer(layer.name)] = "bad"
         self.source.marks = self.target.marks = marks
         tones = set(marks.values())
         keys = (tag("span", tag("i", css=f"ck-{tone}"), text) for tone, text in _LEGEND.items() if tone in tones)

@@ -182,7 +182,9 @@ class RuleEditor(Panel):
         self._keep()
 
     def _line(self, rule: ck.Rule) -> w.HBox:
-        uses = sum(mapping.rule is rule for mapping in self.state.conversion.mappings) if self.state.conversion else 0
+        uses = (
+            sum(mapping.rule is rule for mapping in self.state.conversion.all_mappings) if self.state.conversion else 0
+        )
         about = markup.muted(f"{', '.join(rule.ops)} · {count(uses, 'node')}")
         edit = button("Edit", lambda: self.edit(rule), tooltip=f"Edit {rule.name}")
         remove = button("Remove", lambda: self.state.apply([], [rule]), tooltip=f"Remove {rule.name}")
@@ -198,7 +200,10 @@ class RuleEditor(Panel):
 
     def _verdict(self, conversion: Correspondence, rule: ck.Rule) -> Markup:
         """How the nodes fare that one rule mapped."""
-        mappings, name = [mapping for mapping in conversion.mappings if mapping.rule is rule], markup.code(rule.name)
+        mappings, name = (
+            [mapping for mapping in conversion.all_mappings if mapping.rule is rule],
+            markup.code(rule.name),
+        )
         if gap := next((gap for mapping in mappings for gap in mapping.gaps), None):
             if lines := re.findall(rf'File "{re.escape(_file_of(rule))}", line (\d+)', gap.traceback):
                 self.code.wrong_line = int(lines[-1]) if self.code.value == self._applied[0] else 0

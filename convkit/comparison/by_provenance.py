@@ -8,11 +8,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from convkit.comparison.branches import Branches
 from convkit.comparison.difference import coarsest, precision_of
 from convkit.comparison.graph_pairing import GraphPairing
 from convkit.comparison.options import VerifyOptions
-from convkit.comparison.pairing import LayerPair, Pair, Pairs
+from convkit.comparison.pairing import LayerPair, Pair, Pairs, Subject
 from convkit.comparison.probes import AT_OTHER_VALUES, other_side, probe
+from convkit.comparison.rounding import kind_of
 from convkit.comparison.windows import WINDOW_BYTES, Windows, source_values
 from convkit.ir.graph import Tensors
 from convkit.mapping.conversion import Conversion
@@ -43,15 +45,38 @@ class ByProvenance(GraphPairing):
         self.runner = self.target.runner(runtime, self.run_options)
         also_as_saved = fixed is not conversion.target and fixed is self.target
         self._drawing = conversion.target.runner(runtime, self.run_options) if also_as_saved else None
+        self._may_optimize = not any(kind_of(node) == "fakequantize" for node in self.source.graph.walk())
+        if not self._may_optimize:
+            self.notes.append(
+                f"{runtime.name} ran without its optimizer. Its integer kernels also round each bias, "
+                "as torch's do, which now and then moves a value by one step."
+            )
         self._probes = options.inputs is None and self.source.resumes and not self.target.lossy
         self._first_case = ""
-        graph = self.source.graph
-        self.used = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
+        graphs = [self.source.graph, *(graph for node in self.source.graph.walk() for graph in node.subgraphs)]
+        self.used = {
+            value for graph in graphs for value in (*graph.outputs, *(v for n in graph.nodes for v in n.inputs))
+        }
+        self._branches = Branches(self.source.graph)
+
+    def subjects(self) -> list[Subject]:
+        self.notes += self._branches.notes()
+        found = []
+        for mapping in self.conversion.mappings:
+            found.append(Subject(mapping.node.name, mapping.node.op, mapping.node.origin))
+            found += [Subject(x.node.name, x.node.op, x.node.origin, mapping.node.name) for x in self._inner(mapping)]
+        return found
+
+    def _inner(self, mapping: Mapping) -> list[Mapping]:
+        """The layers in a branch or a loop that can run alone. What one draws depends on the round."""
+        return [
+            each for each in mapping.inner if not each.node.subgraphs and self.source.shows_inside and not _draws(each)
+        ]
 
     def run(self, case: Case, optimize: bool) -> list[Any]:
         if self._drawing:  # the file as it is saved must run too
             self._drawing.run(case.feeds, optimize=optimize)
-        return self.runner.run(case.feeds, optimize=optimize)
+        return self.runner.run(case.feeds, optimize=optimize and self._may_optimize)
 
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
         self._first_case = self._first_case or case.name
@@ -74,6 +99,11 @@ class ByProvenance(GraphPairing):
                     yield LayerPair(mapping.node.name, value.name, False, pair)
                 advance()
                 yield from self._alone(case, layers, reference)
+                for mapping in layers:
+                    if inner := self._inner(mapping):
+                        inside = self.source.trace_inside(mapping.node, reference)
+                        self._branches.add(inside)
+                        yield from self._alone(case, inner, inside.values)
                 if self._probes and case.name == self._first_case:
                     for group, probed in self._probe_groups(layers, reference):
                         yield from self._alone(case, group, probed, AT_OTHER_VALUES)
@@ -84,6 +114,9 @@ class ByProvenance(GraphPairing):
     def write_reproducer(self, case: Case, layer: str, tolerances: Tolerances, folder: Path) -> None:
         mapping = self._mapping(layer)
         reference = self._reference([mapping], case.feeds)
+        if mapping.node.name != layer:
+            reference = self.source.trace_inside(mapping.node, reference).values
+            mapping = next(each for each in mapping.inner if each.node.name == layer)
         ending = AT_OTHER_VALUES if next(iter(tolerances)).endswith(AT_OTHER_VALUES) else ""
         chosen = {v.name: tolerances[v.name + ending] for v in mapping.node.outputs if v.name + ending in tolerances}
         if ending:
@@ -121,7 +154,7 @@ class ByProvenance(GraphPairing):
                 names = {value.name for value in (*mapping.node.inputs, *mapping.node.outputs) if value.const is None}
                 if room <= 0 or not taken.isdisjoint(names):
                     later.append(mapping)
-                elif found := probe(mapping.node, reference) or other_side(self.source, mapping.node, reference):
+                elif found := probe(mapping.node, reference) or self._other_side(mapping, reference):
                     group.append(mapping)
                     values |= found
                     taken |= names
@@ -129,6 +162,9 @@ class ByProvenance(GraphPairing):
             if group:
                 yield group, source_values(self.source, (v for m in group for v in m.node.outputs), values)
             layers = later
+
+    def _other_side(self, mapping: Mapping, reference: Tensors) -> Tensors:
+        return {} if mapping.inner else other_side(self.source, mapping.node, reference)
 
     def _reference(self, layers: Sequence[Mapping], known: Tensors) -> Tensors:
         """What is known, with the source's values that `layers` read and make."""
@@ -140,9 +176,15 @@ class ByProvenance(GraphPairing):
         return coarsest(own, *(precision_of(value.dtype) for value in mapping.node.inputs))
 
     def _mapping(self, name: str) -> Mapping:
-        if (mapping := next((each for each in self.target.mappings if each.node.name == name), None)) is None:
+        """That of a layer, or of the branch or the loop that holds it."""
+        holding = (x for x in self.target.mappings if any(each.node.name == name for each in (x, *x.inner)))
+        if (mapping := next(holding, None)) is None:
             raise ConvkitError(f"There is no layer named {name!r}.")
         return mapping
+
+
+def _draws(mapping: Mapping) -> bool:
+    return any(node.op.startswith("onnx.Random") for node in mapping.nodes)
 
 
 def layer_values(conversion: Conversion, name: str, inputs: Any = None) -> Pairs:
@@ -154,5 +196,8 @@ def layer_values(conversion: Conversion, name: str, inputs: Any = None) -> Pairs
         return {
             x.value: x.pair
             for x in found
-            if not x.value.endswith(AT_OTHER_VALUES) and x.pair.reference is not None and x.pair.actual is not None
+            if x.layer == name
+            and not x.value.endswith(AT_OTHER_VALUES)
+            and x.pair.reference is not None
+            and x.pair.actual is not None
         }

@@ -229,8 +229,10 @@ class Evidence:
 
     @cached_property
     def culprits(self) -> list[Layer]:
-        """The layers whose isolated error fails, in execution order."""
-        return [layer for layer in self.layers if layer.isolated.failed]
+        """The layers whose isolated error fails, in execution order. A branch or loop gives way to those inside it."""
+        failed = {layer.name: layer for layer in self.layers if layer.isolated.failed}
+        outer = {subject.outer for subject in self.subjects if subject.name in failed}
+        return [layer for name, layer in failed.items() if name not in outer]
 
     @property
     def ok(self) -> bool:

@@ -42,7 +42,7 @@ class Finding:
 def diagnose(parity: Evidence) -> list[Finding]:
     """Failures first, then warnings."""
     findings = [*_generations(parity), *_culprits(parity), *_non_finite(parity)]
-    explained = {case for layer in parity.culprits for case in layer.failing_cases}
+    explained = {case for layer in parity.layers for case in layer.failing_cases}
     seen = set()
     for run in parity.runs:
         if run.case not in explained and not _passes(parity, run.outputs):

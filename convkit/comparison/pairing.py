@@ -23,6 +23,8 @@ class Subject(NamedTuple):
     name: str
     op: str
     origin: Origin
+    outer: str = ""
+    """The branch or the loop that holds it."""
 
 
 class Pair(NamedTuple):

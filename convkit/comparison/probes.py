@@ -8,6 +8,7 @@ import numpy as np
 
 from convkit.comparison.rounding import kind_of
 from convkit.ir.graph import Array, Node, Tensors, Value, is_float
+from convkit.ir.wiring import Wiring
 from convkit.mapping.source import Case, GraphSource
 from convkit.system.errors import RunError
 
@@ -59,7 +60,7 @@ def probe(node: Node, known: Tensors) -> Tensors:
 
 def other_side(source: GraphSource, node: Node, known: Tensors) -> Tensors:
     """A branch's own inputs with the opposite condition, and its results. Other sizes serve for a branch on a size."""
-    if kind_of(node) != "cond" or (flag := node.inputs[0]).name not in known or _tests_a_size(source, flag):
+    if kind_of(node) != "cond" or (flag := node.inputs[0]).name not in known or tests_a_size(source.wiring, flag):
         return {}
     inputs = {value.name: known[value.name] for value in node.inputs if value.name in known}
     inputs[flag.name] = np.asarray(np.logical_not(known[flag.name]))
@@ -70,8 +71,11 @@ def other_side(source: GraphSource, node: Node, known: Tensors) -> Tensors:
     return inputs | results if all(np.isfinite(data).all() for data in results.values()) else {}
 
 
-def _tests_a_size(source: GraphSource, flag: Value) -> bool:
-    nodes, _ = source.wiring.before([flag], lambda value: bool(value.dims))
+def tests_a_size(wiring: Wiring, flag: Value) -> bool:
+    """Whether a condition follows from the size of a tensor."""
+    if flag.kind == "number":
+        return True
+    nodes, _ = wiring.before([flag], lambda value: bool(value.dims))
     return any(kind_of(node) in ("symsize", "symnumel") for node in nodes)
 
 

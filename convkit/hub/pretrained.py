@@ -167,8 +167,8 @@ class PretrainedSource(ModuleSource):
         return [Case(_PROCESSED, {name: to_numpy(encoded[name]) for name in names}, generated=True)]
 
     @contextmanager
-    def calls(self, drawn: Any = lambda: None) -> Iterator[Calls]:
-        with quiet(), super().calls(drawn) as calls:
+    def calls(self, *, replay: bool = False) -> Iterator[Calls]:
+        with quiet(), super().calls(replay=replay) as calls:
             yield calls
 
     def companions_for(self, layout: str) -> Callable[[Path, Path], None]:

@@ -63,9 +63,19 @@ class Correspondence(Displayed):
         """The mapping of the source node called `name`."""
         return self._by_name.get(name)
 
+    def outermost(self, name: str) -> Mapping | None:
+        """The same, or that of the branch or the loop which holds the node."""
+        inside = (outer for outer in self.mappings for each in outer.inner if each.node.name == name)
+        return next(inside, None) or self.mapping(name)
+
+    @cached_property
+    def all_mappings(self) -> list[Mapping]:
+        """`mappings`, with those inside each branch and loop."""
+        return [each for mapping in self.mappings for each in (mapping, *mapping.inner)]
+
     @cached_property
     def _by_name(self) -> dict[str, Mapping]:
-        return {mapping.node.name: mapping for mapping in self.mappings}
+        return {each.node.name: each for each in (*self.all_mappings, *self.mappings)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -55,6 +55,7 @@ class _Dispatcher:
         self.g.inline, self.g.checks = self.inline, toolkit.checks
         self.bound: dict[Value, Value] = {}
         self.gaps: list[Gap] = []
+        self.inner: dict[Node, Mapping] = {}
         self.decomposing: list[str] = []
         self.dynamic = frozenset(d for v in graph.inputs for d in v.dims or () if isinstance(d, str))
         self.used: set[Value] = set()
@@ -65,13 +66,19 @@ class _Dispatcher:
             self.lookup(value)
         mappings = []
         for node in track(self.graph.nodes, "Mapping"):
-            self.g.layer, self.g.nodes, self.gaps = node, [], []
-            status, rule = self.map_or_mark(node)
-            status = "unmapped" if self.gaps else status
-            mappings.append(Mapping(node, status, rule, tuple(self.g.nodes), tuple(self.gaps)))
+            self.g.layer, self.g.nodes, self.gaps, self.inner = node, [], [], {}
+            mapping = self.mapping(node)
+            inner = (self.inner[each] for graph in node.subgraphs for each in graph.walk() if each in self.inner)
+            mappings.append(replace(mapping, inner=tuple(inner)) if self.inner else mapping)
         for value in self.graph.outputs:
             self.lookup(value)
         return Draft(mappings, self.bound)
+
+    def mapping(self, node: Node) -> Mapping:
+        first_node, first_gap = len(self.g.nodes), len(self.gaps)
+        status, rule = self.map_or_mark(node)
+        gaps = tuple(self.gaps[first_gap:])
+        return Mapping(node, "unmapped" if gaps else status, rule, tuple(self.g.nodes[first_node:]), gaps)
 
     def note_uses(self, graph: Graph) -> None:
         self.used.update(graph.outputs, (value for node in graph.nodes for value in node.inputs))
@@ -86,7 +93,7 @@ class _Dispatcher:
         self.bound.update(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             if not self.decomposing:
-                self.map_or_mark(node)
+                self.inner[node] = self.mapping(node)
                 continue
             try:
                 self.map(node)

@@ -64,6 +64,8 @@ class Mapping:
     rule: Rule | None = None
     nodes: tuple[Node, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    inner: tuple[Mapping, ...] = ()
+    """Those of the nodes in its branches or its body, at any depth."""
 
     @property
     def skeleton(self) -> str:

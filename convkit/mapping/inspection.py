@@ -52,7 +52,7 @@ class Inspection(Reported):
     def ops(self) -> dict[str, OpUse]:
         """Each source op by name: the unmapped ones first, then the most frequent."""
         groups: dict[str, list[Mapping]] = {}
-        for mapping in self.conversion.mappings:
+        for mapping in self.conversion.all_mappings:
             groups.setdefault(mapping.node.op, []).append(mapping)
         uses = [_sum_up(op, group, self.assumptions) for op, group in groups.items()]
         uses.sort(key=lambda use: (use.status != "unmapped", -use.count, use.op))

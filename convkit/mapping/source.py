@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,15 @@ class Case:
     """Compare the layers only if the outputs fail."""
     expected: list[Any] | None = None
     """Outputs that the source gave earlier. They take the place of running it, and no layer is compared."""
+
+
+@dataclass(frozen=True)
+class Inside:
+    """What one run of each subgraph of a node makes: a loop's last round, and each side of a branch that runs."""
+
+    values: Tensors = field(default_factory=dict)
+    sides: dict[tuple[Origin, bool], bool] = field(default_factory=dict)
+    """Each side that ran, and whether the condition led there. If not, it ran on the branch's own inputs."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +153,8 @@ class GraphSource(Source, ABC):
 
     resumes = True
     """Whether `trace` goes on from inner values, so that these can be replaced."""
+    shows_inside = False
+    """Whether it has a `trace_inside`."""
     most_rounds = 0
     """If it has loops that only their data ends: far more rounds than any inputs of the user's take."""
     external_data = False
@@ -169,6 +180,10 @@ class GraphSource(Source, ABC):
 
         `known` holds the inputs, and any inner values from which the run resumes.
         """
+
+    def trace_inside(self, node: Node, known: Tensors) -> Inside:
+        """The values in a node's branches or body. `known` holds what the node reads."""
+        return Inside()
 
     def trace_in_float64(self, known: Tensors, names: Collection[str]) -> Tensors:
         """As `trace`, with so little rounding that it shows how much the source's own is; empty if it cannot."""

@@ -16,10 +16,11 @@ from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.capture import Capture, capture
 from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Steering
-from convkit.formats.torch.dynamic.plans import Again, Lessons
+from convkit.formats.torch.dynamic.plans import Again, ExportPath, Lessons
 from convkit.formats.torch.dynamic.series import Unconvertible
 from convkit.formats.torch.paths import Resolved, Unconverted, resolve, with_guesses, wrongly_guessed
 from convkit.formats.torch.randomness import own_generator
+from convkit.formats.torch.scripted import Scripted
 from convkit.formats.torch.tensors import to_numpy
 from convkit.formats.torch.turns import tracing, turn
 from convkit.ir.wiring import Wiring
@@ -28,7 +29,13 @@ from convkit.system.errors import Cancelled, ConvkitError, RunError
 
 @turn()
 def capture_module(
-    name: str, module: nn.Module, calls: Sequence[Arguments], dynamic_shapes: Any, *, assume: bool = False
+    name: str,
+    module: nn.Module,
+    calls: Sequence[Arguments],
+    dynamic_shapes: Any,
+    *,
+    assume: bool,
+    export_path: ExportPath,
 ) -> Resolved:
     """Capture `module` with the axes dynamic that `dynamic_shapes` names, or on which the `calls` differ."""
     axes = declared_axes(calls[0], calls[1:], dynamic_shapes)
@@ -37,7 +44,7 @@ def capture_module(
     notes = []
     if not axes and any(tensor.shape[:1] == (1,) for tensor in example.tensors().values()):
         notes.append("The batch is fixed at 1, as in the example. dynamic_shapes or other_inputs makes it dynamic.")
-    lessons = Lessons()
+    lessons = Lessons(export_path=export_path)
     while True:
         tensors = widened(example.tensors(), axes)
         try:
@@ -63,6 +70,7 @@ def capture_module(
         assert resolved
         if not resolved.pins:
             resolved.notes += notes
+            resolved.has_scripts = bool(lessons.scripts) or any(isinstance(x, Scripted) for x in module.modules())
             return resolved
         axes = {place: axis for place, axis in axes.items() if place not in fixed}
 

@@ -27,6 +27,7 @@ from convkit.formats.torch.dynamic.variables import Situation
 from convkit.formats.torch.frames import LineRecorder, current_line
 from convkit.formats.torch.layouts import flag_node
 from convkit.formats.torch.pieces import DynamicLists, with_sequence
+from convkit.formats.torch.scripted import scripted_functions
 from convkit.formats.torch.snapshot import sandbox
 from convkit.formats.torch.spellings import Spellings
 from convkit.formats.torch.turns import tracing
@@ -134,10 +135,11 @@ def capture(
             try:
                 with (
                     fx_traceback.preserve_node_meta(),
-                    DynamicLists(steering.insist) if axes or lessons.rewritten else contextlib.nullcontext(),
+                    DynamicLists(steering.insist) if axes or lessons.is_dynamic else contextlib.nullcontext(),
                     Spellings(),
                     steering.asking(list(symbols.values())),
                     dynamic_code(steering, lessons),
+                    scripted_functions(lessons.scripts),
                     LineRecorder(advance) as recorder,
                     compat.in_this_thread(torch, "manual_seed", recorder.note_seed),
                 ):
@@ -165,7 +167,8 @@ def capture(
             compat.without_runtime_asserts(),
             stage("Capturing") as advance,
         ):
-            program = torch.export.export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
+            export: Any = compat.export_below_autograd if lessons.below_autograd else torch.export.export
+            program = export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
             assigned |= {name: change for name, change in changes(memory).items() if change.written}
     except _ModelFailed as carrier:
         failure = carrier.__cause__

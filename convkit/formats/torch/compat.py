@@ -18,7 +18,9 @@ from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._export import utils as export_utils
 from torch._export.serde.serialize import _SERIALIZE_TO_TORCH_DTYPE as SERIALIZED_DTYPES
+from torch._functorch import apis as functorch_apis
 from torch._functorch import config as functorch_config
+from torch._functorch import vmap as functorch_vmap
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops.map import map as map_slices
 from torch._higher_order_ops.scan import scan
@@ -286,6 +288,88 @@ def only_passes_a_question_on(frame: FrameType) -> bool:
     """Whether a frame is on the way from `bool(size)` or `int(size)` to the answer."""
     module = frame.f_globals.get("__name__")
     return module in (__name__, "torch", SymNode.__module__) or frame.f_code.co_name == "_tensor_min_max"
+
+
+def version(tensor: torch.Tensor) -> int:
+    """Grows with each write."""
+    return tensor._version
+
+
+def is_in_transform() -> bool:
+    """Whether this runs under `vmap`, `torch.func.grad` or the like."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def mapping_with(mapped: Callable[..., Any]) -> AbstractContextManager[None]:
+    """In here, a `vmap` over a dynamic axis is `mapped(function, args, the axis of each leaf, out_dims)`."""
+    own = functorch_apis.vmap_impl
+
+    def vmap(function: Any, in_dims: Any, out_dims: Any, randomness: str, chunk: Any, *args: Any, **kwargs: Any) -> Any:
+        count, axes, _, _ = functorch_vmap._process_batched_inputs(in_dims, args, function)
+        if isinstance(count, int):
+            return own(function, in_dims, out_dims, randomness, chunk, *args, **kwargs)
+        return mapped(partial(function, **kwargs), args, axes, out_dims)
+
+    return in_this_thread(functorch_apis, "vmap_impl", vmap)
+
+
+def export_below_autograd(module: nn.Module, inputs: tuple[Any, ...], **options: Any) -> ExportedProgram:
+    """As `torch.export.export`, but of the ops that are left once gradients and batching are worked out."""
+    return export_trace._export(module, inputs, pre_dispatch=False, **options)
+
+
+def answering_is_in_onnx_export(answer: Callable[[], bool]) -> AbstractContextManager[None]:
+    """In here, this thread gets `answer()` from `torch.onnx.is_in_onnx_export`, however it has imported that."""
+    from torch.onnx._internal.exporter import _flags
+
+    here = _confined(lambda _: answer(), lambda _: False)
+    return _replaced(_flags, "_is_onnx_exporting", type("Flag", (), {"__bool__": here})())
+
+
+SCRIPT_CALL = "convkit::call"
+
+
+def with_functions_inlined(graph: Any) -> Any:
+    """A copy of a TorchScript graph that calls no function. A call of a module's method is a `SCRIPT_CALL`."""
+    graph = graph.copy()
+    for node in graph.findAllNodes("prim::CallMethod"):
+        if node.inputsAt(0).node().kind() in ("prim::GetAttr", "prim::Param"):
+            call = graph.create(SCRIPT_CALL, list(node.inputs())).s_("name", node.s("name"))
+            call.copyMetadata(node)
+            call.insertBefore(node).output().setType(node.output().type())
+            node.replaceAllUsesWith(call)
+            node.destroy()
+    torch._C._jit_pass_inline(graph)
+    return graph
+
+
+def parsed_schema(text: str) -> Any:
+    return torch._C.parse_schema(text)
+
+
+def dispatched_op(schema: str) -> Any:
+    """The op of a TorchScript node; None for one that only TorchScript's interpreter knows, such as `int + int`."""
+    if "(no schema)" in schema:
+        return None
+    parsed = parsed_schema(schema)
+    if not torch._C._dispatch_has_kernel(".".join(filter(None, (parsed.name, parsed.overload_name)))):
+        return None
+    namespace, _, name = parsed.name.partition("::")
+    return getattr(getattr(getattr(torch.ops, namespace), name), parsed.overload_name or "default")
+
+
+def script_has(module: Any, name: str) -> bool:
+    """Whether TorchScript code knows an attribute or a method of this name."""
+    return bool(module._c.hasattr(name) or module._c._has_method(name))
+
+
+def script_signature(script: Any) -> inspect.Signature:
+    """What a TorchScript function or method takes. A trace's arguments have names such as `input.1`."""
+    arguments = script.schema.arguments[isinstance(script, torch.ScriptMethod) :]
+    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    names = [each.name if each.name.isidentifier() else f"input_{index}" for index, each in enumerate(arguments)]
+    defaults = [each.default_value if each.has_default_value() else empty for each in arguments]
+    return inspect.Signature([inspect.Parameter(n, kind, default=d) for n, d in zip(names, defaults, strict=True)])
 
 
 def drop_guard_code(program: ExportedProgram) -> None:

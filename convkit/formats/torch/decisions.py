@@ -27,6 +27,9 @@ from convkit.formats.torch.libraries import only_picks_a_kernel
 from convkit.ir.origin import Origin
 
 _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.ops.aten.squeeze)
+_GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+_ASKING = (torch.nn.functional.gaussian_nll_loss,)
+"""torch's own functions that look at their data in Python."""
 _MAX_DECISIONS = 2000
 
 
@@ -75,6 +78,8 @@ class Steering(TorchFunctionMode):
         self.on_number: Callable[[], None] = lambda: None
         self.on_question: Callable[[bool], None] = lambda about_data: None
         """These hear of each number that is taken into Python, and of each question, before it is answered."""
+        self.on_transform: Callable[[], None] = lambda: None
+        """This hears of each gradient, and of each op under `vmap`."""
         self._loops: list[Hashable] = []
         self._asked: set[Hashable] = set()
         self.decisions: list[Decision] = []
@@ -90,6 +95,8 @@ class Steering(TorchFunctionMode):
     @contextmanager
     def asking(self, sizes: list[torch.SymInt]) -> Iterator[None]:
         """The model runs in here, on inputs of these dynamic sizes."""
+        for each in (self.decisions, self.flags, self._visits, self._asked):
+            each.clear()  # below autograd, torch calls the model twice
         self.sizes = {compat.first_expression(size): size for size in sizes}
         with self, compat.intercepted_numbers(self._truth, self._number):
             yield
@@ -99,11 +106,16 @@ class Steering(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling() or self._inside:
             return func(*args, **kwargs)
+        if func in _GRADIENTS or compat.is_in_transform():
+            self.on_transform()
         if func is torch.Tensor.__bool__ and compat.lacks_data(args[0]) and args[0].numel() == 1:
             flag = args[0].clone() if args[0].dtype == torch.bool else args[0] != 0
             return self._about_data(flag, lambda: bool(compat.real_value(args[0])))
         if func in _SQUEEZES and args:
             return self._squeeze(*args, **kwargs)
+        if func in _ASKING:
+            with self:
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
         self._inside += 1
         try:
             result = func(*args, **kwargs)
@@ -201,7 +213,10 @@ class Steering(TorchFunctionMode):
         self.on_number()
         if expression.free_symbols <= self.sizes.keys():
             value = native()
-            if number.node.expr.free_symbols:
+            if isinstance(number, torch.SymFloat):  # a file need not round it as Python does
+                for symbol in expression.free_symbols:
+                    self.require(sympy.Eq(symbol, self.sizes[symbol].node.hint))
+            elif number.node.expr.free_symbols:
                 self.require(sympy.Eq(expression, value))
             return value
         if self._inside or not is_users(_asker().f_code.co_filename):

@@ -12,13 +12,14 @@ import torch
 from torch import nn
 
 from convkit.formats.torch.calling import Arguments
+from convkit.formats.torch.quantizers import Quantizers
 
 
 class EagerCaller:
     """Calls one method of a module, for real or in a trace."""
 
     def __init__(self, module: nn.Module, method: str) -> None:
-        self.method = method
+        self.method, self.quantizers = method, Quantizers(module)
         self.encoders = [part for part in module.modules() if isinstance(part, nn.TransformerEncoder)]
         self.tagged = [
             (part, name, vars(weight))
@@ -30,6 +31,7 @@ class EagerCaller:
     def __call__(self, module: nn.Module, call: Arguments) -> Any:
         with ExitStack() as hooks:
             if torch.compiler.is_exporting():
+                hooks.enter_context(self.quantizers.settled())
                 for part, name, attributes in self.tagged:  # a weight's data-free twin has none of them
                     twin = vars(getattr(part, name))
                     twin.update(attributes | twin)

@@ -14,9 +14,10 @@ from torch import nn
 
 from convkit.formats.torch import calling
 from convkit.formats.torch.axes import Axis, Place
+from convkit.formats.torch.callables import title_of
 from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.dynamic.series import Unconvertible
-from convkit.formats.torch.frames import is_users
+from convkit.formats.torch.frames import is_users, written_at
 from convkit.formats.torch.paths import Unconverted
 from convkit.formats.torch.randomness import own_generator
 from convkit.formats.torch.snapshot import sandbox
@@ -38,6 +39,10 @@ _ITEM = (
     "a tensor's value is taken into Python, as by .item(), int() or .tolist(), where it is not known while capturing",
     "keep it a tensor, as in x * t for x * t.item(); to branch on it, use torch.cond or torch.where",
 )
+_SHAPE = (
+    "the statement needs a size or a number in Python that is known only as the model runs",
+    "keep it a tensor, or give the op a fixed size",
+)
 _ROUNDS = "let each round change only tensors and numbers of one type, and append to lists"
 _NO_SOURCE = "  len(), int() and loops stay dynamic only where the source is at hand, and unchanged since its import"
 _NUMPY = (
@@ -53,7 +58,7 @@ def explain(
 
     `loop` is the one in which it happened, if its rounds are not fixed.
     """
-    name = type(module).__name__
+    name = title_of(module)
     try:
         calls = _record_calls(module, example)
     except Exception as eager:
@@ -80,9 +85,9 @@ def explain(
 def fixed_axis(
     module: nn.Module, place: Place, axis: Axis, size: int, origin: Origin, unread: set[str]
 ) -> CaptureError:
-    """The error for an axis that was to be dynamic and that the model's code pins. `unread` are files without source."""
+    """The error for an axis that was to be dynamic and that the model's code pins. `unread` files have no source."""
     called = f" ({axis.name})" if axis.name else ""
-    lines = _statement(type(module).__name__, origin) + [
+    lines = _statement(title_of(module), origin) + [
         f"  cause: axis {place[1]} of {place[0]!r}{called} should be dynamic, but this code got it fixed at {size}",
         "  rewrite: use x.shape[i] in place of a literal size, as in x.reshape(x.shape[0], -1); "
         "if the model needs this size, do not make the axis dynamic",
@@ -121,14 +126,15 @@ def _users_line(error: BaseException) -> Origin:
         frames = getattr(cause, "real_stack", None) or traceback.extract_tb(cause.__traceback__)
         start = max((i for i, frame in enumerate(frames) if frame.filename == calling.__file__), default=0)
         for frame in reversed(frames[start:]):
-            if is_users(frame.filename) and not re.search(r"[/\\](numpy|scipy|sympy)[/\\]", frame.filename):
-                return Origin.at(frame.filename, frame.lineno or 0)
+            file, line = written_at(frame.filename, frame.lineno or 0)
+            if file and is_users(file) and not re.search(r"[/\\](numpy|scipy|sympy)[/\\]", file):
+                return Origin.at(file, line)
     return Origin()
 
 
 def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
     if isinstance(error, Unconvertible) or (isinstance(error, Unconverted) and error.decision.end):
-        return str(error), _ROUNDS
+        return str(error), "" if "TorchScript" in str(error) else _ROUNDS
     if isinstance(error, Unconverted):
         cause, rewrite = _ITEM if not error.decision.branches else _LOOP if _is_loop(origin) else _BRANCH
         if cause is _BRANCH[0]:
@@ -137,14 +143,18 @@ def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
     text = " ".join(f"{type(cause).__name__} {cause}" for cause in _causes(error))
     if re.search(r"\.numpy\(\)|ndarray|ufunc", text):
         return _NUMPY
-    if re.search(r"DataDependent|data-dependent|SymFloat|SymInt", text):
+    if re.search(r"DataDependent|data-dependent|SymFloat|SymInt|[uU]nbacked|DynamicOutputShape", text):
         taken = re.search(r"\.item\(|\.tolist\(|\b(int|float)\(", origin.text)
         if _is_loop(origin):
             return _LOOP
         if re.search(r"\b(if|elif|assert)\b", origin.text):
             return (f"{_BRANCH[0]}; .item() does not change that", _BRANCH[1]) if taken else _BRANCH
-        return _ITEM if taken or "Could not guard" not in text else _BRANCH
-    return f"{type(error).__name__}: {first_line(error)}", ""
+        return _ITEM if taken else _SHAPE
+    if op := re.match(r"aten\.(\w+)\.\w+$", str(error)):
+        return f"torch cannot trace {op[1].strip('_')}", ""
+    return first_line(error) if type(
+        error
+    ).__module__ != "builtins" else f"{type(error).__name__}: {first_line(error)}", ""
 
 
 def _is_loop(origin: Origin) -> bool:

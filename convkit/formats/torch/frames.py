@@ -22,6 +22,8 @@ from convkit.ir.origin import Origin
 KEY, SEEDED = "convkit_line", "convkit_seeded"
 ROOT = "model"
 """The attribute under which the capture wrapper holds the user's module."""
+SCRIPT_LINES: dict[str, list[tuple[str, int]]] = {}
+"""For the Python that is made of TorchScript, the place of each line."""
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _CONVKIT = str(Path(__file__).parents[2]) + os.sep
 _OUR_MODELS = os.path.join(_CONVKIT, "hub", "models") + os.sep, str(Path(__file__).with_name("programs.py"))
@@ -54,10 +56,13 @@ def running_frames() -> Iterator[FrameType]:
 
 def current_line() -> tuple[str, int]:
     """The innermost of the user's lines that is running now. A model that is all torch's own has none."""
-    for frame in running_frames():
-        if is_users(frame.f_code.co_filename):
-            return frame.f_code.co_filename, frame.f_lineno
-    return "", 0
+    places = (written_at(frame.f_code.co_filename, frame.f_lineno) for frame in running_frames())
+    return next((place for place in places if place[0] and is_users(place[0])), ("", 0))
+
+
+def written_at(file: str, line: int) -> tuple[str, int]:
+    """Where a line that Python runs was written, which differs for TorchScript."""
+    return SCRIPT_LINES[file][line - 1] if file in SCRIPT_LINES else (file, line)
 
 
 class LineRecorder(TorchFunctionMode):
@@ -93,6 +98,7 @@ def origin_of(node: torch.fx.Node, *, wrapped: bool, nested: bool = False) -> Or
         module = "" if module == ROOT else module.removeprefix(f"{ROOT}.")
     recorded = (node.meta.get("custom") or {}).get(KEY)
     frames = [frame for frame in _TRACE_LINE.findall(node.meta.get("stack_trace") or "") if is_users(frame[0])]
+    frames = [frame for frame in frames if frame[0] not in SCRIPT_LINES and not frame[0].startswith("<string")]
     if recorded and not (nested and frames):
         return Origin.at(recorded[0], recorded[1], module)
     if frames:

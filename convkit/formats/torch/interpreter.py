@@ -159,9 +159,13 @@ class Run:
         outer, rounds = self._outer, self._rounds
         self._outer, self._rounds = [*outer, node], rounds if node.native.function is COND else [*rounds, next(calls)]
         try:
-            return self.graph(graph, operands)
+            return self.subgraph(node, graph, operands)
         finally:
             self._outer, self._rounds = outer, rounds
+
+    def subgraph(self, node: Node, graph: Graph, operands: Sequence[Any]) -> list[Any]:
+        """One run of a side or a body of `node`."""
+        return self.graph(graph, operands)
 
     def _draw(self, node: Node, kind: Kind, shape: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
         layer = self._outer[0] if self._outer else node

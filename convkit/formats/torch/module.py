@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +14,9 @@ from convkit.comparison.pairing import Pair
 from convkit.comparison.state import Calls, require_stateless
 from convkit.formats.torch import failures
 from convkit.formats.torch.attempt import capture_module
+from convkit.formats.torch.callables import signature_of, title_of
 from convkit.formats.torch.calling import Arguments, flatten_outputs
+from convkit.formats.torch.dynamic.plans import ExportPath
 from convkit.formats.torch.eager import EagerCaller
 from convkit.formats.torch.frames import is_users
 from convkit.formats.torch.memory import is_dense
@@ -34,7 +35,6 @@ class ModuleSource(TorchSource):
     """An `nn.Module`. Its own `forward`, not the captured graph, gives the reference outputs."""
 
     state_advice = "Pass state=True to make it inputs and outputs, or state=False to make every call like the first."
-    has_scripts = False
     _harmless: set[str] | None = None
     """What calls are known to change without changing a result. Other inputs may reach code that changes more."""
 
@@ -49,19 +49,21 @@ class ModuleSource(TorchSource):
         share: bool = False,
         assume: bool = False,
         state: bool | None = None,
+        export_path: ExportPath | None = None,
     ) -> None:
         """`share` spares the copy of the weights, for a module that nobody else holds.
 
         Every call is made like the first. If `state` is None, a module for which that is wrong is refused.
         """
         self.module = inner = module if share else snapshot(module)
-        signature = inspect.signature(inner.forward)
+        signature = signature_of(inner)
         while (wrapped := wrapped_by(inner)) is not None:
             inner = wrapped
             if all(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):
-                signature = inspect.signature(inner.forward)
-        self.name = name = name or type(inner).__name__
+                signature = signature_of(inner)
+        self.name = name = name or title_of(inner)
         self.dynamic_shapes, self.assume = dynamic_shapes, assume
+        self.export_path = export_path or ExportPath()
         if inputs is None:
             raise ConvkitError(f"{name} needs example inputs, as in ck.load(model, (x,)).")
         if training := any(part.training for part in self.module.modules()):
@@ -80,7 +82,10 @@ class ModuleSource(TorchSource):
 
     def _capture(self, calls: Sequence[Arguments], dynamic_shapes: Any, *, assume: bool) -> None:
         self.call = calls[0]
-        super().__init__(self.name, capture_module(self.name, self.module, calls, dynamic_shapes, assume=assume))
+        super().__init__(
+            self.name,
+            capture_module(self.name, self.module, calls, dynamic_shapes, assume=assume, export_path=self.export_path),
+        )
         self.require_unchanged = Fingerprints(self.name, self.graph, is_shared).check
 
     def _require_faithful(self) -> None:

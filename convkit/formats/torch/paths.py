@@ -76,6 +76,8 @@ class Resolved:
     """Whether any path assigns something."""
     written: list[str] = field(default_factory=list)
     """The weights and buffers that any path writes to; an empty name for an input."""
+    has_scripts: bool = False
+    """Whether some of it is TorchScript, whose ops have no line when they run."""
     inferred_at: Origin | None = None
     """The first loop, or the first branch that was not traced on every path. Real runs should confirm such a graph."""
 

@@ -74,7 +74,7 @@ class Pieces(tuple[torch.Tensor, ...]):
     def __getitem__(self, key: Any) -> Any:
         length, size = self.whole.shape[self.axis], self.size or 1
 
-        def start(index: int) -> Any:
+        def start(index: Any) -> Any:
             return (index if index >= 0 else (length + size - 1) // size + index) * size
 
         if isinstance(key, (int, torch.SymInt)) and self.size is None:

@@ -89,7 +89,7 @@ def rewired(
 def unmarked(flag: Value, wiring: Wiring) -> Value:
     """The condition behind the marker of a question about data."""
     maker = wiring.maker.get(flag)
-    return maker.args[0] if maker and maker.native.function is markers.ASKED else flag  # type: ignore[no-any-return]
+    return maker.args[0] if maker and maker.native.function is markers.ASKED else flag
 
 
 def any_draws(node: Node) -> bool:

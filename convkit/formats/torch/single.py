@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from convkit.formats.torch.axes import Axis
 from convkit.formats.torch import programs
+from convkit.formats.torch.axes import Axis
 from convkit.formats.torch.compat import map_slices, pytree, scan
 from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.pieces import Pieces

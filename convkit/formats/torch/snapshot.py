@@ -14,6 +14,7 @@ from torch import nn
 from convkit.formats.torch.compat import compiled_original, global_hooks, has_call_hooks, uncompile, uncompiled
 from convkit.formats.torch.memory import Memory, WriteWatch, is_dense
 from convkit.formats.torch.randomness import own_generator
+from convkit.formats.torch.scripted import Scripted
 from convkit.formats.torch.turns import turn
 from convkit.ir.graph import Array
 from convkit.system.errors import ConvkitError, first_line
@@ -32,7 +33,7 @@ _SHARED: WeakSet[torch.UntypedStorage] = WeakSet()
 def snapshot(module: nn.Module) -> nn.Module:
     """A copy on the CPU that later training does not change, unless it is too large."""
     if isinstance(module, torch.jit.ScriptModule):
-        raise ConvkitError("A TorchScript module cannot be captured. Pass the nn.Module that it was made from.")
+        return Scripted.copy_of(module)
     if any(nn.parameter.is_lazy(weight) for weight in module.parameters()):
         raise ConvkitError("The module has lazy layers with no weights yet. Run it once, then load it.")
     if any(weight.is_meta for weight in module.parameters()):
@@ -112,12 +113,20 @@ class _ModuleCopier(Copier):
         weights = [weight for weight in module.parameters() if is_dense(weight)]
         large = sum(weight.nbytes for weight in weights) > COPY_LIMIT
         self.blocks = {w.untyped_storage(): w.untyped_storage() for w in weights if large}
+        self.scripts: dict[int, Scripted] = {}
         self.room = 2 * COPY_LIMIT
         super().__init__(module, global_hooks())
         _SHARED.update(block for block, ours in self.blocks.items() if ours is block)
 
     def uncompiled(self, value: Any) -> Any:
         return uncompiled(value)
+
+    def copy(self, value: Any) -> Any:
+        if isinstance(value, torch.jit.ScriptModule):
+            if id(value) not in self.scripts:
+                self.scripts[id(value)] = Scripted.copy_of(value)
+            return self.scripts[id(value)]
+        return super().copy(value)
 
     def contents(self, value: Any) -> Any:
         if type(value) is np.ndarray:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from convkit.formats.torch.compat import pytree
 from convkit.formats.torch.conditions import size_at
 from convkit.formats.torch.decompose import Decomposer
 from convkit.formats.torch.distributions import Draw
+from convkit.formats.torch.inside import Watched
 from convkit.formats.torch.paths import Resolved
 from convkit.formats.torch.randomness import replaying
 from convkit.formats.torch.reader import any_draws
@@ -25,7 +27,8 @@ from convkit.formats.torch.tensors import to_numpy, to_torch
 from convkit.ir.assumption import Assumption
 from convkit.ir.graph import Graph, Node, Tensors
 from convkit.ir.origin import Origin
-from convkit.mapping.source import Case, GraphSource
+from convkit.ir.wiring import Wiring
+from convkit.mapping.source import Case, GraphSource, Inside
 from convkit.system.errors import AssumptionError, RunError
 
 _SPARE_ROUNDS, _MORE_ROUNDS = 500, 20
@@ -38,6 +41,7 @@ class TorchSource(GraphSource):
 
     format = "torch"
     default_target = "onnx"
+    shows_inside, draws = True, False
 
     def __init__(self, name: str, resolved: Resolved) -> None:
         super().__init__(name, resolved.graph)
@@ -46,7 +50,7 @@ class TorchSource(GraphSource):
         """Whether a run draws random numbers, used or not."""
         self.notes += resolved.notes
         self.decompose = Decomposer(resolved.reader)  # type: ignore[method-assign]
-        self.inferred_at = resolved.inferred_at
+        self.inferred_at, self.has_scripts = resolved.inferred_at, resolved.has_scripts
         self.examples: list[Tensors] = []
         self._checks = [node for node in self.graph.nodes if any(_checks_in(node))]
         found: dict[str, Assumption] = {}
@@ -141,10 +145,21 @@ class TorchSource(GraphSource):
         return elements(sizes) <= max(_ELEMENTS, 4 * elements(example))
 
     def trace(self, known: Tensors, names: Collection[str]) -> Tensors:
-        return interpreter.trace(self.wiring, known, names, self._new_run())
+        return interpreter.trace(self._deep_wiring, known, names, self._new_run())
 
     def trace_in_float64(self, known: Tensors, names: Collection[str]) -> Tensors:
-        return interpreter.trace(self.wiring, known, names, self._new_run(double=True))
+        return interpreter.trace(self._deep_wiring, known, names, self._new_run(double=True))
+
+    def trace_inside(self, node: Node, known: Tensors) -> Inside:
+        read = {value.name: known[value.name] for value in node.inputs if value.name in known}
+        run = Watched(self._deep_wiring, self.most_rounds or math.inf)
+        with suppress(RunError):
+            interpreter.trace(self.wiring, read, {value.name for value in node.outputs}, run)
+        return run.inside
+
+    @cached_property
+    def _deep_wiring(self) -> Wiring:
+        return Wiring(list(self.graph.walk()))
 
 
 def _may_not_end(node: Node) -> bool:

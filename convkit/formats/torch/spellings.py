@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from convkit.formats.torch import distributions, fourier
+from convkit.formats.torch import boxes, compat, distributions, fourier, packed, quantizers, scaling
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat)
 
 
 def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -53,12 +57,78 @@ def _set_data(x: Tensor, data: Tensor) -> None:
     torch.ops.aten.set_.source_Tensor(x, data.detach())
 
 
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **placement: Any) -> Tensor:
+    if not any(isinstance(each, _SYMBOLIC) for each in (start, end, steps)):
+        return torch.linspace(start, end, steps, dtype=dtype, **placement)
+    places = torch.arange(steps, dtype=torch.float64)
+    step = torch.scalar_tensor(steps - 1, dtype=torch.float64).clamp(min=1).reciprocal() * (end - start)
+    return (places * step + start).to(dtype or torch.get_default_dtype())
+
+
+def _attention(query: Tensor, *rest: Any, **options: Any) -> Tensor:
+    if isinstance(options.get("scale"), _SYMBOLIC):
+        query, options["scale"] = query * options["scale"], 1.0
+    return F.scaled_dot_product_attention(query, *rest, **options)
+
+
+def _item(x: Tensor, index: Any) -> Any:
+    return x[_unboxed(index)] if (size := packed.largest_batch(x, index)) is None else size
+
+
+def _unboxed(index: Any) -> Any:
+    if isinstance(index, slice):
+        return slice(*map(_unboxed, (index.start, index.stop, index.step)))
+    if type(index) is tuple:
+        return tuple(map(_unboxed, index))
+    return index if (number := boxes.number_in(index)) is None else number
+
+
+def _allclose(input: Tensor, other: Tensor, *rest: Any, **options: Any) -> Any:
+    return torch.isclose(input, other, *rest, **options).all().item()
+
+
+def _equal(input: Tensor, other: Tensor) -> Any:
+    if input.ndim != other.ndim or input.shape != other.shape:
+        return False
+    return (input == other).all().item()
+
+
+def _with_sizes(function: Callable[..., Any], places: slice, *args: Any, **kwargs: Any) -> Any:
+    """torch takes a tensor of one element for a size, but does not trace that."""
+
+    def size(arg: Any) -> Any:
+        if isinstance(arg, (list, tuple)) and any(isinstance(each, Tensor) for each in arg):
+            return [size(each) for each in arg]
+        return boxes.item(arg) if isinstance(arg, Tensor) and not arg.is_floating_point() else arg
+
+    given = list(args)
+    given[places] = map(size, given[places])
+    return function(*given, **{k: size(v) if k in ("size", "shape") else v for k, v in kwargs.items()})
+
+
+_SIZED: dict[Any, slice] = {
+    **dict.fromkeys((torch.zeros, torch.ones, torch.empty, torch.rand, torch.randn, torch.eye), slice(None)),
+    **dict.fromkeys((Tensor.view, Tensor.reshape, Tensor.expand, Tensor.repeat, torch.reshape), slice(1, None)),
+    **dict.fromkeys((Tensor.new_zeros, Tensor.new_ones, Tensor.new_empty, Tensor.as_strided), slice(1, None)),
+    **dict.fromkeys((Tensor.narrow, torch.narrow, Tensor.topk, torch.topk, Tensor.roll, torch.roll), slice(1, None)),
+    **{torch.full: slice(1), Tensor.new_full: slice(1, 2), F.pad: slice(1, 2)},
+}
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
     **distributions.SPELLINGS,
     **fourier.SPELLINGS,
     Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
     Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+    **packed.SPELLINGS,
+    **quantizers.SPELLINGS,
+    **{function: partial(_with_sizes, function, places) for function, places in _SIZED.items()},
+    **{torch.allclose: _allclose, Tensor.allclose: _allclose, torch.equal: _equal, Tensor.equal: _equal},
+    compat.function("_is_all_true"): torch.all,
+    **scaling.SPELLINGS,
+    F.scaled_dot_product_attention: _attention,
+    Tensor.__getitem__: _item,
+    Tensor.item: boxes.item,
     torch.einsum: _einsum,
+    torch.linspace: _linspace,
     torch.max_pool1d: _max_pool1d,
     torch.nn.functional.max_pool1d: _max_pool1d,
     torch.take_along_dim: _take_along_dim,
@@ -73,4 +143,6 @@ class Spellings(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling() or "out" in kwargs:
             return func(*args, **kwargs)
-        return _SPELLINGS.get(func, func)(*args, **kwargs)
+        result = _SPELLINGS.get(func, func)(*args, **kwargs)
+        boxes.note_number(func, args, kwargs, result)
+        return result

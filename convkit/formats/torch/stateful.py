@@ -200,6 +200,7 @@ class StatefulSource(ModuleSource):
                 raise StateError(f"{self.name} keeps state whose rank changes from call to call: {name}.")
             if free := [axis for axis in range(data.ndim) if len({shape[axis] for shape in seen}) > 1]:
                 axes[name] = {axis: Axis(f"{name.replace('.', '_')}_{axis}", required=False) for axis in free}
+        self.export_path = plain.export_path
         self._capture([self._arguments(series[1][0])], axes, assume=plain.assume)
         self.notes += [note for note in plain.notes if note not in self.notes]
         self.examples = [series[1][0]]

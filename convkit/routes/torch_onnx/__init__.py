@@ -15,6 +15,7 @@ from convkit.mapping.source import GraphSource, Request, Source
 from convkit.mapping.target import Target
 
 CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+_SCRIPTS = (".torchscript", ".ts", ".jit")
 _FOLDER_MARKS = ("config.json", "adapter_config.json", "model_index.json", "model.safetensors", "pytorch_model.bin")
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_ENDING = re.compile(
@@ -40,8 +41,9 @@ class TorchToOnnx(ExampleRoute):
         what, path = request.what, request.path
         if path is None:
             torch = sys.modules.get("torch")
-            return torch is not None and isinstance(what, (torch.nn.Module, torch.export.ExportedProgram, dict))
-        if os.path.isfile(path) and path.suffix.lower() in (".pt2", *CHECKPOINTS):
+            is_called = callable(what) and not isinstance(what, type)
+            return torch is not None and (is_called or isinstance(what, (torch.export.ExportedProgram, dict)))
+        if os.path.isfile(path) and path.suffix.lower() in (".pt2", *CHECKPOINTS, *_SCRIPTS):
             return True
         if request.subfolder and os.path.isdir(path):
             return True
@@ -62,7 +64,10 @@ class TorchToOnnx(ExampleRoute):
     def load(self, request: Request) -> Source | Request:
         from convkit.routes.torch_onnx.loading import load
 
-        return load(request)
+        return load(request, self._has_gaps)
+
+    def _has_gaps(self, source: Source) -> bool:
+        return any(each.gaps for each in self.map(source, MapOptions(opset=self.default_opset)).mappings)
 
     def example_source(self, op: str, example: Example) -> Source:
         from convkit.formats.torch.single import single_op

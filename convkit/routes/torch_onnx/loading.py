@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +14,32 @@ import torch
 
 from convkit.formats.torch.archive import checkpoint_error, load_program
 from convkit.formats.torch.axes import Nth
+from convkit.formats.torch.callables import Called, title_of
 from convkit.formats.torch.composed import Renamed
+from convkit.formats.torch.dynamic.plans import ExportPath
 from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.program import ProgramSource
+from convkit.formats.torch.scripted import is_script, load_script
 from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.stateful import with_state
 from convkit.hub import DEMOS
-from convkit.mapping.source import Request, Source
+from convkit.mapping.source import CaptureError, Request, Source
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 
 _OF_THE_HUB = ("task", "revision", "subfolder", "layout")
 
 
-def load(request: Request) -> Source | Request:
+def load(request: Request, has_gaps: Callable[[Source], bool]) -> Source | Request:
     """A module, an exported program or its file, a demo, or a Hugging Face model, under the names asked for."""
     inputs, outputs = _names(request.input_names, "input_names"), _names(request.output_names, "output_names")
     if not inputs and not outputs:
-        return _load(request)
+        return _load(request, has_gaps)
     if request.layout:
         raise ConvkitError(f"{request.layout} knows a model's inputs and outputs by their own names: rename none.")
     if isinstance(axes := request.dynamic_shapes, Mapping):
         request = replace(request, dynamic_shapes={Nth(inputs.index(k)) if k in inputs else k: axes[k] for k in axes})
-    source = _load(request)
+    source = _load(request, has_gaps)
     if not isinstance(source, TorchSource) or source.parts:
         raise ConvkitError("input_names and output_names apply to one torch graph, not to ONNX files or several parts.")
     return Renamed(source, inputs, outputs)
@@ -47,15 +52,13 @@ def _names(given: Any, option: str) -> list[str]:
     return list(names)
 
 
-def _load(request: Request) -> Source | Request:
+def _load(request: Request, has_gaps: Callable[[Source], bool]) -> Source | Request:
     what, path = request.what, request.path
     if isinstance(what, dict):
         raise checkpoint_error("This dict")
-    if isinstance(what, torch.nn.Module) and not _is_pretrained(what):
-        request.refuse(type(what).__name__, *_OF_THE_HUB)
-        examples = request.inputs, request.other_inputs, request.dynamic_shapes
-        source = ModuleSource(what, *examples, assume=request.assume, state=request.state)
-        return with_state(source) if request.state else source
+    if callable(what) and not (isinstance(what, torch.nn.Module) and _is_pretrained(what)):
+        module = what if isinstance(what, torch.nn.Module) else Called(what)
+        return _load_module(module, request, has_gaps)
     if isinstance(what, torch.export.ExportedProgram):
         request.refuse("an exported program", *_OF_THE_HUB, "dynamic_shapes")
         return ProgramSource(what, request.inputs, request.other_inputs, "ExportedProgram", request.state)
@@ -66,6 +69,8 @@ def _load(request: Request) -> Source | Request:
         return load_demo(request)
     if path is not None and os.path.isfile(path) and path.name != "config.json":
         check_model_file(path)
+        if is_script(path):
+            return _load_module(load_script(path, trust=request.trust), request, has_gaps, path.name)
         if path.suffix.lower() != ".pt2":
             raise checkpoint_error(path)
         request.refuse(str(path), *_OF_THE_HUB, "dynamic_shapes")
@@ -74,6 +79,29 @@ def _load(request: Request) -> Source | Request:
 
     found = load_pretrained(request)
     return replace(request, what=found, path=found, revision=None, subfolder=None) if isinstance(found, Path) else found
+
+
+def _load_module(
+    module: torch.nn.Module, request: Request, has_gaps: Callable[[Source], bool], name: str = ""
+) -> Source:
+    """The path that the model's authors wrote for export is taken only where the usual one falls short."""
+    request.refuse(name or title_of(module), *_OF_THE_HUB)
+    examples = request.inputs, request.other_inputs, request.dynamic_shapes
+    load = partial(ModuleSource, module, *examples, name=name, assume=request.assume, state=request.state)
+    usual, failure, source = ExportPath(), None, None
+    try:
+        source = load(export_path=usual)
+    except CaptureError as error:
+        failure = error
+    if usual.was_asked and (source is None or has_gaps(source)):
+        with suppress(CaptureError):
+            source = load(export_path=ExportPath(is_taken=True))
+            source.notes.append(
+                "The code behind torch.onnx.is_in_onnx_export() was converted, as the rest could not be."
+            )
+    if source is None:
+        raise failure  # type: ignore[misc]
+    return with_state(source) if request.state else source
 
 
 def _load_file(path: Path, request: Request) -> Source:

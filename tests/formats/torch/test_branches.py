@@ -60,10 +60,16 @@ def test_a_branch_that_raises_is_a_check(tmp_path):
     assert_file_stops(tmp_path / "m.onnx", "test_branches.py", -INPUTS[0])
 
 
-def test_a_wrong_rule_on_the_side_that_no_input_takes_is_found():
+def test_a_wrong_rule_on_the_side_that_no_input_takes_is_found(tmp_path):
     source = load(lambda x: x.sin() if x.sum() > 0 else x.cosh(), INPUTS[0])
     parity = ck.verify(ck.map(source, rules=ck.rule("aten.cosh.default")(lambda g, x: g.Sinh(x))))
-    assert [layer.op for layer in parity.culprits] == ["higher_order.cond"]
+    (culprit,) = parity.culprits
+    assert culprit.op == "aten.cosh.default" and "x.cosh()" in culprit.origin.text
+    assert any("the other was compared on the branch's own inputs" in each for each in parity.warnings)
+    assert (culprit.save_reproducer(tmp_path / "layer") / "run.py").exists()
+    expected, actual = culprit.tensors(isolated=True)
+    torch.testing.assert_close(torch.tensor(expected), INPUTS[0].cosh())
+    torch.testing.assert_close(torch.tensor(actual), INPUTS[0].sinh())
 
 
 class Guarded(torch.nn.Module):

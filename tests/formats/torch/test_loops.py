@@ -360,3 +360,9 @@ def test_a_loop_that_no_graph_can_follow_is_refused_at_its_cause(function, state
     with pytest.raises(ck.CaptureError, match=cause) as error:
         load(function, INPUTS[0], dynamic_shapes=AXES)
     assert error.value.origin.text == statement
+
+
+def test_a_wrong_rule_inside_a_loop_is_the_culprit_even_if_the_file_then_never_ends():
+    source = load(while_on_a_value, INPUTS[0])
+    (culprit,) = ck.verify(ck.map(source, rules=ck.rule("aten.mul.Tensor")(lambda g, x, y: g.Neg(x)))).culprits
+    assert (culprit.op, culprit.origin.text) == ("aten.mul.Tensor", "x = x * 2 + 1")

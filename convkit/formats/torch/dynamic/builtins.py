@@ -198,7 +198,7 @@ def _typed_tensor(dtype: torch.dtype, *data: Any) -> Any:
     if not any(isinstance(leaf, (Items, *SYMBOLIC)) for leaf in leaves):
         return NotImplemented
     is_shape = not isinstance(data[0], (list, tuple)) or isinstance(data[0], torch.Size)
-    return torch.empty(*data, dtype=dtype) if is_shape else torch.tensor(*data, dtype=dtype)
+    return torch.empty(*data, dtype=dtype) if is_shape else torch.tensor(data[0], dtype=dtype)
 
 
 def _of_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -272,13 +272,15 @@ def stand_in(function: Any) -> Any:
         return function
 
     def either(*args: Any, **kwargs: Any) -> Any:
-        is_traced = isinstance(getattr(function, "__self__", None), Tensor) or function in (map, len)
-        is_traced |= any(map(_is_traced, pytree.tree_leaves((args, kwargs), lambda x: isinstance(x, (Items, Pieces)))))
-        result = own(*args, **kwargs) if is_traced or isinstance(next(iter(args), None), torch.Size) else NotImplemented
+        is_ours = function in (map, len) or inspect.ismethod(function) or _is_traced((args, kwargs))
+        result = own(*args, **kwargs) if is_ours else NotImplemented
         return function(*args, **kwargs) if result is NotImplemented else result
 
     return either
 
 
 def _is_traced(value: Any) -> bool:
-    return isinstance(value, (Items, Pieces, Tensor, *SYMBOLIC))
+    if isinstance(value, (Items, Pieces, Tensor, *SYMBOLIC)):
+        return True
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
+    return any(map(_is_traced, parts))

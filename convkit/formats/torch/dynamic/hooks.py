@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial, reduce
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
 
-from convkit.formats.torch.compat import lacks_data
+from convkit.formats.torch import compat
+from convkit.formats.torch.compat import lacks_data, pytree
 from convkit.formats.torch.decisions import Steering
 from convkit.formats.torch.dynamic import builtins, syntax
 from convkit.formats.torch.dynamic.indexing import DynamicCalls
 from convkit.formats.torch.dynamic.items import Items, series_of
 from convkit.formats.torch.dynamic.loops import Loop, Loops, Site
 from convkit.formats.torch.dynamic.plans import Lessons
-from convkit.formats.torch.dynamic.series import TRACE, Unconvertible
+from convkit.formats.torch.dynamic.series import TRACE, Computed, Unconvertible
 from convkit.formats.torch.dynamic.variables import ABSENT
 from convkit.formats.torch.frames import is_model_code, is_users, running_frames
 
@@ -41,6 +45,10 @@ def repeated(items: Sequence[Any], count: Any) -> Any:
 
 def unzipped(function: Any, items: Any) -> Any:
     return builtins.unzipped(items) if function is zip and _loops() else pick(function)(*items)
+
+
+def as_index(value: Any) -> Any:
+    return value.series.stored().joined() if isinstance(value, Items) else value
 
 
 def negated(value: Any) -> Any:
@@ -67,6 +75,9 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
     """The model runs in here. Raises `Again` if it shows that more of its code must be rewritten."""
 
     def on_number() -> None:
+        if compat.is_in_transform() and not lessons.maps_by_loop and not lessons.is_closed:
+            lessons.maps_by_loop = True  # torch's batching rule for some op needs the size
+            raise lessons.again()
         frames = [frame for frame in running_frames() if is_model_code(frame.f_code.co_filename)]
         own = [frame for frame in frames if is_users(frame.f_code.co_filename)][:1]
         _rewrite([each for each in frames if each.f_globals is not vars(torch)][:1] + own, lessons)
@@ -77,10 +88,23 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
         frames = (frame for frame in running_frames() if is_users(frame.f_code.co_filename))
         _rewrite([each for each in frames if syntax.may_end_a_loop(each.f_code, each.f_lineno, about_data)], lessons)
 
-    steering.on_number, steering.on_question = on_number, on_question
+    def on_transform() -> None:
+        if not lessons.below_autograd:
+            lessons.below_autograd = True
+            raise lessons.again()
+
+    def is_exporting() -> bool:
+        if is_asker := is_users(sys._getframe(3).f_code.co_filename):
+            lessons.export_path.was_asked = True
+        return is_asker and lessons.export_path.is_taken
+
+    steering.on_number, steering.on_question, steering.on_transform = on_number, on_question, on_transform
     loops = Loops(steering, lessons)
     with ExitStack() as stack:
-        if lessons.rewritten:
+        stack.enter_context(compat.answering_is_in_onnx_export(is_exporting))
+        if lessons.maps_by_loop and not lessons.is_closed:
+            stack.enter_context(compat.mapping_with(partial(_mapped, loops)))
+        if lessons.is_dynamic:
             stack.callback(_LOOPS.reset, _LOOPS.set(loops))
             stack.callback(TRACE.reset, TRACE.set(loops))
             stack.enter_context(DynamicCalls(loops.ranges, steering.insist))
@@ -90,10 +114,32 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
                 function.__code__ = new
         try:
             yield
+        except (TypeError, AttributeError) as error:
+            frames = [
+                frame for frame, _ in traceback.walk_tb(error.__traceback__) if is_users(frame.f_code.co_filename)
+            ]
+            _rewrite(frames[-1:] if "Sym" in str(error) else [], lessons)
+            raise
         finally:
             lessons.running = next((key for key in reversed(loops.path) if key in lessons.plans), None)
     if loops.path:
         raise Unconvertible("a loop whose rounds are not fixed is left by an exception, or by `return` in a block")
+
+
+def _mapped(loops: Loops, function: Callable[..., Any], args: Any, in_dims: list[Any], out_dims: Any) -> Any:
+    """`vmap`, one item at a time. `in_dims` has an axis or None for each leaf of `args`."""
+    leaves, structure = pytree.tree_flatten(args)
+    pairs = list(zip(leaves, in_dims, strict=True))
+
+    def once(index: Any) -> list[Any]:
+        return [function(*pytree.tree_unflatten([x if a is None else x.select(a, index) for x, a in pairs], structure))]
+
+    count = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    results = loops.collect(Computed(count, lambda index: index), once).stored()
+    axes = pytree.tree_leaves(out_dims)
+    axes = axes if len(axes) == len(results.columns) else axes * len(results.columns)
+    stacked = [column.joined(count, axis, True) for column, axis in zip(results.read(), axes, strict=True)]
+    return pytree.tree_unflatten(stacked, results.structure)
 
 
 def _rewrite(frames: Sequence[FrameType], lessons: Lessons) -> None:
@@ -101,15 +147,21 @@ def _rewrite(frames: Sequence[FrameType], lessons: Lessons) -> None:
     for frame in frames if not lessons.is_closed else ():
         code = frame.f_code
         for outer in running_frames():
-            code = outer.f_code if any(each is code for each in syntax.inner_code(outer.f_code)) else code
+            if any(x is code for x in syntax.inner_code(outer.f_code)):
+                code = outer.f_code
         if code not in lessons.tried:
             lessons.tried.add(code)
-            if (new := syntax.rewritten(code, sys.modules[__name__])) and (functions := _functions_of(code)):
+            if (new := syntax.rewritten(code, sys.modules[__name__])) and (
+                functions := _functions_of(code, frame.f_globals)
+            ):
                 lessons.rewritten[code] = new, functions
                 lessons.tried.update(syntax.inner_code(new))
                 raise lessons.again()
             lessons.unread.add(code.co_filename)
 
 
-def _functions_of(code: CodeType) -> list[FunctionType]:
-    return [each for each in gc.get_referrers(code) if isinstance(each, FunctionType) and each.__code__ is code]
+def _functions_of(code: CodeType, names: dict[str, Any]) -> list[FunctionType]:
+    """The collector does not list what `gc.freeze` has put aside, so the function's own name is tried too."""
+    first, *rest = code.co_qualname.split(".")
+    named = inspect.unwrap(reduce(lambda owner, name: getattr(owner, name, None), rest, names.get(first)))  # type: ignore[arg-type]
+    return [x for x in (named, *gc.get_referrers(code)) if isinstance(x, FunctionType) and x.__code__ is code]

@@ -77,7 +77,7 @@ class Items(list[Any]):
         result.extend(other)
         return result
 
-    def __iadd__(self, other: Any) -> Items:  # type: ignore[override]
+    def __iadd__(self, other: Any) -> Items:
         result = self if self.kind is list else self.copy()
         result.extend(other)
         return result

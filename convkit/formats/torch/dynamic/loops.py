@@ -30,7 +30,7 @@ from convkit.formats.torch.dynamic.series import (
     at_least_zero,
 )
 from convkit.formats.torch.dynamic.variables import ABSENT, OURS, Change, Path, Shot, changes, name_of, put, shot
-from convkit.formats.torch.frames import current_line, running_frames
+from convkit.formats.torch.frames import current_line, is_users, running_frames
 from convkit.ir.graph import describe
 
 Site = tuple[str, int, int]
@@ -141,7 +141,8 @@ class Loop:
 
     def hear_question(self, about_data: bool) -> None:
         """One that the loop's own lines ask may end it."""
-        file, line = current_line()
+        places = ((frame.f_code.co_filename, frame.f_lineno) for frame in running_frames())
+        file, line = next((place for place in places if is_users(place[0])), ("", 0))
         if (about_data or self._is_while) and file == self.site[0] and self.site[1] <= line <= self.last_line:
             self._roll()
         lines = (frame.f_lineno for frame in running_frames() if frame.f_code.co_filename == self.site[0])
@@ -159,7 +160,7 @@ class Loop:
         self._run = run = _Rolled(self.loops, self.site, self._series, not (self._is_while or self._breaks))
         if not run.plan.peel:
             return self._begin(variables, going)
-        count = self._series and self._series.count
+        count = self._series.count if self._series else None
         if not self.loops.steering.expect(going if count is None else count > 0, "runs at least one round"):
             return False
         run.before = shot(variables)

@@ -13,6 +13,7 @@ from convkit.formats.torch import compat
 from convkit.formats.torch.compat import pytree
 from convkit.formats.torch.dynamic.series import Series, Stored, Unconvertible, are_equal, dtype_of_number
 from convkit.formats.torch.dynamic.variables import ABSENT, Change, Path, Shot, name_of
+from convkit.formats.torch.frames import written_at
 from convkit.ir.origin import Origin
 
 Sizes = Mapping[sympy.Symbol, torch.SymInt]
@@ -200,6 +201,14 @@ def _added(old: Shot, new: Shot) -> tuple[list[Any] | None, bool] | None:
 
 
 @dataclass
+class ExportPath:
+    """What a model is told when it asks `torch.onnx.is_in_onnx_export()`, and whether it has."""
+
+    is_taken: bool = False
+    was_asked: bool = False
+
+
+@dataclass
 class Lessons:
     """What the traces of one model have found out about its code."""
 
@@ -208,6 +217,12 @@ class Lessons:
     tried: set[Any] = field(default_factory=set)
     unread: set[str] = field(default_factory=set)
     """The files whose code could not be rewritten."""
+    scripts: dict[Any, Any] = field(default_factory=dict)
+    """The TorchScript functions that the model calls, as Python."""
+    below_autograd: bool = False
+    """Whether the model takes gradients or maps a function over a batch."""
+    maps_by_loop: bool = False
+    export_path: ExportPath = field(default_factory=ExportPath)
     on_data: set[Any] = field(default_factory=set)
     """The loops that end when the data says so."""
     unrolled: set[Any] = field(default_factory=set)
@@ -225,8 +240,12 @@ class Lessons:
     attempts: int = 0
 
     @property
+    def is_dynamic(self) -> bool:
+        return not self.is_closed and bool(self.rewritten or self.maps_by_loop)
+
+    @property
     def has_loops(self) -> bool:
-        return bool(self.rewritten) and any(key[0] not in self.unrolled for key in self.plans)
+        return self.is_dynamic and any(key[0] not in self.unrolled for key in self.plans)
 
     def again(self) -> Again:
         """What to raise, to start anew."""
@@ -238,13 +257,13 @@ class Lessons:
 
     def retreat(self, error: Exception, loop: Any = None) -> None:
         """After a failure, ask less: of the loop with this key, or else of all code. Returns if nothing is left."""
-        if not self.rewritten:
+        if not self.is_dynamic:
             return
         plan = self.plans.get(loop)
         if plan and not plan.peel:
             plan.peel = plan.must_peel = True
             raise self.again()
-        self.setback = self.setback or (error, loop and Origin.at(*loop[0][:2]))
+        self.setback = self.setback or (error, loop and Origin.at(*written_at(*loop[0][:2])))
         if sites := {key[0] for key in ([loop] if plan else self.plans)} - self.unrolled:
             self.unrolled |= sites
         else:

@@ -162,6 +162,15 @@ class _Rewriter(ast.NodeTransformer):
         node.func = _expression("HOOKS.pick(F)", node, F=node.func)
         return node
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        """torch counts the items of a list among indices before it asks a mode."""
+        self.generic_visit(node)
+        if isinstance(node.slice, ast.Tuple):
+            for place, part in enumerate(node.slice.elts):
+                if isinstance(part, (ast.Name, ast.Call)):
+                    node.slice.elts[place] = _expression("HOOKS.as_index(A)", part, A=part)
+        return node
+
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         self.generic_visit(node)
         if isinstance(node.op, ast.Mult):
@@ -231,7 +240,7 @@ def _undecided(test: ast.expr) -> ast.expr:
     if isinstance(test, ast.BoolOp):
         test.values[-1] = _undecided(test.values[-1])
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return _expression("HOOKS.negated(A)", test, A=_undecided(test.operand))  # type: ignore[no-any-return]
+        return _expression("HOOKS.negated(A)", test, A=_undecided(test.operand))
     return test
 
 

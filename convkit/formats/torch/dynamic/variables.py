@@ -98,7 +98,7 @@ def changes(old: Shot, new: Shot, path: Path = ()) -> Iterator[Change]:
             yield from changes(old.at((key,)), new.at((key,)), (*path, key))
 
 
-def _outline(container: Shot) -> Hashable:
+def _outline(container: Shot) -> object:
     is_listed = isinstance(container.value, (list, tuple, deque))
     return (
         len(container.parts or ())
@@ -160,7 +160,7 @@ class Situation:
     def _described(self, each: Shot) -> Hashable:
         value = each.value
         if each.parts is not None:
-            return type(value), tuple((key, self._described(part)) for key, part in each.parts.items())
+            return type(value).__qualname__, tuple((key, self._described(part)) for key, part in each.parts.items())
         if isinstance(each.series, Stored):
             return self.of([each.series.count, *((c.data, c.sizes) for c in each.series.columns)])
         if isinstance(value, Pieces):

@@ -246,7 +246,7 @@ def adaptive_avg_pool(g: OnnxBuilder, x: Value, sizes: Sequence[Int]) -> Value:
     return x
 
 
-@rule(*_ops("adaptive_max_pool{}d"), examples=[call(_IMAGE, [3, 2])])
+@rule(*_ops("adaptive_max_pool{}d"), "convkit.adaptive_max_pool.default", examples=[call(_IMAGE, [3, 2])])
 def adaptive_max_pool(g: OnnxBuilder, x: Value, sizes: Sequence[Int]) -> list[Value]:
     """The largest value and its position, in windows that are fitted to give a given size."""
     shares = (_shares(g, g.size(x, axis), count) for axis, count in enumerate(sizes, -len(sizes)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.ir.graph import Value
-from convkit.mapping.examples import Example, call, tensor
+from convkit.mapping.examples import Example, call, literal, tensor
 from convkit.routes.torch_onnx.rules import named, rule
 from convkit.system.errors import Unsupported
 
@@ -46,7 +46,12 @@ def _stacked(g: OnnxBuilder, parts: Sequence[Value]) -> Value:
 
 
 def _layer(
-    g: OnnxBuilder, kind: str, x: Value, states: Sequence[Value], directions: Sequence[Sequence[Value]]
+    g: OnnxBuilder,
+    kind: str,
+    x: Value,
+    states: Sequence[Value],
+    directions: Sequence[Sequence[Value]],
+    lengths: Value | None,
 ) -> list[Value]:
     """One layer. Each direction has two weights, and two biases if any."""
     op, order, _ = _KINDS[kind]
@@ -66,7 +71,7 @@ def _layer(
         forward,
         recurrent,
         bias,
-        None,
+        lengths,
         *states,
         hidden_size=width,
         direction=direction,
@@ -117,6 +122,44 @@ def _examples(kind: str) -> list[Example]:
     return [call(tensor(5, 2, 3), state, weights * 2, True, 1, 0.0, False, True, False)]
 
 
+@rule(
+    "convkit.padded_rnn.default",
+    examples=[
+        call(tensor(5, 2, 3), literal([3, 5], "int64"), [tensor(2, 2, 4)], each.args[2], "gru", True, 1, True)
+        for each in _examples("gru")
+    ],
+)
+def padded_rnn(
+    g: OnnxBuilder,
+    x: Value,
+    lengths: Value | None,
+    states: Sequence[Value],
+    weights: Sequence[Value],
+    kind: str,
+    has_biases: bool,
+    layers: int,
+    bidirectional: bool,
+) -> list[Value]:
+    """A recurrent layer on a packed sequence. ONNX takes the padded batch, time first, and each row's length."""
+    count, finals = 1 + bidirectional, []
+    each = len(weights) // (layers * count)
+    if lengths and each % 2:
+        raise Unsupported("ONNX's LSTM has no projection, and the Loop that stands in for it takes no lengths")
+    directions = [weights[start : start + each] for start in range(0, len(weights), each)]
+    batch, lengths = g.size(x, 1), lengths and g.cast(lengths, np.int32)
+    if may_be_empty := isinstance(batch, Value) and kind in ("lstm", "gru"):  # which would abort onnxruntime
+        row = g.cast(g.Equal(batch, 0), np.int64)
+        x, *states = (_with_rows(g, item, row) for item in (x, *states))
+        lengths = lengths and g.concat([lengths, g.full([row], 1, np.int32)], 0)
+    for first in range(0, layers * count, count):
+        own = [g.slice(item, 0, first, first + count) if layers > 1 else item for item in states]
+        parts = directions[first : first + count]
+        x, *last = _projected(g, x, own, parts) if each % 2 else _layer(g, kind, x, own, parts, lengths)
+        finals.append(last)
+    results = [x, *(g.concat(parts, 0) for parts in zip(*finals, strict=True))]
+    return [g.slice(item, 1, 0, batch) for item in results] if may_be_empty else results
+
+
 def _recurrent(kind: str) -> None:
     def recurrent(
         g: OnnxBuilder,
@@ -132,21 +175,8 @@ def _recurrent(kind: str) -> None:
     ) -> list[Value]:
         if train and dropout and layers > 1:
             raise Unsupported("dropout between the layers is on, so the result is random")
-        states, count = [state] if isinstance(state, Value) else state, 1 + bidirectional
-        each = len(weights) // (layers * count)
-        directions = [weights[start : start + each] for start in range(0, len(weights), each)]
-        x, finals = g.swap(x, 0, 1) if batch_first else x, []
-        batch = g.size(x, 1)
-        if may_be_empty := isinstance(batch, Value) and kind in ("lstm", "gru"):  # which would abort onnxruntime
-            row = g.cast(g.Equal(batch, 0), np.int64)
-            x, *states = (_with_rows(g, each, row) for each in (x, *states))
-        for first in range(0, layers * count, count):
-            own = [g.slice(item, 0, first, first + count) if layers > 1 else item for item in states]
-            parts = directions[first : first + count]
-            x, *last = _projected(g, x, own, parts) if each % 2 else _layer(g, kind, x, own, parts)
-            finals.append(last)
-        results = [x, *(g.concat(parts, 0) for parts in zip(*finals, strict=True))]
-        x, *last = [g.slice(each, 1, 0, batch) for each in results] if may_be_empty else results
+        states, x = [state] if isinstance(state, Value) else state, g.swap(x, 0, 1) if batch_first else x
+        x, *last = padded_rnn(g, x, None, states, weights, kind, has_biases, layers, bidirectional)
         return [g.swap(x, 0, 1) if batch_first else x, *last]
 
     rule(f"aten.{kind}.input", examples=_examples(kind))(named(recurrent, kind, _KINDS[kind][2]))

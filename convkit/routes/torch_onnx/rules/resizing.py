@@ -26,8 +26,6 @@ def _targets(g: OnnxBuilder, x: Value, sizes: Sequence[Int] | None, given: Seque
     """Each spatial axis with its new size and its factor, if any. Overloads list the factors or spread them."""
     factors = list(given[0]) if given and isinstance(given[0], Sequence) else list(given)
     factors += [None] * (x.rank - 2 - len(factors))
-    if any(isinstance(factor, Value) for factor in factors):
-        raise Unsupported("a scale factor that is computed at run time", hint="pass size= instead of scale_factor=")
     targets = []
     for axis, factor in enumerate(factors, 2):
         size: Any = sizes[axis - 2] if sizes else g.result.shape[axis]
@@ -37,10 +35,12 @@ def _targets(g: OnnxBuilder, x: Value, sizes: Sequence[Int] | None, given: Seque
     return targets
 
 
-def _step(g: OnnxBuilder, length: Int, size: Int, factor: float | None, corners: bool, dtype: Any) -> Value:
+def _step(g: OnnxBuilder, length: Int, size: Int, factor: Any, corners: bool, dtype: Any) -> Value:
     """How far apart the new cells lie, in old cells, rounded as torch rounds it."""
     if corners:
         return g.Div(g.cast(g.sub(length, 1), dtype), g.cast(g.most(g.sub(size, 1), 1), dtype))
+    if isinstance(factor, Value):
+        return g.cast(g.Div(1.0, g.cast(factor, np.float64)), dtype)
     return g.cast(1 / factor, dtype) if factor else g.Div(g.cast(length, dtype), g.cast(size, dtype))
 
 
@@ -59,6 +59,8 @@ def _whole_factors(x: Value, targets: Sequence[tuple[int, Int, Any]], sized: boo
 
 @rule(
     *_ops(*(f"{name}{count}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for count in (2, 1, 3))),
+    "convkit.scaled_nearest.default",
+    "convkit.scaled_nearest_exact.default",
     examples=[
         call(_IMAGE, None, [2.0, 2.0]),
         call(_IMAGE, [7, 3], None),
@@ -115,6 +117,8 @@ def _floats_only(x: Value) -> None:
 
 @rule(
     *_ops("upsample_bilinear2d", "upsample_linear1d", "upsample_trilinear3d", "upsample_bicubic2d"),
+    "convkit.scaled_linear.default",
+    "convkit.scaled_cubic.default",
     examples=[
         call(_IMAGE, [7, 3], False, None),
         call(_IMAGE, [7, 1], True, None),

@@ -95,6 +95,18 @@ def transpose(g: OnnxBuilder, x: Value, first: int = 0, second: int = -1) -> Val
     return g.swap(x, first, second)
 
 
+@rule("aten.pixel_shuffle.default", examples=[call(tensor(1, 8, 2, 3), 2), call(tensor(4, 2, 3), 2)])
+def pixel_shuffle(g: OnnxBuilder, x: Value, factor: int) -> Value:
+    """Channels become blocks of pixels, in the order that ONNX's DepthToSpace calls CRD."""
+    if x.rank == 4 and x.dtype == np.float32:
+        return g.DepthToSpace(x, blocksize=factor, mode="CRD")
+    *front, channels, height, width = g.sizes(x)
+    fewer, first = g.div(channels, factor * factor), len(front)
+    blocks = g.reshape(x, [*front, fewer, factor, factor, height, width])
+    blocks = g.Transpose(blocks, perm=[*range(first + 1), first + 3, first + 1, first + 4, first + 2])
+    return g.reshape(blocks, [*front, fewer, g.mul(height, factor), g.mul(width, factor)])
+
+
 @rule("aten.pixel_unshuffle.default", examples=[call(tensor(1, 2, 4, 6), 2)])
 def pixel_unshuffle(g: OnnxBuilder, x: Value, factor: int) -> Value:
     """Each block of pixels becomes channels. ONNX's SpaceToDepth orders those otherwise."""

@@ -1,0 +1,50 @@
+"""Sizes that the code holds in 0-d tensors. torch would take such a tensor's number for one that depends on data."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from convkit.formats.torch import compat
+
+_HELD = "convkit_number"
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
+    **dict.fromkeys(("floor_divide", "floordiv"), operator.floordiv),
+    **dict.fromkeys(("tensor", "as_tensor", "scalar_tensor", "clone", "detach"), lambda number: number),
+    "rsub": lambda a, b: b - a,
+    "remainder": operator.mod,
+}
+
+
+def number_in(value: Any) -> Any:
+    """The whole number that a value is or is known to hold; else None."""
+    if isinstance(value, Tensor):
+        number, version = vars(value).get(_HELD, (None, None))
+        return number if number is not None and version == compat.version(value) else None
+    return value if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool) else None
+
+
+def note_number(func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any) -> None:
+    """Remember what a call has put in its result, if that follows from sizes."""
+    if not isinstance(result, Tensor) or result.ndim or result.dtype != torch.int64 or not args:
+        return
+    name = getattr(func, "__name__", "").partition(".")[0]
+    name = name.strip("_") if name.startswith("__") else name
+    numbers = [number_in(arg) for arg in args]
+    if any(number is None for number in numbers) or kwargs.get("alpha", 1) != 1:
+        return
+    if name == "div" and kwargs.get("rounding_mode") and len(numbers) == 2:
+        is_floor = kwargs["rounding_mode"] == "floor" or all(compat.known_truth(each >= 0) for each in numbers)
+        name = "floordiv" if is_floor else name
+    if name in _OPERATORS and any(isinstance(number, torch.SymInt) for number in numbers):
+        vars(result)[_HELD] = _OPERATORS[name](*numbers[:2]), compat.version(result)
+
+
+def item(x: Tensor) -> Any:
+    """`x.item()`."""
+    return x.item() if (number := number_in(x)) is None else number

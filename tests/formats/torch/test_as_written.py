@@ -1,0 +1,149 @@
+"""Kinds of model that torch.export alone does not take."""
+
+from functools import partial
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.ao import quantization
+from torch.nn.utils import rnn
+from torch.onnx import is_in_onnx_export
+
+import convkit as ck
+from tests.torch_cases import Function, assert_file_matches, assert_file_stops
+
+torch.manual_seed(0)
+NET = nn.Sequential(nn.Linear(4, 5), nn.Softplus(), nn.LayerNorm(5), nn.Linear(5, 1), nn.Tanh()).eval()
+ROWS = [torch.randn(count, 4) for count in (3, 6, 1)]
+IMAGES = [torch.randn(batch, 4, *sizes) for batch, *sizes in ((2, 8, 10), (3, 13, 7), (1, 5, 24))]
+TABLE = torch.randn(1, 4, 4, 4)
+
+
+def assert_right(model, examples, folder, **options):
+    parity = ck.convert(model, folder / "m.onnx", examples[0], other_inputs=examples[1:2], **options)
+    for each in examples:
+        assert_file_matches(folder / "m.onnx", model, *(each if isinstance(each, tuple) else [each]))
+    return parity.conversion
+
+
+class Packed(nn.Module):
+    def __init__(self, kind, total):
+        super().__init__()
+        self.rnn, self.total = kind(3, 4, 2, batch_first=True, bidirectional=True), total
+
+    def forward(self, x, lengths):
+        packed = rnn.pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=False)
+        y, last = self.rnn(packed._replace(data=packed.data * 2) if self.total else packed)
+        return rnn.pad_packed_sequence(y, True, -1.0, x.size(1) if self.total else None), last
+
+
+@pytest.mark.parametrize(("kind", "total"), [(nn.LSTM, False), (nn.GRU, True)])
+def test_packed_sequences(kind, total, tmp_path):
+    examples = [(torch.randn(len(n), size, 3), torch.tensor(n)) for size, n in ((6, [4, 6, 2]), (8, [3, 7]), (5, [1]))]
+    assert_right(Packed(kind, total).eval(), examples, tmp_path)
+
+
+def forces(x):
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        return -torch.autograd.grad(NET(x).sum(), x)[0]
+
+
+def policy(x):
+    normal = torch.distributions.Normal(x[:, :2], x[:, 2:].exp())
+    return normal.log_prob(x[:, 1:3]), normal.entropy(), torch.distributions.Categorical(logits=x).entropy()
+
+
+ON_ROWS = {
+    "gradient": forces,
+    "vmap": lambda x: torch.vmap(lambda row: row.outer(row).sum(0) + NET(row))(x),
+    "gradient of each row": lambda x: torch.vmap(torch.func.grad(lambda row: NET(row).sum()))(x),
+    "distributions": policy,
+    "equal": lambda x: x if torch.equal(x.sign(), x.abs().sign()) or torch.allclose(x, x * 0) else -x,
+    "partial": partial(torch.softmax, dim=1),
+}
+
+
+@pytest.mark.parametrize("name", ON_ROWS)
+def test_a_function_in_place_of_a_module(name, tmp_path):
+    assert_right(ON_ROWS[name], ROWS, tmp_path)
+
+
+def test_a_method_keeps_the_names_of_its_arguments_and_gets_eval_mode(tmp_path):
+    class Coder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = nn.Sequential(nn.Linear(4, 2), nn.Dropout())
+
+        def encode(self, rows):
+            return self.encoder(rows)
+
+    model = Coder()
+    with pytest.warns(ck.ConvkitWarning, match="training mode"):
+        source = ck.convert(model.encode, tmp_path / "m.onnx", ROWS[0]).conversion.source
+    assert (source.name, source.graph.inputs[0].name, model.training) == ("Coder.encode", "rows", True)
+    assert source.graph.nodes[0].origin.module == "encoder.0"
+    assert_file_matches(tmp_path / "m.onnx", model.eval().encode, ROWS[0])
+
+
+def test_a_distribution_checks_its_arguments(tmp_path):
+    ck.convert(lambda x: torch.distributions.Normal(x, x).entropy(), tmp_path / "m.onnx", ROWS[0].abs())
+    assert_file_stops(tmp_path / "m.onnx", "test_as_written.py", -ROWS[0].abs())
+
+
+def by_a_factor(mode, x):
+    return x + F.interpolate(TABLE, scale_factor=[(size + 0.1) / 4 for size in x.shape[2:]], mode=mode)
+
+
+ON_IMAGES = {
+    "pixel shuffle": lambda x: F.pixel_shuffle(F.avg_pool2d(x, 2), 2),
+    "adaptive pooling": lambda x: F.adaptive_avg_pool2d(x, (x.size(2) // 2, x.size(3) // 3)),
+    "adaptive max pooling": lambda x: F.adaptive_max_pool2d(x, (x.size(2) // 2, 2)),
+    **{mode: partial(by_a_factor, mode) for mode in ("nearest", "bilinear", "bicubic")},
+}
+
+
+@pytest.mark.parametrize("name", ON_IMAGES)
+def test_computed_sizes(name, tmp_path):
+    assert_right(Function(ON_IMAGES[name]), IMAGES, tmp_path)
+
+
+def trained(version):
+    model = nn.Sequential(quantization.QuantStub(), nn.Conv2d(4, 8, 3), nn.ReLU(), quantization.DeQuantStub())
+    model.qconfig = quantization.get_default_qat_qconfig("x86", version)
+    quantization.prepare_qat(model.train(), inplace=True)(IMAGES[0])
+    return model.eval()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+@pytest.mark.parametrize("version", [0, 1])
+def test_quantization_aware_training_gives_q_dq(version, tmp_path):
+    model = trained(version)
+    with pytest.raises(ck.ConvkitError, match="disable_observer"):
+        ck.load(model, IMAGES[0])
+    model.apply(quantization.disable_observer)
+    conversion = ck.convert(model, tmp_path / "m.onnx", IMAGES[0], other_inputs=IMAGES[1:2]).conversion
+    # onnxruntime folds the nodes into an integer kernel, which rounds the bias too.
+    (ours,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"input": IMAGES[2].numpy()})
+    steps = (torch.tensor(ours) - model(IMAGES[2])).abs() / model[1].activation_post_process.scale
+    assert steps.max() < 1.01 and (steps > 0.01).float().mean() < 0.01
+    assert [node.op for node in conversion.graph.nodes].count("onnx.DequantizeLinear") == 3
+
+
+@pytest.mark.parametrize(
+    "usual", [lambda x: torch.from_numpy(np.tanh(x.numpy())), lambda x: torch.poisson(0 * x) + x.tanh()]
+)
+def test_the_path_for_export_is_taken_where_the_usual_one_fails(usual, tmp_path):
+    conversion = assert_right(lambda x: x.tanh() if is_in_onnx_export() else usual(x), ROWS, tmp_path)
+    assert any("is_in_onnx_export" in note for note in conversion.source.notes) and not is_in_onnx_export()
+
+
+def test_a_path_for_export_that_differs_from_the_model_is_not_taken_without_need(tmp_path):
+    assert_right(lambda x: x[:, :2] if torch.onnx.is_in_onnx_export() else x.sin(), ROWS, tmp_path)
+
+
+def test_a_model_of_torchs_own_layers_has_no_line():
+    assert {node.origin.file for node in ck.load(NET, ROWS[0]).graph.nodes} == {""}
