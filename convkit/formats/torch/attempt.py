@@ -95,7 +95,7 @@ def _learn(
                     return captured, None
                 with tracing():
                     resolved = resolve(name, captured, retrace, assume=assume)
-                if lessons.plans:
+                if lessons.plans or lessons.has_guessed:
                     _correct_guesses(resolved, example, lessons)
                 return captured, resolved
             except (Cancelled, ConvkitError):
@@ -125,18 +125,23 @@ def _follow(
     def attempt(steering: Steering) -> Capture:
         return capture(module, example, axes, steering, any_size, lessons)
 
-    if not lessons.has_loops:
+    if not lessons.has_loops and not lessons.has_guessed:
         steering = Steering()
         try:
             return attempt(steering)
         except Exception:
             if not steering.needs_values:
                 raise
-    if not lessons.has_loops:
+    if not lessons.has_loops and not lessons.has_guessed:
         # torch takes for granted whatever it learns from real values, so that trace gives the answers alone.
         steering = Steering(real=True)
-        with own_generator():
-            attempt(steering)
+        try:
+            with own_generator():
+                attempt(steering)
+        except Cancelled:
+            raise
+        except Exception:  # torch cannot carry values through every op
+            lessons.has_guessed = True
         lessons.answers = {each.key: each.answer for each in steering.decisions}
     return with_guesses(attempt, {}, lessons.answers)
 

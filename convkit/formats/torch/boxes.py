@@ -13,7 +13,7 @@ from convkit.formats.torch import compat
 
 _HELD = "convkit_number"
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")},
     **dict.fromkeys(("floor_divide", "floordiv"), operator.floordiv),
     **dict.fromkeys(("tensor", "as_tensor", "scalar_tensor", "clone", "detach"), lambda number: number),
     "rsub": lambda a, b: b - a,
@@ -21,17 +21,21 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
+def held(x: Tensor) -> Any:
+    """The number or the truth value that a tensor is known to hold; else None."""
+    number, version = vars(x).get(_HELD, (None, None))
+    return number if number is not None and version == compat.version(x) else None
+
+
 def number_in(value: Any) -> Any:
     """The whole number that a value is or is known to hold; else None."""
-    if isinstance(value, Tensor):
-        number, version = vars(value).get(_HELD, (None, None))
-        return number if number is not None and version == compat.version(value) else None
+    value = held(value) if isinstance(value, Tensor) else value
     return value if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool) else None
 
 
 def note_number(func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any) -> None:
     """Remember what a call has put in its result, if that follows from sizes."""
-    if not isinstance(result, Tensor) or result.ndim or result.dtype != torch.int64 or not args:
+    if not isinstance(result, Tensor) or result.ndim or result.dtype not in (torch.int64, torch.bool) or not args:
         return
     name = getattr(func, "__name__", "").partition(".")[0]
     name = name.strip("_") if name.startswith("__") else name
@@ -42,9 +46,19 @@ def note_number(func: Callable[..., Any], args: Any, kwargs: dict[str, Any], res
         is_floor = kwargs["rounding_mode"] == "floor" or all(compat.known_truth(each >= 0) for each in numbers)
         name = "floordiv" if is_floor else name
     if name in _OPERATORS and any(isinstance(number, torch.SymInt) for number in numbers):
-        vars(result)[_HELD] = _OPERATORS[name](*numbers[:2]), compat.version(result)
+        number = _OPERATORS[name](*numbers[:2])
+        if isinstance(number, torch.SymBool) == (result.dtype == torch.bool):
+            vars(result)[_HELD] = number, compat.version(result)
 
 
 def item(x: Tensor) -> Any:
     """`x.item()`."""
-    return x.item() if (number := number_in(x)) is None else number
+    if (number := number_in(x)) is None and isinstance(number := x.item(), torch.SymInt) and not x.ndim:
+        vars(x)[_HELD] = number, compat.version(x)
+    return number
+
+
+def forget(x: Tensor) -> None:
+    """A later round of a loop may find another number in `x`."""
+    vars(x).pop(_HELD, None)
+    compat.forget_item(x)

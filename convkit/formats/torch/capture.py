@@ -19,7 +19,7 @@ from torch.export.graph_signature import InputKind
 from convkit.formats.torch import compat
 from convkit.formats.torch.axes import Axis, Guard, Place
 from convkit.formats.torch.calling import Arguments, flatten_outputs
-from convkit.formats.torch.conditions import Point
+from convkit.formats.torch.conditions import Point, as_multiple
 from convkit.formats.torch.decisions import Decision, Steering
 from convkit.formats.torch.dynamic.hooks import dynamic_code
 from convkit.formats.torch.dynamic.plans import Again, Lessons
@@ -164,7 +164,8 @@ def capture(
             tracing(),
             compat.any_sizes() if any_size else contextlib.nullcontext(),
             compat.with_real_values(steering.real),
-            compat.without_runtime_asserts(),
+            compat.lean_export(),
+            compat.simplifying_sums(as_multiple),
             stage("Capturing") as advance,
         ):
             export: Any = compat.export_below_autograd if lessons.below_autograd else torch.export.export

@@ -27,7 +27,7 @@ from torch._higher_order_ops.scan import scan
 from torch._ops import HigherOrderOperator, OpOverload
 from torch._prims_common import is_contiguous_or_false
 from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, exported_program
 from torch.export import _trace as export_trace
 from torch.export.dynamic_shapes import _DerivedDim as DerivedDim
 from torch.export.dynamic_shapes import _DimHint as DimHint
@@ -41,6 +41,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.modules import module as module_hooks
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.reference import PythonReferenceAnalysis
@@ -53,6 +54,7 @@ __all__ = [
     "DimHintType",
     "DisableTorchFunction",
     "FakeTensorMode",
+    "FloorDiv",
     "HigherOrderOperator",
     "OpOverload",
     "TorchDispatchMode",
@@ -118,10 +120,10 @@ def is_guard_code(frame: FrameType) -> bool:
 
 
 @contextmanager
-def without_runtime_asserts() -> Iterator[None]:
-    """torch writes out what a trace took for granted, and computes the trace's own conditions from those terms.
+def lean_export() -> Iterator[None]:
+    """An export without what a file has no use for: stack traces, guards as code, and assertions.
 
-    Two paths would then compute one condition differently. The assertions themselves are of no use to a file.
+    The last would also make two paths compute one condition differently, since torch shares their terms.
     """
     own = export_trace.apply_runtime_assertion_pass
 
@@ -130,8 +132,33 @@ def without_runtime_asserts() -> Iterator[None]:
         with _replaced(shapes, "deferred_runtime_asserts", {}) if shapes else nullcontext():
             return own(module, signature)
 
-    with in_this_thread(export_trace, "apply_runtime_assertion_pass", without):
+    with (
+        in_this_thread(export_trace, "apply_runtime_assertion_pass", without),
+        in_this_thread(export_trace, "produce_guards_and_solve_constraints", lambda *_, **__: None),
+        in_this_thread(exported_program, "_convert_guards_to_code", lambda _: []),
+        _replaced(torch.fx.config, "do_not_emit_stack_traces", True),
+    ):
         yield
+
+
+def simplifying_sums(simplified: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    """In here, each sum or difference of sizes is known by what `simplified` makes of its expression."""
+
+    def wrapped(name: str) -> AbstractContextManager[None]:
+        native = getattr(SymNode, name)
+
+        def method(node: Any, other: Any) -> Any:
+            result = native(node, other)
+            if result.pytype is int and (expression := simplified(result._expr)) is not result._expr:
+                result._expr, result._optimized_summation = expression, False
+            return result
+
+        return in_this_thread(SymNode, name, method)
+
+    stack = ExitStack()
+    for name in ("add", "sub"):
+        stack.enter_context(wrapped(name))
+    return stack  # type: ignore[return-value]
 
 
 def promise(condition: Any) -> None:
@@ -293,6 +320,12 @@ def only_passes_a_question_on(frame: FrameType) -> bool:
 def version(tensor: torch.Tensor) -> int:
     """Grows with each write."""
     return tensor._version
+
+
+def forget_item(tensor: Any) -> None:
+    """torch keeps the symbol that `item()` gave."""
+    if hasattr(tensor, "item_memo"):
+        tensor.item_memo = None
 
 
 def is_in_transform() -> bool:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import sympy
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
+from convkit.formats.torch.compat import FloorDiv
+
 Point = dict[sympy.Symbol, int]
 """A size for each dynamic axis."""
 _NEARBY = 33
 _LARGEST = 2**31
+_REMAINDERS = ("Mod", "PythonMod")
 _CALLS = {
     **dict.fromkeys(("TruncToInt", "TruncToFloat"), "int"),
     **dict.fromkeys(("RoundToInt", "RoundDecimal"), "round"),
@@ -61,6 +65,33 @@ def in_words(condition: Any, names: Mapping[sympy.Symbol, str]) -> str:
         condition = condition.reversed
     named = {symbol: sympy.Symbol(name, **symbol.assumptions0) for symbol, name in names.items()}
     return str(_Python().doprint(condition.xreplace(named)))
+
+
+@lru_cache(4096)
+def _as_multiple(total: Any) -> Any:
+    for term in total.args:
+        sign, remainder = term.as_coeff_Mul()
+        if type(remainder).__name__ in _REMAINDERS and (step := remainder.args[1]).is_Integer and step > 1:
+            rest = total - term
+            same = remainder.args[0].xreplace(
+                {
+                    x: x.args[0]
+                    for x in (each.as_coeff_Mul()[1] for each in sympy.Add.make_args(remainder.args[0]))
+                    if type(x).__name__ in _REMAINDERS and x.args[1] == step
+                }
+            )
+            if abs(sign) == 1 and (gap := sympy.expand(rest + sign * same)).is_Integer and gap % step == 0:
+                return step * FloorDiv(rest + step - 1 if sign > 0 else rest, step)
+    return None
+
+
+def as_multiple(size: Any) -> Any:
+    """`8*((n + 7)//8)` for `n + (8 - n%8)%8`, and `8*(n//8)` for `n - n%8`; any other size as it is.
+
+    Padded sizes are divided and taken modulo again, which torch works out at once in this form alone.
+    """
+    found = _as_multiple(size) if size.is_Add else None
+    return size if found is None else found
 
 
 def evaluated(expression: Any, point: Point) -> Any:

@@ -18,7 +18,8 @@ import sympy
 import torch
 from torch.overrides import TorchFunctionMode
 
-from convkit.formats.torch import compat, dynamic
+from convkit.formats.torch import boxes, compat, dynamic
+from convkit.formats.torch.dynamic.bytecode import raising_answer
 from convkit.formats.torch.dynamic.markers import ASKED
 from convkit.formats.torch.dynamic.series import as_tensor
 from convkit.formats.torch.dynamic.variables import Situation
@@ -30,6 +31,7 @@ _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.ops.aten.squeeze)
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _ASKING = (torch.nn.functional.gaussian_nll_loss,)
 """torch's own functions that look at their data in Python."""
+_PASSING = (__name__, "convkit.formats.torch.frames", "convkit.formats.torch.dynamic.indexing")
 _MAX_DECISIONS = 2000
 
 
@@ -57,6 +59,8 @@ class Decision:
     """How many guards torch had by then."""
     situation: Hashable = None
     """For a question about data, what else decides how the model goes on."""
+    other_raises: bool = False
+    """Whether the other answer leads straight to a `raise`."""
     end: int = 0
     """If it stands for a loop, how many decisions there are when that ends. Its flag is then its end marker's."""
 
@@ -109,6 +113,8 @@ class Steering(TorchFunctionMode):
         if func in _GRADIENTS or compat.is_in_transform():
             self.on_transform()
         if func is torch.Tensor.__bool__ and compat.lacks_data(args[0]) and args[0].numel() == 1:
+            if isinstance(known := boxes.held(args[0]), torch.SymBool):
+                return self._decide(known)
             flag = args[0].clone() if args[0].dtype == torch.bool else args[0] != 0
             return self._about_data(flag, lambda: bool(compat.real_value(args[0])))
         if func in _SQUEEZES and args:
@@ -182,15 +188,20 @@ class Steering(TorchFunctionMode):
         self.answers[key] = answer == same
         self._asked.add(key)
         condition = expression if answer else ~expression
-        self._note(flag, key, answer == same, condition=condition, expected=answer, by_op=by_op)
+        raises = not by_op and _raising_answer() is (not answer)
+        self._note(flag, key, answer == same, condition=condition, expected=answer, by_op=by_op, other_raises=raises)
         return answer
 
     def _about_data(
         self, flag: Any, real: Callable[[], Any], by_op: bool = False, guess: bool = False, words: str = ""
     ) -> bool:
-        if not by_op:
+        raising = None if by_op else _raising_answer()
+        if not by_op and raising is None:
             self.on_question(True)
         key, situation = self._visit(), None
+        if raising is not None:
+            self._note(flag, key, not raising, expected=not raising, other_raises=True)
+            return not raising
         if self.real:
             answer = real()
         elif self.guess is None and key not in self.answers and not words:
@@ -267,6 +278,16 @@ class Steering(TorchFunctionMode):
             raise RuntimeError("a data-dependent loop does not end")
         self.decisions.append(Decision(key, answer, Origin.at(*current_line()), guards=self.guards, **more))
         self.flags.append(flag)
+
+
+def _raising_answer() -> bool | None:
+    """Only a test in the model's own code counts, and not one in a function of torch's or ours that it calls."""
+    frames = list(running_frames())
+    while frames and (frames[0].f_globals.get("__name__") in _PASSING or compat.only_passes_a_question_on(frames[0])):
+        del frames[0]
+    if not frames or not is_model_code(frames[0].f_code.co_filename):
+        return None
+    return raising_answer(frame for frame in frames if is_model_code(frame.f_code.co_filename))
 
 
 def _asker() -> FrameType:

@@ -191,6 +191,8 @@ class _Explorer:
                 Guard(decision.condition, decision.origin, tuple(path), trace.point, decision.words)
             )
         try:
+            if decision.other_raises:
+                raise _Raises
             if not decision.branches:
                 raise Disagreement("a number is taken into Python")
             other = prune(self.resolve(self._flipped(trace, index), index + 1, loop))
@@ -214,7 +216,7 @@ class _Explorer:
             return f"the statement {decision.words}"
         if not decision.branches:
             return f"the statement gets the number {decision.answer}"
-        return "the code takes the path that was captured"
+        return "the code does not raise" if decision.other_raises else "the code takes the path that was captured"
 
     def _flipped(self, trace: Trace, index: int) -> Trace:
         """A trace that goes the other way at one decision."""
@@ -303,7 +305,14 @@ def with_guesses(
             captured = attempt(steering)
         except Exception as error:
             failure = error
-        last = next((each for each in reversed(steering.decisions) if each.branches and each.key not in tried), None)
+        last = next(
+            (
+                each
+                for each in reversed(steering.decisions)
+                if each.branches and not each.other_raises and each.key not in tried
+            ),
+            None,
+        )
         if last is None or not (_is_raised_by_the_model(failure) if failure else not captured.output_names):
             if failure:
                 raise failure
@@ -322,7 +331,7 @@ def plain_words(error: BaseException, limit: int = 300) -> str:
 def wrongly_guessed(trace: Trace) -> Decision | None:
     """The first decision that the weights alone make, if it got the wrong answer."""
     for index, decision in enumerate(trace.decisions):
-        if decision.condition is None and not decision.end and not trace.follows_from_inputs(flag := trace.flag(index)):
+        if decision.situation and not trace.follows_from_inputs(flag := trace.flag(index)):
             value = interpreter.trace(trace.wiring, {}, {flag.name}).get(flag.name, flag.const)
             if bool(value) != decision.expected:
                 return decision

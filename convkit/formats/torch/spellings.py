@@ -93,6 +93,14 @@ def _equal(input: Tensor, other: Tensor) -> Any:
     return (input == other).all().item()
 
 
+def _as_strided(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Strides address memory, so a transposed tensor is first put in that order."""
+    strides = [stride if isinstance(stride, int) else stride.node.hint for stride in x.stride()]
+    if None not in strides and (order := sorted(range(x.ndim), key=lambda axis: -strides[axis])) != sorted(order):
+        x = x.permute(order)
+    return _with_sizes(Tensor.as_strided, slice(1, None), x, *args, **kwargs)  # type: ignore[no-any-return]
+
+
 def _with_sizes(function: Callable[..., Any], places: slice, *args: Any, **kwargs: Any) -> Any:
     """torch takes a tensor of one element for a size, but does not trace that."""
 
@@ -103,13 +111,13 @@ def _with_sizes(function: Callable[..., Any], places: slice, *args: Any, **kwarg
 
     given = list(args)
     given[places] = map(size, given[places])
-    return function(*given, **{k: size(v) if k in ("size", "shape") else v for k, v in kwargs.items()})
+    return function(*given, **{k: size(v) if k in ("size", "shape", "stride") else v for k, v in kwargs.items()})
 
 
 _SIZED: dict[Any, slice] = {
     **dict.fromkeys((torch.zeros, torch.ones, torch.empty, torch.rand, torch.randn, torch.eye), slice(None)),
     **dict.fromkeys((Tensor.view, Tensor.reshape, Tensor.expand, Tensor.repeat, torch.reshape), slice(1, None)),
-    **dict.fromkeys((Tensor.new_zeros, Tensor.new_ones, Tensor.new_empty, Tensor.as_strided), slice(1, None)),
+    **dict.fromkeys((Tensor.new_zeros, Tensor.new_ones, Tensor.new_empty), slice(1, None)),
     **dict.fromkeys((Tensor.narrow, torch.narrow, Tensor.topk, torch.topk, Tensor.roll, torch.roll), slice(1, None)),
     **{torch.full: slice(1), Tensor.new_full: slice(1, 2), F.pad: slice(1, 2)},
 }
@@ -126,6 +134,7 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     **scaling.SPELLINGS,
     F.scaled_dot_product_attention: _attention,
     Tensor.__getitem__: _item,
+    Tensor.as_strided: _as_strided,
     Tensor.item: boxes.item,
     torch.einsum: _einsum,
     torch.linspace: _linspace,

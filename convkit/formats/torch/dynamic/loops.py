@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convkit.formats.torch import compat
+from convkit.formats.torch import boxes, compat
 from convkit.formats.torch.compat import promise, pytree
 from convkit.formats.torch.decisions import Steering
 from convkit.formats.torch.dynamic import markers
+from convkit.formats.torch.dynamic.bytecode import live_names, live_variables
 from convkit.formats.torch.dynamic.items import Items, series_of
-from convkit.formats.torch.dynamic.liveness import live_names, live_variables
 from convkit.formats.torch.dynamic.plans import Form, Lessons, Plan
 from convkit.formats.torch.dynamic.series import (
     SYMBOLIC,
@@ -391,6 +391,8 @@ def _forget_constants(held: Shot) -> None:
     """torch computes with the elements of `torch.tensor(0)` as it traces, which hold for the first round alone."""
     if isinstance(x := held.value, Tensor) and compat.is_fake(x) and not compat.lacks_data(x):
         x.copy_(torch.where(as_tensor(True), x, x))
+    if isinstance(x, Tensor):
+        boxes.forget(x)
     for part in (held.parts or {}).values():
         _forget_constants(part)
 

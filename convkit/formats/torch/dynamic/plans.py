@@ -229,6 +229,7 @@ class Lessons:
     plans: dict[Any, Plan] = field(default_factory=dict)
     answers: dict[Hashable, Any] = field(default_factory=dict)
     """To the questions about data on the example's path, where they are not the first guess."""
+    has_guessed: bool = False
     corrected: set[Hashable] = field(default_factory=set)
     setback: tuple[Exception, Origin | None] | None = None
     """What first made the capture give up on something, with the loop in which it happened."""

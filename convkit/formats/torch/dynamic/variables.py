@@ -16,8 +16,8 @@ import torch
 from torch import nn
 
 from convkit.formats.torch import compat
+from convkit.formats.torch.dynamic.bytecode import live_variables
 from convkit.formats.torch.dynamic.items import Items
-from convkit.formats.torch.dynamic.liveness import live_variables
 from convkit.formats.torch.dynamic.series import SYMBOLIC, Stored
 from convkit.formats.torch.frames import is_model_code, is_users
 from convkit.formats.torch.pieces import Pieces

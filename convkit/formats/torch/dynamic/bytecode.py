@@ -1,9 +1,10 @@
-"""Which of a running function's variables it may still read."""
+"""What a running function is going to do: which variables it may still read, and whether it is about to raise."""
 
 from __future__ import annotations
 
 import dis
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
@@ -23,6 +24,37 @@ def live_names(frame: FrameType) -> frozenset[str]:
     """The variables that the function itself may read before it assigns them."""
     live = _liveness(frame.f_code)
     return live[max(offset for offset in live if offset <= frame.f_lasti)]
+
+
+def raising_answer(frames: Iterable[FrameType]) -> bool | None:
+    """The answer to the test in the first frame at which it goes straight to a `raise` that no frame may catch."""
+    first, *others = frames
+    if any(_may_catch(frame.f_code, frame.f_lasti) for frame in (first, *others)):
+        return None
+    return _raising_answer(first.f_code, first.f_lasti)
+
+
+@lru_cache(4096)
+def _raising_answer(code: CodeType, offset: int) -> bool | None:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    running = max(index for index, step in enumerate(steps) if step.offset <= offset)
+    jump = steps[running + (steps[running].opname == "TO_BOOL")]
+    if not (found := re.fullmatch(r"POP_JUMP_(?:\w+_)?IF_(TRUE|FALSE)", jump.opname)):
+        return None
+    for answer, start in ((found[1] == "TRUE", jump.argval), (found[1] != "TRUE", jump.offset + 1)):
+        end = next(x for x in steps if x.offset >= start and (x.opcode in dis.hasjrel or _ENDS.fullmatch(x.opname)))
+        if end.opname == "RAISE_VARARGS":
+            return answer
+    return None
+
+
+@lru_cache(4096)
+def _may_catch(code: CodeType, offset: int) -> bool:
+    bytecode: Any = dis.Bytecode(code)
+    if not any(entry.start <= offset < entry.end for entry in bytecode.exception_entries):
+        return False
+    names = [step.opname for step in bytecode]
+    return names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START")
 
 
 @lru_cache(256)
