@@ -5,7 +5,8 @@
     python benchmarks/opinfo.py --log run.jsonl --retry      # resume, and try again what was not right
 
 Each tensor of a sample is an input of the model. The written file runs in onnxruntime with default
-settings and is compared with torch here, not by convkit's own verification.
+settings and is compared with torch here, not by convkit's own verification. A random sample runs
+many times on each side, and each element must have the same distribution.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ VERDICTS = ("right", "gap", "not captured", "does not run", "wrong")
 BATCH = 32
 """Samples that share one capture. A batch that is not right is taken apart."""
 _UNINITIALISED = re.compile(r"(new_)?empty|resize_")
-_RANDOM = re.compile(r"rand|bernoulli|normal$|multinomial")  # their empty samples draw nothing
+_DRAWS, _MOST_APART = 200, 0.3  # two samples of one distribution lie further apart 3 times in 10**8
 _TOLERANCES = {"float16": (1e-2, 1e-2)}
 
 Exporter = Callable[[torch.nn.Module, tuple[torch.Tensor, ...], Path, int], None]
@@ -94,15 +95,11 @@ class Calls(torch.nn.Module):
 def entries(dtype: torch.dtype) -> dict[str, Any]:
     """The OpInfo entries that support `dtype` on the CPU, by name."""
     supported = (entry for entry in invocations.op_db if dtype in entry.supported_dtypes("cpu"))
-    return {
-        entry.full_name: entry
-        for entry in supported
-        if not (_UNINITIALISED.match(entry.name) or _RANDOM.match(entry.name))
-    }
+    return {entry.full_name: entry for entry in supported if not _UNINITIALISED.match(entry.name)}
 
 
 def draw(entry: Any, dtype: torch.dtype, count: int | None, seed: int) -> list[Sample]:
-    """`count` seeded samples, or all. Those with random or sparse results are left out."""
+    """`count` seeded samples, or all. Those with sparse results are left out."""
     torch.manual_seed(seed)
     given = list(entry.sample_inputs("cpu", dtype, set_seed=False))
     random.Random(seed).shuffle(given)
@@ -119,14 +116,13 @@ def _is_size(leaf: Any) -> bool:
 
 
 def _is_comparable(sample: Sample) -> bool:
-    state = torch.get_rng_state()
     try:
         results = sample.expected()
     except Exception:  # a few samples are for other devices
         return False
     tensors = [x for x in (*results, *sample.tensors) if isinstance(x, torch.Tensor)]
     plain = all(x.layout == torch.strided for x in tensors)
-    return bool(results) and plain and torch.equal(state, torch.get_rng_state())
+    return bool(results) and plain
 
 
 def with_convkit(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], path: Path, opset: int) -> None:
@@ -155,21 +151,29 @@ def judge(samples: Sequence[Sample], export: Exporter, opset: int) -> Outcome:
             export(Calls(samples).eval(), tuple(copy.deepcopy(tensor) for tensor in inputs), path, opset)
         except Exception as error:
             return Outcome("gap" if isinstance(error, ck.Unsupported) else "not captured", _brief(error))
+        state = torch.get_rng_state()
+        expected = [[result for sample in samples for result in sample.expected()]]
+        if not torch.equal(state, torch.get_rng_state()):
+            if len(samples) > 1:
+                return Outcome("gap", "random samples are judged one by one")
+            expected += [samples[0].expected() for _ in range(_DRAWS - 1)]
         try:
-            results = _run(path, inputs)
+            results = _run(path, inputs, len(expected))
         except Exception as error:
             return Outcome("does not run", _brief(error))
-    expected = [result for sample in samples for result in sample.expected()]
     try:
-        assert len(results) == len(expected), f"{len(results)} outputs for {len(expected)}"
-        for ours, theirs in zip(results, expected, strict=True):
-            _compare(ours, theirs)
+        assert len(results[0]) == len(expected[0]), f"{len(results[0])} outputs for {len(expected[0])}"
+        for ours, theirs in zip(zip(*results, strict=True), zip(*expected, strict=True), strict=True):
+            if len(ours) == 1:
+                _compare(ours[0], theirs[0])
+            else:
+                _compare_distributions(torch.stack(ours), _as_reals(torch.stack(theirs)))
     except AssertionError as error:
         return Outcome("wrong", _brief(error))
     return Outcome("right")
 
 
-def _run(path: Path, inputs: Sequence[torch.Tensor]) -> list[Any]:
+def _run(path: Path, inputs: Sequence[torch.Tensor], times: int) -> list[list[Any]]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(str(path), options)
@@ -185,8 +189,12 @@ def _run(path: Path, inputs: Sequence[torch.Tensor]) -> list[Any]:
         for value, x in zip(session.get_inputs(), inputs, strict=True)
         if x.dtype == torch.bool
     }
-    results = session.run_with_ort_values([value.name for value in session.get_outputs()], feeds)
-    return [torch.from_dlpack(x) if "bfloat" in x.data_type() else torch.from_numpy(x.numpy().copy()) for x in results]
+    runs = (session.run_with_ort_values([value.name for value in session.get_outputs()], feeds) for _ in range(times))
+    return [[_as_tensor(x) for x in results] for results in runs]
+
+
+def _as_tensor(x: Any) -> torch.Tensor:
+    return torch.from_dlpack(x) if "bfloat" in x.data_type() else torch.from_numpy(x.numpy().copy())
 
 
 def _as_reals(x: torch.Tensor) -> torch.Tensor:
@@ -202,6 +210,16 @@ def _compare(ours: torch.Tensor, theirs: Any) -> None:
     torch.testing.assert_close(ours, theirs.detach(), rtol=rtol, atol=atol, equal_nan=True)
 
 
+def _compare_distributions(ours: torch.Tensor, theirs: torch.Tensor) -> None:
+    """Kolmogorov and Smirnov's distance, for each element, at every tenth of torch's draws."""
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), f"{ours.dtype}{list(ours.shape[1:])}"
+    ours, theirs = ours.double(), theirs.detach().double()
+    for edge in theirs[::10] if theirs.numel() else ():
+        edge = edge + 1e-4 + 1e-3 * edge.abs()
+        apart = ((ours <= edge).double().mean(0) - (theirs <= edge).double().mean(0)).abs().max()
+        assert apart < _MOST_APART, f"the distributions are {apart:.2f} apart"
+
+
 def _brief(error: BaseException) -> str:
     return " ".join(str(error).split())[:330]
 
@@ -213,7 +231,9 @@ def outcome_of(samples: Sequence[Sample], export: Exporter, opset: int) -> Outco
     while pending and worst.verdict in VERDICTS[:3] and refusals < 3:
         group = pending.pop(0)
         found = judge(group, export, opset)
-        if found.verdict != "right" and len(group) > 1:
+        if found.detail.startswith("random samples"):
+            pending[:0] = [[each] for each in group]
+        elif found.verdict != "right" and len(group) > 1:
             pending[:0] = [group[: len(group) // 2], group[len(group) // 2 :]]
         elif found.verdict != "right":
             refusals += 1

@@ -79,13 +79,13 @@ def test_an_audit_holds_a_few_windows_at_a_time(tmp_path, monkeypatch):
 @pytest.mark.parametrize("to", ["onnx", "mnn"])
 def test_a_window_does_not_run_the_model_from_its_start(to, monkeypatch):
     source = load(lambda x: nn.Sequential(*(nn.Tanh() for _ in range(40)))(x), torch.randn(64))
-    conversion, counts, call, execute = ck.map(source, to), [0, 0], interpreter._call, Runner._execute
+    conversion, counts, call, execute = ck.map(source, to), [0, 0], interpreter.Run.node, Runner._execute
 
     def counted(side, count, result):
         counts[side] += count
         return result
 
-    monkeypatch.setattr(interpreter, "_call", lambda *a: counted(0, 1, call(*a)))
+    monkeypatch.setattr(interpreter.Run, "node", lambda *a: counted(0, 1, call(*a)))
     monkeypatch.setattr(Runner, "_execute", lambda s, graph, f: counted(1, len(graph.nodes), execute(s, graph, f)))
     totals = []
     for window in (1 << 20, 3 * 64 * 4):

@@ -41,6 +41,8 @@ def single_op(op: str, example: Example, *, dynamic: bool = False) -> ModuleSour
     elif namespace in (*_PYTHON, "torch", "higher_order"):
         function = operator.attrgetter(name)(importlib.import_module(namespace if namespace in _PYTHON else "torch"))
     else:
+        if namespace == "torchvision":
+            importlib.import_module(namespace)
         function = operator.attrgetter(op)(torch.ops)
     leaves, structure = pytree.tree_flatten((example.args, example.kwargs))
     random = np.random.default_rng(0)

@@ -41,7 +41,7 @@ class TorchSource(GraphSource):
 
     format = "torch"
     default_target = "onnx"
-    shows_inside, draws = True, False
+    shows_inside, draws, has_scripts = True, False, False
 
     def __init__(self, name: str, resolved: Resolved) -> None:
         super().__init__(name, resolved.graph)
@@ -106,7 +106,7 @@ class TorchSource(GraphSource):
         The result gives a call the random numbers that the graph got.
         """
         run = self._new_run()
-        if self.draws or self.most_rounds:
+        if (self.draws or self.most_rounds) and hasattr(self, "graph"):
             needed = (node for node in self.graph.nodes if any_draws(node) or _may_not_end(node))
             try:
                 interpreter.trace(self.wiring, feeds, {value.name for node in needed for value in node.outputs}, run)

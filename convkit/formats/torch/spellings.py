@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from convkit.formats.torch import boxes, compat, distributions, fourier, packed, quantizers, scaling
+from convkit.formats.torch import boxes, compat, distributions, fourier, packed, quantizers, scaling, statistics
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 
@@ -83,14 +83,9 @@ def _unboxed(index: Any) -> Any:
     return index if (number := boxes.number_in(index)) is None else number
 
 
-def _allclose(input: Tensor, other: Tensor, *rest: Any, **options: Any) -> Any:
-    return torch.isclose(input, other, *rest, **options).all().item()
-
-
-def _equal(input: Tensor, other: Tensor) -> Any:
-    if input.ndim != other.ndim or input.shape != other.shape:
-        return False
-    return (input == other).all().item()
+def _unique_consecutive(input: Tensor, *args: Any, dim: int | None = None, **options: Any) -> Any:
+    """For a negative axis, the trace gets a wrong shape."""
+    return torch.unique_consecutive(input, *args, dim=dim if dim is None else dim % max(input.ndim, 1), **options)
 
 
 def _as_strided(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -129,7 +124,8 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     **packed.SPELLINGS,
     **quantizers.SPELLINGS,
     **{function: partial(_with_sizes, function, places) for function, places in _SIZED.items()},
-    **{torch.allclose: _allclose, Tensor.allclose: _allclose, torch.equal: _equal, Tensor.equal: _equal},
+    **statistics.SPELLINGS,
+    **dict.fromkeys((torch.unique_consecutive, Tensor.unique_consecutive), _unique_consecutive),
     compat.function("_is_all_true"): torch.all,
     **scaling.SPELLINGS,
     F.scaled_dot_product_attention: _attention,

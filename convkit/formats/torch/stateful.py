@@ -175,7 +175,7 @@ class StatefulSource(ModuleSource):
         expected: Sequence[Any],
     ) -> None:
         self.name, self.module, self.signature, self.draws = plain.name, plain.module, plain.signature, plain.draws
-        self.suspects = plain.suspects
+        self.suspects, self.export_path = plain.suspects, plain.export_path
         self._plain, self._slots = plain, slots
         if len({name for slot in slots for name in slot.inputs}) < sum(len(slot.inputs) for slot in slots):
             raise ConvkitError(f"{self.name} keeps two states of one name: {listed([slot.name for slot in slots])}.")
@@ -200,7 +200,6 @@ class StatefulSource(ModuleSource):
                 raise StateError(f"{self.name} keeps state whose rank changes from call to call: {name}.")
             if free := [axis for axis in range(data.ndim) if len({shape[axis] for shape in seen}) > 1]:
                 axes[name] = {axis: Axis(f"{name.replace('.', '_')}_{axis}", required=False) for axis in free}
-        self.export_path = plain.export_path
         self._capture([self._arguments(series[1][0])], axes, assume=plain.assume)
         self.notes += [note for note in plain.notes if note not in self.notes]
         self.examples = [series[1][0]]

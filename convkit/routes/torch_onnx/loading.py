@@ -56,7 +56,8 @@ def _load(request: Request, has_gaps: Callable[[Source], bool]) -> Source | Requ
     what, path = request.what, request.path
     if isinstance(what, dict):
         raise checkpoint_error("This dict")
-    if callable(what) and not (isinstance(what, torch.nn.Module) and _is_pretrained(what)):
+    is_called = callable(what) and not isinstance(what, torch.export.ExportedProgram)
+    if is_called and not (isinstance(what, torch.nn.Module) and _is_pretrained(what)):
         module = what if isinstance(what, torch.nn.Module) else Called(what)
         return _load_module(module, request, has_gaps)
     if isinstance(what, torch.export.ExportedProgram):

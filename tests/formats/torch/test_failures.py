@@ -17,12 +17,12 @@ def branch(x):
 
 def loop(x):
     while x.abs().sum() < 100:
-        x = x * 2 + 1
+        x = torch.stack([x, x])
     return x
 
 
 def item(x):
-    return sum(x for _ in range(int(x.argmax().item()) + 1))
+    return x * [*range(8)][x.argmax().item()]
 
 
 def through_numpy(x):
@@ -37,7 +37,7 @@ def implicit_numpy(x):
     ("function", "statement", "advice"),
     [
         (branch, "if x.sum() > 0:", "torch.cond"),
-        (loop, "while x.abs().sum() < 100:", "torch.while_loop"),
+        (loop, "while x.abs().sum() < 100:", "of one type"),
         (item, ".item()", "keep it a tensor"),
         (through_numpy, "x.detach().numpy()", "NumPy"),
         (implicit_numpy, "np.tanh(x)", "NumPy"),
@@ -57,7 +57,7 @@ def test_the_statement_the_cause_and_the_guilty_submodule_are_named(function, st
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: x.reshape(3, 2, 2), lambda x: x * len(x), lambda x: x[: int(x.shape[0])]]
+    "function", [lambda x: x.reshape(3, 2, 2), lambda x: x * [1, 2, 3, 4][len(x)], lambda x: x + torch.ones(3, 4)]
 )
 def test_a_dynamic_axis_that_got_fixed_is_traced_to_its_line(function):
     with pytest.raises(ck.CaptureError, match=r"(?s)lambda x: x.*axis 0 of 'x_0' \(batch\).*fixed at 3"):

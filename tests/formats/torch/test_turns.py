@@ -112,7 +112,7 @@ def test_a_failed_capture_prints_nothing_and_changes_nothing(capfd):
     class Fails(nn.Module):
         def forward(self, x):
             while (x + torch.rand(2)).sum() < 9:
-                x = x * 2
+                x = torch.stack([x, x])
             return x
 
     ck.load(nn.ReLU().eval(), torch.ones(2))

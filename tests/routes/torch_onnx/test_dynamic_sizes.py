@@ -104,10 +104,8 @@ def test_a_returned_list_of_dynamic_length_is_one_output(tmp_path):
         np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize(
-    "model", [lambda x: sum(x.unbind()), lambda x: torch.vstack(x.unbind()), lambda x: torch.stack((x[0], *x.unbind()))]
-)
-def test_a_python_loop_over_a_dynamic_axis_is_refused(model):
+@pytest.mark.parametrize("model", [lambda x: torch.vstack(x.unbind()), lambda x: torch.stack((x[0], *x.unbind()))])
+def test_what_needs_the_number_of_pieces_is_refused(model):
     with pytest.raises(ck.ConvkitError, match="fixed"):
         load(model, torch.randn(5, 3), other_inputs=[torch.randn(8, 3)])
 

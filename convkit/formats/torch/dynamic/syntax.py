@@ -109,7 +109,7 @@ def _in_scope(nodes: Sequence[ast.AST], closed: tuple[type, ...] = _SCOPES) -> I
 def _placed(new: _N, old: ast.AST) -> _N:
     """`new`, with whatever has no place yet on the first line of `old`."""
     for node in ast.walk(new):
-        if "lineno" in node._attributes and not hasattr(node, "lineno"):
+        if isinstance(node, (ast.stmt, ast.expr, ast.arg, ast.keyword)) and not hasattr(node, "lineno"):
             vars(node).update(lineno=old.lineno, end_lineno=old.lineno, col_offset=0, end_col_offset=0)  # type: ignore[attr-defined]
     return new
 
@@ -123,7 +123,7 @@ def _code(text: str, at: ast.AST, **holes: ast.AST) -> list[Any]:
 
     tree = ast.parse(text)
     for node in ast.walk(tree):
-        for name in node._attributes:
+        for name in ("lineno", "end_lineno", "col_offset", "end_col_offset"):
             vars(node).pop(name, None)
     return [_placed(each, at) for each in Filler().visit(tree).body]
 

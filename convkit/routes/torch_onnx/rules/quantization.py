@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from convkit.formats.onnx import spec
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.onnx.versions import needs
 from convkit.ir.graph import Value, is_float
 from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.rules import rule
+
+
+def _has_kernels(g: OnnxBuilder) -> bool:
+    """onnxruntime's lag behind the newest opset."""
+    return spec.is_runnable("QuantizeLinear", g.opset, ())
 
 
 @rule(
@@ -34,7 +40,7 @@ def fake_quantize(
     y = g.cast(x, np.float32)
     if exact:
         y = g.Mul(g.Round(g.Mul(y, g.Reciprocal(step))), step)
-    if low < dtype.min or high > dtype.max or is_float(zero.dtype):
+    if low < dtype.min or high > dtype.max or is_float(zero.dtype) or not _has_kernels(g):
         whole = g.Clip(g.Add(g.Round(g.Div(y, step)), offset), low, high)
         return g.cast(g.Mul(g.Sub(whole, offset), step), x.dtype)
     if axis is not None and g.opset < 13:

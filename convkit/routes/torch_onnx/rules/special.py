@@ -34,7 +34,7 @@ def _coefficients(curve: Curve, scale: float, low: float) -> list[float]:
     return list(chebyshev.cheb2poly(chebyshev.chebinterpolate(along, _DEGREE))[::-1])
 
 
-def _fitted(g: OnnxBuilder, curve: Curve, z: Value, scale: float, end: float = math.inf) -> Value:
+def fitted(g: OnnxBuilder, curve: Curve, z: Value, scale: float, end: float = math.inf) -> Value:
     """A curve that levels off on [0, end], as a polynomial in 1 / (1 + z/scale) through torch's own values."""
     low = scale / (scale + end)
     u = g.Sub(g.Mul(g.Sub(g.Div(scale, g.Add(z, scale)), low), 2 / (1 - low)), 1)
@@ -61,7 +61,7 @@ def _erfinv_curve(w: torch.Tensor) -> torch.Tensor:
 def _scaled_tail(g: OnnxBuilder, x: Value) -> Value:
     """exp(x²)·erfc(|x|)."""
     z = g.Abs(x)
-    return g.Div(_fitted(g, _erfcx_curve, z, 3), g.Add(z, 1))
+    return g.Div(fitted(g, _erfcx_curve, z, 3), g.Add(z, 1))
 
 
 def _erfc(g: OnnxBuilder, x: Value) -> Value:
@@ -83,7 +83,7 @@ def _log_ndtr(g: OnnxBuilder, x: Value) -> Value:
 def _inverse_erf(g: OnnxBuilder, sign: Value, log_rest: Value) -> Value:
     """erfinv(x), from its sign and log(1 - x²)."""
     w = g.Sqrt(g.Neg(log_rest))
-    return g.Mul(g.Mul(_fitted(g, _erfinv_curve, g.Min(w, 26), 3, 26), w), g.Sign(sign))
+    return g.Mul(g.Mul(fitted(g, _erfinv_curve, g.Min(w, 26), 3, 26), w), g.Sign(sign))
 
 
 def _erfinv(g: OnnxBuilder, x: Value) -> Value:
@@ -98,12 +98,12 @@ def _ndtri(g: OnnxBuilder, p: Value) -> Value:
 
 def _i0e(g: OnnxBuilder, x: Value) -> Value:
     z = g.Abs(x)
-    return g.Div(_fitted(g, _i0_curve, z, 6), g.Sqrt(g.Add(z, 1)))
+    return g.Div(fitted(g, _i0_curve, z, 6), g.Sqrt(g.Add(z, 1)))
 
 
 def _i1e(g: OnnxBuilder, x: Value) -> Value:
     z = g.Abs(x)
-    value = g.Div(g.Mul(_fitted(g, _i1_curve, z, 6), x), g.Pow(g.Add(z, 1), 1.5))
+    value = g.Div(g.Mul(fitted(g, _i1_curve, z, 6), x), g.Pow(g.Add(z, 1), 1.5))
     return g.Where(g.Equal(z, math.inf), 0, value)
 
 
@@ -160,7 +160,9 @@ _FUNCTIONS: dict[str, tuple[Callable[[OnnxBuilder, Value], Value], str]] = {
 }
 
 
-def _function(names: list[str], formula: Callable[[OnnxBuilder, Value], Value], doc: str) -> None:
+def register(names: list[str], formula: Callable[[OnnxBuilder, Value], Value], doc: str) -> None:
+    """Make a formula the rule of some ops."""
+
     def special(g: OnnxBuilder, x: Value) -> Value:
         return formula(g, g.cast(x, np.float64))
 
@@ -169,7 +171,7 @@ def _function(names: list[str], formula: Callable[[OnnxBuilder, Value], Value], 
 
 
 for _names, (_formula, _doc) in _FUNCTIONS.items():
-    _function(_names.split(), _formula, _doc)
+    register(_names.split(), _formula, _doc)
 
 
 def _hurwitz(g: OnnxBuilder, s: Value, q: Value) -> Value:
@@ -247,6 +249,14 @@ _FAMILIES: dict[str, tuple[tuple[int, int], _Recurrence]] = {
     "chebyshev_polynomial_u": ((2, 0), _chebyshev),
     "chebyshev_polynomial_v": ((2, -1), _chebyshev),
     "chebyshev_polynomial_w": ((2, 1), _chebyshev),
+    "hermite_polynomial_h": ((2, 0), lambda g, x, k, last, before: g.Mul(g.Sub(g.Mul(x, last), g.Mul(k, before)), 2)),
+    "hermite_polynomial_he": ((1, 0), lambda g, x, k, last, before: g.Sub(g.Mul(x, last), g.Mul(k, before))),
+    "laguerre_polynomial_l": (
+        (-1, 1),
+        lambda g, x, k, last, before: g.Div(
+            g.Sub(g.Mul(g.Sub(g.Add(g.Add(k, k), 1), x), last), g.Mul(k, before)), g.Add(k, 1)
+        ),
+    ),
     "legendre_polynomial_p": (
         (1, 0),
         lambda g, x, k, last, before: g.Div(
@@ -280,3 +290,19 @@ def _family(name: str, shifted: bool, first: tuple[int, int], following: _Recurr
 for _name, (_first, _following) in _FAMILIES.items():
     for _shifted in (False, True) if _following is _chebyshev else (False,):
         _family(_name, _shifted, _first, _following)
+
+
+@rule("aten.nextafter.default", examples=[call(_EDGES, literal(1.0)), call(literal([1, -1, 0, 2]), literal(-9.0))])
+def nextafter(g: OnnxBuilder, x: Value, towards: Value) -> Value:
+    """The neighbouring float. A step of just over half a unit is taken in float64, and rounding does the rest."""
+    if g.result.dtype not in (np.float32, np.float16):
+        raise Unsupported(f"ONNX has no wider float in which to step from one {g.result.dtype} to the next")
+    limits = np.finfo(g.result.dtype)
+    x, towards = (g.cast(g.cast(each, g.result.dtype), np.float64) for each in (x, towards))
+    step = g.Max(g.Mul(g.Abs(x), float(limits.eps) * (0.5 + 2**-20)), float(limits.smallest_subnormal))
+    moved = g.Add(x, g.Mul(step, g.Div(g.Sub(towards, x), g.Abs(g.Sub(towards, x)))))
+    moved = g.Where(formulas.is_infinite(g, towards), g.Add(x, g.Mul(step, g.Sign(towards))), moved)
+    moved = g.Where(
+        formulas.is_infinite(g, x), g.Add(g.Mul(g.Sign(x), float(limits.max)), g.Mul(g.Sign(towards), 0)), moved
+    )
+    return g.Where(g.Equal(x, towards), towards, moved)
