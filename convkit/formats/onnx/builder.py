@@ -209,17 +209,24 @@ class OnnxBuilder(Emitter):
         ONNX has no assertion. A Reshape that does not fit stops every runtime, and each names the node.
         """
         broken = self.reduce("ReduceSum", self.cast(self.op("Not", condition), np.int64), None)
-        one = self.op("Reshape", self.constant([1], np.int64), self.ints([self.op("Add", broken, 1)]))
+        # onnxruntime joins two Reshapes in a row, even where the first gives the second its shape.
+        one = self.op("Reshape", self.constant([1], np.int64), self.unsqueeze(self.op("Add", broken, 1), 0))
         self.nodes[-1] = replace(self.nodes[-1], name=self.names.fresh(name))
         return one
 
     def after(self, x: Value, gate: Value) -> Value:
-        """`x`, which no runtime can have before it has passed `gate`. No element is copied."""
+        """`x`, which no runtime can have before it has passed `gate`.
+
+        A Reshape copies nothing. But onnxruntime drops one whose result has a fixed shape, if another stands beside it.
+        """
         if not self.checks:
             return x
         if x.dims == ():
-            return self.squeeze(self.after(self.unsqueeze(x, 0), gate), 0)
-        result: Value = self.op("Reshape", x, self.op("Mul", self.op("Shape", x), gate))
+            return self.op("Gather", self.unsqueeze(x, 0), self.op("Sub", self.squeeze(gate, 0), 1))
+        if x.dims is not None and all(isinstance(dim, int) for dim in x.dims):
+            result: Value = self.op("Expand", x, gate)
+        else:
+            result = self.op("Reshape", x, self.op("Mul", self.op("Shape", x), gate))
         result.dims = x.dims
         return result
 

@@ -301,3 +301,16 @@ def test_the_file_holds_no_source_text(tmp_path):
     _, path = saved(function, tmp_path)
     assert b"private remark" not in path.read_bytes() and b"1e6" not in path.read_bytes()
     assert_file_stops(path, "test_assumptions.py", X * 1e9)
+
+
+@pytest.mark.parametrize("dynamic", [None, [{0: "batch"}]])
+@pytest.mark.parametrize("result", [lambda x: x.view(-1), lambda x: x.view(-1, 1, 3)[0, 0, 0], lambda x: x.view(-1, 3)])
+def test_a_check_between_reshapes_survives_the_runtimes_optimizer(result, dynamic, tmp_path):
+    def model(x):
+        x = x.view(-1, 3)
+        if x.max() > 5:
+            raise ValueError("too large")
+        return result(x)
+
+    ck.convert(Function(model), tmp_path / "m.onnx", torch.rand(2, 6), dynamic_shapes=dynamic)
+    assert_file_stops(tmp_path / "m.onnx", "the code does not raise", torch.full((2, 6), 9.0))
