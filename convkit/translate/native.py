@@ -156,7 +156,7 @@ class Native:
         return None
 
     def _fact(self, name: str, call: cst.Call, bound: dict[str, Any]) -> bool | None:
-        """What a row's condition may ask. `whole_x`, `tensor_x` and `sure_x` are about the argument `x`."""
+        """What a row's condition may ask. `whole_x` and `tensor_x` are about the argument `x`."""
         kind, _, parameter = name.partition("_")
         argument = bound[parameter][0] if parameter in bound else None
         match name:
@@ -164,8 +164,6 @@ class Native:
                 return argument is not None and self.is_whole(argument)
             case _ if kind == "tensor" and parameter:
                 return argument is not None and self.kinds.of(argument) in (*TENSORS, Kind.LIKELY)
-            case _ if kind == "sure":
-                return argument is not None and self.kinds.of(argument) in TENSORS
             case "near_write":
                 return self.ownership.is_near_write(call)
             case "spent":

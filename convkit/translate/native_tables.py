@@ -71,7 +71,7 @@ FUNCTIONS = {
     "dropout": f"{_F}.dropout(input, p, training=training); not writes | passing_dropout(input, p, training)",
     "linear": f"{_COMPAT}.nn.functional.linear(input, weight, bias=bias)",
     "pad": f"{_COMPAT}.nn.functional.pad(input, pad, mode=mode, value=value or 0.0); "
-    "not pads_round or mode != 'circular'",
+    "not crops and (not pads_round or mode != 'circular')",
     "unfold": f"{_COMPAT}.nn.functional.unfold(input, kernel_size, dilation=dilation, padding=padding, stride=stride)",
     "normalize": f"{_F}.normalize(input, p=p, axis=dim, epsilon=eps)",
     "layer_norm": f"{_F}.layer_norm(input, normalized_shape, weight=weight, bias=bias, epsilon=eps)",
@@ -142,9 +142,9 @@ TENSORS = {
         for name in ("max", "min")
     },
     **dict.fromkeys(
-        ("clamp", "clip"), "paddle.clip(input, min=min, max=max); not (whole_input or sure_min or sure_max)"
+        ("clamp", "clip"), "paddle.clip(input, min=min, max=max); not (whole_input or tensor_min or tensor_max)"
     ),
-    "clamp_min": "paddle.clip(input, min=min); not (whole_input or sure_min)",
+    "clamp_min": "paddle.clip(input, min=min); not (whole_input or tensor_min)",
     "pow": "input ** exponent; not whole_input",
     "norm": "paddle.linalg.vector_norm(input, axis=dim, keepdim=keepdim)"
     " | paddle.linalg.vector_norm(input, p, axis=dim, keepdim=keepdim); p != 'fro' and p != 'nuc' and p is not None",

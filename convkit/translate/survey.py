@@ -50,6 +50,7 @@ class Survey:
             "pads_same": bool(re.search("""["']same["']""", text)),
             "resizes_oddly": bool(re.search("""["'](area|bicubic|nearest-exact)["']""", text)),
             "pads_round": "circular" in text,
+            "crops": bool(re.search(r"\bpad\(.*[\[(,] ?-", text)),
             "writes": False,
             "packs": bool(re.search(r"pack_(padded_)?sequence|PackedSequence", text)),
             "downloads": bool(re.search(r"load_url|_from_url", text)),
