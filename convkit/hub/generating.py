@@ -59,7 +59,7 @@ def transcribe(model: Any, processors: Processors, prompt: Tensors, replay: Repl
     tokens = np.concatenate([fed, scores[:, -1:].argmax(-1)], 1)
 
     def decode(ids: Sequence[int]) -> str:
-        with suppress(ConvkitError):
+        with suppress(ConvkitError), quiet():
             return str(processors.tokenizer.decode(ids, skip_special_tokens=True))
         return " ".join(map(str, ids))
 
