@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT := .venv/.built
 
-.PHONY: lab test setup lint docs
+.PHONY: lab test test-next setup lint docs
 
 lab: setup
 	$(BIN)/convkit lab notebooks $(ARGS)
 
 test: setup
 	ORT_DISABLE_TELEMETRY=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# The route from torch on the newer torch, with torchvision. Paddle and MNN do not depend on torch's version.
+test-next:
+	test -x .venv-next/bin/python || $(PYTHON) -m venv .venv-next
+	grep -v '^torch==' constraints.txt > .venv-next/constraints.txt
+	.venv-next/bin/python -m pip install --constraint .venv-next/constraints.txt 'torch==2.14.*' torchvision timm '.[all,dev]'
+	ORT_DISABLE_TELEMETRY=1 OMP_NUM_THREADS=1 .venv-next/bin/python -m pytest -n 2 --dist loadfile $(or $(ARGS),tests/formats/torch tests/routes/torch_onnx tests/vision)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -42,7 +42,7 @@ FAMILIES = {
     "audio": "data2vec-audio hubert sew unispeech wav2vec2 wav2vec2-conformer wavlm",
     "spectrogram": "audio-spectrogram-transformer whisper",
 }
-_TINY = {
+TINY = {
     32: "hidden_size d_model n_embd dim emb_dim embedding_size word_embed_proj_dim input_embedding_size",
     48: """intermediate_size ffn_dim d_ff dff hidden_dim encoder_ffn_dim decoder_ffn_dim moe_intermediate_size
         shared_expert_intermediate_size""",
@@ -54,9 +54,9 @@ _TINY = {
     99: "vocab_size",
 }
 _STAGES = {"hidden_sizes": [8, 16, 24, 32], "depths": [1, 1, 1, 1]}
-_WAVES = {"conv_dim": (16, 16), "conv_stride": (5, 2), "conv_kernel": (10, 3), "num_conv_pos_embedding_groups": 2}
+WAVES = {"conv_dim": (16, 16), "conv_stride": (5, 2), "conv_kernel": (10, 3), "num_conv_pos_embedding_groups": 2}
 _SWIN = {"embed_dim": 8, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4}
-_SPECIAL: dict[str, dict[str, Any]] = {
+SPECIAL: dict[str, dict[str, Any]] = {
     "bit": {**_STAGES, "num_groups": 2},
     "convnext": _STAGES,
     "convnextv2": _STAGES,
@@ -85,13 +85,13 @@ _SPECIAL: dict[str, dict[str, Any]] = {
 def build(name: str, family: str) -> Any:
     """The base model, with random weights that are large enough for a wrong op to show."""
     defaults = transformers.AutoConfig.for_model(name).to_dict()
-    tiny = {key: size for size, keys in _TINY.items() for key in keys.split()} | {"image_size": 64}
+    tiny = {key: size for size, keys in TINY.items() for key in keys.split()} | {"image_size": 64}
     options: dict[str, Any] = {key: size for key, size in tiny.items() if isinstance(defaults.get(key), int)}
     options |= {
         key: 1 for key, value in defaults.items() if key.endswith("token_id") and isinstance(value, int) and value > 98
     }
     options |= {"use_cache": False} if "use_cache" in defaults else {}
-    options |= (_WAVES if family == "audio" else {}) | _SPECIAL.get(name, {})
+    options |= (WAVES if family == "audio" else {}) | SPECIAL.get(name, {})
     torch.manual_seed(0)
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **options))
     with torch.no_grad():

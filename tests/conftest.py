@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import sys
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +13,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+collect_ignore = [] if find_spec("torchvision") else ["vision"]  # `make test-next` has it
 
 
 def chromium_path():

@@ -32,7 +32,8 @@ def test_every_op_of_the_common_families_has_a_rule():
 def test_example_matches_torch_or_names_the_opset_it_needs(rule, example):
     source = ROUTE.example_source(example.op or rule.ops[0], example)
     assert_calls(source, example.op or rule.ops[0])
-    for opset in sorted({11, 18, rule.since or 18, ROUTE.opsets[-1]}):
+    newest = 21 if rule.name == "roi_align" else ROUTE.opsets[-1]  # onnxruntime has no later kernel for it
+    for opset in sorted({11, 18, rule.since or 18, newest}):
         conversion = ck.map(source, opset=opset)
         if conversion.gaps:
             needed = max(gap.needs_opset or 0 for gap in conversion.gaps)

@@ -1,0 +1,41 @@
+"""Judge each of many models in a child process, so that a crash or a hang costs only that one."""
+
+import json
+import multiprocessing
+from collections.abc import Callable
+from pathlib import Path
+
+
+def apart(judge: Callable[[], tuple[str, str]], seconds: float) -> tuple[str, str]:
+    """The verdict and the detail that `judge` gives."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: theirs.send(judge()))
+    child.start()
+    theirs.close()
+    try:
+        return ours.recv() if ours.poll(seconds) else ("too slow", f"over {seconds:.0f} s")
+    except EOFError:
+        return "crashed", ""
+    finally:
+        child.kill()
+        child.join()
+
+
+class Log:
+    """Verdicts by name, kept in a file if there is one, so that a run can go on where the last one stopped."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        lines = path.read_text().splitlines() if path and path.exists() else []
+        self.rows = {name: (verdict, detail) for name, verdict, detail in map(json.loads, lines)}
+
+    def add(self, name: str, verdict: str, detail: str) -> None:
+        self.rows[name] = verdict, detail
+        if self.path:
+            with self.path.open("a") as file:
+                print(json.dumps([name, verdict, detail]), file=file)
+
+
+def brief(error: BaseException) -> str:
+    return " ".join(str(error).split())[:400]
