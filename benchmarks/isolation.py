@@ -2,21 +2,28 @@
 
 import json
 import multiprocessing
+import signal
 from collections.abc import Callable
 from pathlib import Path
 
 
 def apart(judge: Callable[[], tuple[str, str]], seconds: float) -> tuple[str, str]:
-    """The verdict and the detail that `judge` gives."""
+    """The verdict and the detail that `judge` gives, if that takes no more than so many seconds of a processor."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: theirs.send(judge()))
+
+    def run() -> None:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        theirs.send(judge())
+
+    child = context.Process(target=run)
     child.start()
     theirs.close()
     try:
-        return ours.recv() if ours.poll(seconds) else ("too slow", f"over {seconds:.0f} s")
+        return ours.recv()
     except EOFError:
-        return "crashed", ""
+        child.join()
+        return ("too slow", f"over {seconds:.0f} s") if child.exitcode == -signal.SIGPROF else ("crashed", "")
     finally:
         child.kill()
         child.join()

@@ -56,6 +56,7 @@ _ATEN: dict[str, Example] = {
     "linspace.Tensor_Tensor logspace.Tensor_Tensor": call(_NUMBER, literal(3.0), 5),
     "empty_permuted": call([0, 3], [1, 0]),
     "_softmax _log_softmax": call(_X, 1, False),
+    "meshgrid": call([tensor(2), tensor(3)]),
     "squeeze": call(tensor(2, 1, 3)),
     "squeeze.dims": call(tensor(1, 2, 1), [0, 2]),
     "scatter.value": call(_X, 1, _INDEX, 9),

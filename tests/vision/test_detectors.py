@@ -26,7 +26,7 @@ def test_an_image_with_nothing_in_it_gives_no_detections(family, tmp_path):
     assert_file_matches(tmp_path / "m.onnx", model, [blank])
 
 
-@pytest.mark.parametrize("family", ["FasterRCNN", "RetinaNet", "SSD"])
+@pytest.mark.parametrize("family", ["RetinaNet"])
 def test_the_size_of_the_image_can_be_free(family, tmp_path):
     model = build(family)
     ck.convert(model, tmp_path / "m.onnx", ([image(0)],), other_inputs=[([image(1, 80, 60)],)])

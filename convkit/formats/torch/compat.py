@@ -314,7 +314,12 @@ def intercepted_numbers(truth: Callable[..., bool], number: Callable[..., Any]) 
 def only_passes_a_question_on(frame: FrameType) -> bool:
     """Whether a frame is on the way from `bool(size)` or `int(size)` to the answer."""
     module = frame.f_globals.get("__name__")
-    return module in (__name__, "torch", SymNode.__module__) or frame.f_code.co_name == "_tensor_min_max"
+    return module in (__name__, "torch", SymNode.__module__) or is_min_or_max(frame)
+
+
+def is_min_or_max(frame: FrameType) -> bool:
+    """Whether a frame is of what torch puts in the place of Python's `min` and `max` while it traces."""
+    return frame.f_code.co_name == "_tensor_min_max"
 
 
 def version(tensor: torch.Tensor) -> int:

@@ -147,6 +147,8 @@ class Steering(TorchFunctionMode):
         is_theirs = is_users if flag.node.hint is not None else is_model_code
         if self._inside or not is_theirs(frame.f_code.co_filename) or compat.is_guard_code(frame):
             return native()
+        if any(map(compat.is_min_or_max, running_frames())):
+            self.on_number()  # rewritten, it needs no branch
         if only_picks_a_kernel(frame) and flag.node.hint is not None:
             return bool(flag.node.hint)
         return self._decide(flag)

@@ -95,6 +95,23 @@ def transpose(g: OnnxBuilder, x: Value, first: int = 0, second: int = -1) -> Val
     return g.swap(x, first, second)
 
 
+@rule(
+    "aten.meshgrid.indexing",
+    "aten.meshgrid.default",
+    examples=[call([tensor(2), tensor(3), tensor()], indexing=order) for order in ("ij", "xy")],
+)
+def meshgrid(g: OnnxBuilder, vectors: Sequence[Value], *, indexing: str = "ij") -> list[Value]:
+    """Each vector along an axis of its own, repeated along the others. With "xy", the first two axes change places."""
+    axes = list(range(len(vectors)))
+    axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
+    sizes = [g.size(vectors[axis], 0) if vectors[axis].rank else 1 for axis in axes]
+    lines = (
+        g.unsqueeze(g.flatten(x), [each for each in range(len(axes)) if each != axis])
+        for x, axis in zip(vectors, axes, strict=True)
+    )
+    return [g.expand(line, sizes) for line in lines]
+
+
 @rule("aten.pixel_shuffle.default", examples=[call(tensor(1, 8, 2, 3), 2), call(tensor(4, 2, 3), 2)])
 def pixel_shuffle(g: OnnxBuilder, x: Value, factor: int) -> Value:
     """Channels become blocks of pixels, in the order that ONNX's DepthToSpace calls CRD."""
