@@ -3,8 +3,20 @@
 import json
 import multiprocessing
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+UNFIT = "does not count"
+_PREPARING_SECONDS = 5
+
+
+@contextmanager
+def preparing() -> Iterator[None]:
+    """Building a model and running it in torch. One that takes long over that is not small, and does not count."""
+    signal.setitimer(signal.ITIMER_VIRTUAL, _PREPARING_SECONDS)
+    yield
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def apart(judge: Callable[[], tuple[str, str]], seconds: float) -> tuple[str, str]:
@@ -23,6 +35,8 @@ def apart(judge: Callable[[], tuple[str, str]], seconds: float) -> tuple[str, st
         return ours.recv()
     except EOFError:
         child.join()
+        if child.exitcode == -signal.SIGVTALRM:
+            return UNFIT, "it is not small"
         return ("too slow", f"over {seconds:.0f} s") if child.exitcode == -signal.SIGPROF else ("crashed", "")
     finally:
         child.kill()

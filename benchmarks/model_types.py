@@ -25,7 +25,7 @@ from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 import convkit as ck
 from benchmarks import architectures
-from benchmarks.isolation import Log, apart, brief
+from benchmarks.isolation import UNFIT, Log, apart, brief, preparing
 
 _MOST_WEIGHTS = 30e6
 _SIZES = {key: size for size, keys in architectures.TINY.items() for key in keys.split()} | {"image_size": 64}
@@ -117,11 +117,11 @@ def prepared(name):
 
 
 def judge(name):
-    with torch.no_grad():
+    with torch.no_grad(), preparing():
         try:
             model, trials, axes = prepared(name)
         except Exception:
-            return "no small model", ""
+            return UNFIT, ""
     try:
         conversion = ck.map(ck.load(model, trials[0][0], dynamic_shapes=axes), opset=18)
     except ck.ConvkitError as error:
@@ -151,7 +151,7 @@ def judge(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default="", help="a regular expression for model types")
-    parser.add_argument("--seconds", type=float, default=120, help="after which a model counts as a miss")
+    parser.add_argument("--seconds", type=float, default=60, help="after which a model counts as a miss")
     parser.add_argument("--log", type=Path, help="a file of results to resume from and add to")
     parser.add_argument("--retry", action="store_true", help="run again what the log says was a miss")
     options = parser.parse_args()
@@ -163,12 +163,12 @@ def main():
     log, names = Log(options.log), sorted(filter(re.compile(options.only).search, MODEL_MAPPING_NAMES))
     random.Random(0).shuffle(names)  # so that a part of a run is a fair sample of it
     for name in names:
-        if name not in log.rows or (options.retry and log.rows[name][0] not in ("right", "no small model")):
+        if name not in log.rows or (options.retry and log.rows[name][0] not in ("right", UNFIT)):
             log.add(name, *apart(partial(judge, name), options.seconds))
-        if log.rows[name][0] not in ("right", "no small model"):
+        if log.rows[name][0] not in ("right", UNFIT):
             print(name, *log.rows[name], sep=": ", flush=True)
     counts = Counter(log.rows[name][0] for name in names)
-    counted = counts.total() - counts["no small model"]
+    counted = counts.total() - counts[UNFIT]
     print(f"{counts['right']} of {counted} right ({counts['right'] / counted:.1%}); {dict(counts)}")
 
 

@@ -3,7 +3,8 @@
     unshare -n python -m benchmarks.real_modules FOLDER [--count 300] [--peers] [--log run.jsonl] [--retry]
 
 FOLDER is `generated/` of jansel/pytorch-jit-paritybench. A module counts if it runs in torch at every batch size that
-is tried, and gives the same tensors twice. The saved file is compared with torch here, not by `verify`.
+is tried, within 5 s, and gives the same tensors twice.
+The saved file is compared with torch here, not by `verify`.
 """
 
 import argparse
@@ -24,7 +25,7 @@ from torch.utils import _pytree as pytree
 
 import convkit as ck
 from benchmarks.corpus import modules
-from benchmarks.isolation import Log, apart, brief
+from benchmarks.isolation import UNFIT, Log, apart, brief, preparing
 
 BATCHES = (7, 2)
 
@@ -84,10 +85,10 @@ def prepared(source, folder):
 def judge(source, export):
     with tempfile.TemporaryDirectory() as folder, torch.no_grad(), contextlib.chdir(folder):
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()), preparing():
                 model, example, trials = prepared(source, folder)
         except Exception as error:
-            return "does not count", brief(error)
+            return UNFIT, brief(error)
         try:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                 export(model, tuple(x.clone() for x in example), "model.onnx")
@@ -130,9 +131,9 @@ def main():
     for module in modules(options.folder.resolve(), options.seed):
         for label, export in exporters.items():
             verdict, _ = log.rows.get(name := f"{label}: {module.name}", ("", ""))
-            if not verdict or (options.retry and label == "convkit" and verdict not in ("right", "does not count")):
-                log.add(name, *apart(partial(judge, module.source, export), 180))
-            if (verdict := log.rows[name][0]) == "does not count":
+            if not verdict or (options.retry and label == "convkit" and verdict not in ("right", UNFIT)):
+                log.add(name, *apart(partial(judge, module.source, export), 60))
+            if (verdict := log.rows[name][0]) == UNFIT:
                 break
             counts[label][verdict] += 1
             if verdict != "right" and label == "convkit":

@@ -226,8 +226,8 @@ class Steering(TorchFunctionMode):
         self.on_number()
         if expression.free_symbols <= self.sizes.keys():
             value = native()
-            if isinstance(number, torch.SymFloat):  # a file need not round it as Python does
-                for symbol in expression.free_symbols:
+            if any(not part.is_integer for part in sympy.preorder_traversal(expression)):
+                for symbol in expression.free_symbols:  # a check could not repeat Python's float arithmetic
                     self.require(sympy.Eq(symbol, self.sizes[symbol].node.hint))
             elif number.node.expr.free_symbols:
                 self.require(sympy.Eq(expression, value))

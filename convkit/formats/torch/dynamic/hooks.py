@@ -14,6 +14,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from convkit.formats.torch import compat
 from convkit.formats.torch.compat import lacks_data, pytree
@@ -114,11 +115,11 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
                 function.__code__ = new
         try:
             yield
-        except (TypeError, AttributeError) as error:
+        except (TypeError, AttributeError, GuardOnDataDependentSymNode) as error:
             frames = [
                 frame for frame, _ in traceback.walk_tb(error.__traceback__) if is_users(frame.f_code.co_filename)
             ]
-            _rewrite(frames[-1:] if "Sym" in str(error) else [], lessons)
+            _rewrite(frames[-1:] if "Sym" in f"{type(error).__name__} {error}" else [], lessons)
             raise
         finally:
             lessons.running = next((key for key in reversed(loops.path) if key in lessons.plans), None)
