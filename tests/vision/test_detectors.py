@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torchvision.ops import batched_nms
 
 import convkit as ck
 from tests.torch_cases import assert_file_matches
@@ -31,3 +32,17 @@ def test_the_size_of_the_image_can_be_free(family, tmp_path):
     model = build(family)
     ck.convert(model, tmp_path / "m.onnx", ([image(0)],), other_inputs=[([image(1, 80, 60)],)])
     assert_file_matches(tmp_path / "m.onnx", model, [image(2, 50, 120)], atol=1e-3)
+
+
+def test_many_boxes_are_suppressed_class_by_class(tmp_path):
+    def boxes(count):
+        corners = torch.rand(count, 2) * 100
+        return torch.cat([corners, corners + 20], 1), torch.rand(count), torch.randint(3, (count,))
+
+    def suppress(boxes, scores, classes):
+        return batched_nms(boxes[scores > 0.1], scores[scores > 0.1], classes[scores > 0.1], 0.5)
+
+    torch.manual_seed(0)
+    ck.convert(suppress, tmp_path / "m.onnx", boxes(9), other_inputs=[boxes(5)])
+    for count in (0, 30, 2000):
+        assert_file_matches(tmp_path / "m.onnx", suppress, *boxes(count))
