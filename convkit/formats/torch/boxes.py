@@ -22,7 +22,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 
 def held(x: Tensor) -> Any:
-    """The number or the truth value that a tensor is known to hold; else None."""
+    """The number, the truth value or the sizes that a tensor is known to hold; else None."""
     number, version = vars(x).get(_HELD, (None, None))
     return number if number is not None and version == compat.version(x) else None
 
@@ -35,6 +35,11 @@ def number_in(value: Any) -> Any:
 
 def note_number(func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any) -> None:
     """Remember what a call has put in its result, if that follows from sizes."""
+    if func in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], (tuple, list)):
+        if result.dtype == torch.int64 and all(isinstance(each, (int, torch.SymInt)) for each in args[0]):
+            vars(result)[_HELD] = tuple(args[0]), compat.version(result)
+    if func is Tensor.__getitem__ and isinstance(vector := held(args[0]), tuple) and type(args[1]) is int:
+        vars(result)[_HELD] = vector[args[1]], compat.version(result)
     if not isinstance(result, Tensor) or result.ndim or result.dtype not in (torch.int64, torch.bool) or not args:
         return
     name = getattr(func, "__name__", "").partition(".")[0]
@@ -45,9 +50,9 @@ def note_number(func: Callable[..., Any], args: Any, kwargs: dict[str, Any], res
     if name == "div" and kwargs.get("rounding_mode") and len(numbers) == 2:
         is_floor = kwargs["rounding_mode"] == "floor" or all(compat.known_truth(each >= 0) for each in numbers)
         name = "floordiv" if is_floor else name
-    if name in _OPERATORS and any(isinstance(number, torch.SymInt) for number in numbers):
+    if name in _OPERATORS and any(isinstance(arg, (Tensor, torch.SymInt)) for arg in args):
         number = _OPERATORS[name](*numbers[:2])
-        if isinstance(number, torch.SymBool) == (result.dtype == torch.bool):
+        if isinstance(number, (bool, torch.SymBool)) == (result.dtype == torch.bool):
             vars(result)[_HELD] = number, compat.version(result)
 
 

@@ -137,7 +137,7 @@ def capture(
                     fx_traceback.preserve_node_meta(),
                     DynamicLists(steering.insist) if axes or lessons.is_dynamic else contextlib.nullcontext(),
                     Spellings(),
-                    steering.asking(list(symbols.values())),
+                    steering.asking(flat, list(symbols.values())),
                     dynamic_code(steering, lessons),
                     scripted_functions(lessons.scripts),
                     LineRecorder(advance) as recorder,

@@ -34,7 +34,7 @@ from torch.export.dynamic_shapes import _DimHint as DimHint
 from torch.export.dynamic_shapes import _DimHintType as DimHintType
 from torch.fx import GraphModule, _symbolic_trace
 from torch.fx.experimental import _config as shape_config
-from torch.fx.experimental import symbolic_shapes
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -121,7 +121,7 @@ def is_guard_code(frame: FrameType) -> bool:
 
 @contextmanager
 def lean_export() -> Iterator[None]:
-    """An export without what a file has no use for: stack traces, guards as code, and assertions.
+    """An export without what a file has no use for: stack traces, strides, guards as code, and assertions.
 
     The last would also make two paths compute one condition differently, since torch shares their terms.
     """
@@ -136,6 +136,7 @@ def lean_export() -> Iterator[None]:
         in_this_thread(export_trace, "apply_runtime_assertion_pass", without),
         in_this_thread(export_trace, "produce_guards_and_solve_constraints", lambda *_, **__: None),
         in_this_thread(exported_program, "_convert_guards_to_code", lambda _: []),
+        in_this_thread(proxy_tensor, "_extract_tensor_metadata", lambda *_, **__: None),
         _replaced(torch.fx.config, "do_not_emit_stack_traces", True),
     ):
         yield
@@ -175,6 +176,8 @@ def tell_bound(flag: Any, answer: bool) -> None:
 
 def known_truth(flag: Any) -> bool | None:
     """What torch can prove of a symbolic condition."""
+    if isinstance(flag, bool):
+        return flag
     return True if statically_known_true(flag) else False if statically_known_true(torch.sym_not(flag)) else None
 
 
@@ -243,9 +246,48 @@ def lacks_data(tensor: Any) -> bool:
     return bool(is_fake(tensor) and getattr(tensor, "constant", None) is None)
 
 
+def follows_from_weights(tensor: torch.Tensor, inputs: Iterable[torch.Tensor]) -> bool:
+    """Whether a tensor in a trace is the same in every call: no input, random draw or loop has a part in it."""
+    tracer = getattr(proxy_tensor.get_proxy_mode(), "tracer", None)
+    slots = [tracer and proxy_tensor.get_proxy_slot(x, tracer, None) for x in (tensor, *inputs)]
+    if not all(slots):
+        return False
+    first, *given = (slot.proxy.node for slot in slots)  # type: ignore[union-attr]
+    found = {first: None}
+    for node in (waiting := [first]):
+        tags = getattr(node.target, "tags", ())
+        if node in given or torch.Tag.nondeterministic_seeded in tags or "loop" in str(node.target):
+            return False
+        waiting += [each for each in node.all_input_nodes if each not in found]
+        found |= dict.fromkeys(node.all_input_nodes)
+    return not any(_writes_to(node, found) for node in first.graph.nodes)
+
+
+def _writes_to(node: Any, others: Any) -> bool:
+    is_write = isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+    return is_write and node not in others and any(each in others for each in _viewed_by(node.all_input_nodes[0]))
+
+
+def _viewed_by(node: Any) -> Iterator[Any]:
+    yield node
+    if getattr(node.target, "is_view", False):
+        yield from _viewed_by(node.all_input_nodes[0])
+
+
+def address(tensor: torch.Tensor) -> int:
+    """A number that two tensors in a trace share if they start at one place in memory."""
+    return int(tensor.untyped_storage()._cdata + tensor.storage_offset())
+
+
 def with_real_values(wanted: bool) -> Any:
     """In here, a trace computes the example's values too."""
     return functorch_config.patch(fake_tensor_propagate_real_tensors=wanted)
+
+
+def real_array(traced: Any) -> Any:
+    """The example's elements of a tensor, under `with_real_values`."""
+    with DisableTorchFunction(), _disable_current_modes():
+        return traced.real_tensor.detach().numpy().copy()
 
 
 def real_value(traced: Any) -> Any:

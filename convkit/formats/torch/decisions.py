@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import FrameType
@@ -89,6 +89,7 @@ class Steering(TorchFunctionMode):
         self.decisions: list[Decision] = []
         self.flags: list[Any] = []
         self.sizes: dict[sympy.Symbol, torch.SymInt] = {}
+        self.inputs: Sequence[torch.Tensor] = ()
         self.guards = 0
         self.needs_values = False
         """Whether the model asked about its data, and got no answer."""
@@ -97,10 +98,11 @@ class Steering(TorchFunctionMode):
         self._inside = 0
 
     @contextmanager
-    def asking(self, sizes: list[torch.SymInt]) -> Iterator[None]:
+    def asking(self, inputs: Sequence[torch.Tensor], sizes: list[torch.SymInt]) -> Iterator[None]:
         """The model runs in here, on inputs of these dynamic sizes."""
         for each in (self.decisions, self.flags, self._visits, self._asked):
             each.clear()  # below autograd, torch calls the model twice
+        self.inputs = inputs
         self.sizes = {compat.first_expression(size): size for size in sizes}
         with self, compat.intercepted_numbers(self._truth, self._number):
             yield
@@ -113,10 +115,12 @@ class Steering(TorchFunctionMode):
         if func in _GRADIENTS or compat.is_in_transform():
             self.on_transform()
         if func is torch.Tensor.__bool__ and compat.lacks_data(args[0]) and args[0].numel() == 1:
-            if isinstance(known := boxes.held(args[0]), torch.SymBool):
+            if isinstance(known := boxes.held(args[0]), (bool, torch.SymBool)):
                 return self._decide(known)
             flag = args[0].clone() if args[0].dtype == torch.bool else args[0] != 0
             return self._about_data(flag, lambda: bool(compat.real_value(args[0])))
+        if func is torch.Tensor.numpy and compat.is_fake(args[0]) and compat.follows_from_weights(args[0], self.inputs):
+            return self._fixed_array(args[0])
         if func in _SQUEEZES and args:
             return self._squeeze(*args, **kwargs)
         if func in _ASKING:
@@ -129,6 +133,15 @@ class Steering(TorchFunctionMode):
             self._inside -= 1
         self._flush()
         return result
+
+    def _fixed_array(self, x: torch.Tensor) -> Any:
+        """NumPy may work on what the weights alone decide."""
+        key = self._visit()
+        array = compat.real_array(x) if self.real else self.answers.get(key, self.likely.get(key))
+        if array is None:
+            raise self._unanswered()
+        self._note(as_tensor(True), key, array, branches=False)
+        return array.copy()
 
     def _squeeze(self, x: torch.Tensor, *listed: Any, **named: Any) -> torch.Tensor:
         """The rank of the result depends on each dynamic axis that it may drop."""

@@ -252,6 +252,8 @@ class _Explorer:
                 if min(point.values()) > 1 and conditions.holds(path, point) and self._is_small(point)
             ]
             if points:
+                # Among larger sizes, a part of one is less often 1.
+                points.sort(key=lambda point: any(point[axis] < size for axis, size in trace.point.items()))
                 yield next((point for point in points if conditions.holds(valid, point)), points[0])
         yield trace.point
 

@@ -75,11 +75,30 @@ def _item(x: Tensor, index: Any) -> Any:
     return x[_unboxed(index)] if (size := packed.largest_batch(x, index)) is None else size
 
 
+def _set_item(x: Tensor, index: Any, value: Any) -> None:
+    x[_unboxed(index)] = value
+
+
+def _shape_as_tensor(x: Tensor) -> Tensor:
+    result = torch.tensor(list(x.shape), dtype=torch.int64)
+    boxes.note_number(torch.tensor, (list(x.shape),), {}, result)
+    return result
+
+
+def _new(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    sizes = args[0] if args and isinstance(args[0], torch.Size) else args
+    if any(isinstance(each, torch.SymInt) for each in sizes):
+        return x.new_empty(sizes)
+    return x.new(*args, **kwargs)
+
+
 def _unboxed(index: Any) -> Any:
     if isinstance(index, slice):
         return slice(*map(_unboxed, (index.start, index.stop, index.step)))
     if type(index) is tuple:
         return tuple(map(_unboxed, index))
+    if isinstance(index, Tensor) and index.dtype == torch.uint8:  # an old kind of mask
+        return index.bool()
     return index if (number := boxes.number_in(index)) is None else number
 
 
@@ -93,7 +112,7 @@ def _as_strided(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     strides = [stride if isinstance(stride, int) else stride.node.hint for stride in x.stride()]
     if None not in strides and (order := sorted(range(x.ndim), key=lambda axis: -strides[axis])) != sorted(order):
         x = x.permute(order)
-    return _with_sizes(Tensor.as_strided, slice(1, None), x, *args, **kwargs)  # type: ignore[no-any-return]
+    return _with_sizes(Tensor.as_strided, slice(1, None), x, *args, **kwargs)
 
 
 def _with_sizes(function: Callable[..., Any], places: slice, *args: Any, **kwargs: Any) -> Any:
@@ -131,6 +150,10 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     F.scaled_dot_product_attention: _attention,
     Tensor.__getitem__: _item,
     Tensor.as_strided: _as_strided,
+    Tensor.__setitem__: _set_item,
+    Tensor.data_ptr: compat.address,
+    Tensor.new: _new,
+    compat.function("_shape_as_tensor"): _shape_as_tensor,
     Tensor.item: boxes.item,
     torch.einsum: _einsum,
     torch.linspace: _linspace,
@@ -146,8 +169,13 @@ class Spellings(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling() or "out" in kwargs:
+        if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
+        if (out := kwargs.get("out")) is not None:
+            if func is not torch.arange or not any(isinstance(arg, torch.SymInt) for arg in args):
+                return func(*args, **kwargs)
+            result = torch.arange(*args, dtype=out.dtype)  # as old code gives a dtype
+            return out.copy_(result) if compat.known_truth(out.numel() == result.numel()) else result
         result = _SPELLINGS.get(func, func)(*args, **kwargs)
         boxes.note_number(func, args, kwargs, result)
         return result

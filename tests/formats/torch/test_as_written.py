@@ -147,3 +147,21 @@ def test_a_path_for_export_that_differs_from_the_model_is_not_taken_without_need
 
 def test_a_model_of_torchs_own_layers_has_no_line():
     assert {node.origin.file for node in ck.load(NET, ROWS[0]).graph.nodes} == {""}
+
+
+class Pruned(nn.Module):
+    def __init__(self, written):
+        super().__init__()
+        self.kept, self.written = nn.Parameter(torch.tensor([1.0, 0, 1, 1])), written
+
+    def forward(self, x):
+        kept = self.kept.data * 2
+        if self.written:
+            kept[1:2].copy_(x[0, :1])
+        return x[:, np.flatnonzero(kept.cpu().numpy())]
+
+
+def test_numpy_may_work_on_what_the_weights_alone_decide(tmp_path):
+    assert_right(Pruned(written=False).eval(), ROWS, tmp_path)
+    with pytest.raises(ck.CaptureError, match="NumPy"):
+        ck.load(Pruned(written=True).eval(), ROWS[0])

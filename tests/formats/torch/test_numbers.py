@@ -46,6 +46,9 @@ MODELS = {
     "tolist": lambda x: x * sum(x[0, :3].tolist()),
     "linspace": lambda x: x + torch.linspace(-1, 1, x.size(1)),
     "attention's scale": lambda x: F.scaled_dot_product_attention(*[x[None]] * 3, scale=len(x) ** -0.5),
+    "chunks": lambda x: torch.cat([part.softmax(1) for part in x.chunk(int(np.ceil(x.size(1) / 6)), 1)], 1),
+    "shape as a tensor": lambda x: x[:, : torch.onnx.operators.shape_as_tensor(x)[1] // 2 + 1],
+    "old spellings": lambda x: x[(x > 0).byte()].sum() + torch.arange(0, len(x), out=x.data.new(len(x)).long()),
     "write": writes_at_a_found_place,
     "pad": pads_to_a_multiple,
 }

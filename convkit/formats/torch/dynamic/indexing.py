@@ -16,6 +16,7 @@ from convkit.formats.torch.dynamic.items import Items
 from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Computed, as_tensor
 
 _JOINS = {torch.cat: False, torch.concat: False, torch.concatenate: False, torch.stack: True}
+_CUTS = {torch.chunk: True, Tensor.chunk: True, torch.split: False, Tensor.split: False}
 _FROM_DATA = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 
 
@@ -31,6 +32,8 @@ class DynamicCalls(TorchFunctionMode):
             return func(*args, **kwargs)
         if func in (Tensor.__getitem__, Tensor.__setitem__):
             return self._indexed(func, *args)
+        if func in _CUTS and len(args) > 1 and isinstance(args[1], torch.SymInt):
+            return _cut(_CUTS[func], *args, **kwargs)
         if func in _FROM_DATA:
             return _from_data(func, args, kwargs)
         if not any(isinstance(arg, Items) for arg in (*args, *kwargs.values())):
@@ -147,6 +150,16 @@ def _from_data(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> A
     result = stacked(data)
     usual = torch.get_default_dtype() if result.dtype == torch.float64 else result.dtype
     return result.to(kwargs.get("dtype") or (owner[0].dtype if owner else usual))
+
+
+def _cut(is_count: bool, x: Tensor, given: Any, dim: int = 0) -> Any:
+    """`chunk` or `split` by a computed number."""
+    length = x.shape[dim]
+    size = torch.sym_max((length + given - 1) // torch.sym_max(given, 1) if is_count else given, 1)
+    if not is_count and (count := _expression(length) / _expression(given)).is_Integer:
+        return x.split_with_sizes([given] * int(count), dim)
+    count = torch.sym_max((length + size - 1) // size, 1)
+    return Items(Computed(count, lambda i: torch.ops.aten.slice(x, dim, i * size, (i + 1) * size)), tuple)
 
 
 def _split(x: Tensor, lengths: Items, dim: int = 0) -> Items:

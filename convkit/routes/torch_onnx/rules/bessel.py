@@ -17,7 +17,7 @@ _NEAR = 4.0
 
 
 def _own(name: str, order: int, x: Tensor) -> Tensor:
-    return getattr(torch.special, f"{name}{order}")(x)  # type: ignore[no-any-return]
+    return getattr(torch.special, f"{name}{order}")(x)
 
 
 def _swing(order: int, quarter: int, z: Tensor) -> Tensor:
