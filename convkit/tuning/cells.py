@@ -7,7 +7,7 @@ import os
 import pickle
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +16,8 @@ from typing import Any, Literal
 import cloudpickle
 
 from convkit import api
+from convkit.formats.onnx.read import open_model
+from convkit.formats.onnx.tensors import data_files
 from convkit.hub import DEMOS
 from convkit.mapping.source import Request, Source
 from convkit.system.errors import ConvkitError, ConvkitWarning, RunError, first_line
@@ -92,8 +94,11 @@ def _files_of(path: Path) -> list[Path]:
     """A folder's files, those of its subfolders too; or a file with the weights that lie beside it."""
     if path.is_dir():
         return sorted(f for f in path.rglob("*") if not any(part[0] == "." for part in f.relative_to(path).parts[:-1]))
-    beside = (f for f in path.parent.iterdir() if f != path and f.name.endswith(_WEIGHTS))
-    return [path, *sorted(f for f in beside if f.name.startswith(path.stem))]
+    beside = {f for f in path.parent.iterdir() if f.name.startswith(path.stem) and f.name.endswith(_WEIGHTS)}
+    if path.suffix.lower() == ".onnx":
+        with suppress(ConvkitError):  # its cell will say what is wrong with it
+            beside.update(path.parent / name for name in data_files(open_model(path)))
+    return [path, *sorted(beside - {path})]
 
 
 def measure(worker: Worker, job: Job, opsets: Sequence[int], timeout: float | None) -> Iterator[Cell]:

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from concurrent.futures import Executor, Future
 
+import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -142,3 +144,14 @@ def test_a_change_to_a_file_beside_the_model_is_noticed(changed, tmp_path):
     before = Job.of(None, model, {}).fingerprint
     (tmp_path / changed).write_text("22")
     assert Job.of(None, model, {}).fingerprint != before
+
+
+def test_a_change_to_external_data_of_any_name_is_noticed(tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 7, opset_import: ["": 17]> g (float[512] x) => (float[512] y) {y = Add(x, w)}'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(512, np.float32), "w"))
+    onnx.save(model, path := tmp_path / "net.onnx", save_as_external_data=True, location="w.pb")
+    before = Job.of(None, path, {}).fingerprint
+    os.utime(tmp_path / "w.pb", (1, 1))
+    assert Job.of(None, path, {}).fingerprint != before

@@ -16,7 +16,7 @@ from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.read import Call, open_model, opset_of, read_graph, read_outline
 from convkit.formats.onnx.source import OnnxSource
 from convkit.formats.onnx.target import OnnxTarget, write_cut
-from convkit.formats.onnx.tensors import all_tensors
+from convkit.formats.onnx.tensors import data_files
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.ir.passes import substitute
@@ -70,7 +70,7 @@ class OnnxFile(OnnxModel):
 
     def __init__(self, path: Path) -> None:
         model, self.path = open_model(path), path.absolute()
-        stored = {entry.value for t in all_tensors(model) for entry in t.external_data if entry.key == "location"}
+        stored = data_files(model)
         graph = read_graph(model, path.parent, name=str(path))
         super().__init__(
             self.path, path.name, graph, opset_of(model), [self.path, *(self.path.parent / name for name in stored)]

@@ -16,7 +16,7 @@ from convkit.formats.onnx.draws import with_steady_draws
 from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.protos import type_proto, value_of
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
-from convkit.formats.onnx.tensors import all_tensors
+from convkit.formats.onnx.tensors import data_files
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.mapping.source import Case, GraphSource
@@ -53,7 +53,7 @@ class OnnxSource(GraphSource):
         self.about.metadata_props.extend(model.metadata_props)
         self.producer = f"{model.producer_name} {model.producer_version}".strip()
         super().__init__(name, read_outline(self.outline, name=label))
-        stored = {e.value for t in all_tensors(model) for e in t.external_data if e.key == "location"} if path else ()
+        stored = data_files(model) if path else ()
         self.files += [(path.parent / location).absolute() for location in stored if path]
         self.external_data = bool(stored)
         self.example = None if inputs is None else self._feeds(inputs)

@@ -55,6 +55,11 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from all_nodes(graph.node)
 
 
+def data_files(model: ModelProto) -> list[str]:
+    """The names of the files that hold a model's external data."""
+    return sorted({each.value for t in all_tensors(model) for each in t.external_data if each.key == "location"})
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every stored tensor, wherever it is."""
     for tensor in _dense_and_sparse(model):
