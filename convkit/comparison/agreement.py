@@ -18,7 +18,7 @@ _EMBEDDING = re.compile(r".*(embed|hidden_state|pooler_output).*")
 _CACHE = re.compile(r"present.*|past_key_values.*")
 _INNER = re.compile(r".*(hidden_state|token_embeddings|attentions).*")
 _VOCABULARY = 256  # with fewer classes than this, a position gets a label and not a token
-_MASKED = -9e3  # a logit below this is a mask's fill, and says nothing of the scale
+_MASKED = 9e3  # beyond this lie the fills of masks, which say nothing of the scale
 _NEAR_TIE = 0.25  # of the logits' spread
 
 
@@ -144,10 +144,14 @@ def unmasked(shape: tuple[int, ...], feeds: Tensors) -> Array | None:
 def _scored(terms: str, reference: Array, actual: Array) -> Score:
     count, decides = len(reference), terms in (LABEL, TOKEN)
     theirs, ours = reference, actual
-    if not (np.isfinite(reference.max()) and reference.min() > (_MASKED if decides else -math.inf)):
-        alike = (reference == actual) | (np.isnan(reference) & np.isnan(actual))
-        idle = (reference < _MASKED) & (actual < _MASKED) if decides else alike & ~np.isfinite(reference)
-        theirs, ours = (np.where(idle | (alike & ~np.isfinite(reference)), 0, side) for side in (reference, actual))
+    if not (reference.max() < _MASKED and reference.min() > -_MASKED):
+        idle = ((reference == actual) & (np.abs(reference) > _MASKED)) | (np.isnan(reference) & np.isnan(actual))
+        if decides:
+            idle |= (reference < -_MASKED) & (actual < -_MASKED)
+        else:  # a fill is an extreme; other large values that are equal do count
+            finite = reference[np.isfinite(reference)]
+            idle &= ~((reference > finite.min(initial=0)) & (reference < finite.max(initial=0)))
+        theirs, ours = (np.where(idle, 0, side) for side in (reference, actual))
     difference = ours - theirs
     scale = root_mean_square(theirs)
     if decides:

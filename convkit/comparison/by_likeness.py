@@ -24,7 +24,7 @@ from convkit.comparison.pairing import Differences, LayerPair, Pair, Pairs
 from convkit.comparison.windows import Windows, source_values
 from convkit.ir.graph import Array, Graph, Node, Tensors, Value, is_float
 from convkit.ir.wiring import Wiring
-from convkit.mapping.loss import Loss
+from convkit.mapping.loss import IN_INT4, IN_INT8, IN_STATIC_INT8, Loss
 from convkit.mapping.source import Case
 from convkit.system.progress import stage
 
@@ -75,8 +75,8 @@ class ByLikeness(ByName):
         nodes = [*self.source.graph.nodes, *self.foreign.graph.nodes]
         kinds = {node.op for node in nodes} | {value.dtype.name for node in nodes for value in node.inputs}
         if any(re.search("NBits|Bnb4|int4", kind) for kind in kinds):
-            return 0.35
-        return 0.2 if "onnx.QuantizeLinear" in kinds else 0.1
+            return IN_INT4
+        return IN_STATIC_INT8 if "onnx.QuantizeLinear" in kinds else IN_INT8
 
     @cached_property
     def _products(self) -> dict[str, dict[str, Array]]:

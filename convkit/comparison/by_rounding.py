@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -15,6 +15,8 @@ from convkit.comparison.cases import resized
 from convkit.comparison.damage import RankedParity
 from convkit.comparison.difference import Difference
 from convkit.comparison.pairing import Differences, LayerPair, Pair, Pairs
+from convkit.ir.graph import Tensors
+from convkit.mapping.draft import Mapping
 from convkit.mapping.loss import Loss
 from convkit.mapping.source import Case
 from convkit.system.errors import RunError
@@ -24,6 +26,7 @@ _ROOM, _MOST_ROOM = {LABEL: 2, TOKEN: 2, COSINE: 1.5}, 0.45
 """Logits are read for their order and embeddings for their direction, so they may be off by this much more."""
 _ON_THE_WAY = 2  # and so may a cache, or a hidden state that is not the answer
 _IN_A_STEP = 1.5  # of generation, where the errors of the cache add up
+_UNROUNDED = 0.005  # folding a norm into a weight explains less than this
 OWN_ERROR = 0.5  # no rounding explains a layer that is off by this much on the reference's inputs
 
 
@@ -32,6 +35,7 @@ class ByRounding(ByProvenance):
 
     _scales: dict[str, float]
     _first: Case
+    _wrong: frozenset[str] = frozenset()
     steps: tuple[Score, ...] = ()
     """Of generating, where it takes several parts. Only then does one part's error reach the next."""
 
@@ -55,7 +59,12 @@ class ByRounding(ByProvenance):
     def parity(self, *measured: Any) -> RankedParity:
         damage = cache(self.damage)
         return RankedParity(
-            *measured, quantized=self.target.lossy, loss=self.loss, measure_damage=damage, steps=self.steps
+            *measured,
+            quantized=self.target.lossy,
+            loss=self.loss,
+            measure_damage=damage,
+            steps=self.steps,
+            wrong=self._wrong,
         )
 
     def damage(self, layers: tuple[str, ...]) -> dict[str, float]:
@@ -85,11 +94,27 @@ class ByRounding(ByProvenance):
 
     def layers(self, case: Case, only: str = "") -> Iterator[LayerPair]:
         for each in super().layers(case, only):
-            if not each.isolated or (each.layer in self.target.lossy and not self.loss.is_float):
-                allowed = OWN_ERROR if each.isolated else self.loss.allowed
-                look = partial(self.second_look, case, "", each.pair, allowed)
-                each = each._replace(pair=each.pair._replace(second_look=look))
-            yield each
+            yield each if each.isolated else self._loosened(case, each, self.loss.allowed)
+
+    def _alone(
+        self, case: Case, layers: Sequence[Mapping], reference: Tensors, ending: str = ""
+    ) -> Iterator[LayerPair]:
+        """A layer that is wrong before it is rounded is judged as it was then."""
+        names = {layer.node.name for layer in layers} if case.name == self._first_case else set()
+        unrounded = [layer for layer in self.loss.unrounded if layer.node.name in names]
+        wrong = {
+            each.value: each
+            for each in (super()._alone(case, unrounded, reference, ending) if unrounded else ())
+            if score("", *each.pair[:2], {}).relative > _UNROUNDED and each.pair.check().status == "mismatch"
+        }
+        self._wrong |= {each.layer for each in wrong.values()}
+        for each in super()._alone(case, layers, reference, ending):
+            is_rounded = each.layer in self.target.lossy and not self.loss.is_float
+            yield wrong.get(each.value, self._loosened(case, each, OWN_ERROR) if is_rounded else each)
+
+    def _loosened(self, case: Case, each: LayerPair, allowed: float) -> LayerPair:
+        look = partial(self.second_look, case, "", each.pair, allowed)
+        return each._replace(pair=each.pair._replace(second_look=look))
 
     def second_look(self, case: Case, name: str, pair: Pair, allowed: float, difference: Difference) -> Difference:
         found = score(name, pair.reference, pair.actual, case.feeds)

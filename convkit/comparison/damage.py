@@ -30,6 +30,8 @@ class RankedParity(Parity):
     measure_damage: Callable[[tuple[str, ...]], dict[str, float]]
     steps: tuple[Score, ...] = ()
     """Those of generation, which count towards the agreement."""
+    wrong: frozenset[str] = frozenset()
+    """Those of the changed layers that were wrong before."""
 
     @cached_property
     def task_agreement(self) -> Agreement:
@@ -57,7 +59,8 @@ class RankedParity(Parity):
     @cached_property
     def findings(self) -> list[Finding]:
         """A quantized layer's error is no wrong mapping, so these layers are listed by damage."""
-        rounded = {layer.name for layer in self.culprits if layer.isolated.status == "mismatch"} & self.quantized
+        rounded = {layer.name for layer in self.culprits if layer.isolated.status == "mismatch"}
+        rounded &= self.quantized - self.wrong
         others = [
             finding
             for finding in diagnose(self)
@@ -93,7 +96,7 @@ class RankedParity(Parity):
             return f"Match: {figures}."
         if self.options.rtol is not None or self.options.atol is not None:
             return f"Outside the tolerance: {figures}."
-        if all(output.ok for output in self.outputs):
+        if self.wrong or all(output.ok for output in self.outputs):
             return f"Mismatch in {'a layer' if self.culprits else 'generation'}: {figures}."
         return f"Mismatch: an output is off by more than quantizing may cost; {figures}."
 

@@ -6,7 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from convkit.ir.graph import Tensors
+from convkit.mapping.draft import Mapping
 from convkit.mapping.source import Case
+
+IN_FP16, IN_INT8, IN_STATIC_INT8, IN_INT4 = 0.01, 0.1, 0.2, 0.35
+"""The error that each kind of quantization is allowed."""
 
 
 @dataclass(frozen=True)
@@ -24,3 +28,5 @@ class Loss:
     min_agreement: float | None = None
     calibration: Sequence[Case] = ()
     """If the target has fixed ranges, some of the examples that gave them."""
+    unrounded: Sequence[Mapping] = ()
+    """The changed layers as they were, since the room for their rounding would hide a wrong rule."""

@@ -13,9 +13,10 @@ from numbers import Real
 from typing import Any
 
 from convkit import api
+from convkit.formats.onnx.draws import has_draws
 from convkit.formats.onnx.profiles import objections
 from convkit.formats.onnx.target import OnnxTarget
-from convkit.ir.graph import Tensors
+from convkit.ir.graph import Graph, Node, Tensors
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.loss import Loss
 from convkit.mapping.options import Options
@@ -144,7 +145,8 @@ def _quantized(base: Conversion, target: OnnxTarget, asked: QuantizeOptions) -> 
         notes.append("With no calibration, min_agreement was judged on the model's own few examples.")
     fitted = halves[0] if halves else given
     try:
-        seen = fitted if fitted and asked.mode != "fp16" else [*fitted, *examples.own(source)]
+        # No agreement on a CPU shows an overflow, so float16 looks at the held-out examples too.
+        seen = fitted if fitted and asked.mode != "fp16" else [*given, *examples.own(source)]
         mixer = _mixer(target, asked, excluded, seen)
     except Cancelled:
         raise
@@ -158,6 +160,10 @@ def _quantized(base: Conversion, target: OnnxTarget, asked: QuantizeOptions) -> 
     if halves and asked.min_agreement:
         plan, found = search(mixer, lambda plan: build(plan)[0], target, halves, asked.min_agreement, asked.prefer)
     result, schemes = build(plan)
+    if STATIC in schemes.values() and not any(map(examples.varies, fitted)) and not examples.has_real_ones(source):
+        raise ConvkitError(
+            "Each calibration example holds one value throughout, so it gives no ranges. Use real inputs."
+        )
     if base.options.profile is not None:
         _require_profile(base, result, asked.mode)
     if not schemes:
@@ -218,7 +224,8 @@ def _target(
         return dict(zip(layers, board.damage([[name] for name in layers], [feeds]), strict=True))
 
     if schemes:
-        ranges = fitted[:_CHECKED] if STATIC in schemes.values() else ()
+        ranges = [*filter(examples.varies, fitted)][:_CHECKED] if STATIC in schemes.values() else ()
+        unrounded = [x for x in mixer.exact.mappings if x.node.name in schemes and _is_repeatable(x.nodes)]
         result.lossy, result.precision = frozenset(schemes), "float16" if asked.mode == "fp16" else ""
         result.loss = Loss(
             mixer.allowed,
@@ -227,20 +234,29 @@ def _target(
             asked.mode == "fp16",
             asked.min_agreement,
             ranges,
+            () if asked.mode == "fp16" else unrounded,
         )
     return result, schemes
 
 
+def _is_repeatable(nodes: Sequence[Node]) -> bool:
+    """`verify` bounds loops and fixes random numbers, but only in the result."""
+    return not any(node.subgraphs for node in nodes) and not has_draws(nodes)
+
+
 def _excluded(conversion: Conversion, exclude: Any) -> set[str]:
-    """The names of the layers that `exclude` means. A fused layer answers for all of its parts."""
+    """The names of the layers that `exclude` means. A fused layer, a branch or a loop answers for all of its parts."""
     labels: dict[str, set[str]] = {}
     made = {mapping.node.name: mapping.nodes for mapping in conversion.mappings}
     for node in (*conversion.source.graph.nodes, *(mapping.node for mapping in conversion.mappings)):
         if mapping := conversion.mapping(node.name):
-            parts = node.origin.module.split(".")
-            modules = (".".join(parts[:end]) for end in range(1, len(parts) + 1))
-            ours = (label for n in made.get(node.name, ()) for label in (n.name, n.op, n.op.rpartition(".")[2]))
-            for label in filter(None, (node.name, node.op, *modules, *ours)):
+            inside = list(Graph([], [node], []).walk())
+            stored = (v.name.rpartition(".")[0] for v in node.inputs if node.subgraphs and v.const is not None)
+            paths = [module.split(".") for module in (*(each.origin.module for each in inside), *stored)]
+            modules = (".".join(parts[:end]) for parts in paths for end in range(1, len(parts) + 1))
+            every = Graph([], list(made.get(node.name, ())), []).walk()
+            ours = (label for n in every for label in (n.name, n.op, n.op.rpartition(".")[2]))
+            for label in filter(None, (*(x for each in inside for x in (each.name, each.op)), *modules, *ours)):
                 labels.setdefault(label, set()).add(mapping.node.name)
     several = isinstance(exclude, Iterable) and not isinstance(exclude, str)
     names: set[str] = set()

@@ -275,6 +275,62 @@ def test_a_wrong_rule_is_not_taken_for_rounding(op):
     assert not parity.ok and parity.culprits[0].op.startswith(op)
 
 
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_a_rule_that_errs_less_than_rounding_may_is_still_found(mode):
+    rule = ck.rule("aten.linear")(lambda g, x, w, b: g.Gemm(x, w, b, transB=1, alpha=1.03))
+    parity = ck.verify(ck.quantize(ck.map(ck.load(mlp(), torch.randn(16, 96)), rules=rule), mode))
+    assert not parity.ok and len(parity.culprits) == 2 and parity.findings[0].kind == "wrong mapping"
+    theirs, ours = parity.culprits[0].tensors(isolated=True)
+    assert np.linalg.norm(ours) / np.linalg.norm(theirs) == pytest.approx(1.03, abs=0.002)
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, 1e9, -torch.inf])
+def test_a_masks_fill_does_not_hide_the_error_of_an_output(fill):
+    a, x, mask = torch.randn(64, 64), torch.randn(8, 64), torch.arange(64) > 20
+    b = a + 0.01 * torch.randn(64, 64)
+    broken, sound = (
+        ck.verify(ck.quantize(ck.map(load(lambda x, b=b: (x @ a - x @ b).masked_fill(mask, fill), x))), layers=False)
+        for b in (b, -b)
+    )
+    assert not broken.ok and broken.agreement < 0.5 and sound.ok and 0.97 < sound.agreement < 0.999
+
+
+def test_blank_calibration_is_never_its_own_proof(network, tmp_path):
+    plain, blank = ck.map(network[1]), [torch.ones(2, 3, 16, 16) * torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)]
+    assert not ck.verify(ck.quantize(plain, calibration=blank), layers=False).ok
+    path = plain.save(tmp_path / "float.onnx")
+    for model in (path, ck.load(path)):
+        with pytest.raises(ck.ConvkitError, match="one value throughout"):
+            ck.quantize(model, calibration=blank)
+
+
+@pytest.mark.parametrize("is_spelled_out", [True, False])
+def test_exclude_reaches_a_module_inside_a_branch(is_spelled_out, tmp_path):
+    class Branching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.inner = nn.Linear(64, 64), nn.Linear(64, 32)
+
+        def forward(self, x):
+            x = self.first(x)
+            if is_spelled_out:
+                return torch.cond(x.sum() > 0, lambda x: self.inner(x), lambda x: -self.inner(x), (x,))
+            return self.inner(x) if x.sum() > 0 else -self.inner(x)
+
+    plain = ck.map(ck.load(Branching().eval(), torch.randn(4, 64)))
+    assert len(ck.quantize(plain).quantized) == 2
+    path = ck.quantize(plain, exclude="inner").save(tmp_path / "m.onnx")
+    assert [array.shape for array in arrays(path, np.int8)] == [(64, 64)]
+
+
+@pytest.mark.parametrize("place", range(2))
+def test_fp16_sees_an_overflow_in_either_half_of_a_search(place):
+    plain, examples = ck.map(load(lambda x: torch.log1p(x * x), torch.randn(4, 8))), list(torch.randn(2, 4, 8))
+    examples[place] = examples[place] * 1000
+    half = ck.quantize(plain, "fp16", calibration=examples, min_agreement=0.99)
+    assert ck.verify(half, examples[place], layers=False).ok
+
+
 def test_fp16_keeps_a_layer_that_overflows_only_inside(tmp_path):
     def model(x):
         return F.scaled_dot_product_attention(x, x, x, scale=1e-6).tanh()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -67,6 +68,20 @@ def own(source: GraphSource) -> list[Case]:
         except ConvkitError:
             pass  # it has no tokenizer, or its sizes are fixed
     return cases
+
+
+def varies(case: Case) -> bool:
+    """Zeros or a blank image, whose every channel holds one value, say nothing of a range."""
+    floats = [data for data in case.feeds.values() if isinstance(data, np.ndarray) and is_float(data.dtype)]
+    planes = (
+        data.reshape(-1, math.prod(data.shape[2:]) if data.ndim > 2 else data.size) for data in floats if data.size
+    )
+    return not floats or any(each.shape[1] == 1 or (each != each[:, :1]).any() for each in planes)
+
+
+def has_real_ones(source: GraphSource) -> bool:
+    """Whether `verify` would try inputs of the user's own that could show bad ranges."""
+    return source.request is not None and source.request.inputs is not None and varies(source.cases()[0])
 
 
 def halves(source: GraphSource, cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:

@@ -19,6 +19,7 @@ from convkit.formats.onnx.target import OnnxTarget
 from convkit.ir.graph import Array, Graph, Node, Tensors, Value
 from convkit.ir.passes import prune, substitute
 from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.loss import IN_FP16
 from convkit.mapping.source import Case
 from convkit.system.progress import track
 from convkit.tuning.kernels import DOMAIN
@@ -49,7 +50,7 @@ _ROUNDED_AT_ONCE = 1 << 16  # elements; onnxruntime's rounding makes many passes
 class Fp16(Mixer):
     """A unit is a layer. One whose values were seen to come near either end of float16's range stays in float32."""
 
-    allowed = 0.01
+    allowed = IN_FP16
 
     def __init__(self, target: OnnxTarget, excluded: Collection[str], cases: Sequence[Case]) -> None:
         self._source, self.opset, self.exact, self.absorbed = target.source, target.opset, target.draft, {}

@@ -16,6 +16,7 @@ from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.target import OnnxTarget
 from convkit.ir.graph import Array, Graph, Node, Value
 from convkit.mapping.draft import Draft, Mapping
+from convkit.mapping.loss import IN_INT4, IN_INT8, IN_STATIC_INT8
 from convkit.mapping.source import Case
 from convkit.system.progress import track
 from convkit.tuning.quantization import rounding, spelling, static
@@ -77,7 +78,7 @@ class Integers(Mixer):
         self._rounded: dict[tuple[Weight, str], Rounded] = {}
         self._watch(target.source, cases)
         self.plan = {weight: self._choice(weight) for weight in track(self._weights, "Quantizing")}
-        self.allowed = 0.35 if bits == 4 else 0.2 if STATIC in self.plan.values() else 0.1
+        self.allowed = IN_INT4 if bits == 4 else IN_STATIC_INT8 if STATIC in self.plan.values() else IN_INT8
 
     def layers(self, unit: Any) -> Sequence[str]:
         return list(unit.layers)
