@@ -16,7 +16,8 @@ from convkit.ir.graph import Array
 
 _LEVELS = 255
 _SLACK = 1e-4  # of a step; float32's rounding of 255 steps, a few times over
-_BLOCKS = (256, 128, 64, *range(49, 15, -1))  # weights that may have a step of their own
+_BLOCKS = range(256, 15, -1)  # weights that may have a step of their own
+_PACKED = 4  # input channels
 _SAMPLE = 32  # elements, which tell most float weights at once
 
 
@@ -47,18 +48,20 @@ def _steps(rows: Array) -> Array | None:
 
 
 def _block_sizes(weight: Array) -> list[int]:
-    """How many weights in a row may share a step, the most first, as far as the last channel shows."""
+    """How many weights in a row may share a step, the most first, as far as the last channel shows.
+
+    In its mode for low memory, MNN misreads a block that is not the whole kernels of some packs of input channels.
+    """
     last = weight[-1].reshape(1, -1)
     if _steps(last[:, : _BLOCKS[-1]]) is None:
         return []
-    return [
-        size for size in (last.size, *_BLOCKS) if last.size % size == 0 and _steps(last.reshape(-1, size)) is not None
-    ]
+    blocks = (size for size in _BLOCKS if last.size % size == 0 and size % (_PACKED * weight[0, 0].size) == 0)
+    return [size for size in (last.size, *blocks) if _steps(last.reshape(-1, size)) is not None]
 
 
-def has_blocks_across_channels(weight: Array) -> bool:
-    """Whether steps change within an input channel's kernel, which MNN reads wrongly in its mode for low memory."""
-    return weight.ndim == 4 and weight[0, 0].size > 1 and _block_sizes(weight)[:1] not in ([], [weight[0].size])
+def is_quantized(weight: Array) -> bool:
+    """Whether a convolution's last channel could be stored in bytes."""
+    return bool(_block_sizes(weight))
 
 
 def as_convolution_takes_it(weight: Array) -> dict[str, Any] | None:

@@ -53,6 +53,11 @@ _TABLES = {
     "Op": "inputIndexes:[int] main_type:ubyte main:union name:string outputIndexes:[int] type:int "
     "defaultDimentionFormat:Format",
     "StringVec": "data:[string]",
+    "TensorDescribe": "blob:Blob index:int",
+    "View": "offset:int stride:[int]",
+    "RegionCommand": "op:Op steps:[int] size:[int] indexes:[int] view:[View] - iterIndexes:[int]",
+    "LoopParam": "tensorNumber:int outputIndexes:[int] inputIndexes:[int] extraTensorInfos:[TensorDescribe] "
+    "parallel:bool loopNumber:int commands:[RegionCommand]",
     "Convolution2DCommon": "padX:int padY:int kernelX:int kernelY:int strideX:int strideY:int dilateX:int "
     "dilateY:int padMode:PadMode group:int outputCount:int inputCount:int relu:bool relu6:bool",
     "IDSTQuan": "buffer:[ubyte] alpha:[float] type:int - quantScale:float - - aMaxOrBits:int aMin:int readType:int - "
@@ -95,7 +100,8 @@ PARAMETERS = _enum(
     "ubyte",
     "ArgMax=2 Axis=4 BinaryOp=6 Blob CastParam Convolution2D Input=21 Interp MatMul=25 Permute=29 Pool=31 PRelu "
     "ReductionParam=50 Relu Relu6 Reshape=55 Scale=58 SqueezeParam=64 StridedSliceParam TensorConvertInfo "
-    "TopKV2=68 UnaryOp=70 Extra=78 WhileParam=85 IfParam RandomUniform LayerNorm TensorArray CumSum=94",
+    "TopKV2=68 UnaryOp=70 Extra=78 WhileParam=85 IfParam RandomUniform LayerNorm TensorArray "
+    "LoopParam=92 CumSum=94",
 )[1]
 """The tag of each table in the union of op parameters."""
 
@@ -131,6 +137,7 @@ OPS: dict[str, tuple[int, str]] = {
     "ReLU": (69, "Relu"),
     "ReLU6": (70, "Relu6"),
     "Reshape": (73, "Reshape"),
+    "RunCount": (600, "LoopParam"),  # the name is ours: to MNN, it is a While with another table
     "Scale": (77, "Scale"),
     "ScatterNd": (118, "BinaryOp"),
     "Select": (257, ""),
@@ -149,6 +156,7 @@ OPS: dict[str, tuple[int, str]] = {
     "TensorArraySplit": (139, "TensorArray"),
     "Tile": (98, ""),
     "TopKV2": (99, "TopKV2"),
+    "TrainableParam": (266, "Blob"),
     "UnaryOp": (101, "UnaryOp"),
     "Unsqueeze": (107, "SqueezeParam"),
     "Where": (103, "Extra"),  # without the table, its result is padded with garbage to the input's size

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from convkit.formats.mnn import execute, int8
+from convkit.formats.mnn import execute
 from convkit.formats.mnn.finish import finish
-from convkit.formats.mnn.write import WEIGHT_ELEMENTS, write
+from convkit.formats.mnn.write import write
 from convkit.ir.graph import Graph, Tensors
 from convkit.mapping.draft import Draft, Mapping
 from convkit.mapping.reproducer import write_case
@@ -20,9 +20,7 @@ from convkit.runtimes.runtime import RunOptions, Runtime, Session
 from convkit.system.errors import ConvkitError
 from convkit.system.writer import check_ending, staged
 
-_NOT_LOW_MEMORY = (
-    "Load this file in MNN's default memory mode. Some kernels have int8 weights in blocks, which Memory_Low misreads."
-)
+_SEEDED = "MNN has no source of entropy. Runs draw other numbers, but each load of the file repeats the series."
 
 
 class MnnTarget(GraphTarget):
@@ -46,19 +44,9 @@ class MnnTarget(GraphTarget):
         nodes = [node for mapping in draft.mappings for node in mapping.nodes]
         inputs, outputs = ([draft.bound[value] for value in side] for side in (source.inputs, source.outputs))
         self.graph = finish(Graph(inputs, nodes, outputs, source.output_names))
-        weights = (
-            node.kwargs["weight"]
-            for node in self.graph.walk()
-            if node.op == "mnn.Convolution" and "weight" in node.kwargs
-        )
-        if any(weight.size > WEIGHT_ELEMENTS and int8.has_blocks_across_channels(weight) for weight in weights):
-            self.notes = [*self.notes, _NOT_LOW_MEMORY]
         self._draws = any(node.op == "mnn.RandomUniform" for node in self.graph.walk())
         if self._draws:
-            self.notes = [
-                *self.notes,
-                "MNN starts its generator anew on every run, so each run draws the same numbers.",
-            ]
+            self.notes = [*self.notes, _SEEDED]
 
     def with_fixed_draws(self) -> MnnTarget:
         return self._fixed() if self._draws and self._fixed else self

@@ -18,6 +18,24 @@ WEIGHT_ELEMENTS = 1024
 """A float constant with more elements is a weight, and may be stored as float16."""
 _TABLE_ELEMENTS = 1 << 16
 _VERSION = "3.6.0"  # of the MNN whose schema and kernels the file is written for
+_ONE_INT = {"dims": [1], "dataFormat": "NCHW", "dataType": "DT_INT32"}
+_SUM = {
+    "op": {"type": OPS["BinaryOp"][0], "main_type": PARAMETERS["BinaryOp"], "main": ("BinaryOp", {"opType": "ADD"})},
+    "steps": [0] * 3,
+    "size": [1] * 3,
+    "view": [{"offset": 0, "stride": [1] * 3}] * 3,
+    "iterIndexes": [-1] * 3,
+}
+_COUNTING = {
+    "tensorNumber": 4,
+    "inputIndexes": [0, 1, 3],
+    "outputIndexes": [2],
+    "extraTensorInfos": [{"blob": _ONE_INT, "index": 2}],
+    "parallel": False,
+    "loopNumber": 1,
+    "commands": [_SUM | {"indexes": [result, 0, 1]} for result in (2, 0)],
+}
+"""It gives the sum of two inputs, and stores it in the first, which outlasts the run. The third is never read."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +80,10 @@ class _Writer:
                 return np.ascontiguousarray(data, "<f2").reshape(-1).view(np.uint8)
         return None
 
-    def smaller(self, op: str, weight: Array) -> dict[str, Any] | None:
+    def smaller(self, op: str, weight: Array, groups: int) -> dict[str, Any] | None:
         """A convolution's weight in one byte each if it is quantized, or in two if that is asked for."""
-        if weight.size > WEIGHT_ELEMENTS and op != "Deconvolution":
+        takes_bytes = op == "ConvolutionDepthwise" or (op == "Convolution" and groups == 1)  # in every memory mode
+        if weight.size > WEIGHT_ELEMENTS and takes_bytes:
             if table := int8.as_convolution_takes_it(weight):
                 return table
         return None if (halves := self.halves(weight)) is None else {"buffer": halves, "type": 3}
@@ -203,10 +222,14 @@ class _Scope:
                     for i, j in zip(one["outputs"], other["outputs"], strict=True)
                 ],
             }
+        elif op == "RunCount":
+            state, one = (Value.of(f"{node.name}/{name}", np.ones(1, np.int32)) for name in ("state", "one"))
+            self.op("TrainableParam", state.name, [], [self.declare(state)], _ONE_INT | {"int32s": [0]})
+            args, content = [state, one, *args], _COUNTING
         elif OPS[op][1] == "Convolution2D":
             common = dict(content)
             content = {key: common.pop(key) for key in ("weight", "bias") if key in common} | {"common": common}
-            if "weight" in content and (smaller := self.writer.smaller(op, content["weight"])):
+            if "weight" in content and (smaller := self.writer.smaller(op, content["weight"], common.get("group", 1))):
                 del content["weight"]
                 content["quanParameter"] = smaller
         inputs = [self.read(value) for value in (*args, *captured)]

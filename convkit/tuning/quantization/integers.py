@@ -151,7 +151,8 @@ class Integers(Mixer):
             if scheme == INT4:
                 self._rounded[key] = rounding.by_nibbles(matrix, channels, weight.energy)
             elif scheme == BLOCKS:
-                self._rounded[key] = rounding.by_blocks(matrix, channels)
+                kernel = int(np.prod(weight.uses[0].shape[2:])) if "convolution" in weight.kinds else 1
+                self._rounded[key] = rounding.by_blocks(matrix, channels, kernel)
             elif scheme == STATIC:
                 each = [self._convolution(weight, use) for use in weight.uses]
                 self._rounded[key] = each[0].rounded(self._span, together, np.max([x.least_scales for x in each], 0))

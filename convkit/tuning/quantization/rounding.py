@@ -53,10 +53,14 @@ def by_rows(
     return Rounded(levels, scales, channels, _exact(matrix, channels))
 
 
-def by_blocks(matrix: Array, channels: Array) -> Rounded:
-    """8 bits with a scale for each block of about 32 in a row, so that a large weight coarsens only its own."""
+def by_blocks(matrix: Array, channels: Array, kernel: int = 1) -> Rounded:
+    """8 bits with a scale for each block of about 32 in a row, so that a large weight coarsens only its own.
+
+    Where it can, a block holds the whole `kernel` of a multiple of four input channels, as MNN's int8 kernels need.
+    """
     width = matrix.shape[1]
-    block = min((size for size in range(8, 129) if width % size == 0), key=lambda size: abs(size - 32), default=width)
+    sizes = (size for size in range(8, 129) if width % size == 0)
+    block = min(sizes, key=lambda size: (size % (4 * kernel) > 0, abs(size - 32)), default=width)
 
     def one(strip: Array) -> tuple[Array, ...]:
         blocks = strip.reshape(len(strip), -1, block)

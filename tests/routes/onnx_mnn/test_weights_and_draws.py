@@ -7,7 +7,9 @@ import pytest
 from onnx import numpy_helper, parser
 
 import convkit as ck
+from convkit.formats.mnn import finish, int8
 from convkit.system.worker import worker
+from convkit.tuning.quantization import rounding
 
 RANDOM = np.random.default_rng(0)
 
@@ -38,7 +40,7 @@ def in_onnxruntime(proto, **feeds):
     [
         ((64, 32, 3, 3), 1, "int8", 0),
         ((64, 32, 3, 3), 1, "uint8", 70),
-        ((64, 16, 3, 3), 2, "int8", 0),
+        ((64, 32, 3, 3), 2, "int8", 0),
         ((512, 1, 7, 7), 512, "int8", 0),
     ],
 )
@@ -106,7 +108,28 @@ def test_draws_have_their_distribution_and_are_independent(tmp_path):
 
 def test_a_model_that_draws_is_verified_on_the_same_numbers():
     conversion = ck.map(ck.load(model(NOISE)))
-    assert ck.verify(conversion).ok and any("same numbers" in note for note in conversion.notes)
+    assert ck.verify(conversion).ok
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        NOISE,
+        "g () => (float[5000] y) { y = RandomUniform<shape=[5000]>() }",
+        """g (bool c) => (float[5000] y) { y = If<
+            then_branch = a () => (float[5000] u) { u = RandomNormal<shape=[5000]>() },
+            else_branch = b () => (float[5000] v) { v = RandomUniform<shape=[5000]>() }>(c) }""",
+    ],
+    ids=["like an input", "with no input", "in a branch"],
+)
+def test_each_run_draws_other_numbers(text, tmp_path):
+    proto = model(text)
+    file = str(ck.map(ck.load(proto)).save(tmp_path / "noise.mnn"))
+    feeds = {x.name: np.zeros(5000, "float32") if x.name == "x" else np.ones((), "int32") for x in proto.graph.input}
+    outputs = [each.name for each in proto.graph.output]
+    runs = [worker("MNN").call("convkit.runtimes.mnn_engine:run", file, feeds, outputs, exact=False) for _ in range(4)]
+    rows = np.vstack([result for run in runs for result in run])
+    assert np.abs(np.corrcoef(rows) - np.eye(len(rows))).max() < 0.06
 
 
 def test_roi_align_takes_any_number_of_boxes(tmp_path):
@@ -122,13 +145,67 @@ def test_roi_align_takes_any_number_of_boxes(tmp_path):
         np.testing.assert_allclose(found, in_onnxruntime(proto, **feeds)[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("kernel", [1, 3])
-def test_weights_in_blocks_take_a_byte_each(kernel, tmp_path):
-    whole = RANDOM.integers(-127, 128, (256 * kernel**2, 32))
-    weight = (whole * RANDOM.uniform(0.1, 1, (len(whole), 1))).astype("float32").reshape(64, 128, kernel, kernel)
-    proto = model("g (float[1,128,4,4] x) => (float[1,64,?,?] y) { y = Conv(x, w) }", w=weight)
-    x = RANDOM.standard_normal((1, 128, 4, 4), "float32")
+def in_low_memory(file, x):
+    import MNN
+
+    from convkit.runtimes.mnn_engine import forward
+
+    manager = MNN.nn.create_runtime_manager(({"backend": 0, "numThread": 1, "memory": 2},))
+    return forward(MNN.nn.load_module_from_file(str(file), ["x"], ["y"], runtime_manager=manager), [x])[0]
+
+
+@pytest.mark.parametrize(
+    ("shape", "group", "block", "in_bytes"),
+    [
+        ((64, 128, 1, 1), 1, 32, True),
+        ((64, 64, 3, 3), 1, 36, True),
+        ((64, 64, 3, 3), 2, 36, True),
+        ((64, 64, 3, 3), 2, 576, True),
+        ((64, 64, 3, 3), 1, 32, False),
+        ((64, 90, 1, 1), 1, 30, False),
+        ((128, 1, 3, 3), 32, 9, False),
+    ],
+)
+def test_weights_in_blocks_and_groups_are_right_in_every_memory_mode(shape, group, block, in_bytes, tmp_path):
+    whole = RANDOM.integers(-127, 128, (np.prod(shape) // block, block))
+    weight = (whole * RANDOM.uniform(0.1, 1, (len(whole), 1))).astype("float32").reshape(shape)
+    x = RANDOM.standard_normal((1, shape[1] * group, 4, 4), "float32")
+    text = f"g (float[1,{x.shape[1]},4,4] x) => (float[1,?,?,?] y) {{ y = Conv<group={group}>(x, w, b) }}"
+    proto = model(text, w=weight, b=np.arange(shape[0], dtype="float32"))
     ((found,), size), (expected,) = in_mnn(proto, tmp_path, x=x), in_onnxruntime(proto, x=x)
     np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
-    assert size < 1.3 * weight.size
-    assert any("Memory_Low" in note for note in ck.map(ck.load(proto)).notes) == (kernel > 1)
+    assert (size < 1.4 * weight.size) == in_bytes
+    found = worker("MNN").call(in_low_memory, tmp_path / "0.mnn", x)  # this mode rounds activations to 8 bits too
+    np.testing.assert_allclose(found, expected, atol=0.02 * np.abs(expected).max())
+
+
+def test_the_blocks_that_quantize_makes_are_stored_in_bytes():
+    weight = RANDOM.standard_normal((8, 64, 3, 3), "float32")
+    rounded = rounding.by_blocks(weight.reshape(8, -1), np.zeros(0, int), 9)
+    assert len(int8.as_convolution_takes_it(rounded.restored().reshape(weight.shape))["alpha"]) == 8 * 16
+
+
+def test_rounding_across_a_step_excuses_neither_a_rule_nor_a_pass(monkeypatch):
+    layers = "".join(
+        f"c{n} = Conv<pads=[1,1,1,1]>(x{n}, w{n})  q{n} = QuantizeLinear(c{n}, s, z) "
+        f"x{n + 1} = DequantizeLinear(q{n}, s, z) "
+        for n in range(3)
+    )
+    random = np.random.default_rng(1)
+    held = {f"w{n}": random.standard_normal((16, 16, 3, 3), "float32") / 12 for n in range(3)}
+    text = f"g (float[1,16,32,32] x0) => (float[1,16,1,1] y) {{ {layers} y = GlobalAveragePool(x3) }}"
+    source = ck.load(model(text, s=np.float32(0.03), z=np.int8(0), **held))
+    assert ck.verify(ck.map(source)).ok
+
+    rule = ck.rule("onnx.QuantizeLinear")(
+        lambda g, x, scale, zero, **_: g.QuantizeLinear(g.Mul(x, 1.0001), scale, zero)
+    )
+    assert not ck.verify(ck.map(source, rules=[rule]), layers=False).ok
+
+    def faulty(graph, fuse=finish.fuse):
+        graph = fuse(graph)
+        next(node for node in graph.nodes if node.op == "mnn.Convolution").kwargs["bias"] += 0.003  # a tenth of a step
+        return graph
+
+    monkeypatch.setattr(finish, "fuse", faulty)
+    assert not ck.verify(ck.map(source)).ok

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from convkit.formats.mnn import int8
 from convkit.formats.mnn.dtypes import FLOAT
 from convkit.formats.mnn.emitter import is_real
+from convkit.formats.mnn.write import WEIGHT_ELEMENTS
 from convkit.ir.graph import Array, Value
 from convkit.mapping.examples import call, tensor
 from convkit.routes.onnx_mnn.builder import Builder
@@ -75,6 +77,15 @@ def convolve(g: Builder, x: Value, weight: Value, bias: Value | None, axes: list
         raise Unsupported(f"its weights are for {inner} channels, and its input is {x.type}")
     dims = (x.shape[0], outer, *(axis.dim(g, dim) for axis, dim in zip(axes, x.shape[2:], strict=True)))
     op = "ConvolutionDepthwise" if 1 < group == inner == outer else "Convolution"
+    if op == "Convolution" and 1 < group < weight.const.size / WEIGHT_ELEMENTS and int8.is_quantized(weight.const):
+        # In its mode for low memory, MNN misreads the int8 weights of groups, so each becomes a convolution.
+        def part(whole: Value, axis: int, size: int, index: int) -> Value:
+            return g.slice(whole, axis, size // group * index, size // group * (index + 1))
+
+        parts = [
+            (part(x, 1, inner, n), part(weight, 0, outer, n), bias and part(bias, 0, outer, n)) for n in range(group)
+        ]
+        return g.concat([convolve(g, *each, axes, 1) for each in parts], 1)
     return _native(g, op, x, weight.const, bias, axes, dims, group=group, inputCount=inner, outputCount=outer)
 
 

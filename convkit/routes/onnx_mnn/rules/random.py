@@ -1,4 +1,7 @@
-"""Random ops. MNN's generator starts anew in every op and on every run, so each draw has a key to scramble it."""
+"""Random ops. MNN's generator starts anew in every op and on every run, so each draw is scrambled with a key.
+
+The key follows from the op, the rounds of the loops round it, and a count of the runs since the model was loaded.
+"""
 
 from __future__ import annotations
 
@@ -18,13 +21,21 @@ from convkit.routes.onnx_mnn.registry import rule
 _HALF = 1 << 12
 
 
+def _runs(g: Builder) -> Value:
+    """How often this place was passed. MNN computes only once what depends on no input, but never a loop's step."""
+    start = g.constant([0], INT64)
+    (count,) = g.loop(1, True, [start], lambda step, go, _: [go, g.make("RunCount", [step], INT64, (1,))])
+    return g.reshape(count, [1])
+
+
 def _unit(g: Builder, count: Any, seed: float | None) -> Value:
     """`count` numbers in [0, 1): MNN's own, as 24 bits, through the rounds of a Feistel cipher."""
     name = f"{g.layer.name} {next(g.ordinals[g.layer.name])} {seed}"
     drawn = g.make("RandomUniform", [g.ints([count])], FLOAT, (g.dim(count),), type="DT_FLOAT", low=0.0, high=1.0)
     bits = g.cast(g.mul(drawn, _HALF**2), INT64)
     left, right = (g.binary("BITWISE_AND", half, _HALF - 1) for half in (g.binary("RIGHTSHIFT", bits, 12), bits))
-    steps = (g.binary("RIGHTSHIFT", step, shift) if shift else step for step in g.rounds for shift in (0, 12))
+    counts = (_runs(g), *g.rounds)
+    steps = (g.binary("RIGHTSHIFT", step, shift) if shift else step for step in counts for shift in (0, 12))
     for salt in (*steps, *np.random.default_rng(zlib.crc32(name.encode())).integers(_HALF, size=4).tolist()):
         keyed = g.binary("BITWISE_AND", g.add(right, salt), _HALF - 1)
         mixed = g.binary("RIGHTSHIFT", g.mul(keyed, g.binary("BITWISE_XOR", keyed, 0xA75)), 5)
@@ -63,7 +74,7 @@ def uniform(
     seed: float | None = None,
     dtype: int | None = None,
 ) -> Value:
-    """Uniform noise. It differs from op to op and from round to round of a loop, but MNN repeats it on every run."""
+    """Uniform noise. It differs from op to op, from round to round of a loop, and from run to run."""
     unit = _drawn(g, "uniform", g.shape(like) if like else g.ints(shape), seed)
     return g.cast(g.add(g.mul(unit, high - low), low), g.result.dtype)
 
@@ -83,7 +94,7 @@ def normal(
     seed: float | None = None,
     dtype: int | None = None,
 ) -> Value:
-    """Normal noise, made of two uniform draws. MNN repeats it on every run."""
+    """Normal noise, made of two uniform draws."""
     unit = _drawn(g, "normal", g.shape(like) if like else g.ints(shape), seed)
     return g.cast(g.add(g.mul(unit, scale), mean), g.result.dtype)
 
