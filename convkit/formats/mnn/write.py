@@ -223,9 +223,9 @@ class _Scope:
                 ],
             }
         elif op == "RunCount":
-            state, one = (Value.of(f"{node.name}/{name}", np.ones(1, np.int32)) for name in ("state", "one"))
+            state, unit = (Value.of(f"{node.name}/{name}", np.ones(1, np.int32)) for name in ("state", "one"))
             self.op("TrainableParam", state.name, [], [self.declare(state)], _ONE_INT | {"int32s": [0]})
-            args, content = [state, one, *args], _COUNTING
+            args, content = [state, unit, *args], _COUNTING
         elif OPS[op][1] == "Convolution2D":
             common = dict(content)
             content = {key: common.pop(key) for key in ("weight", "bias") if key in common} | {"common": common}
