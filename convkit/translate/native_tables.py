@@ -21,6 +21,7 @@ _RECURRENT = (
 _RESIZE = "size=size, scale_factor=scale_factor, mode=mode, align_corners=bool(align_corners)"
 _RESIZES = "not resizes_oddly or mode in ('nearest', 'linear', 'bilinear', 'trilinear')"
 _ADAM = "parameters=params, learning_rate=lr, beta1=betas[0], beta2=betas[1], epsilon=eps"
+_HAS_AXES = "dim not in (0, -1, (0,), (-1,), [0], [-1])"
 _DEVICE = "dtype=dtype, device=device, requires_grad=requires_grad"
 
 LAYERS = {
@@ -73,7 +74,8 @@ FUNCTIONS = {
     "pad": f"{_COMPAT}.nn.functional.pad(input, pad, mode=mode, value=value or 0.0); "
     "not crops and (not pads_round or mode != 'circular')",
     "unfold": f"{_COMPAT}.nn.functional.unfold(input, kernel_size, dilation=dilation, padding=padding, stride=stride)",
-    "normalize": f"{_F}.normalize(input, p=p, axis=dim, epsilon=eps)",
+    "normalize": f"{_F}.normalize(input, p=p, axis=dim, epsilon=eps); {_HAS_AXES}"
+    f" | any_rank({_F}.normalize, input, p=p, axis=dim, epsilon=eps)",
     "layer_norm": f"{_F}.layer_norm(input, normalized_shape, weight=weight, bias=bias, epsilon=eps)",
     **dict.fromkeys(("interpolate", "upsample"), f"{_F}.interpolate(input, {_RESIZE}); {_RESIZES}"),
     "pixel_shuffle": f"{_F}.pixel_shuffle(input, upscale_factor)",
@@ -123,6 +125,7 @@ for _n in "123":
 _UNARY = "abs sign floor ceil round reciprocal log2 log10 log1p expm1 tan asin acos atan sinh cosh square neg erfinv"
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "multiply": "*", "div": "/", "true_divide": "/", "eq": "=="}
 _OPERATORS |= {"ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_NORM, _IS_ORDER = "paddle.linalg.vector_norm", "p not in ('fro', 'nuc', None)"
 _CASTS = {"long": "int64", "int": "int32", "bool": "bool", "byte": "uint8"}
 
 TENSORS = {
@@ -130,7 +133,12 @@ TENSORS = {
     **{name: f"input {sign} other; not whole_input and not whole_other" for name, sign in _OPERATORS.items()},
     **{name: f"paddle.{name}(input, other)" for name in ("maximum", "minimum", "logical_and", "logical_or")},
     **{name: f"paddle.{name}(input, axis=dim, keepdim=keepdim)" for name in ("sum", "amax", "amin", "logsumexp")},
-    **{name: f"paddle.{name}(input, axis=dim, keepdim=keepdim)" for name in ("argmax", "argmin", "mean")},
+    "mean": "paddle.mean(input, axis=dim, keepdim=keepdim)",
+    **{
+        name: f"paddle.{name}(input, axis=dim, keepdim=keepdim); not keepdim or (dim is not None and {_HAS_AXES})"
+        f" | any_rank(paddle.{name}, input, axis=dim, keepdim=keepdim)"
+        for name in ("argmax", "argmin")
+    },
     **{
         name: f"paddle.{name}(input, axis=dim, unbiased=unbiased, keepdim=keepdim); "
         "dim is not True and dim is not False"
@@ -146,8 +154,10 @@ TENSORS = {
     ),
     "clamp_min": "paddle.clip(input, min=min); not (whole_input or tensor_min)",
     "pow": "input ** exponent; not whole_input",
-    "norm": "paddle.linalg.vector_norm(input, axis=dim, keepdim=keepdim)"
-    " | paddle.linalg.vector_norm(input, p, axis=dim, keepdim=keepdim); p != 'fro' and p != 'nuc' and p is not None",
+    "norm": f"{_NORM}(input, axis=dim, keepdim=keepdim); {_HAS_AXES}"
+    f" | {_NORM}(input, p, axis=dim, keepdim=keepdim); {_HAS_AXES} and {_IS_ORDER}"
+    f" | any_rank({_NORM}, input, axis=dim, keepdim=keepdim)"
+    f" | any_rank({_NORM}, input, p, axis=dim, keepdim=keepdim); {_IS_ORDER}",
     "cumsum": "paddle.cumsum(input, dim); not whole_input",
     "sort": f"{_COMPAT}.sort(input, dim, descending=descending, stable=True)",
     "split": f"{_COMPAT}.split(tensor, split_size_or_sections, dim=dim)",

@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -77,9 +77,10 @@ def reference(job: Job) -> Record:
     torch.manual_seed(0)
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
-    torch.backends.mha.set_fastpath_enabled(False)  # it skips the modules inside, which are to be compared
     record = Record()
-    with _project(job), _watching_gaps(job, record):
+    with _project(job), _watching_gaps(job, record), ExitStack() as later:
+        later.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)  # it skips the modules inside, which are to be compared
         try:
             with _places(torch.nn.Module, job) as places:
                 model = _build(job, torch.nn.Module)
@@ -192,6 +193,9 @@ def candidate(job: Job, expected: Record) -> Record:
     with _project(job):
         try:
             model = copy_weights(expected.weights, _build(job, paddle.nn.Layer))
+            for layer in model.sublayers(include_self=True):
+                if hasattr(layer, "_skips_padding"):  # torch's side ran without the fast path, which zeroes the padding
+                    layer.enable_nested_tensor = False
             side = _Side(model, job, paddle, paddle.to_tensor)
             record.outputs = side.trace(record.calls)
             if job.layers:

@@ -106,6 +106,61 @@ def test_native_style_keeps_what_paddles_own_would_lose(project, build, body):
     assert parity.ok, parity
 
 
+def test_native_style_on_a_tensor_with_no_axes(project):
+    text = """class Net(nn.Module):
+        def forward(self, x):
+            s, axis = x.sum(), 0
+            norms = s.norm(dim=0), s.norm(), s.norm(1), torch.norm(s, 1, -1, True), s.norm(dim=axis), s.norm(dim=[0])
+            units = F.normalize(s, dim=0), F.cosine_similarity(s, -s, 0), F.normalize(x, dim=-1), x.norm(3, dim=0)
+            return norms, units, s.argmax(0, True), s.argmin(keepdim=True), x.argmax(-1, keepdim=True)
+    """
+    parity = ck.verify(native(project, text), drawn(4, 4), entry="Net()")
+    assert parity.ok, parity
+
+
+def test_a_padded_encoder_verifies_and_leaves_torchs_fast_path_on(project, tmp_path):
+    text = """
+class Net(nn.TransformerEncoder):
+    def __init__(self):
+        super().__init__(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+    def forward(self, x):
+        return super().forward(x, src_key_padding_mask=torch.tensor([[False, False, True], [False] * 3]))
+def padding():
+    with torch.no_grad():
+        return Net().eval()(torch.randn(2, 3, 4))[0, 2].tolist()
+"""
+    parity = ck.verify(project(model=PREAMBLE + text), drawn(2, 3, 4), entry="Net()")
+    assert parity.ok, parity
+    assert worker("torch code").call(exporting.called, tmp_path / "source" / "model.py", "padding") == [0] * 4
+
+
+HIDDEN_VIEW = """
+import types
+class Box: pass
+class Slots: __slots__ = ("view",)
+net, box, slots, space = nn.Sequential(nn.Identity()), Box(), Slots(), types.SimpleNamespace(deep=[{{}}])
+def keep(y):
+    global kept
+    {place} = y[0]
+def gradient():
+    x = torch.ones(2, 3, requires_grad=True)
+    y = x * 2
+    keep(y)
+    y *= 5
+    {place}.sum().backward()
+    return x.grad.tolist()
+"""
+
+
+@pytest.mark.parametrize("place", ["kept", "net[0].view", "box.view", "Box.view", "slots.view", "space.deep[0]['a']"])
+def test_a_gradient_follows_a_view_in_an_attribute_or_a_global(project, tmp_path, place):
+    conversion = project(model=PREAMBLE + HIDDEN_VIEW.format(place=place))
+    exact, own = (conversion.remap(style=style).save(tmp_path / style) / "model.py" for style in ("exact", "native"))
+    assert worker("Paddle code").call(exporting.called, exact, "gradient") == [[10] * 3, [0] * 3]
+    with pytest.raises(ck.ConvkitError, match="would miss this change"):
+        worker("Paddle code").call(exporting.called, own, "gradient")
+
+
 TRAINING = """
 def losses():
     model, x = nn.Linear(3, 1), torch.linspace(-1, 2, 12).reshape(4, 3)
@@ -152,8 +207,9 @@ def test_optimizers_are_paddles_own_unless_the_code_needs_torchs(project, tmp_pa
 
 
 @pytest.mark.parametrize("style", ["exact", "native"])
-def test_a_write_that_an_export_would_lose_raises(project, tmp_path, style):
-    text = "class Net(nn.Module):\n def forward(self, x):\n  y = x * 2\n  row = y[:, 0]\n  row += 1\n  return y\n"
+@pytest.mark.parametrize("body", ["row = y[:, 0]; row += 1; return y", "self.row = y[:, 0]; y += 1; return self.row"])
+def test_a_write_that_an_export_would_lose_raises(project, tmp_path, style, body):
+    text = f"class Net(nn.Module):\n def forward(self, x):\n  y = x * 2\n  {body}\n"
     out = project(model=PREAMBLE + text).remap(style=style).save(tmp_path / "out")
     with pytest.raises(ck.ConvkitError, match="cannot be exported"):
         worker("Paddle code").call(exporting.saved, out / "model.py", "Net", {}, drawn(2, 3))

@@ -1,7 +1,9 @@
 """Writing in place, and indexing that may write. Paddle's views share values with their base, but no gradient."""
 
-import inspect
+import gc
 import itertools
+import sys
+import traceback
 from typing import Any
 
 import numpy as np
@@ -35,15 +37,37 @@ def overwritten(target: Any, value: Any) -> Any:
     return paddle.assign(value, target)
 
 
+def _is_own(value: Any) -> bool:
+    """Whether a module, a class or an object is the project's, or a plain namespace. A library's holds no view."""
+    kind = value if type(value) is type else type(value)
+    top = str(value.__name__ if kind is type(sys) and value is not kind else kind.__module__).partition(".")[0]
+    is_known = top in sys.stdlib_module_names or top in ("convkit", __name__)
+    return "Namespace" in kind.__name__ or not (
+        is_known or "-packages" in str(getattr(sys.modules.get(top), "__file__", ""))
+    )
+
+
 def _held() -> Any:
-    """The tensors in the callers' variables, each with whether a container holds it. Paddle lists no views."""
-    frame: Any = inspect.currentframe()
-    while frame := frame.f_back:
-        own = frame.f_globals is globals() or frame.f_globals.get("__name__", "").startswith("paddle.")
-        for value in () if own else list(frame.f_locals.values()):
-            group = vars(value).get("_buffers") if issubclass(type(value), paddle.nn.Layer) else value
-            items = group.values() if isinstance(group, dict) else group if type(group) in (list, tuple) else [group]
-            yield from ((item, item is not value) for item in itertools.islice(items, 1000) if paddle.is_tensor(item))
+    """The tensors that the callers can reach, each with whether a container holds it. Paddle lists no views."""
+    frames = [(f, f.f_globals.get("__name__", "")) for f, _ in traceback.walk_stack(sys._getframe())]
+    callers = [f for f, name in frames if f.f_globals is not globals() and not name.startswith("paddle.")]
+    spaces = {id(x): x for f in callers for x in (f.f_globals, f.f_locals)}.values()
+    waiting, seen = [(value, False) for space in spaces for value in list(space.values())], {id(__builtins__)}
+    plain, usual = {int, float, bool, str, type(None)}, vars(paddle.nn.Layer()).keys() - {"_buffers", "_sub_layers"}
+    for value, contained in waiting:
+        if issubclass(kind := type(value), (paddle.Tensor, paddle.pir.Value)):
+            yield value, contained
+        elif id(value) not in seen:
+            seen.add(id(value))
+            if issubclass(kind, paddle.nn.Layer):
+                waiting += [(x, False) for name, x in vars(value).items() if name not in usual and type(x) not in plain]
+            elif issubclass(kind, (dict, list, tuple)) or kind.__name__ == "deque":
+                items = value.values() if issubclass(kind, dict) else value
+                if items and (len(items) < 50 or type(next(reversed(items))) not in plain):
+                    waiting += [(x, True) for x in itertools.islice(reversed(items), 1000) if type(x) not in plain]
+            elif kind is not type(_held) and _is_own(value):
+                inner = vars(value).values() if kind.__dictoffset__ else gc.get_referents(value)
+                waiting += [(x, False) for x in inner if type(x) not in plain]
 
 
 def _rejoined(target: Any, constant: bool, bases: Any) -> Any:
@@ -66,14 +90,15 @@ def _rejoined(target: Any, constant: bool, bases: Any) -> Any:
 
 def _rebound(target: Any, value: Any) -> Any:
     """A write while a model is exported. Only names follow it: `paddle.jit.save` would drop it for any other alias."""
-
-    def base(tensor: Any) -> Any:
-        op, views = tensor.get_defining_op(), ("slice", "transpose", "reshape", "squeeze", "flatten", "share_data")
-        return base(op.operand_source(0)) if op and op.name().rstrip("_").endswith((*views, "diagonal")) else tensor
-
+    kin, views = [target], ("slice", "transpose", "reshape", "squeeze", "flatten", "share_data", "diagonal")
+    while (op := kin[0].get_defining_op()) and op.name().rstrip("_").endswith(views):
+        kin = [op.operand_source(0)]
+    for each in kin:  # what is held is only compared: it may be left from an earlier export
+        ops = [op for op in each.all_used_ops() if op.name().rstrip("_").endswith(views)]
+        kin += [op.result(0) for op in ops if op.operand_source(0).is_same(each)]
     for other, contained in _held():
         if isinstance(other, paddle.pir.Value) and (contained or not other.is_same(target)):
-            if base(other).is_same(base(target)):
+            if any(map(other.is_same, kin)):
                 raise NotImplementedError("A change in place to a shared tensor cannot be exported. Change a clone().")
     parameter_recorder._global_inplace_map.add(paddle.static.default_main_program(), target, value)
     return value

@@ -21,6 +21,7 @@ from convkit.translate.runtime.base import (
     sizes_of,
     wider_dtype,
 )
+from convkit.translate.runtime.operators import op_number
 
 SERVES = ("torch",)
 
@@ -36,10 +37,6 @@ def _computed(values: Any, options: Any, default: Any = None) -> Any:
 
 def _like(input: Any, options: Any) -> Any:
     return {**options, "dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
-
-
-def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, (paddle.Tensor, np.generic)) else value
 
 
 def _plain_data(data: Any, dtypes: Any) -> Any:
@@ -82,7 +79,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
 def full(size: Any, fill_value: Any, **options: Any) -> Any:
     """One value throughout. The dtype follows `fill_value`; Paddle's is float32 unless told."""
     dtype = _dtype(options, common_dtype(fill_value))
-    return finish(paddle.full(shape_of((), size), _number(fill_value), dtype), **options)
+    return finish(paddle.full(shape_of((), size), op_number(fill_value), dtype), **options)
 
 
 @op
@@ -146,7 +143,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> An
     Integers only if all three bounds are; computed in double precision, as torch does.
     """
     start, end = (0, start) if end is None else (start, end)
-    start, end, step = _number(start), _number(end), _number(step)
+    start, end, step = op_number(start), op_number(end), op_number(step)
     dtype = _dtype(options, common_dtype(start, end, step))
     if any(map(paddle.is_tensor, (start, end, step))):  # a size of an exported model
         return finish(paddle.arange(start, end, step, dtype), **options)
@@ -165,7 +162,7 @@ def inclusive_range(start: Any, end: Any, step: Any = 1, **options: Any) -> Any:
 
 
 def _ends(start: Any, end: Any, options: Any) -> Any:
-    return [_number(bound) if category(_dtype(options)) >= 2 else int(bound) for bound in (start, end)]
+    return [op_number(bound) if category(_dtype(options)) >= 2 else int(bound) for bound in (start, end)]
 
 
 @op

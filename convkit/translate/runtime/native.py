@@ -115,7 +115,12 @@ class PassingDropout2D(paddle.nn.Dropout2D):
         return super().forward(input) if self.training and self.p else input
 
 
+def any_rank(function: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+    """One of Paddle's functions that go wrong along an axis of a tensor that has none."""
+    return function(input, *args, **kwargs) if input.ndim else function(input[None], *args, **kwargs).reshape([])
+
+
 def cosine(x1: Any, x2: Any, axis: Any, eps: float) -> Any:
     """The cosine of the angle between vectors. `eps` bounds each norm; in Paddle it bounds their product."""
-    a, b = (paddle.nn.functional.normalize(x, 2, axis, eps) for x in paddle.broadcast_tensors([x1, x2]))
+    a, b = (any_rank(paddle.nn.functional.normalize, x, 2, axis, eps) for x in paddle.broadcast_tensors([x1, x2]))
     return (a * b).sum(axis)
