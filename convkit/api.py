@@ -120,7 +120,7 @@ def inspect(conversion: Correspondence) -> Inspection: ...
 def inspect(conversion: Source | PathLike) -> Overview: ...
 def inspect(conversion: Correspondence | Source | PathLike) -> Inspection | Overview:
     """A conversion's gaps, ops and lowest opset; or a source's inputs, outputs, opset, size, ops and weights."""
-    if isinstance(conversion, (Source, str, os.PathLike)):
+    if isinstance(conversion, (Source, str, os.PathLike)) or hasattr(conversion, "opset_import"):
         return Overview(load(conversion))
     _expect(conversion, Correspondence, "inspect", "ck.load(model) or ck.map(source)")
     return Inspection(conversion)

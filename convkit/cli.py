@@ -122,9 +122,13 @@ def _converted(options: argparse.Namespace, out: Path | None, held: contextlib.E
 
 
 def _compared(options: argparse.Namespace, held: contextlib.ExitStack) -> ck.Parity:
+    from convkit import menu
     from convkit.api import is_opaque
 
     inputs, checking = _read_inputs(options.inputs), _given(options, "rtol", "atol", "runtime", "strict")
+    if menu.is_code(options.file) and not menu.is_code(options.source):  # the options describe the code
+        other = argparse.Namespace(**vars(options) | {"source": options.file})
+        return ck.compare(options.source, _source(other, inputs, held), **checking)
     if is_opaque(options.source) or (options.source.lower().endswith(".onnx") and not _loading(options)):
         _refuse(options, "entry", "weights")
         if inputs is None or is_opaque(options.source):

@@ -147,3 +147,11 @@ def test_an_opset_and_a_profile_from_a_file(call, tmp_path):
     assert call("convert a.onnx -o b.onnx --opset 13 --profile npu.json")[0] == 0 and "Relu" not in ops("b.onnx")
     for options in ("--opset 13", "--profile npu.json", "--runtime reference"):
         assert "a.onnx → ONNX" in call(f"verify a.onnx {options}")[1]
+
+
+def test_code_may_be_the_second_side(call, tmp_path):
+    assert call(f"convert {OWN} -o net.onnx")[0] == 0
+    assert call(f"compare net.onnx {OWN} --strict")[0] == 0
+    (tmp_path / "model.py").write_text(CODE.format("sinh"))
+    status, said = call(f"compare net.onnx {OWN}")
+    assert status == 1 and "onnx.Tanh" in said

@@ -80,8 +80,8 @@ class ByRounding(ByProvenance):
         for layer, peak in self.loss.overflows(case.feeds).items():
             node = self._mapping(layer).node
             failure = RunError(
-                f"{node.op} at {node.origin or layer} holds {peak:.3g}, and float16 ends at 65,504. A CPU hides that. "
-                f"Quantize with such inputs as calibration, or pass exclude=[{layer!r}]."
+                f"{node.op} at {str(node.origin) or layer} holds {peak:.3g}, and float16 ends at 65,504. "
+                f"A CPU hides that. Quantize with such inputs as calibration, or pass exclude=[{layer!r}]."
             )
             return {name: pair._replace(actual=failure) for name, pair in pairs.items()}
         return self._judged(case, pairs)

@@ -42,7 +42,8 @@ class ByValue(ByOutputs):
             self.conversion = replace(self.conversion, layer_of=layer_of)
         if alignment.lost is not None:
             node = self.source.wiring.maker[alignment.lost]
-            self.notes.append(f"On case '{case.name}', nothing in the file agrees from {node.op} at {node.origin} on.")
+            place = f"{node.op} at {str(node.origin) or node.name}"
+            self.notes.append(f"On case '{case.name}', nothing in the file agrees from {place} on.")
 
     def write_reproducer(self, case: Case, layer: str, tolerances: Tolerances, folder: Path) -> None:
         """The file's nodes between the aligned values around the layer."""

@@ -78,7 +78,7 @@ class RankedParity(Parity):
         return sorted([*ranked, *others], key=lambda finding: not finding.fails)
 
     def _harm(self, layer: Layer) -> str:
-        place = f"{layer.op} at {layer.origin or layer.name}"
+        place = f"{layer.op} at {str(layer.origin) or layer.name}"
         own = f" Its own result is a {layer.isolated!r}." if layer.isolated.failed else ""
         harm = f"{self.damage[layer.name]:.2g}" if layer.name in self.damage else "not measured"
         return f"Quantization damage {harm}: {place}.{own}"

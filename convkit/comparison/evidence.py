@@ -176,7 +176,7 @@ class Layer(Displayed):
         return join([layer_table([self]), source_context(self.origin)])
 
     def __repr__(self) -> str:
-        return f"<Layer {self.op} at {self.origin or self.name}, isolated {self.isolated!r}>"
+        return f"<Layer {self.op} at {str(self.origin) or self.name}, isolated {self.isolated!r}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

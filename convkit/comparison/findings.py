@@ -95,6 +95,8 @@ def _culprits(parity: Evidence) -> Iterator[Finding]:
             if layer.isolated.value.endswith(AT_OTHER_VALUES):
                 narrow = "on inputs from -7 to 7, which cover more of its curve than the example does"
                 text += f" That is {'on the side that the example does not take' if 'cond' in layer.op else narrow}."
+            if parity.runtime in ("openvino", "reference"):
+                text += f" If it is right in onnxruntime, the fault is in the runtime {parity.runtime!r}."
         yield Finding(kind, text + _quote(layer), layer.name)
 
 

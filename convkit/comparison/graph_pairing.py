@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -123,9 +124,14 @@ class GraphPairing(Pairing):
 
     def _with_source_op(self, message: str) -> str:
         """A runtime's message, with the source op behind the node that it names."""
-        named = [node for node in self.conversion.graph.walk() if node.name in message]
+        within_it = (node for node in self.conversion.graph.walk() if node.name in message)
+        named = [node for node in within_it if re.search(rf"(?<!\w){re.escape(node.name)}(?!\w)", message)]
         mapping = self.conversion.mapping(max(named, key=lambda node: len(node.name)).layer) if named else None
-        return f"{message} (from {mapping.node.op} at {mapping.node.origin})" if mapping else message
+        return (
+            f"{message} (from {mapping.node.op} at {str(mapping.node.origin) or mapping.node.name})"
+            if mapping
+            else message
+        )
 
 
 def _upstream_precision(graph: Graph, floor: str) -> dict[Value, str]:

@@ -47,6 +47,7 @@ def of_module(source: GraphSource, module: str) -> Graph:
     graph, modules = source.graph, {node: _module_of(node) for node in source.graph.nodes}
     wanted = _dotted(str(module))
     own = {node for node, path in modules.items() if f"{path}.".startswith(f"{wanted}.") and node.op != _SIZE}
+    own |= _strays_among(own, graph.nodes)
     read = {*graph.outputs, *(value for node in graph.nodes if node not in own for value in node.inputs)}
     ends = [value for node in graph.nodes if node in own for value in node.outputs if value in read]
     if not ends:
@@ -65,6 +66,22 @@ def of_module(source: GraphSource, module: str) -> Graph:
     numbers = [v for v in outside if v.kind == "number" and not _follows_from_sizes(source, v, tensors)]
     nodes = _needed(source, ends, [*tensors, *numbers])
     return _graph(source, [v for v in Graph([], nodes, ends).free_values() if v.const is None], nodes, ends)
+
+
+def _strays_among(own: set[Node], nodes: Sequence[Node]) -> set[Node]:
+    """The nodes on a way from `own` back to it that name no module, as those that an optimizer has made."""
+    after, reached = [], {value for node in own for value in node.outputs}
+    for node in nodes:
+        is_stray = hasattr(node.native, "proto") and node.origin.module in ("", node.name) and "/" not in node.name
+        if is_stray and not node.origin.file and _scope(node) is None and not reached.isdisjoint(node.inputs):
+            after.append(node)
+            reached.update(node.outputs)
+    found, read = set(), {value for node in own for value in node.inputs}
+    for node in reversed(after):
+        if not read.isdisjoint(node.outputs):
+            found.add(node)
+            read.update(node.inputs)
+    return found
 
 
 def _graph(source: GraphSource, inputs: list[Value], nodes: list[Node], outputs: list[Value]) -> Graph:
@@ -120,13 +137,17 @@ def _values(source: GraphSource, given: Any) -> list[Value]:
 
 def _module_of(node: Node) -> str:
     """torch's exporters write the module into a node's metadata, or else into its name."""
+    return _dotted(node.origin.module) if (scope := _scope(node)) is None else scope
+
+
+def _scope(node: Node) -> str | None:
     for entry in getattr(getattr(node.native, "proto", None), "metadata_props", ()):
         if entry.key == "pkg.torch.onnx.name_scopes" and len(entry.value) < 10_000:
             try:
                 return str(ast.literal_eval(entry.value)[-2])
             except (ValueError, SyntaxError, LookupError, TypeError, RecursionError):
                 break
-    return _dotted(node.origin.module)
+    return None
 
 
 def _dotted(path: str) -> str:

@@ -44,7 +44,7 @@ class Gap(Displayed):
         return join([tag("pre" if "\n" in self.hint else "p", self.hint), trace])
 
     def __repr__(self) -> str:
-        return f"<Gap {self.op} at {self.origin or self.name}: {self.reason}>"
+        return f"<Gap {self.op} at {str(self.origin) or self.name}: {self.reason}>"
 
 
 class UnmappedError(ConvkitError):
@@ -84,6 +84,8 @@ class Draft:
     mappings: list[Mapping]
     bound: dict[Value, Value]
     """The target value of each source value. No two source values share one."""
+    has_detours: bool = False
+    """Whether a profile has made layers cast or reshape what they pass on, for the next one to undo."""
 
 
 def group_gaps(gaps: Iterable[Gap]) -> list[list[Gap]]:

@@ -102,7 +102,7 @@ def _providers(wanted: Sequence[Any] | None) -> list[Any]:
     given = [wanted] if isinstance(wanted, str) else list(wanted or [_CPU])
     available = ort.get_available_providers()
     for provider in given:
-        name = provider if isinstance(provider, str) else provider[0]
+        name = provider[0] if isinstance(provider, (tuple, list)) and provider else provider
         if name not in available:
             raise ConvkitError(f"onnxruntime has no provider {name!r} here. It has: {', '.join(available)}.")
     return given

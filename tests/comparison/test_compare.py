@@ -12,7 +12,7 @@ from onnxruntime import quantization
 
 import convkit as ck
 from convkit.comparison import windows
-from tests.onnx_cases import mlp, model, normal, saved
+from tests.onnx_cases import mlp, model, normal, run, saved
 
 
 @pytest.fixture(autouse=True)
@@ -186,3 +186,31 @@ def test_bad_input_names_its_cause(other, options, words, tmp_path):
     (tmp_path / "text.mnn").write_text("some words, and no model")
     with pytest.raises(ck.ConvkitError, match=words):
         ck.compare("a.onnx", other, **options)
+
+
+@pytest.mark.parametrize("shape", ["", "[1]"])
+def test_a_loop_keeps_the_rank_of_its_count(shape):
+    row = "n, 1" if shape else "n"
+    text = f"""(float[n, 3] x) => (float[n, 3] y, float[3, {row}] rows) {{ y, rows = Loop(count, yes, x) <body = round
+        (int64{shape} i, bool{shape} go, float[n, 3] v) => (bool{shape} on, float[n, 3] w, float[{row}] row) {{
+            on = Identity(go) w = Sin(v) row = Gather<axis=1>(v, i)
+        }}>
+    }}"""
+    original = model(text, count=np.full([1] * bool(shape), 3), yes=np.full([1] * bool(shape), True))
+    moved = ck.map(ck.load(saved(original, "loop.onnx")), "onnx", opset=12).save("moved.onnx")
+    np.testing.assert_array_equal(run(moved, x=normal(2, 3))[1], run(original, x=normal(2, 3))[1], strict=True)
+    for other in ("loop.onnx", moved):
+        assert (parity := ck.compare("loop.onnx", other)).ok, parity
+
+
+def test_nodes_with_no_name_and_no_line_are_told_by_their_results():
+    def unnamed(body):
+        made = model(f"(float[n, 3] x) => (float[n, 3] y) {{ {body} }}", two_rows=[2, 3])
+        for node in made.graph.node:
+            node.name = ""
+        return made
+
+    said = repr(ck.compare(unnamed("y = Relu(x)"), unnamed("t = Relu(x) y = Reshape(t, two_rows)")))
+    assert "Mismatch" in said and "from onnx.Relu" not in said
+    gap = ck.map(ck.load(unnamed("y = Relu(x)")), "onnx", profile=ck.Profile(ops=[])).gaps[0]
+    assert "onnx.Relu at y" in repr(gap)

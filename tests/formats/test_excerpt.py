@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import convkit as ck
-from tests.onnx_cases import mlp, normal, ops, run
+from tests.onnx_cases import mlp, model, normal, ops, run
 from tests.torch_cases import assert_file_matches
 
 
@@ -90,3 +90,19 @@ def test_a_paddle_model_is_cut_too():
 def test_a_cut_that_cannot_be_made_says_why(source, options, words):
     with pytest.raises(ck.ConvkitError, match=words):
         ck.extract(source, **options)
+
+
+def test_a_node_that_an_optimizer_left_without_a_module_stays_in_its_part(tmp_path):
+    body = "a = Sin(x) b, c = Split<axis=1, num_outputs=2>(a) d = Mul(b, c) y = Neg(d)"
+    whole = model(f"(float[n, 4] x) => (float[n, 2] y) {{ {body} }}")
+    for node, name in zip(whole.graph.node, ("/gate/Sin", "node_Split_1", "/gate/Mul", "/Neg"), strict=True):
+        node.name = name
+    path = ck.map(ck.extract(whole, module="gate"), "onnx").save(tmp_path / "part.onnx")
+    (result,) = run(path, x=normal(3, 4))
+    np.testing.assert_array_equal(-result, run(whole, x=normal(3, 4))[0])
+
+
+def test_our_file_keeps_the_modules_of_a_model_that_has_no_line_of_its_own(tmp_path):
+    net, x = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Linear(4, 2)).eval(), torch.randn(3, 4)
+    part = ck.extract(ck.map(ck.load(net, x)).save(tmp_path / "m.onnx"), module="1")
+    assert_file_matches(ck.map(part, "onnx").save(tmp_path / "part.onnx"), net[1], x)

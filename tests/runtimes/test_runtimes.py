@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import convkit as ck
+from convkit.mapping.target import Runner
+from convkit.system.errors import RunError
 from tests.onnx_cases import mlp, model, normal
 from tests.torch_cases import load
 
@@ -27,6 +29,7 @@ def test_every_layer_is_compared_and_a_wrong_one_is_named(runtime, demo):
     wrong = ck.rule("aten.gelu.default")(lambda g, x: g.Relu(x))
     parity = ck.verify(ck.map(demo, rules=[wrong]), demo.examples[0], runtime=runtime)
     assert [layer.op for layer in parity.culprits] == ["aten.gelu.default"] * 2
+    assert "If it is right in onnxruntime" in repr(parity)
 
 
 def test_an_op_that_openvino_lacks_is_the_culprit():
@@ -76,3 +79,19 @@ def test_a_provider_that_does_not_start_is_an_error(monkeypatch):
     monkeypatch.setattr(onnxruntime.InferenceSession, "get_providers", lambda self: ["CPUExecutionProvider"])
     with pytest.raises(ck.ConvkitError, match="could not start AzureExecutionProvider"):
         ck.verify(ck.map(ck.load(mlp()), "onnx"), providers="AzureExecutionProvider")
+
+
+@pytest.mark.parametrize("op", ["Tanh", "Sin"])
+def test_a_layer_that_runs_only_within_the_model_is_judged_there(op, monkeypatch):
+    def refusing(self, layers, reference):
+        return {value.name: RunError("it needs a constant") for each in layers for value in each.node.outputs}
+
+    monkeypatch.setattr(Runner, "isolate", refusing)
+    rule = ck.rule("onnx.Tanh")(lambda g, x: g.op(op, x))
+    parity = ck.verify(ck.map(ck.load(mlp()), "onnx", rules=[rule]))
+    assert parity.ok == (op == "Tanh") and [x.op for x in parity.culprits[:1]] == ["onnx.Tanh"] * (op == "Sin")
+
+
+def test_a_provider_that_is_no_name_is_refused():
+    with pytest.raises(ck.ConvkitError, match="has no provider 3"):
+        ck.compare(mlp(), mlp(), providers=[3])

@@ -6,6 +6,7 @@ import math
 from contextlib import suppress
 
 from convkit.formats.onnx.execute import execute
+from convkit.formats.onnx.narrowing import without_detours
 from convkit.formats.onnx.pairs import without_regrouping
 from convkit.formats.onnx.spec import PREFIX
 from convkit.ir.graph import Graph, Node, Value, is_float
@@ -25,7 +26,7 @@ def finish(source: Graph, draft: Draft, opset: int) -> Graph:
     inputs, outputs = ([draft.bound[value] for value in side] for side in (source.inputs, source.outputs))
     graph = prune(Graph(inputs, nodes, outputs, source.output_names))
     graph = merge_duplicates(graph, identity="onnx.Identity", is_pure=_is_pure)
-    graph = without_regrouping(graph)
+    graph = without_regrouping(without_detours(graph) if draft.has_detours else graph)
     for value, stated in zip(graph.outputs, outputs, strict=True):  # a model's outputs must have a shape
         value.dims = stated.dims if value.dims is None else value.dims
     _evaluate_constants(graph, opset)

@@ -14,6 +14,7 @@ from convkit.formats.onnx.backports import BACKPORTS, REDUCTIONS, items
 from convkit.formats.onnx.builder import END, OnnxBuilder
 from convkit.formats.onnx.functions import call_of, expand
 from convkit.formats.onnx.kernels import kernels
+from convkit.formats.onnx.shapes import POOLS, floor_pads
 from convkit.formats.onnx.versions import needs
 from convkit.ir.graph import Graph, Node, Value, is_float
 from convkit.system.errors import Unsupported
@@ -40,6 +41,8 @@ def moved(g: OnnxBuilder, node: Node, args: list[Any]) -> Any:
         return args[0]
     if new is not None and g.opset != opset and op not in kernels() and not _function_fits(node, g.opset):
         raise Unsupported(f"onnxruntime runs it through its function, which does not fit opset {g.opset}")
+    if op in POOLS and g.opset < 22 and _drops_a_window(node):
+        return _floored(g, old, node, args[0])
     if new is not None and (new.since == old.since or node.subgraphs):
         if g.opset < 13 and node.subgraphs and any(v.kind == "sequence" for v in node.outputs):
             raise needs(f"{op} on sequences", 13)
@@ -95,6 +98,32 @@ def _respelled(g: OnnxBuilder, old: spec.Schema, node: Node, /, *args: Any, **at
 
     kept = {name: value for name, value in attributes.items() if not is_idle(name, value)}
     return list(g.op(op, *args, outputs=len(node.outputs), **kept))
+
+
+def _drops_a_window(node: Node) -> bool:
+    """Whether a pool with `ceil_mode` gives a fixed size that ONNX infers wrongly before opset 22."""
+    if not floor_pads(given := node.kwargs) or node.args[0].dims is None:
+        return False
+    ones = [1] * len(kernel := given["kernel_shape"])
+    pads, strides, steps = (
+        given.get("pads", [0] * 2 * len(ones)),
+        given.get("strides", ones),
+        given.get("dilations", ones),
+    )
+    for axis, size in enumerate(node.args[0].dims[2:]):
+        if isinstance(size, int):
+            room = size + pads[axis] + pads[axis + len(ones)] - (kernel[axis] - 1) * steps[axis] - 1
+            if room + -room % strides[axis] >= size + pads[axis]:
+                return True
+    return False
+
+
+def _floored(g: OnnxBuilder, old: spec.Schema, node: Node, x: Value) -> Any:
+    given, pads = node.kwargs, floor_pads(node.kwargs)
+    too_wide = any(pad >= size for pad, size in zip(pads, [*given["kernel_shape"]] * 2, strict=True))
+    if too_wide or (given.get("count_include_pad") and pads != list(given.get("pads", [0] * len(pads)))):
+        raise needs(f"this {old.op} with ceil_mode, whose last window would start in the padding,", 22)
+    return _respelled(g, old, node, x, **given | {"ceil_mode": 0, "pads": pads})
 
 
 def _softmax(g: OnnxBuilder, old: spec.Schema, node: Node, x: Value, *, axis: int) -> Any:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 from typing import Any
 
@@ -19,9 +19,11 @@ from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.onnx.finish import finish
 from convkit.formats.onnx.functions import call_of, expand
 from convkit.formats.onnx.kernels import kernels
+from convkit.formats.onnx.narrowing import InInt32, with_fewer_axes
 from convkit.formats.onnx.opsets import moved
 from convkit.formats.onnx.read import Call
 from convkit.formats.onnx.substitutes import SUBSTITUTES
+from convkit.ir.assumption import PREFIX
 from convkit.ir.graph import Graph, Node, Value, leaves
 from convkit.mapping.dispatch import GAP
 from convkit.mapping.draft import Draft, Gap, Mapping
@@ -68,11 +70,16 @@ def within_profile(source: Graph, draft: Draft, options: MapOptions) -> Draft:
         for node in Graph([], list(mapping.nodes), []).walk():
             g.names.fresh(node.name)
     kept = {node.name for node in finish(source, draft, options.opset).walk()}
+    for way in _ways_round(profile):
+        other = replace(draft, mappings=[_narrowed(g, mapping, way) for mapping in draft.mappings], has_detours=True)
+        names = {node.name for node in finish(source, other, options.opset).walk()}
+        if not any(name.startswith(PREFIX) for name in kept - names):  # no check of an assumption may be lost
+            draft, kept = other, names
     mappings = []
     for mapping in draft.mappings:
         g.layer = mapping.node
         mappings.append(replace(mapping, nodes=tuple(_Rewriter(g, profile, kept).all(list(mapping.nodes)))))
-    saved = finish(source, Draft(mappings, draft.bound), options.opset)
+    saved = finish(source, replace(draft, mappings=mappings), options.opset)
     objections = {node.name: _objection(node, profile) for node in saved.walk() if not node.op.startswith(f"{GAP}.")}
     reasons = {node.layer: reason for node in reversed([*saved.walk()]) if (reason := objections.get(node.name))}
     for index, mapping in enumerate(mappings):
@@ -80,7 +87,36 @@ def within_profile(source: Graph, draft: Draft, options: MapOptions) -> Draft:
             mappings[index] = _refused(mapping, reasons[mapping.node.name])
     if not reasons:
         mappings += [_refused(Mapping(node, "unmapped"), why) for node, why in _at_the_edges(saved, profile)]
-    return Draft(mappings, draft.bound)
+    return replace(draft, mappings=mappings)
+
+
+def _ways_round(profile: Profile) -> Iterator[Callable[[OnnxBuilder, Node], Any]]:
+    if profile.dtypes is not None and "int32" in profile.dtypes and "int64" not in profile.dtypes:
+        yield InInt32()
+    if profile.max_rank is not None:
+        yield partial(with_fewer_axes, most=profile.max_rank)
+
+
+def _narrowed(g: OnnxBuilder, mapping: Mapping, way: Callable[[OnnxBuilder, Node], Any]) -> Mapping:
+    g.layer, nodes = mapping.node, []
+    for node in mapping.nodes:
+        is_computed = any(value.const is None for value in node.outputs)
+        nodes += (is_computed and _written(g, node, partial(way, g, node))) or [node]
+    return replace(mapping, nodes=tuple(nodes))
+
+
+def _written(g: OnnxBuilder, node: Node, write: Callable[[], Any]) -> list[Node]:
+    """The nodes that `write` emits, ending in the node's own outputs; none if it declines."""
+    g.node, g.nodes = node, []
+    with suppress(Unsupported):
+        if len(results := list(leaves(write()))) == len(node.outputs):
+            copy = replace(node, op=g.identity, kwargs={}, native=None)
+            pairs = zip(results, node.outputs, strict=True)
+            return [
+                *g.nodes,
+                *(replace(copy, name=g.names.fresh(node.name), args=(a,), outputs=(b,)) for a, b in pairs),
+            ]
+    return []
 
 
 def _refused(mapping: Mapping, reason: str) -> Mapping:
@@ -188,15 +224,7 @@ class _Rewriter:
         ways = [way for way in SUBSTITUTES.get(node.op.removeprefix(spec.PREFIX), ()) if _takes(way, node)]
         if node.op not in _OVERFLOWING:
             ways.append(lambda g, *args, **_: self.by_function(node, args))
-        for way in ways:
-            g.node, g.nodes = node, []
-            with suppress(Unsupported):
-                results = list(leaves(way(g, *node.args, **node.kwargs)))
-                if len(results) == len(node.outputs):
-                    copy = replace(node, op=g.identity, kwargs={}, native=None)
-                    pairs = zip(results, node.outputs, strict=True)
-                    ends = [replace(copy, name=g.names.fresh(node.name), args=(a,), outputs=(b,)) for a, b in pairs]
-                    yield [*g.nodes, *ends]
+        return filter(None, (_written(g, node, partial(way, g, *node.args, **node.kwargs)) for way in ways))
 
     def by_function(self, node: Node, args: Any) -> list[Value]:
         """The function that ONNX defines the op by, moved to the builder's opset."""

@@ -176,6 +176,8 @@ def _forget_declared_shapes(model: ModelProto) -> dict[str, TypeProto]:
         domain = domain_of(node.domain)
         if (domain, node.op_type) not in known and not find_schema(node.op_type, domain, opsets.get(domain, 1)):
             opaque.update(node.output)
+    # A runtime reads from these whether a loop's count and condition are scalars or vectors.
+    counters = {v.name for n in nodes if n.op_type == "Loop" for body in subgraphs(n) for v in body.input[:2]}
     declared = {}
     for graph in (model.graph, *(graph for node in nodes for graph in subgraphs(node))):
         given = {value.name: value.type for value in graph.input} if graph is model.graph else {}
@@ -183,7 +185,7 @@ def _forget_declared_shapes(model: ModelProto) -> dict[str, TypeProto]:
             declared[value.name] = TypeProto.FromString(value.type.SerializeToString())
             if value.name in given:
                 value.type.CopyFrom(given[value.name])
-            elif value.name not in opaque and _tensor_type(value.type).HasField("shape"):
+            elif value.name not in opaque and value.name not in counters and _tensor_type(value.type).HasField("shape"):
                 _tensor_type(value.type).ClearField("shape")
         drop_named(graph.value_info, {value.name for value in graph.value_info} - opaque)
     return declared
@@ -320,6 +322,8 @@ def _origin(proto: NodeProto) -> Origin:
     for text in (text for text in (proto.doc_string, *texts) if text and isinstance(text, str)):
         if ours := _OUR_ORIGIN.fullmatch(text):
             return Origin(ours[1], int(ours[2]), ours[3] or "")
+        if text.startswith("in module "):
+            return Origin(module=text.removeprefix("in module "))
         if frames := [frame for frame in _FRAME.findall(text) if not re.search(r"[/\\]torch[/\\]", frame[0])]:
             file, line, code = frames[-1]
             # Only the base name: a path from a file must not decide what gets opened here.

@@ -6,9 +6,10 @@ It holds every entry of a shape that it computes and every axis that it infers, 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, inliner, shape_inference
+from onnx import GraphProto, ModelProto, NodeProto, helper, inliner, shape_inference
 
 from convkit.formats.onnx.tensors import all_nodes, subgraphs
 from convkit.system.limits import RANK
@@ -17,10 +18,43 @@ _PROPAGATING = {"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slic
 _LONGEST_UNKNOWN = 1024  # ONNX follows the entries of any vector up to this length
 _MOST_ENTRIES = 1 << 21  # in all; each takes about 60 bytes
 _MOST_AXES = 2048  # that a value may have gained before we look at what has become of it
+POOLS = ("MaxPool", "AveragePool", "LpPool")
 
 
 def infer_shapes(model: ModelProto) -> ModelProto:
     """`model` with its values' types. Computed shapes are followed too, unless they are too long to be shapes."""
+    originals = {}
+    for index, node in enumerate(all_nodes(model.graph.node)):
+        is_pool = node.op_type in POOLS and node.domain in ("", "ai.onnx")
+        given = {each.name: helper.get_attribute_value(each) for each in node.attribute} if is_pool else {}
+        if pads := floor_pads(given):
+            originals[index] = NodeProto.FromString(node.SerializeToString())
+            del node.attribute[:]
+            node.attribute.extend(helper.make_attribute(*x) for x in (given | {"ceil_mode": 0, "pads": pads}).items())
+    result = _inferred(model)
+    for each in (model, result) if originals else ():
+        for index, node in enumerate(all_nodes(each.graph.node)):
+            if index in originals:
+                node.CopyFrom(originals[index])
+    return result
+
+
+def floor_pads(pool: Mapping[str, Any]) -> list[int]:
+    """The pads that give a pool with `ceil_mode` the same windows without it; none unless that matters.
+
+    Runtimes drop a window that starts in the padding. Before opset 22, ONNX's inference counts it.
+    """
+    if not pool.get("ceil_mode") or pool.get("auto_pad", "NOTSET") not in ("NOTSET", b"NOTSET"):
+        return []
+    rank = len(kernel := pool["kernel_shape"])
+    pads, strides = list(pool.get("pads") or [0] * 2 * rank), pool.get("strides") or [1] * rank
+    reaches = [(size - 1) * step for size, step in zip(kernel, pool.get("dilations") or [1] * rank, strict=True)]
+    ends = [pad + stride - 1 for pad, stride in zip(pads[rank:], strides, strict=True)]
+    kept = list(map(min, ends, reaches))
+    return [] if kept == ends else pads[:rank] + kept
+
+
+def _inferred(model: ModelProto) -> ModelProto:
     flat = inliner.inline_local_functions(model) if model.functions else model
     stages = _stages(flat)
 

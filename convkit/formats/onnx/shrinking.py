@@ -98,6 +98,8 @@ def shrink(
             piece = piece_of(nodes)
             expected = execute(piece.graph, opset, piece.feeds)
         except RunError:
+            if nodes is graph.nodes:  # with nothing to go by, the runtime is neither right nor wrong
+                raise
             return None
         differences = map(measure, expected, _as_saved(piece, opset, runtime, options))
         checks = [Check(each.with_noise(each.unit_atol), tolerance) for each in differences]

@@ -48,8 +48,9 @@ class OnnxSource(GraphSource):
         model = model.model if isinstance(model, Outline) else model
         self.opset = opset_of(model)
         self.default_opset = max(self.opset, _LOWEST_WRITTEN)
-        self.about = ModelProto(doc_string=model.doc_string, model_version=model.model_version, domain=model.domain)
-        """What the model says of itself."""
+        doc, domain = (text if isinstance(text, str) else "" for text in (model.doc_string, model.domain))
+        self.about = ModelProto(doc_string=doc, model_version=model.model_version, domain=domain)
+        """What the model says of itself. A field that is not UTF-8 comes as bytes, and is left out."""
         self.about.metadata_props.extend(model.metadata_props)
         self.producer = f"{model.producer_name} {model.producer_version}".strip()
         super().__init__(name, read_outline(self.outline, name=label))

@@ -173,7 +173,7 @@ class _Writer:
         proto.input.extend("" if value is None else self.name(value) for value in node.args)
         proto.output.extend(self.name(value) for value in node.outputs)
         if origin := str(node.origin):
-            proto.doc_string = origin
+            proto.doc_string = origin if node.origin.file else f"in module {origin}"
         for name, value in node.kwargs.items():
             if isinstance(value, Graph):
                 public = [self.taken.fresh(f"{node.name}/{name}:{i}") for i in range(len(value.outputs))]

@@ -39,7 +39,7 @@ def folded(source: Graph, draft: Draft, excluded: Collection[str]) -> tuple[Draf
             fixed = tuple(node for node in mapping.nodes if not computed([node]))
             mapping = replace(mapping, node=replace(mapping.node, outputs=after.node.outputs), nodes=(*fixed, *nodes))
         mappings.append(mapping)
-    return Draft(mappings, draft.bound), absorbed
+    return replace(draft, mappings=mappings), absorbed
 
 
 def plain_pool(layer: Mapping, draft: Draft) -> list[Node]:

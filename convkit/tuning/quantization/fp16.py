@@ -82,7 +82,7 @@ class Fp16(Mixer):
             mappings.append(replace(layer, nodes=rewriter.rewrite(layer, plan.get(layer.node.name, EXACT) == EXACT)))
             if mappings[-1].nodes != layer.nodes:
                 schemes[layer.node.name] = FP16
-        return Draft(mappings, self.exact.bound), schemes
+        return replace(self.exact, mappings=mappings), schemes
 
     def finish(self, graph: Graph) -> Graph:
         """Drop each cast to float32 that is cast straight back."""

@@ -101,7 +101,7 @@ class Integers(Mixer):
             is_static = pool and pool[0].args[0] in grids and layer.node.name not in self._excluded
             nodes = pool if is_static else layer.nodes
             mappings.append(replace(layer, nodes=tuple(self._nodes(g, layer, nodes, plan, grids, schemes))))
-        return Draft(mappings, self.exact.bound), schemes
+        return replace(self.exact, mappings=mappings), schemes
 
     def finish(self, graph: Graph) -> Graph:
         return static.without_round_trips(graph) if self._static else graph

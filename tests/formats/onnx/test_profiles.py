@@ -1,5 +1,6 @@
 """A conversion keeps to a profile, or lists what does not."""
 
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,59 @@ def test_the_openvino_profile_lists_what_openvino_reads(tmp_path):
             read -= {op} if "No conversion rule" in str(error) else set()
     child().close()
     assert read == set(shipped()["openvino"].ops)
+
+
+def computed(path):
+    """The types of a file's inputs and of all that its nodes make."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path), data_prop=True).graph
+    made = {name for node in graph.node for name in node.output}
+    return [
+        v.type.tensor_type for v in (*graph.input, *(v for v in (*graph.value_info, *graph.output) if v.name in made))
+    ]
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_int64_that_is_known_to_fit_becomes_int32(opset, tmp_path):
+    table = torch.randn(9, 4)
+
+    def lookup(ids):
+        ids = ids.long()[:, 1:].transpose(0, 1)
+        return torch.nn.functional.embedding(ids, table) * (ids != 0).unsqueeze(-1).float() + ids.float().mean()
+
+    ids, profile = torch.randint(0, 9, (2, 5), dtype=torch.int32), ck.Profile(dtypes=["float32", "int32", "bool"])
+    conversion = ck.map(load(lookup, ids), opset=opset, profile=profile)
+    assert ck.verify(conversion).ok
+    path = conversion.save(tmp_path / "m.onnx")
+    assert onnx.TensorProto.INT64 not in {each.elem_type for each in computed(path)}
+    assert_file_matches(path, lookup, ids.flip(1))
+
+
+@pytest.mark.parametrize("body", ["b = Mul(a, a)", "c = Constant<value_int=4294967296>() b = Max(a, c)"])
+def test_int64_that_may_not_fit_stays_a_gap(body):
+    source = ck.load(model(f"(int32[3] x) => (float[3] y) {{ a = Cast<to=7>(x) {body} y = Cast<to=1>(b) }}"))
+    assert "on int64" in ck.map(source, "onnx", profile=ck.Profile(dtypes=["float32", "int32"])).gaps[0].reason
+
+
+@pytest.mark.parametrize("order", [*permutations(range(5))][1::7], ids=str)
+def test_any_transpose_of_five_axes_is_done_in_four(order, tmp_path):
+    text = f"""(float[n, 120] x) => (float[?, 8] y) {{
+        a = Reshape(x, split) b = Transpose<perm={list(order)}>(a) y = Reshape(b, joined)
+    }}"""
+    original = model(text, split=[-1, 2, 3, 4, 5], joined=[-1, 8])
+    path = ck.map(ck.load(original), "onnx", profile=ck.Profile(max_rank=4)).save(tmp_path / "m.onnx")
+    assert max(len(each.shape.dim) for each in computed(path)) <= 4
+    np.testing.assert_array_equal(run(path, x=normal(3, 120))[0], run(original, x=normal(3, 120))[0], strict=True)
+
+
+@pytest.mark.parametrize("dynamic", [None, {0: "batch"}])
+def test_shuffles_and_attention_heads_keep_to_four_axes(dynamic, tmp_path):
+    def shuffled(x):
+        x = x.view(x.shape[0], 2, 3, 4, 6).transpose(1, 2).reshape(x.shape[0], 6, 24)
+        heads = x.reshape(x.shape[0], 6, 3, 2, 4).permute(2, 0, 3, 1, 4)
+        return heads[0] @ heads[1].transpose(-1, -2) @ heads[2]
+
+    conversion = ck.map(load(shuffled, torch.randn(2, 6, 4, 6), dynamic_shapes=dynamic), profile=ck.Profile(max_rank=4))
+    assert ck.verify(conversion).ok
+    path = conversion.save(tmp_path / "m.onnx")
+    assert max(len(each.shape.dim) for each in computed(path)) <= 4
+    assert_file_matches(path, shuffled, torch.randn(5 if dynamic else 2, 6, 4, 6))

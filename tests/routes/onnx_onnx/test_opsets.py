@@ -95,3 +95,24 @@ def test_a_model_that_draws_is_verified_and_still_draws(tmp_path):
     assert ck.convert(saved(model(text.format(2.0)), tmp_path / "a.onnx"), tmp_path / "b.onnx", opset=13).ok
     assert "RandomNormalLike" in ops(tmp_path / "b.onnx") and ck.compare(tmp_path / "a.onnx", tmp_path / "b.onnx").ok
     assert [x.name for x in ck.compare(tmp_path / "a.onnx", model(text.format(3.0))).culprits] == ["r_node"]
+
+
+@pytest.mark.parametrize("own", [18, 22])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "MaxPool<kernel_shape=[1, 3], strides=[2, 2], ceil_mode=1>",
+        "MaxPool<kernel_shape=[2, 2], strides=[2, 3], pads=[1, 1, 1, 1], ceil_mode=1>",
+        "AveragePool<kernel_shape=[2, 3], strides=[4, 2], ceil_mode=1>",
+        "AveragePool<kernel_shape=[2, 2], strides=[3, 4], pads=[1, 1, 1, 1], ceil_mode=1, count_include_pad=1>",
+    ],
+)
+def test_a_window_that_would_start_in_the_padding_is_not_counted(pool, own, tmp_path):
+    text = f"(float[2, 3, 4, 5] x) => (float[?, ?, ?, ?] y, int64[2] s) {{ y = {pool}(x) s = Shape<start=2>(y) }}"
+    source, x = ck.load(model(text, own)), normal(2, 3, 4, 5)
+    expected = source.run({"x": x})
+    assert source.outputs[0].dims == expected[0].shape
+    for opset in (11, 18, 22):
+        y, sizes = run(ck.map(source, "onnx", opset=opset).save(tmp_path / "m.onnx"), x=x)
+        np.testing.assert_allclose(y, expected[0], atol=1e-6, strict=True)
+        assert tuple(sizes) == y.shape[2:]
