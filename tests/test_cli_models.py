@@ -155,3 +155,7 @@ def test_code_may_be_the_second_side(call, tmp_path):
     (tmp_path / "model.py").write_text(CODE.format("sinh"))
     status, said = call(f"compare net.onnx {OWN}")
     assert status == 1 and "onnx.Tanh" in said
+
+
+def test_inspect_takes_a_model_in_memory():
+    assert ck.inspect(mlp()).ops["onnx.MatMul"] == 3
