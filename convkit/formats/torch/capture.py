@@ -22,8 +22,9 @@ from convkit.formats.torch.calling import Arguments, flatten_outputs
 from convkit.formats.torch.conditions import Point, as_multiple
 from convkit.formats.torch.decisions import Decision, Steering
 from convkit.formats.torch.dynamic.hooks import dynamic_code
+from convkit.formats.torch.dynamic.indexing import restore_views
 from convkit.formats.torch.dynamic.plans import Again, Lessons
-from convkit.formats.torch.dynamic.variables import Situation
+from convkit.formats.torch.dynamic.situations import Situation
 from convkit.formats.torch.frames import LineRecorder, current_line
 from convkit.formats.torch.layouts import flag_node
 from convkit.formats.torch.pieces import DynamicLists, with_sequence
@@ -132,10 +133,11 @@ def capture(
                 compat.watch_guards(size, note)
             pairs = _could_merge(symbols, axes)
             call, before = example.with_tensors(flat), Record(memory.reach)
+            lists = DynamicLists(steering.insist, lambda: steering.on_number())
             try:
                 with (
                     fx_traceback.preserve_node_meta(),
-                    DynamicLists(steering.insist) if axes or lessons.is_dynamic else contextlib.nullcontext(),
+                    lists if axes or lessons.is_dynamic else contextlib.nullcontext(),
                     Spellings(),
                     steering.asking(flat, list(symbols.values())),
                     dynamic_code(steering, lessons),
@@ -181,6 +183,7 @@ def capture(
         raise Again
     if failure:
         raise failure
+    restore_views(program.graph_module)
     fixed_by = {place: Origin() for place in axes if place not in symbols}
     fixed_by |= {place: _cause(size, guards) for place, size in symbols.items() if size.node.expr.is_number}
     firsts = {place: compat.first_expression(size) for place, size in symbols.items()}

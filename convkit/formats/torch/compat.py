@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import math
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -274,9 +276,14 @@ def _viewed_by(node: Any) -> Iterator[Any]:
         yield from _viewed_by(node.all_input_nodes[0])
 
 
+def storage(tensor: torch.Tensor) -> int:
+    """A number that the views of one tensor share."""
+    return int(tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor))
+
+
 def address(tensor: torch.Tensor) -> int:
     """A number that two tensors in a trace share if they start at one place in memory."""
-    return int(tensor.untyped_storage()._cdata + tensor.storage_offset())
+    return int(storage(tensor) + tensor.storage_offset())
 
 
 def with_real_values(wanted: bool) -> Any:
@@ -353,10 +360,54 @@ def intercepted_numbers(truth: Callable[..., bool], number: Callable[..., Any]) 
         yield
 
 
+@contextmanager
+def passing_for_numbers(is_asker: Callable[[str], bool]) -> Iterator[None]:
+    """In here, `isinstance(size, int)` is true for code in the files that `is_asker` picks, as it is in a real run."""
+    plain = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+
+    def attribute(number: Any, name: str) -> Any:
+        if name == "__class__":
+            frame = sys._getframe(1)
+            frame = frame.f_back if frame.f_back and frame.f_code.co_name == "__instancecheck__" else frame
+            if is_asker(frame.f_code.co_filename):
+                return plain[type(number)]
+        return object.__getattribute__(number, name)
+
+    with ExitStack() as stack:
+        for kind in plain:
+            stack.callback(delattr, kind, "__getattribute__")
+            kind.__getattribute__ = attribute  # type: ignore[method-assign, assignment]
+        yield
+
+
+@contextmanager
+def comparing_floats(through_tensor: Callable[[str, Any, Any], Any]) -> Iterator[None]:
+    """torch takes a symbolic float for finite. So `through_tensor` compares one with infinity, NaN or itself."""
+
+    def wrapped(name: str) -> AbstractContextManager[None]:
+        native = getattr(torch.SymFloat, name)
+
+        def method(number: Any, other: Any) -> Any:
+            is_special = other is number or (type(other) is float and not math.isfinite(other))
+            return through_tensor(name, number, other) if is_special else native(number, other)
+
+        return in_this_thread(torch.SymFloat, name, method)
+
+    with ExitStack() as stack:
+        for name in ("eq", "ne", "lt", "le", "gt", "ge"):
+            stack.enter_context(wrapped(f"__{name}__"))
+        yield
+
+
 def only_passes_a_question_on(frame: FrameType) -> bool:
     """Whether a frame is on the way from `bool(size)` or `int(size)` to the answer."""
     module = frame.f_globals.get("__name__")
     return module in (__name__, "torch", SymNode.__module__) or is_min_or_max(frame)
+
+
+def calls_a_module(frame: FrameType) -> bool:
+    """Whether a frame is that of `nn.Module.__call__`."""
+    return frame.f_code is nn.Module._call_impl.__code__
 
 
 def is_min_or_max(frame: FrameType) -> bool:

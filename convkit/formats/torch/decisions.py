@@ -22,7 +22,7 @@ from convkit.formats.torch import boxes, compat, dynamic
 from convkit.formats.torch.dynamic.bytecode import raising_answer
 from convkit.formats.torch.dynamic.markers import ASKED
 from convkit.formats.torch.dynamic.series import as_tensor
-from convkit.formats.torch.dynamic.variables import Situation
+from convkit.formats.torch.dynamic.situations import Pending, Situation
 from convkit.formats.torch.frames import current_line, is_model_code, is_users, running_frames
 from convkit.formats.torch.libraries import only_picks_a_kernel
 from convkit.ir.origin import Origin
@@ -61,6 +61,8 @@ class Decision:
     """For a question about data, what else decides how the model goes on."""
     other_raises: bool = False
     """Whether the other answer leads straight to a `raise`."""
+    depth: int = 1
+    """How many calls of the function that asks are running."""
     end: int = 0
     """If it stands for a loop, how many decisions there are when that ends. Its flag is then its end marker's."""
 
@@ -96,15 +98,21 @@ class Steering(TorchFunctionMode):
         self._visits: Counter[Hashable] = Counter()
         self._pending: list[tuple[Any, Origin]] = []
         self._inside = 0
+        self._unstored = Pending()
 
     @contextmanager
     def asking(self, inputs: Sequence[torch.Tensor], sizes: list[torch.SymInt]) -> Iterator[None]:
         """The model runs in here, on inputs of these dynamic sizes."""
-        for each in (self.decisions, self.flags, self._visits, self._asked):
+        for each in (self.decisions, self.flags, self._visits, self._asked, self._unstored):
             each.clear()  # below autograd, torch calls the model twice
         self.inputs = inputs
         self.sizes = {compat.first_expression(size): size for size in sizes}
-        with self, compat.intercepted_numbers(self._truth, self._number):
+        with (
+            self,
+            compat.intercepted_numbers(self._truth, self._number),
+            compat.passing_for_numbers(is_users),
+            compat.comparing_floats(_compared),
+        ):
             yield
         self._flush()
 
@@ -123,6 +131,9 @@ class Steering(TorchFunctionMode):
             return self._fixed_array(args[0])
         if func in _SQUEEZES and args:
             return self._squeeze(*args, **kwargs)
+        if func is torch.Tensor.__contains__ and compat.lacks_data(args[0]):
+            found = (args[0] == args[1]).any()
+            return self._about_data(found, lambda: bool(compat.real_value(found)))
         if func in _ASKING:
             with self:
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
@@ -222,10 +233,13 @@ class Steering(TorchFunctionMode):
         elif self.guess is None and key not in self.answers and not words:
             raise self._unanswered()
         else:
-            now = Situation(self.sizes.__contains__, running_frames())
-            self._visits[now.key] += 1
-            situation = now.key, self._visits[now.key]
+            frames = list(running_frames())
+            now = Situation(self.sizes.__contains__, frames)
+            place = now.key, self._unstored.at(frames)
+            self._visits[place] += 1
+            situation = place, self._visits[place]
             answer = self.answers.get(key, self.likely.get(situation, self.likely.get(key, guess or self.guess)))
+            self._unstored.add(frames, answer)
             flag = ASKED(as_tensor(flag), now.tensors, now.numbers)
         words = words if answer else ""
         self._note(flag, key, answer, expected=answer, by_op=by_op, words=words, situation=situation)
@@ -291,8 +305,16 @@ class Steering(TorchFunctionMode):
     def _note(self, flag: Any, key: Hashable, answer: Any, **more: Any) -> None:
         if len(self.decisions) > _MAX_DECISIONS:
             raise RuntimeError("a data-dependent loop does not end")
-        self.decisions.append(Decision(key, answer, Origin.at(*current_line()), guards=self.guards, **more))
+        own = [frame.f_code for frame in running_frames() if is_users(frame.f_code.co_filename)]
+        depth = sum(code is own[0] for code in own)
+        self.decisions.append(
+            Decision(key, answer, Origin.at(*current_line()), guards=self.guards, depth=depth, **more)
+        )
         self.flags.append(flag)
+
+
+def _compared(method: str, one: Any, other: Any) -> Any:
+    return getattr(as_tensor(one), method)(as_tensor(other)).item()
 
 
 def _raising_answer() -> bool | None:

@@ -45,6 +45,12 @@ _SHAPE = (
 )
 _ROUNDS = "let each round change only tensors and numbers of one type, and append to lists"
 _NO_SOURCE = "  len(), int() and loops stay dynamic only where the source is at hand, and unchanged since its import"
+_PINNING = {
+    r"\[None\] *\*": "start with an empty list, and append to it",
+    r"\b(np|numpy)\.": "use torch's function of the same name",
+    r"\b(view|reshape|expand|repeat)\b": "use x.shape[i] in place of a literal size, as in x.reshape(x.shape[0], -1)",
+}
+_ANY_PIN = "take sizes from x.shape, and give them only to torch, to range() and to arithmetic"
 _NUMPY = (
     "a tensor is handed to NumPy, and the capture sees only torch ops",
     "use torch's function of the same name, such as torch.tanh(x) for np.tanh(x.numpy())",
@@ -69,6 +75,7 @@ def explain(
         )
     origin = error.decision.origin if isinstance(error, Unconverted) else _users_line(error)
     cause, rewrite = _classify(error, origin)
+    rewrite = _ROUNDS if "a round " in cause else rewrite
     lines = [*_statement(name, origin), f"  cause: {cause}"]
     lines += [f"  in the loop at {loop.location}, whose number of rounds is not fixed"] if loop else []
     lines += [f"  rewrite: {rewrite}"] if rewrite else []
@@ -87,10 +94,10 @@ def fixed_axis(
 ) -> CaptureError:
     """The error for an axis that was to be dynamic and that the model's code pins. `unread` files have no source."""
     called = f" ({axis.name})" if axis.name else ""
+    rewrite = next((advice for sign, advice in _PINNING.items() if re.search(sign, origin.text)), _ANY_PIN)
     lines = _statement(title_of(module), origin) + [
         f"  cause: axis {place[1]} of {place[0]!r}{called} should be dynamic, but this code got it fixed at {size}",
-        "  rewrite: use x.shape[i] in place of a literal size, as in x.reshape(x.shape[0], -1); "
-        "if the model needs this size, do not make the axis dynamic",
+        f"  rewrite: {rewrite}; if the model needs this size, do not make the axis dynamic",
     ]
     lines += [_NO_SOURCE] if origin.file in unread else []
     return CaptureError("\n".join(lines), origin)
@@ -121,13 +128,13 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _users_line(error: BaseException) -> Origin:
-    """The innermost line of the model. NumPy's own frames are passed over like torch's."""
+    """The innermost line of the model."""
     for cause in _causes(error):
         frames = getattr(cause, "real_stack", None) or traceback.extract_tb(cause.__traceback__)
         start = max((i for i, frame in enumerate(frames) if frame.filename == calling.__file__), default=0)
         for frame in reversed(frames[start:]):
             file, line = written_at(frame.filename, frame.lineno or 0)
-            if file and is_users(file) and not re.search(r"[/\\](numpy|scipy|sympy)[/\\]", file):
+            if file and is_users(file):
                 return Origin.at(file, line)
     return Origin()
 
@@ -147,7 +154,7 @@ def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
         taken = re.search(r"\.item\(|\.tolist\(|\b(int|float)\(", origin.text)
         if _is_loop(origin):
             return _LOOP
-        if re.search(r"\b(if|elif|assert)\b", origin.text):
+        if re.search(r"\b(if|elif|assert)\b", origin.text) and re.search("DataDependent|data-dependent", text):
             return (f"{_BRANCH[0]}; .item() does not change that", _BRANCH[1]) if taken else _BRANCH
         return _ITEM if taken else _SHAPE
     if op := re.match(r"aten\.(\w+)\.\w+$", str(error)):

@@ -33,8 +33,10 @@ _TRACE_LINE = re.compile(r'File "(.+)", line (\d+), in .*(?:\n +(?!File ")(.*))?
 
 @cache
 def is_users(file: str) -> bool:
-    """Whether a file is outside torch, convkit's machinery and Python's own library."""
+    """Whether a file is outside torch, NumPy, convkit's machinery and Python's own library."""
     if file.startswith((_TORCH, "torch/", "<frozen", "<eval_with_key")):
+        return False
+    if re.search(r"-packages[/\\](numpy|scipy|sympy)[/\\]", file):
         return False
     if file.startswith(_CONVKIT):
         return file.startswith(_OUR_MODELS)

@@ -162,7 +162,10 @@ class _Rewriter:
 
     def _mark(self, node: Node) -> None:
         """A loop carries what it writes to, after its variables."""
-        self.loops += [node] if node.target is BEGIN else []
+        if node.target is BEGIN:
+            self.loops.append(node)
+            for written in node.args[4]:  # type: ignore[union-attr]
+                self._carry(self._root(written))  # type: ignore[arg-type]
         roots = list(self.carried.get(self.loops[-1] if node.target is BEGIN else self.loops.pop(), ()))
         args: Any = list(map_arg(node.args, self._read))
         values = 2 if node.target is BEGIN else 3
@@ -252,10 +255,13 @@ class _Rewriter:
         self.current |= updated
         self.stale = (self.stale | {*self.families[root]}) - updated.keys()
         self.writes.setdefault(root, []).append(self.clock)
-        for loop in (loop for loop in self.loops if self.born[root] < self.born[loop]):
-            self.written_in.setdefault(loop, {})[root] = None
+        self._carry(root)
         if root.op == "placeholder":
             self._note(root, value, node)
+
+    def _carry(self, root: Node) -> None:
+        for loop in (loop for loop in self.loops if self.born[root] < self.born[loop]):
+            self.written_in.setdefault(loop, {})[root] = None
 
     def _note(self, placeholder: Node, value: Node, writer: Node) -> None:
         self.result.written[placeholder.name] = value, self.result.written.get(placeholder.name, (None, writer))[1]

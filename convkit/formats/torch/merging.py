@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from convkit.formats.torch.branches import form
@@ -19,6 +20,9 @@ class Onward:
     index: int
     outputs: list[Value]
     """What its own path gives: the results, and the flags from that question on."""
+
+    def later_situations(self) -> list[Hashable]:
+        return [decision.situation for decision in self.trace.decisions[self.index :]]
 
     def is_earlier(self, value: Value) -> bool:
         wiring = self.trace.wiring
@@ -49,7 +53,7 @@ def continued(ours: Onward, theirs: Onward, settled: Graph, results: int, reader
 
 def _twins(ours: Onward, theirs: Onward, reader: Reader) -> dict[Value, Value] | None:
     """Our value for each that they read from before the question; None unless both compute the same from those."""
-    if len(ours.outputs) != len(theirs.outputs):
+    if len(ours.outputs) != len(theirs.outputs) or ours.later_situations() != theirs.later_situations():
         return None
     pairs: dict[Value, Value] = {}
     waiting = list(zip(ours.outputs, theirs.outputs, strict=True))

@@ -66,10 +66,10 @@ def needs_functionalising(module: GraphModule) -> bool:
     if any(isinstance(child, GraphModule) and needs_functionalising(child) for child in module.children()):
         return True
     writers = [node for node in nodes if writes(node.target)]
+    if any(node.target is BEGIN and (writers or node.args[4]) for node in nodes):
+        return True  # the next round reads what this one writes
     if not writers:
         return False
-    if any(node.target is BEGIN for node in nodes):
-        return True  # the next round reads what this one writes
     position = {node: index for index, node in enumerate(nodes)}
     families = _families(nodes)
     for node in writers:

@@ -21,6 +21,7 @@ from convkit.formats.torch.capture import Capture
 from convkit.formats.torch.checks import with_check
 from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Decision, Steering
+from convkit.formats.torch.dynamic.series import Unconvertible
 from convkit.formats.torch.frames import is_model_code
 from convkit.formats.torch.libraries import is_a_shortcut
 from convkit.formats.torch.merging import Onward, continued
@@ -40,8 +41,9 @@ _MAX_TRACES = 40
 _MAX_NODES = 8000  # in all further traces together; a few are made however large the model is
 _MIN_TRACES = 3
 _TRACES_A_QUESTION = 4  # more, for each question about data on the example's path
-_MAX_ROUNDS = 4  # of a `while`, beyond those of the example
+_MAX_ROUNDS = 4  # of a `while` or a recursion, beyond those of the example
 _MAX_ELEMENTS = 2**27
+_RECURSION = "the function may call itself any number of times"
 
 
 class Unconverted(Exception):
@@ -126,6 +128,7 @@ class _Explorer:
         self.draws, self.written = first.draws, list(first.written)
         self.assigned: dict[str, Suspect] = {}
         self.assigns = False
+        self.recursive: set[Origin] = set()
 
     def resolve(self, trace: Trace, start: int, loop: int | None) -> Graph:
         """The graph for all paths that share the first `start` decisions of `trace`, whose flags it still gives.
@@ -224,6 +227,10 @@ class _Explorer:
         rounds = [sum(each.origin == decision.origin for each in one.decisions) for one in (trace, self.first)]
         if decision.origin.text.startswith("while") and rounds[0] > rounds[1] + _MAX_ROUNDS:
             raise Disagreement("the loop may go on for any number of rounds")
+        if decision.origin in self.recursive:
+            raise Disagreement(_RECURSION)
+        if self.retrace is None or self.traces_left <= 0:
+            raise Disagreement("the model has too many paths")
         likely = {each.key: each.answer for each in trace.decisions if each.condition is None} | self.likely
         answers = {each.key: each.answer for each in trace.decisions[:index]} | {decision.key: not decision.answer}
         failure = Disagreement("its other side was not captured")
@@ -262,8 +269,8 @@ class _Explorer:
         return sum(size or 0 for size in sizes) <= _MAX_ELEMENTS
 
     def _capture(self, answers: dict[Hashable, Any], likely: dict[Hashable, Any], point: Point) -> Capture:
-        if (retrace := self.retrace) is None or self.traces_left <= 0:
-            raise Disagreement("the model has too many paths")
+        retrace = self.retrace
+        assert retrace
         try:
             captured = with_guesses(lambda steering: retrace(steering, point), answers, likely)
         except Cancelled:
@@ -272,6 +279,8 @@ class _Explorer:
             if _is_raised_by_the_model(error):
                 raise _Raises from None
             self.traces_left -= 1
+            if isinstance(error, Unconvertible):
+                raise Disagreement(f"on its other side {error}") from None
             raise Disagreement(f"its other side cannot be captured: {plain_words(error, 120)}") from None
         self.traces_left -= 1
         return captured
@@ -280,6 +289,10 @@ class _Explorer:
         keys = ([decision.key for decision in each.decisions[: index + 1]] for each in (captured, trace))
         if next(keys) != next(keys):
             raise Disagreement("the model does not come to it the same way twice")
+        deepest, usual = (max(each.depth for each in one.decisions) for one in (captured, self.first))
+        if deepest > usual + (_MAX_ROUNDS if trace.decisions[index].condition is None else 0):
+            self.recursive.add(trace.decisions[index].origin)
+            raise Disagreement(_RECURSION)
         inputs = self.first.graph.inputs
         if [tuple(map(self.reader.dim, fake.shape)) for fake in captured.fakes.values()] != [*map(shape_of, inputs)]:
             raise Disagreement("its other side needs other sizes of the inputs")
@@ -326,7 +339,9 @@ def with_guesses(
 def plain_words(error: BaseException, limit: int = 300) -> str:
     """An exception's first line, unless that is about torch's symbols."""
     text = first_line(error, limit)
-    is_about_data = re.search(r"DataDependent|data-dependent|[uU]nbacked", f"{type(error).__name__} {text}")
+    is_about_data = re.search(
+        r"DataDependent|data-dependent|[uU]nbacked|Sym[A-Z]|FakeTensor", f"{type(error).__name__} {text}"
+    )
     return "an op needs a size or a number that depends on the data" if is_about_data else text
 
 

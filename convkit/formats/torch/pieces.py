@@ -6,6 +6,8 @@ instead, for as long as it only indexes, slices, joins or returns them.
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -116,14 +118,32 @@ class Chunks(Pieces):
 
     count_asked: int
     require: Callable[[Any, str], None]
+    on_loop: Callable[[], None]
 
     def _length(self) -> Any:
         return (self.whole.shape[self.axis] + self.count_asked - 1) // self.count_asked
 
+    def is_even(self) -> bool:
+        """Whether there are sure to be as many pieces as were asked for."""
+        return statically_known_true(self._length() * self.count_asked == self.whole.shape[self.axis])
+
+    def true_count(self) -> Any:
+        total, length = self.whole.shape[self.axis], torch.sym_max(self._length(), 1)
+        return torch.sym_max((total + length - 1) // length, self.count_asked * (1 - total))
+
+    def nth(self, index: Any) -> Any:
+        return torch.ops.aten.slice(self.whole, self.axis, index * self._length(), (index + 1) * self._length())
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        caller = sys._getframe(1)
+        if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "GET_ITER" and not self.is_even():
+            self.on_loop()
+        return super().__iter__()
+
     def real(self) -> tuple[torch.Tensor, ...]:
         total: Any = self.whole.shape[self.axis]
         length, count = self._length(), self.count_asked
-        if not statically_known_true(length * count == total):
+        if not self.is_even():
             if total.node.hint:
                 count = -(-total.node.hint // -(-total.node.hint // count))
             fits = ((count - 1) * length < total) & (total <= count * length)
@@ -143,10 +163,10 @@ def _lazily(x: torch.Tensor, size: int | None, axis: int) -> Sequence[torch.Tens
 class DynamicLists(TorchFunctionMode):
     """Gives `Pieces` for a cut along a dynamic axis, and joins them without counting."""
 
-    def __init__(self, require: Callable[[Any, str], None]) -> None:
-        """`require` gets a condition on sizes that must hold, and what it means."""
+    def __init__(self, require: Callable[[Any, str], None], on_loop: Callable[[], None]) -> None:
+        """`require` gets a condition on sizes that must hold, and what it means. `on_loop` hears of one over chunks."""
         super().__init__()
-        self.require = require
+        self.require, self.on_loop = require, on_loop
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -161,7 +181,7 @@ class DynamicLists(TorchFunctionMode):
             axis = _axis(args[2:], kwargs)
             if isinstance(axis, int) and args[0].ndim and not is_concrete_int(args[0].shape[axis]):
                 chunks = Chunks(args[0], None, axis % args[0].ndim)
-                chunks.count_asked, chunks.require = args[1], self.require
+                chunks.count_asked, chunks.require, chunks.on_loop = args[1], self.require, self.on_loop
                 return chunks
         if args and type(pieces := args[0]) is Pieces and func in _JOINS and "out" not in kwargs:
             return torch.ops.convkit.join_pieces(

@@ -31,7 +31,7 @@ def rolled(graph: Graph, body: Graph, trace: Trace, index: int, reader: Reader) 
     given = iter(sizes[1:])
     fakes = (reader.fakes[row] for row in end.outputs[1 : 1 + len(rows)])
     types = [[fake.dtype, *(next(given) for _ in fake.shape[1:])] for fake in fakes]
-    going, limit, start, _ = begin.native.args
+    going, limit, start, *_ = begin.native.args
     outputs: list[Value] = list(end.outputs[1:])
     loop = (
         [reader.call(markers.loop, (going, limit, closed, start, others, types), outputs, begin.origin)]

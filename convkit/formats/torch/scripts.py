@@ -47,7 +47,12 @@ _STATEMENTS = {
     **{"aten::__range_length": "len(range({0}, {1}, {2}))", "aten::__derive_index": "{1} + {0} * {2}"},
     **{"aten::dim": "{0}.ndim", "aten::numel": "{0}.numel()", "prim::shape": "list({0}.shape)"},
     **{"prim::device": "{0}.device", "prim::dtype": "DTYPES.index({0}.dtype)", "prim::tolist": "{0}.tolist()"},
-    **{"prim::NumToTensor": "boxed({0})", "prim::CreateObject": "None", "aten::item": "{0}.item()"},
+    **{
+        "prim::NumToTensor": "boxed({0})",
+        "prim::CreateObject": "None",
+        "prim::type": "{0}.type",
+        "aten::item": "{0}.item()",
+    },
 }
 _METHODS = {"append", "extend", "insert", "pop", "reverse", "copy", "keys", "values", "items", "get", "update"}
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
@@ -59,6 +64,7 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
 }
 _SPELLED = {"cat", "stack", "unbind", "split", "chunk", "squeeze", "tensor", "as_tensor", "max_pool1d", "linspace"}
 _SPELLED |= {"lstm", "gru", "rnn_tanh", "rnn_relu", "_pack_padded_sequence", "_pad_packed_sequence"}
+_SPELLED |= {"_native_multi_head_attention", "_transformer_encoder_layer_fwd"}
 """Calls that the capture steers or spells anew, which it knows by their Python functions."""
 
 

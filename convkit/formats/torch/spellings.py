@@ -11,7 +11,17 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from convkit.formats.torch import boxes, compat, distributions, fourier, packed, quantizers, scaling, statistics
+from convkit.formats.torch import (
+    attention,
+    boxes,
+    compat,
+    distributions,
+    fourier,
+    packed,
+    quantizers,
+    scaling,
+    statistics,
+)
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 
@@ -63,12 +73,6 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **placemen
     places = torch.arange(steps, dtype=torch.float64)
     step = torch.scalar_tensor(steps - 1, dtype=torch.float64).clamp(min=1).reciprocal() * (end - start)
     return (places * step + start).to(dtype or torch.get_default_dtype())
-
-
-def _attention(query: Tensor, *rest: Any, **options: Any) -> Tensor:
-    if isinstance(options.get("scale"), _SYMBOLIC):
-        query, options["scale"] = query * options["scale"], 1.0
-    return F.scaled_dot_product_attention(query, *rest, **options)
 
 
 def _item(x: Tensor, index: Any) -> Any:
@@ -147,7 +151,7 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.unique_consecutive, Tensor.unique_consecutive), _unique_consecutive),
     compat.function("_is_all_true"): torch.all,
     **scaling.SPELLINGS,
-    F.scaled_dot_product_attention: _attention,
+    **attention.SPELLINGS,
     Tensor.__getitem__: _item,
     Tensor.as_strided: _as_strided,
     Tensor.__setitem__: _set_item,

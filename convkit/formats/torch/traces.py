@@ -130,6 +130,14 @@ def _layout_checks(module: Rewritten, wrapped: bool) -> Iterator[Decision]:
         if layouts.add_flag(module.graph, condition, node):
             origin, words = origin_of(node, wrapped=wrapped) or Origin(), f"makes a {'view' if was_view else 'copy'}"
             yield Decision(condition, True, origin, condition, branches=False, words=words)
+        elif condition != sympy.true:
+            origin = origin_of(node, wrapped=wrapped) or Origin()
+            raise CaptureError(
+                f"Cannot capture the statement at {origin.location}\n    {origin.text}\n"
+                "  cause: the data decides whether it makes a view or a copy, and a later write would show that\n"
+                "  rewrite: use clone() for a copy, or view() for a view",
+                origin,
+            )
 
 
 def _functionalised(program: ExportedProgram, name: str) -> ExportedProgram:

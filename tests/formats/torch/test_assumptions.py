@@ -1,6 +1,7 @@
 """What a model's Python code takes for granted about sizes and values is converted, or checked in the file."""
 
 import json
+import math
 
 import onnx
 import pytest
@@ -101,6 +102,10 @@ def blocks(x):
     return x[:, 0] * [1.0, 2.0, 5.0][x.shape[1] // 4]
 
 
+def blocks_in_python(x):
+    return x[:, 0] * math.factorial(x.shape[1] // 4)
+
+
 def halves(x):
     first, second = x.chunk(2, 1)
     return first.sum(1) - second.sum(1)
@@ -119,7 +124,8 @@ def through_a_copy(x):
         (lambda x: x if x.shape[1] < 3000 else x[0], "length < 3000", (1, 2999), (1, 3000)),
         (lambda x: torch.ones(2) if x.shape[0] else (x, x), "batch != 0", (1, 0), (0, 2)),
         (refuses_long_inputs, "length <= 5000", (1, 5000), (1, 5001)),
-        (blocks, "length // 4 == 1", (2, 7), (2, 8)),
+        (blocks, "finds the item", (2, 11), (2, 12)),
+        (blocks_in_python, "length // 4 == 1", (2, 7), (2, 8)),
         (halves, "gives 2 pieces", (2, 2), (2, 1)),
         (through_a_copy, "makes a copy", (2, 2), (1, 3)),
     ],

@@ -1,5 +1,7 @@
 """Capture failures are explained, and the rewrites that they suggest work."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -22,7 +24,7 @@ def loop(x):
 
 
 def item(x):
-    return x * [*range(8)][x.argmax().item()]
+    return x * math.factorial(x.argmax().item())
 
 
 def through_numpy(x):
@@ -57,7 +59,7 @@ def test_the_statement_the_cause_and_the_guilty_submodule_are_named(function, st
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: x.reshape(3, 2, 2), lambda x: x * [1, 2, 3, 4][len(x)], lambda x: x + torch.ones(3, 4)]
+    "function", [lambda x: x.reshape(3, 2, 2), lambda x: x * math.factorial(len(x)), lambda x: x + torch.ones(3, 4)]
 )
 def test_a_dynamic_axis_that_got_fixed_is_traced_to_its_line(function):
     with pytest.raises(ck.CaptureError, match=r"(?s)lambda x: x.*axis 0 of 'x_0' \(batch\).*fixed at 3"):

@@ -72,4 +72,4 @@ def test_a_file_that_was_edited_since_it_was_imported_is_not_taken_for_the_model
 
 def test_a_rounded_size_that_python_needs_fixes_its_axis():
     with pytest.raises(ck.CaptureError, match=r"length.*fixed at 8"):
-        load(lambda x: x * [*range(99)][math.ceil(x.size(1) * 0.3)], INPUTS[0], dynamic_shapes=AXES)
+        load(lambda x: x * math.factorial(math.ceil(x.size(1) * 0.3)), INPUTS[0], dynamic_shapes=AXES)

@@ -1,4 +1,4 @@
-"""Python's and NumPy's functions of numbers and lists, for arguments that are known only as the model runs.
+"""Python's functions of lists and types, for arguments that are known only as the model runs.
 
 Each gives `NotImplemented` where the plain function will do.
 """
@@ -7,19 +7,22 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import rnn
 
 from convkit.formats.torch.compat import lacks_data, promise, pytree
+from convkit.formats.torch.dynamic import arithmetic
+from convkit.formats.torch.dynamic.arithmetic import number
 from convkit.formats.torch.dynamic.items import Items, series_of
+from convkit.formats.torch.dynamic.lookups import looked_up
 from convkit.formats.torch.dynamic.series import (
     SYMBOLIC,
     TRACE,
@@ -35,25 +38,6 @@ from convkit.formats.torch.pieces import Pieces
 _PLAIN = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 
 
-def number(value: Any) -> Any:
-    """The element of a traced tensor that has one; else `value`."""
-    return value.item() if isinstance(value, Tensor) and lacks_data(value) else value
-
-
-def _int(value: Any = 0, *rest: Any) -> Any:
-    value = number(value.long() if isinstance(value, Tensor) else value)
-    if isinstance(value, torch.SymBool):
-        return as_tensor(value).long().item()
-    return torch.sym_int(value) if isinstance(value, SYMBOLIC) else NotImplemented
-
-
-def _float(value: Any = 0.0) -> Any:
-    value = number(value.double() if isinstance(value, Tensor) else value)
-    if isinstance(value, torch.SymBool):
-        return as_tensor(value).double().item()
-    return torch.sym_float(value) if isinstance(value, SYMBOLIC) else NotImplemented
-
-
 def _len(value: Any) -> Any:
     if series := series_of(value):
         return series.count
@@ -65,6 +49,12 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     if isinstance(value, Items):
         return issubclass(value.kind, kinds)
     return isinstance(value, kinds) or isinstance(_PLAIN.get(type(value), value), kinds)
+
+
+def _type(value: Any, *rest: Any) -> Any:
+    if isinstance(value, Items):
+        return value.kind
+    return type(_PLAIN[type(value)]) if type(value) in _PLAIN else NotImplemented
 
 
 def _range(*bounds: Any) -> Any:
@@ -136,7 +126,63 @@ def _map(function: Callable[..., Any], *iterables: Any) -> Any:
     return Items(TRACE.get().collect(series, lambda items: [function(*items)]))
 
 
+def _fold(function: Callable[[Any, Any], Any], iterable: Any, *start: Any) -> Any:
+    if (series := series_of(iterable)) is None:
+        return NotImplemented
+    rest, first = (series, start[0]) if start else (series.sliced(slice(1, None)), series.at(0))
+    return TRACE.get().reduce(rest, stand_in(function), first)
+
+
+def _accumulate(iterable: Any, func: Any = operator.add, *, initial: Any = None) -> Any:
+    if (series := series_of(iterable)) is None:
+        return NotImplemented
+    rest, first = (series.sliced(slice(1, None)), series.at(0)) if initial is None else (series, initial)
+
+    def step(so_far: Any, item: Any) -> Any:
+        total = stand_in(func)(so_far[0], item)
+        so_far[1].append(total)
+        return total, so_far[1]
+
+    return TRACE.get().reduce(rest, step, (first, [first]))[1]
+
+
+def _pairwise(iterable: Any) -> Any:
+    series = series_of(iterable)
+    return _zip(iterable, Items(series.sliced(slice(1, None)))) if series else NotImplemented
+
+
+def _combinations(*iterables: Any, repeat: int = 1) -> Any:
+    """`itertools.product`."""
+    if not any(map(series_of, iterables)):
+        return NotImplemented
+    fixed = (list(each) for each in iterables if not series_of(each))
+    parts = [series_of(each) or _picked_from(next(fixed)) for each in iterables] * repeat
+    steps = [math.prod(part.count for part in parts[place + 1 :]) for place in range(len(parts))]
+
+    def item(index: Any) -> Any:
+        return tuple(part.nth(index // step % part.count) for part, step in zip(parts, steps, strict=True))
+
+    return Items(Computed(steps[0] * parts[0].count, item))
+
+
+def _picked_from(items: list[Any]) -> Series:
+    return Computed(len(items), looked_up(items).__getitem__)
+
+
+def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    if (series := series_of(iterable)) is None:
+        return NotImplemented
+    stored = series.stored()
+    keys = TRACE.get().collect(stored, lambda item: [stand_in(key)(item)]).stored() if key else stored
+    order = keys.joined().reshape(-1).argsort(descending=reverse, stable=True)
+    return Items(Computed(stored.count, lambda index: stored.at(order.select(0, index).item())))
+
+
 def _reduced(name: str, iterable: Any, *rest: Any, **options: Any) -> Any:
+    if options.keys() == {"key"} and not rest and series_of(iterable):
+        return _sorted(iterable, reverse=name == "max", **options)[0]
+    if options.keys() == {"default"} and isinstance(iterable, Items):
+        return _reduced(name, iterable) if iterable else options["default"]
     if (series := series_of(iterable)) is None or options or (rest and name != "sum"):
         numbers = (iterable, *rest) if rest else iterable if isinstance(iterable, (list, tuple)) else ()
         is_symbolic = any(isinstance(each, SYMBOLIC) for each in numbers) and not options
@@ -201,60 +247,14 @@ def _typed_tensor(dtype: torch.dtype, *data: Any) -> Any:
     return torch.empty(*data, dtype=dtype) if is_shape else torch.tensor(data[0], dtype=dtype)
 
 
-def _of_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
-    def on_numbers(*args: Any) -> Any:
-        args = tuple(number(arg) for arg in args)
-        is_plain = all(isinstance(arg, (int, float, *SYMBOLIC)) for arg in args)
-        return function(*args) if is_plain and any(isinstance(arg, SYMBOLIC) for arg in args) else NotImplemented
-
-    return on_numbers
-
-
-def _through_tensor(name: str, *numbers: Any) -> Any:
-    return getattr(torch, name)(*(as_tensor(each).double() for each in numbers)).item()
-
-
-def _log(x: Any, base: Any = None) -> Any:
-    return _through_tensor("log", x) / (1 if base is None else stand_in(math.log)(base))
-
-
-def _exact_log(base: int, x: Any) -> Any:
-    """That of a power of `base` is whole, which a quotient of two logarithms may miss."""
-    x = as_tensor(x).double()
-    near = x.log() / math.log(base)
-    return torch.where(base ** near.round() == x, near.round(), near).item()
-
-
-def _product(factors: Any, **options: Any) -> Any:
-    is_symbolic = isinstance(factors, (list, tuple)) and any(isinstance(each, SYMBOLIC) for each in factors)
-    return math.prod(factors) if is_symbolic and not options else NotImplemented
-
-
-_ON_NUMBERS: dict[Any, Callable[..., Any]] = {
-    divmod: lambda a, b: (a // b, a % b),
-    round: round,
-    math.log: _log,
-    **{function: function for function in (math.floor, math.ceil, math.trunc)},
-    **{module.sqrt: torch.sym_sqrt for module in (math, np)},
-    **{module.fabs: lambda x: abs(torch.sym_float(x)) for module in (math, np)},
-    **{module.log2: partial(_exact_log, 2) for module in (math, np)},
-    **{module.log10: partial(_exact_log, 10) for module in (math, np)},
-    **{
-        getattr(module, name): partial(_through_tensor, name)
-        for name in ("exp", "expm1", "log1p", "sin", "cos", "tan", "tanh", "hypot")
-        for module in (math, np)
-    },
-    **{getattr(math, name): partial(_through_tensor, name) for name in ("asin", "acos", "atan", "atan2", "erf")},
-    **{np.log: _log, np.power: operator.pow, np.abs: abs, np.minimum: torch.sym_min, np.maximum: torch.sym_max},
-    **{np.floor: lambda x: torch.sym_float(math.floor(x)), np.ceil: lambda x: torch.sym_float(math.ceil(x))},
-    np.round: lambda x: torch.sym_float(round(x)),
-}
 _STAND_INS: dict[Any, Callable[..., Any]] = {
-    **{function: _of_numbers(own) for function, own in _ON_NUMBERS.items()},
-    **{int: _int, float: _float, len: _len, isinstance: _isinstance, range: _range, enumerate: _enumerate},
+    **arithmetic.STAND_INS,
+    **{len: _len, isinstance: _isinstance, range: _range, enumerate: _enumerate},
     **{reversed: _reversed, zip: _zip, map: _map, list: partial(_listed, list), tuple: partial(_listed, tuple)},
     **{function: partial(_reduced, function.__name__) for function in (sum, any, all)},
-    **{np.prod: _product, rnn.pad_sequence: _pad_sequence},
+    **{type: _type, reduce: _fold, sorted: _sorted, iter: partial(_listed, list)},
+    **{itertools.accumulate: _accumulate, itertools.pairwise: _pairwise, itertools.product: _combinations},
+    **{rnn.pad_sequence: _pad_sequence},
     **{torch.Tensor: partial(_typed_tensor, torch.float32), torch.FloatTensor: partial(_typed_tensor, torch.float32)},
     **{torch.LongTensor: partial(_typed_tensor, torch.int64), torch.IntTensor: partial(_typed_tensor, torch.int32)},
 }
@@ -268,6 +268,8 @@ def stand_in(function: Any) -> Any:
         own = partial(_reduced, "min" if function is builtins.min else "max")
     elif inspect.ismethod(function) and function.__name__ == "tolist" and isinstance(function.__self__, Tensor):
         own = partial(_tolist, function.__self__)
+    elif inspect.ismethod(function) and function.__name__ == "bit_length" and type(function.__self__) in _PLAIN:
+        own = partial(arithmetic.bit_length, function.__self__)
     if own is None:
         return function
 

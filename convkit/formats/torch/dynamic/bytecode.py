@@ -1,4 +1,4 @@
-"""What a running function is going to do: which variables it may still read, and whether it is about to raise."""
+"""What a running function is going to do: which values it may still read, and whether it is about to raise."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import dis
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from inspect import CO_GENERATOR
 from types import CodeType, FrameType
 from typing import Any
 
 _ACCESS = re.compile(r"(LOAD|STORE|DELETE)_(?:FAST|DEREF|CLOSURE|CLASSDEREF)")
+_GATHERS = re.compile("LIST_APPEND|SET_ADD|MAP_ADD")
+_STORES = re.compile("STORE_|DELETE_|POP_TOP")
 _ENDS = re.compile(r"RETURN_(VALUE|CONST)|RAISE_VARARGS|RERAISE|JUMP_(FORWARD|BACKWARD.*)")
 
 
@@ -32,6 +35,23 @@ def raising_answer(frames: Iterable[FrameType]) -> bool | None:
     if any(_may_catch(frame.f_code, frame.f_lasti) for frame in (first, *others)):
         return None
     return _raising_answer(first.f_code, first.f_lasti)
+
+
+@lru_cache(4096)
+def may_still_hold(code: CodeType, then: int, now: int) -> bool:
+    """Whether a result from the one offset may, at the other, be a part of an expression that is not finished."""
+    steps = list(dis.get_instructions(code))
+    first, last = (max(i for i, step in enumerate(steps) if step.offset <= offset) for offset in (then, now))
+    jumps = (i for i, step in enumerate(steps) if "BACKWARD" in step.opname and step.argval <= min(then, now))
+    loop_ends = [i for i in jumps if i >= max(first, last)]
+    if loop_ends and (code.co_flags & CO_GENERATOR or any(_GATHERS.fullmatch(steps[i - 1].opname) for i in loop_ends)):
+        return True
+    if first >= last:
+        return first == last and not loop_ends  # as where `map` calls a function for each item
+    inner, outer = (steps[index].positions or dis.Positions() for index in (first, last))
+    starts = ((each.lineno or 0, each.col_offset or 0) for each in (outer, inner))
+    is_argument = "CALL" in steps[last].opname and next(starts) <= next(starts)
+    return not is_argument and not any(_STORES.match(step.opname) for step in steps[first:last])
 
 
 @lru_cache(4096)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce
-from types import CodeType, FrameType, FunctionType
+from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from convkit.formats.torch import compat
 from convkit.formats.torch.compat import lacks_data, pytree
 from convkit.formats.torch.decisions import Steering
-from convkit.formats.torch.dynamic import builtins, syntax
+from convkit.formats.torch.dynamic import builtins, lookups, syntax
 from convkit.formats.torch.dynamic.indexing import DynamicCalls
 from convkit.formats.torch.dynamic.items import Items, series_of
 from convkit.formats.torch.dynamic.loops import Loop, Loops, Site
@@ -36,8 +36,40 @@ def _loops() -> Loops | None:
     return None if torch.compiler.is_dynamo_compiling() else _LOOPS.get()
 
 
-def pick(function: Any) -> Any:
-    return builtins.stand_in(function) if _loops() else function
+def pick(function: Any, is_of_cache: bool = False) -> Any:
+    if (loops := _loops()) is None:
+        return function
+    if isinstance(function, BuiltinMethodType) and isinstance(owner := function.__self__, (dict, set)):
+        if function.__name__ in ("get", "setdefault", "add") or (
+            function.__name__ == "pop" and isinstance(owner, dict)
+        ):
+            return partial(lookups.looked_up(owner, is_of_cache).call, function)
+    if inspect.isgeneratorfunction(function) and (twin := loops.lessons.listing.get(_place(function))):
+        return _with_code(function, twin)
+    return builtins.stand_in(function)
+
+
+def _place(function: Any) -> Any:
+    code = getattr(function, "__code__", function)
+    return isinstance(code, CodeType) and (code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def _with_code(function: Any, code: CodeType) -> Any:
+    twin = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return MethodType(twin, function.__self__) if inspect.ismethod(function) else twin
+
+
+def as_iterator(items: list[Any]) -> Any:
+    return items if isinstance(items, Items) else iter(items)
+
+
+def looked_up(container: Any, is_cache: bool) -> Any:
+    return lookups.looked_up(container, is_cache) if _loops() else container
+
+
+def is_same(value: Any, truth: bool) -> bool:
+    return (bool(value) if isinstance(value, torch.SymBool) else value) is truth
 
 
 def repeated(items: Sequence[Any], count: Any) -> Any:
@@ -80,8 +112,10 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
             lessons.maps_by_loop = True  # torch's batching rule for some op needs the size
             raise lessons.again()
         frames = [frame for frame in running_frames() if is_model_code(frame.f_code.co_filename)]
-        own = [frame for frame in frames if is_users(frame.f_code.co_filename)][:1]
-        _rewrite([each for each in frames if each.f_globals is not vars(torch)][:1] + own, lessons)
+        own = [frame for frame in frames if is_users(frame.f_code.co_filename)]
+        _rewrite([each for each in frames if each.f_globals is not vars(torch)][:1] + own[:1], lessons)
+        if own[1:] and _lists_its_items(own[0].f_code, lessons):
+            _rewrite(own[1:2], lessons)
 
     def on_question(about_data: bool) -> None:
         for each in loops.plain:
@@ -108,7 +142,7 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
         if lessons.is_dynamic:
             stack.callback(_LOOPS.reset, _LOOPS.set(loops))
             stack.callback(TRACE.reset, TRACE.set(loops))
-            stack.enter_context(DynamicCalls(loops.ranges, steering.insist))
+            stack.enter_context(DynamicCalls())
         for old, (new, functions) in lessons.rewritten.items():
             for function in (function for function in functions if function.__code__ is old):
                 stack.callback(setattr, function, "__code__", old)
@@ -119,7 +153,7 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
             frames = [
                 frame for frame, _ in traceback.walk_tb(error.__traceback__) if is_users(frame.f_code.co_filename)
             ]
-            _rewrite(frames[-1:] if "Sym" in f"{type(error).__name__} {error}" else [], lessons)
+            _rewrite(frames[-1:] if "Sym" in f"{type(error).__name__} {error}" else [], lessons, frames)
             raise
         finally:
             lessons.running = next((key for key in reversed(loops.path) if key in lessons.plans), None)
@@ -143,11 +177,19 @@ def _mapped(loops: Loops, function: Callable[..., Any], args: Any, in_dims: list
     return pytree.tree_unflatten(stacked, results.structure)
 
 
-def _rewrite(frames: Sequence[FrameType], lessons: Lessons) -> None:
+def _lists_its_items(code: CodeType, lessons: Lessons) -> bool:
+    """Whether this is a generator that can give all its items at once. From now on, rewritten callers make it."""
+    if code.co_flags & inspect.CO_GENERATOR and _place(code) not in lessons.listing and not lessons.is_closed:
+        lessons.listing[_place(code)] = syntax.listing(code, sys.modules[__name__])
+        raise lessons.again()
+    return bool(lessons.listing.get(_place(code)))
+
+
+def _rewrite(frames: Sequence[FrameType], lessons: Lessons, callers: Sequence[FrameType] = ()) -> None:
     """Rewrite the first of these functions that is not yet. One that a running function defines goes with that."""
     for frame in frames if not lessons.is_closed else ():
         code = frame.f_code
-        for outer in running_frames():
+        for outer in callers[::-1] or running_frames():
             if any(x is code for x in syntax.inner_code(outer.f_code)):
                 code = outer.f_code
         if code not in lessons.tried:

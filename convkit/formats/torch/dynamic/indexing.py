@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import sympy
 import torch
+import torch.fx.traceback as fx_traceback
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from convkit.formats.torch import compat
-from convkit.formats.torch.dynamic.builtins import number
+from convkit.formats.torch.dynamic.arithmetic import number
 from convkit.formats.torch.dynamic.items import Items
+from convkit.formats.torch.dynamic.rounds import expression
 from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Computed, as_tensor
 
+_SAME_SIZES = "convkit_same_sizes"
 _JOINS = {torch.cat: False, torch.concat: False, torch.concatenate: False, torch.stack: True}
 _CUTS = {torch.chunk: True, Tensor.chunk: True, torch.split: False, Tensor.split: False}
 _FROM_DATA = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 
 
 class DynamicCalls(TorchFunctionMode):
-    def __init__(self, ranges: Mapping[Any, Any], insist: Callable[[Any, str], None]) -> None:
-        """`ranges` has the number of rounds for each loop's symbol. `insist` gets a condition that must hold."""
-        super().__init__()
-        self.ranges, self.insist = ranges, insist
-
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
@@ -78,39 +75,22 @@ class DynamicCalls(TorchFunctionMode):
         start, stop = 0 if part.start is None else part.start, x.shape[axis] if part.stop is None else part.stop
         result: Tensor = torch.ops.aten.slice(x, axis, part.start, part.stop, 1 if part.step is None else part.step)
         if part.step is None and compat.depends_on_data(result.shape[axis]):
-            gaps = [start, stop - start, x.shape[axis] - stop]
-            is_single = compat.known_truth(stop - start == 1) and _expression(start).as_coeff_Add()[1].is_Symbol
-            if (is_inside := all(map(self._is_never_negative, gaps))) or is_single:
-                if not is_inside:
-                    self.insist((start >= 0) & (stop <= x.shape[axis]), "slices inside the tensor")
-                compat.promise(stop - start >= 0)
-                return result.reshape([stop - start if index == axis else size for index, size in enumerate(x.shape)])
+            length, trace = stop - start, TRACE.get()
+            is_single = compat.known_truth(length == 1) and expression(start).as_coeff_Add()[1].is_Symbol
+            if is_single or all(map(trace.is_never_negative, (start, length, x.shape[axis] - stop))):
+                trace.require([start, x.shape[axis] - stop], "slices inside the tensor")
+                compat.promise(length >= 0)
+                with fx_traceback.annotate({_SAME_SIZES: True}):  # `reshape` would copy, and `view` would refuse
+                    sizes = [length if index == axis else size for index, size in enumerate(x.shape)]
+                    return torch.ops.aten.as_strided(result, sizes, result.stride())
         return result
 
-    def _is_never_negative(self, gap: Any) -> bool:
-        """Whether it is so at the worst round of each loop, given that there is one."""
-        if compat.known_truth(gap >= 0):
-            return True
-        lowest = sympy.expand(_expression(gap))
-        for symbol, count in reversed(list(self.ranges.items())):
-            if not (slope := lowest.coeff(symbol)).is_number or (lowest - slope * symbol).has(symbol):
-                return False
-            lowest = sympy.expand(lowest.xreplace({symbol: _at_most(count) - 1 if slope < 0 else sympy.S.Zero}))
-        return bool(lowest.is_nonnegative)
 
-
-def _expression(number: Any) -> Any:
-    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.Integer(number)
-
-
-def _at_most(count: Any) -> Any:
-    """A bound on a number of rounds that is 1 or more, without the rounding and the floor of 0."""
-    offset, rest = _expression(count).as_coeff_Add()
-    if type(rest).__name__ == "Max" and len(rest.args) == 2 and 0 in rest.args:
-        offset, rest = (offset + sympy.Add(*rest.args)).as_coeff_Add()
-    if type(rest).__name__ in ("FloorDiv", "CleanDiv") and rest.args[1].is_number:
-        rest = rest.args[0] / rest.args[1]
-    return offset + rest
+def restore_views(module: torch.fx.GraphModule) -> None:
+    """Make a plain view of each op that only told torch the sizes of a slice."""
+    for node in (x for part in module.modules() if isinstance(part, torch.fx.GraphModule) for x in part.graph.nodes):
+        if node.target is torch.ops.aten.as_strided.default and _SAME_SIZES in node.meta.get("custom", ()):
+            node.target, node.args = torch.ops.aten.view.default, node.args[:2]
 
 
 def _plain(part: Any) -> Any:
@@ -145,18 +125,21 @@ def _from_data(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> A
             return columns if isinstance(columns, Tensor) else torch.stack(list(columns), 1)
         return torch.stack([stacked(each) for each in part]) if isinstance(part, (list, tuple)) else as_tensor(part)
 
-    if isinstance(data, Items) and not (owner or kwargs.get("dtype")) and not TRACE.get().has_items(data.series):
-        return torch.zeros(0)
+    dtype = kwargs.get("dtype") or (owner[0].dtype if owner else None)
+    if isinstance(data, Items):
+        data = Items(stored := data.series.stored())
+        is_vector = stored.structure.is_leaf() and stored.column().sizes is None and stored.column().data.ndim == 1
+        if not (dtype and is_vector) and not TRACE.get().has_items(stored):
+            return torch.zeros(0, dtype=dtype)
     result = stacked(data)
-    usual = torch.get_default_dtype() if result.dtype == torch.float64 else result.dtype
-    return result.to(kwargs.get("dtype") or (owner[0].dtype if owner else usual))
+    return result.to(dtype or (torch.get_default_dtype() if result.dtype == torch.float64 else result.dtype))
 
 
 def _cut(is_count: bool, x: Tensor, given: Any, dim: int = 0) -> Any:
     """`chunk` or `split` by a computed number."""
     length = x.shape[dim]
     size = torch.sym_max((length + given - 1) // torch.sym_max(given, 1) if is_count else given, 1)
-    if not is_count and (count := _expression(length) / _expression(given)).is_Integer:
+    if not is_count and (count := expression(length) / expression(given)).is_Integer:
         return x.split_with_sizes([given] * int(count), dim)
     count = torch.sym_max((length + size - 1) // size, 1)
     return Items(Computed(count, lambda i: torch.ops.aten.slice(x, dim, i * size, (i + 1) * size)), tuple)

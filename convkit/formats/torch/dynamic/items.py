@@ -38,7 +38,7 @@ class Items(list[Any]):
             return
         positions = Computed(ours.count + theirs.count, lambda index: index)
         self.series = TRACE.get().collect(
-            positions, lambda i: [ours.at(i) if i < ours.count else theirs.at(i - ours.count)]
+            positions, lambda i: [ours.nth(i) if i < ours.count else theirs.nth(i - ours.count)]
         )
 
     def reverse(self) -> None:
@@ -67,7 +67,14 @@ class Items(list[Any]):
         return bool(self.series.count > 0)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter([self.series.at(index) for index in range(len(self))])
+        return iter([self.series.nth(index) for index in range(len(self))])
+
+    def __next__(self) -> Any:
+        """It also stands for a generator."""
+        if not self:
+            raise StopIteration
+        item, self.series = self.series.nth(0), self.series.sliced(slice(1, None))
+        return item
 
     def __reversed__(self) -> Any:
         return self[::-1]
@@ -111,7 +118,9 @@ def series_of(value: Any) -> Series | None:
     series: Series | None = None
     if isinstance(value, Items):
         series = value.series
-    elif isinstance(value, Pieces) and not isinstance(value, Chunks):
+    elif isinstance(value, Chunks):
+        series = None if value.is_even() else Computed(value.true_count(), value.nth)
+    elif isinstance(value, Pieces):
         series = _pieces(value.whole, value.size, value.axis)
     elif isinstance(value, Tensor) and value.ndim:
         series = _pieces(value, None, 0)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +21,7 @@ from convkit.formats.torch.dynamic import markers
 from convkit.formats.torch.dynamic.bytecode import live_names, live_variables
 from convkit.formats.torch.dynamic.items import Items, series_of
 from convkit.formats.torch.dynamic.plans import Form, Lessons, Plan
+from convkit.formats.torch.dynamic.rounds import is_never_negative
 from convkit.formats.torch.dynamic.series import (
     SYMBOLIC,
     Column,
@@ -67,6 +70,13 @@ class Loops:
 
     def has_items(self, series: Series) -> bool:
         return self.steering.expect(series.count > 0, "gets a list that is not empty")
+
+    def is_never_negative(self, gap: Any) -> bool:
+        return is_never_negative(gap, self.ranges)
+
+    def require(self, gaps: Sequence[Any], words: str) -> None:
+        if unsure := [gap >= 0 for gap in gaps if not self.is_never_negative(gap)]:
+            self.steering.insist(functools.reduce(operator.and_, unsure), words)
 
     def reduce(self, series: Series, step: Callable[[Any, Any], Any], start: Any, column: int = -2) -> Any:
         """`start`, after `step` with each item."""
@@ -228,11 +238,15 @@ class _Rolled:
         _forget_constants(held)
         self.others: dict[Path, Any] = {}
         """What each late variable holds until it is assigned."""
+        assigned = set()
         for path, form in plan.late.items():
             own = Form.of(value := held.at(path).value, self.sizes)
             if held.at(path[:-1]).parts is not None and (own is None or own.merged(form) is None):
                 put(variables, path, form.filler(self.sizes), plan.rebound)
                 self.others |= {} if value is ABSENT else {path: value}
+            elif path in plan.optional:
+                self.others[path] = None
+                assigned.add(path)
         held = shot(variables)
         self.carried = [path for path in plan.carried if _is_plain(held.at(path).value)]
         self.lists = {
@@ -247,11 +261,14 @@ class _Rolled:
             path: old.series.count if isinstance(old, Items) else len(old) for path, old in self.lists.items()
         }
         self.numbers = {path for path in self.carried if not isinstance(held.at(path).value, Tensor)}
-        start = self._flat(held, self.starts, [False] * len(self.others))
+        start = self._flat(held, self.starts, [path in assigned for path in self.others])
         self.varying = [plan.carried[path] for path in self.carried] + [0] * (len(start) - len(self.carried))
         self.decision = self.steering.enter(self.key)
         self.loops.path.append(self.key)
-        self.token, *carried = markers.BEGIN(as_tensor(going), self.limit, start, self.varying)
+        written = (held.at(path).value for path in plan.written if path not in self.carried)
+        written_to = [each for each in written if isinstance(each, Tensor)]
+        self.token, *carried = markers.BEGIN(as_tensor(going), self.limit, start, self.varying, written_to)
+        self.shared = plan.shared_write(held)
         pairs = zip(carried, self.varying, strict=True)
         self.varied = {n.node.expr for x, bits in pairs for axis, n in enumerate(x.shape) if bits >> axis & 1}
         self.index: Any = self.token.item()
@@ -308,11 +325,15 @@ class _Rolled:
     def end(self, variables: dict[str, Any], going: Any) -> dict[str, Any]:
         """The variables after the last round."""
         variables, after = dict(variables), shot(variables)
-        assigned = [path not in self.fillers or after.at(path).value is not self.others[path] for path in self.others]
+        assigned = [after.at(path).value is not other for path, other in self.others.items()]
         self._learn(after)
+        is_branching = any(x.branches and not x.other_raises for x in self.steering.decisions[self.decision :])
+        # With one path through a round, real runs show whether the sharing matters.
+        if is_branching and (names := self.shared or self.plan.shared_write(after)):
+            raise Unconvertible(f"a round changes `{names[0]}` in place, while `{names[1]}` may be the same tensor")
         for path, is_assigned in zip(self.others, assigned, strict=True):
             if not is_assigned:
-                put(variables, path, self.fillers[path], self.plan.rebound)
+                put(variables, path, self.plan.late[path].filler(self.sizes), self.plan.rebound)
         after = shot(variables)
         series = {path: after.at(path).series.stored() for path in self.lists}
         grown = {
@@ -342,13 +363,17 @@ class _Rolled:
         """Raises unless the round did what the plan says."""
         plan, found = self.plan, list(changes(self.before, after))
         for change in found:
-            if change.path in self.fillers:
+            if change.new.value is self.others.get(change.path, ABSENT) is not ABSENT:
+                continue
+            if change.path in self.fillers and not change.in_place:
                 change = replace(change, old=shot(self.fillers[change.path]))
                 found += changes(change.old, change.new, change.path) if change.old.parts is not None else []
                 if change.old.parts is not None:
                     continue
             if not plan.learn(change, self.sizes):
                 if not plan.peel or change.path in self.others or not plan.learn_late(change, self.sizes):
+                    if isinstance(change.new.value, deque):
+                        raise Unconvertible(f"the deque `{name_of(change.path)}` grows from round to round")
                     was, now = (_in_words(side.value) for side in (change.old, change.new))
                     raise Unconvertible(f"`{name_of(change.path)}` is {was} in one round and {now} in the next")
         for path in self.lists:
@@ -400,6 +425,6 @@ def _forget_constants(held: Shot) -> None:
 def _in_words(value: Any) -> str:
     if isinstance(value, Tensor):
         return f"a {str(value.dtype).removeprefix('torch.')} tensor of rank {value.ndim}"
-    if isinstance(value, (list, tuple)) and not isinstance(value, Items):
-        return f"a list of {len(value)}"
+    if isinstance(value, (list, tuple, dict, set, deque)) and not isinstance(value, Items):
+        return f"a {type(value).__name__} of {len(value)}"
     return "a number" if isinstance(value, SYMBOLIC) else describe(value)[:40]

@@ -43,9 +43,11 @@ def ASKED(flag: Tensor, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Te
     return flag.new_empty(flag.shape)
 
 
-@_op("loop_begin(Tensor going, SymInt? limit, Tensor[] start, int[] varying) -> Tensor[]")
-def BEGIN(going: Tensor, limit: Any, start: Sequence[Tensor], varying: Sequence[int]) -> list[Tensor]:
-    """The number of a round, and the values that it starts with."""
+@_op("loop_begin(Tensor going, SymInt? limit, Tensor[] start, int[] varying, Tensor[] written) -> Tensor[]")
+def BEGIN(
+    going: Tensor, limit: Any, start: Sequence[Tensor], varying: Sequence[int], written: Sequence[Tensor]
+) -> list[Tensor]:
+    """The number of a round, and the values that it starts with. Some path through it changes `written` in place."""
     return [going.new_empty((), dtype=torch.int64), *_carried(start, varying)]
 
 

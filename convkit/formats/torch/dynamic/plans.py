@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import copy
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
@@ -111,17 +112,28 @@ class Plan:
     lists: dict[Path, Growth] = field(default_factory=dict)
     late: dict[Path, Form] = field(default_factory=dict)
     """Variables that get a value of this form in some round, and have none or another kind before."""
+    optional: set[Path] = field(default_factory=set)
+    """Those of them that a round may also set to None."""
     rebound: set[Path] = field(default_factory=set)
+    written: dict[Path, None] = field(default_factory=dict)
+    """The tensors that some path through a round changes in place."""
 
     def copy(self) -> Plan:
-        return replace(
-            self, carried={**self.carried}, lists={**self.lists}, late={**self.late}, rebound={*self.rebound}
-        )
+        return Plan(**{name: copy.copy(part) for name, part in vars(self).items()})
 
     def learn(self, change: Change, sizes: Sizes, *, is_first: bool = False) -> bool:
         """Cover a change; False if it is one of type. The first round, run apart, may be unlike the others."""
         path, old, new = change.path, change.old.value, change.new.value
-        if change.rebound:
+        if change.in_place and isinstance(old, torch.Tensor):
+            self.written[path] = None
+        elif change.in_place:
+            if not is_first:
+                kind = "iterator" if isinstance(old, Iterator) else f"long {type(old).__name__}"
+                raise Unconvertible(
+                    f"a round changes the {'array' if hasattr(old, 'shape') else kind} `{name_of(path)}`"
+                )
+            return False
+        elif change.rebound:
             self.rebound.add(path)
         elif isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
             if (old.dtype, old.ndim) != (new.dtype, new.ndim):
@@ -136,11 +148,29 @@ class Plan:
             self.carried.setdefault(path, 0)
         elif isinstance(old, (list, tuple)) and isinstance(new, (list, tuple)):
             return self._learn_growth(change, sizes)
+        elif new is None and not is_first:
+            self.optional.add(path)
+            return self.learn_late(Change(path, change.new, change.old), sizes)
         elif old is ABSENT:
-            return self.learn_late(change, sizes)
+            return path not in self.lists and self.learn_late(change, sizes)
         else:
             return is_first and path in self.late
         return True
+
+    def shared_write(self, held: Shot) -> tuple[str, str] | None:
+        """The name of a tensor that is written to, and of another in its memory. What is carried is a copy."""
+        if not self.written:
+            return None
+        tensors = [(path, compat.storage(x)) for path, x in held.tensors()]
+        moved = {path for path, _ in tensors if path in self.carried or any(path[: len(p)] == p for p in self.lists)}
+        pairs = (
+            (name_of(one), name_of(other))
+            for one, memory in tensors
+            if one in self.written
+            for other, same in tensors
+            if same == memory and other != one and moved & {one, other}
+        )
+        return next(pairs, None)
 
     def learn_late(self, change: Change, sizes: Sizes) -> bool:
         form = Form.of(change.new.value, sizes)
@@ -167,6 +197,10 @@ class Plan:
             raise Unconvertible(
                 f"the items of the list `{name_of(change.path)}` are not tensors or numbers of one type"
             )
+        if self.late.pop(change.path, None):  # the first round made it, as in a `defaultdict`
+            self.carried = {
+                path: bits for path, bits in self.carried.items() if path[: len(change.path)] != change.path
+            }
         steps = None if items is None or (known and known.steps != len(items)) else len(items)
         is_sided = bool(change.old.parts or change.old.series)
         turns = known and known.is_sided and is_sided and known.front != front
@@ -215,6 +249,8 @@ class Lessons:
     rewritten: dict[Any, Any] = field(default_factory=dict)
     """For each code object that needs it, the one in which loops and numbers stay dynamic."""
     tried: set[Any] = field(default_factory=set)
+    listing: dict[Any, Any] = field(default_factory=dict)
+    """For a generator that loops over what is dynamic, code that makes a list of its items, or None."""
     unread: set[str] = field(default_factory=set)
     """The files whose code could not be rewritten."""
     scripts: dict[Any, Any] = field(default_factory=dict)

@@ -29,6 +29,15 @@ class Tracing(Protocol):
     def has_items(self, series: Series) -> bool:
         """Python's result for an empty list is often of another type."""
 
+    def reduce(self, series: Series, step: Callable[[Any, Any], Any], start: Any) -> Any:
+        """`start`, after `step` with each item."""
+
+    def is_never_negative(self, gap: Any) -> bool:
+        """Whether that is sure, in every round of the loops that are running."""
+
+    def require(self, gaps: Sequence[Any], words: str) -> None:
+        """Have the file check that none is negative, unless that is sure. `words` say what it means."""
+
 
 TRACE: ContextVar[Tracing] = ContextVar("trace")
 
@@ -100,7 +109,11 @@ class Computed(Series):
     """A shorter way than a loop to all of them."""
 
     def at(self, index: Any) -> Any:
-        if statically_known_true(index >= 0):
+        is_from_start = statically_known_true(index >= 0)
+        TRACE.get().require(
+            [self.count - 1 - index, *([] if is_from_start else [self.count + index])], "finds the item"
+        )
+        if is_from_start:
             return self.item(index)
         return self.item(index + self.count if isinstance(index, int) else index % self.count)
 

@@ -9,15 +9,17 @@ import ast
 import dis
 import itertools
 import linecache
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from inspect import CO_GENERATOR
 from types import CodeType
 from typing import Any, TypeVar
 
 from convkit.formats.torch.dynamic.variables import OURS
 
 _HOOKS = "\0hooks"
-_ITEM = "_convkit_item"
+_ITEM, _ITEMS = "_convkit_item", "yielded_items"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
@@ -26,15 +28,48 @@ _N = TypeVar("_N", bound=ast.AST)
 
 def rewritten(code: CodeType, hooks: Any) -> CodeType | None:
     """None if the function's source is not at hand, or is no longer what Python compiled."""
-    tree, line = _parsed(code), code.co_firstlineno
-    future = [each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
-    tree.body = future + [each for each in tree.body if _first_line(each) <= line <= (each.end_lineno or 0)]
+    tree = _statement_of(code)
     asserts = [range(x.lineno, (x.end_lineno or 0) + 1) for x in ast.walk(tree) if isinstance(x, ast.Assert)]
     namesakes = [_outline(each, asserts) for each in _namesakes(tree, code)]
     if (own := _outline(code, asserts)) not in namesakes:
         return None
     new = _namesakes(ast.fix_missing_locations(_Rewriter(code.co_filename).visit(tree)), code)[namesakes.index(own)]
     return _with_hooks(new, hooks) if new.co_freevars == code.co_freevars else None
+
+
+def listing(code: CodeType, hooks: Any) -> CodeType | None:
+    """For a rewritten generator, a plain function that collects its items. None if it might never end."""
+    tree = _statement_of(code)
+    found = (x for x in ast.walk(tree) if isinstance(x, ast.FunctionDef) and _first_line(x) == code.co_firstlineno)
+    if (function := next(found, None)) is None or function.name != code.co_name or _is_endless(function):
+        return None
+    body = [_Collector().visit(statement) for statement in function.body]
+    function.body = [*_code(f"{_ITEMS} = []", function), *body, *_code(f"return HOOKS.as_iterator({_ITEMS})", function)]
+    (new,) = _namesakes(ast.fix_missing_locations(_Rewriter(code.co_filename).visit(tree)), code)[:1]
+    is_twin = new.co_freevars == code.co_freevars and not new.co_flags & CO_GENERATOR
+    return _with_hooks(new, hooks) if is_twin and hooks in code.co_consts else None
+
+
+def _is_endless(function: ast.FunctionDef) -> bool:
+    return bool(re.search(r"\bwhile (True|1):|\b(count|cycle)\(|itertools\.repeat", ast.unparse(function)))
+
+
+class _Collector(ast.NodeTransformer):
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, ast.Return):
+            return _code(f"return HOOKS.as_iterator({_ITEMS})", node)[0]
+        if isinstance(node, ast.Expr) and isinstance(node.value, (ast.Yield, ast.YieldFrom)) and node.value.value:
+            method = "append" if isinstance(node.value, ast.Yield) else "extend"
+            return _code(f"{_ITEMS}.{method}(A)", node, A=node.value.value)[0]
+        return node if isinstance(node, _SCOPES) else self.generic_visit(node)
+
+
+def _statement_of(code: CodeType) -> ast.Module:
+    """The part of its file that defines a function."""
+    tree, line = _parsed(code), code.co_firstlineno
+    future = [each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
+    tree.body = future + [each for each in tree.body if _first_line(each) <= line <= (each.end_lineno or 0)]
+    return tree
 
 
 @lru_cache(1024)
@@ -137,6 +172,8 @@ class _Rewriter(ast.NodeTransformer):
         self.file, self.count = file, itertools.count()
         self.names: list[str] | None = None
         """The variables of the function that is being rewritten."""
+        self.caches: set[str] = set()
+        """The containers that it fills."""
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         own = list(_in_scope(node.body, (*_SCOPES, *_COMPREHENSIONS)))
@@ -144,6 +181,9 @@ class _Rewriter(ast.NodeTransformer):
         names |= {each.id for each in own if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         names |= {name for each in own if isinstance(each, ast.Nonlocal) for name in each.names}
         names -= {name for each in own if isinstance(each, ast.Global) for name in each.names}
+        filled = (x.value for x in own if isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store))
+        defaulted = (x.value for x in own if isinstance(x, ast.Attribute) and x.attr == "setdefault")
+        self.caches |= {ast.unparse(x) for x in (*filled, *defaulted) if ast.unparse(x) not in names}
         outer, self.names = self.names, sorted(names)
         self.generic_visit(node)
         self.names = outer
@@ -156,19 +196,34 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> Any:
+        is_cache = isinstance(node.func, ast.Attribute) and ast.unparse(node.func.value) in self.caches
         self.generic_visit(node)
         if ast.unparse(node.func) == "zip" and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
             return _expression("HOOKS.unzipped(F, A)", node, F=node.func, A=node.args[0].value)
-        node.func = _expression("HOOKS.pick(F)", node, F=node.func)
+        node.func = _expression(f"HOOKS.pick(F, {is_cache})", node, F=node.func)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         """torch counts the items of a list among indices before it asks a mode."""
+        is_cache = ast.unparse(node.value) in self.caches
         self.generic_visit(node)
+        if not isinstance(node.slice, (ast.Constant, ast.Slice)) and not isinstance(node.ctx, ast.Del):
+            node.value = _expression(f"HOOKS.looked_up(A, {is_cache})", node, A=node.value)
         if isinstance(node.slice, ast.Tuple):
             for place, part in enumerate(node.slice.elts):
                 if isinstance(part, (ast.Name, ast.Call)):
                     node.slice.elts[place] = _expression("HOOKS.as_index(A)", part, A=part)
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        op, last = node.ops[-1], node.comparators[-1]
+        is_cache = ast.unparse(last) in self.caches
+        self.generic_visit(node)
+        if isinstance(op, (ast.In, ast.NotIn)):
+            node.comparators[-1] = _expression(f"HOOKS.looked_up(A, {is_cache})", node, A=node.comparators[-1])
+        if isinstance(op, (ast.Is, ast.IsNot)) and len(node.ops) == 1 and ast.unparse(last) in ("True", "False"):
+            test = _expression("HOOKS.is_same(A, B)", node, A=node.left, B=last)
+            return test if isinstance(op, ast.Is) else _expression("not A", node, A=test)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import array
 import copy
-import re
+import itertools
+import operator
 import sys
 import types
+import zlib
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import sympy
+import numpy as np
 import torch
 from torch import nn
 
 from convkit.formats.torch import compat
-from convkit.formats.torch.dynamic.bytecode import live_variables
 from convkit.formats.torch.dynamic.items import Items
-from convkit.formats.torch.dynamic.series import SYMBOLIC, Stored
-from convkit.formats.torch.frames import is_model_code, is_users
+from convkit.formats.torch.dynamic.series import Stored
+from convkit.formats.torch.frames import is_users
 from convkit.formats.torch.pieces import Pieces
 
 Path = tuple[Any, ...]
@@ -39,9 +41,20 @@ class Shot:
     parts: dict[Any, Shot] | None = None
     series: Any = None
     """That of a list of dynamic length."""
+    mark: Hashable = None
+    """For a value without parts, something that a change in place changes."""
 
     def at(self, path: Path) -> Shot:
         return (self.parts or {}).get(path[0], Shot(ABSENT)).at(path[1:]) if path else self
+
+    def tensors(self, path: Path = ()) -> Iterator[tuple[Path, torch.Tensor]]:
+        """Of a list of dynamic length, they are those of the item that it got last."""
+        if isinstance(self.value, torch.Tensor):
+            yield path, self.value
+        if isinstance(self.series, Stored) and self.series.last:
+            yield from shot(self.series.last[1]).tensors((*path, -1))
+        for key, part in (self.parts or {}).items():
+            yield from part.tensors((*path, key))
 
 
 def shot(value: Any, *, modules: bool = True, _outer: tuple[int, ...] = (), _seen: set[int] | None = None) -> Shot:
@@ -53,9 +66,22 @@ def shot(value: Any, *, modules: bool = True, _outer: tuple[int, ...] = (), _see
         return Shot(value)
     seen.add(id(value))
     if (parts := _parts(value)) is None or len(parts) > _LONGEST:
-        return Shot(value)
+        return Shot(value, mark=_mark(value))
     outer = (*_outer, id(value))
     return Shot(value, {key: shot(part, modules=modules, _outer=outer, _seen=seen) for key, part in parts.items()})
+
+
+def _mark(value: Any) -> Hashable:
+    if isinstance(value, torch.Tensor):
+        return None if value.is_inference() else compat.version(value)
+    if isinstance(value, (np.ndarray, bytearray, array.array)):
+        return zlib.crc32(np.asarray(value).tobytes())
+    if isinstance(value, (dict, list, set, deque)):
+        items = value.values() if isinstance(value, dict) else value
+        return hash(tuple(repr(item) if isinstance(item, (int, float, str)) else id(item) for item in items))
+    if isinstance(value, itertools.count):
+        return repr(value)
+    return operator.length_hint(value) if isinstance(value, Iterator) else None
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
@@ -75,15 +101,21 @@ def _parts(value: Any) -> dict[Any, Any] | None:
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """A leaf that differs, a list that has another length, or a container that is `rebound` to one like it."""
+    """A leaf that differs, a list that has another length, or a container that is `rebound` to one like it.
+
+    With `in_place`, the old leaf itself has changed, whatever stands in its place now.
+    """
 
     path: Path
     old: Shot
     new: Shot
     rebound: bool = False
+    in_place: bool = False
 
 
 def changes(old: Shot, new: Shot, path: Path = ()) -> Iterator[Change]:
+    if old.mark is not None and old.mark != _mark(old.value):
+        yield Change(path, old, new, in_place=True)
     if old.parts is None or new.parts is None:
         plain = type(old.value) is type(new.value) and isinstance(old.value, (int, float, str, torch.dtype, range))
         same = old.value is new.value or (plain and old.value == new.value)
@@ -130,56 +162,3 @@ def put(container: Any, path: Path, value: Any, rebound: Collection[Path] = (), 
 def name_of(path: Path) -> str:
     """Such as `state[0]` or `self.h`."""
     return str(path[0]) + "".join(f".{key}" if isinstance(key, str) else f"[{key}]" for key in path[1:])
-
-
-class Situation:
-    """Where the model is, and what its variables hold, but for the elements of tensors.
-
-    Two runs that are in one situation go on alike, each with its own `tensors` and `numbers`.
-    """
-
-    def __init__(self, is_fixed: Callable[[sympy.Symbol], bool], frames: Iterable[types.FrameType] = ()) -> None:
-        """`is_fixed` says whether a symbol means the same in every trace."""
-        self._is_fixed = is_fixed
-        self._symbols: dict[sympy.Symbol, sympy.Symbol] = {}
-        self._positions: dict[int, int] = {}
-        self.tensors: list[torch.Tensor] = []
-        self.numbers: list[Any] = []
-        self.key = tuple(self._frame(frame) for frame in frames if is_model_code(frame.f_code.co_filename))
-
-    def _frame(self, frame: types.FrameType) -> Hashable:
-        # A loop's position is hidden in its iterator, so its last item speaks for it, even if it is not read again.
-        last = {name: value for name, value in frame.f_locals.items() if isinstance(value, (int, nn.Module))}
-        held = {name: value for name, value in (last | live_variables(frame)).items() if not name.startswith(OURS)}
-        return frame.f_code, frame.f_lasti, self.of(dict(sorted(held.items())))
-
-    def of(self, value: Any) -> Hashable:
-        """A value as a part of the key."""
-        return self._described(shot(value, modules=False))
-
-    def _described(self, each: Shot) -> Hashable:
-        value = each.value
-        if each.parts is not None:
-            return type(value).__qualname__, tuple((key, self._described(part)) for key, part in each.parts.items())
-        if isinstance(each.series, Stored):
-            return self.of([each.series.count, *((c.data, c.sizes) for c in each.series.columns)])
-        if isinstance(value, Pieces):
-            return self.of([value.whole, value.size, value.axis])
-        if isinstance(value, torch.Tensor) and compat.is_fake(value):
-            if (position := self._positions.setdefault(id(value), len(self.tensors))) == len(self.tensors):
-                self.tensors.append(value)
-            return position, value.dtype, tuple(map(self._number, value.shape))
-        if isinstance(value, SYMBOLIC):
-            self.numbers += [] if all(map(self._is_fixed, value.node.expr.free_symbols)) else [value]
-            return self._number(value)
-        if isinstance(value, (torch.Tensor, nn.Module)):
-            return id(value)
-        return re.sub(r"0x[0-9a-f]+", "", repr(getattr(value, "__qualname__", value)))
-
-    def _number(self, number: Any) -> Hashable:
-        if not isinstance(number, SYMBOLIC):
-            return int(number)
-        own = sorted((s for s in number.node.expr.free_symbols if not self._is_fixed(s)), key=compat.age)
-        for symbol in own:
-            self._symbols.setdefault(symbol, sympy.Symbol(f"v{len(self._symbols)}", **symbol.assumptions0))
-        return number.node.expr.xreplace(self._symbols), tuple(compat.bounds(number, symbol) for symbol in own)

@@ -1,0 +1,128 @@
+"""Lists, dicts and sets, for an index or a key that is known only as the model runs. Each candidate is a branch."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from convkit.formats.torch.compat import known_truth, lacks_data
+from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE
+
+_MOST_BRANCHES = 16
+_LISTS = (nn.ModuleList, nn.Sequential, nn.ParameterList)
+
+
+def looked_up(container: Any, is_cache: bool = False) -> Any:
+    """What to index or search in place of `container`."""
+    if type(container) in (list, tuple, torch.Size) or isinstance(container, _LISTS):
+        return _Listed(container)
+    return _Keyed(container, is_cache) if isinstance(container, (dict, set, frozenset)) else container
+
+
+@dataclass
+class _Listed:
+    items: Any
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index := _number(index), torch.SymInt) and _are_numbers(self.items):
+            table = torch.tensor(self.items, dtype=torch.float64 if isinstance(self.items[0], float) else None)
+            return table.select(0, self._inside(index)).item()
+        return self.items[self._position(index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.items[self._position(_number(index))] = value
+
+    def __contains__(self, item: Any) -> bool:
+        return item in self.items
+
+    def _inside(self, index: Any) -> Any:
+        count, trace = len(self.items), TRACE.get()
+        if trace.is_never_negative(index):
+            trace.require([count - 1 - index], "finds the item")
+            return index
+        trace.require([count - 1 - index, count + index], "finds the item")
+        return index % count
+
+    def _position(self, index: Any) -> Any:
+        if not isinstance(index, torch.SymInt) or not 0 < len(self.items) <= _MOST_BRANCHES:
+            return index
+        index, last = self._inside(index), len(self.items) - 1
+        for position in range(last):
+            if index == position:
+                return position
+        return last
+
+
+@dataclass(frozen=True)
+class _Key:
+    """Stands in a dict for a key with sizes in it, which have no hash."""
+
+    key: Any
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+@dataclass
+class _Keyed:
+    """With `is_cache`, the code fills the dict as it goes, so what earlier calls left there can be made again."""
+
+    container: Any
+    is_cache: bool
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.container[self._found(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.container[self._found(key)] = value
+
+    def __contains__(self, key: Any) -> bool:
+        return self._found(key) in self.container
+
+    def call(self, method: Any, key: Any, *rest: Any) -> Any:
+        """Such as `get`."""
+        return method(self._found(key), *rest)
+
+    def _found(self, key: Any) -> Any:
+        if not _is_symbolic(key):
+            return key
+        for held in self.container:
+            if isinstance(held, _Key):
+                same = _equal(key, held.key)
+                if known_truth(same) if self.is_cache else same:
+                    return held
+            elif not self.is_cache and _equal(key, held):
+                return held
+        return _Key(key)
+
+
+def _number(index: Any) -> Any:
+    is_number = isinstance(index, Tensor) and lacks_data(index) and not index.is_floating_point()
+    index = index.item() if is_number else index
+    return bool(index) if isinstance(index, torch.SymBool) else index
+
+
+def _are_numbers(items: Iterable[Any]) -> bool:
+    return set(map(type, items)) in ({int}, {float})
+
+
+def _is_symbolic(key: Any) -> bool:
+    return any(map(_is_symbolic, key)) if isinstance(key, tuple) else isinstance(key, SYMBOLIC)
+
+
+def _equal(one: Any, other: Any) -> Any:
+    if isinstance(one, tuple) and isinstance(other, tuple) and len(one) == len(other):
+        parts = [same for same in map(_equal, one, other) if same is not True]
+        return all(same is not False for same in parts) and reduce(operator.and_, parts or [True])
+    one, other = (bool(each) if isinstance(each, torch.SymBool) else each for each in (one, other))
+    are_numbers = all(isinstance(each, (int, float, *SYMBOLIC)) for each in (one, other))
+    return (are_numbers or not (_is_symbolic(one) or _is_symbolic(other))) and one == other
