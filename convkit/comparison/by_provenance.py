@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ class ByProvenance(GraphPairing):
                 f"{runtime.name} ran without its optimizer. Its integer kernels also round each bias, "
                 "as torch's do, which now and then moves a value by one step."
             )
+        if runtime.is_thread_safe and not options.providers:  # only the whole model tells if a provider takes part
+            self.head_start = partial(self.runner.prepare, optimize=self._may_optimize)
         self._probes = options.inputs is None and self.source.resumes and not self.target.lossy
         self._first_case = ""
         graphs = [self.source.graph, *(graph for node in self.source.graph.walk() for graph in node.subgraphs)]

@@ -24,6 +24,7 @@ DEFAULTS = {
 }
 """rtol and atol by dtype, from the most precise to the least."""
 _UNDERFLOW = {"float64": 1e-307, "float16": 2.4e-7}  # below these, a runtime may give 0
+_SAMPLE = 1024
 _MASK_LEVEL = 9e3  # attention masks add -1e4 or less; such entries say nothing of a tensor's scale
 
 
@@ -233,9 +234,10 @@ def _measure_exact(reference: Array, actual: Array) -> Difference:
 
 
 def _measure_floats(reference: Array, actual: Array) -> Difference:
-    size, error = np.abs(reference), np.abs(actual - reference)
-    finite = True
-    if not np.isfinite(error.max()):
+    size, error = np.abs(reference), actual - reference
+    error = np.abs(error) if error.dtype.kind == "c" else np.abs(error, out=error)
+    finite, top = True, int(error.argmax())  # a NaN counts as the largest
+    if not np.isfinite(error[top]):
         known = np.isfinite(reference)
         finite = bool(known.all())
         if count := int((np.isnan(reference) != np.isnan(actual)).sum()):
@@ -248,12 +250,13 @@ def _measure_floats(reference: Array, actual: Array) -> Difference:
             return Difference("values", max_abs=0.0, constant=True, finite=False)
         reference, size = reference[known], size[known]
         error = np.minimum(error[known], np.finfo(error.dtype).max)
-    sample = size[:: (size.size // 1024) | 1]
+        top = int(error.argmax())
+    sample = size[:: (size.size // _SAMPLE) | 1]
     sample = np.sort(sample[sample > 0])
     unmasked = sample[sample < _MASK_LEVEL]
     typical = float(unmasked[unmasked.size // 2]) if unmasked.size else _MASK_LEVEL * bool(sample.size)
     constant = bool(reference.size > 1 and reference[0] == reference[-1] and (reference == reference[0]).all())
-    frontier = _frontier(size, error)
+    frontier = _frontier(size, error, top)
     largest = max((error for _, error in frontier), default=0.0)
     scale = (
         typical
@@ -268,28 +271,43 @@ def _sum_type(size: Array) -> Any:
     return np.float64 if size[0] < 1e-15 else size.dtype
 
 
-def _frontier(size: Array, error: Array) -> tuple[tuple[float, float], ...]:
-    """The upper convex hull of (size, error), from the origin to the largest error.
+def _frontier(size: Array, error: Array, top: int) -> tuple[tuple[float, float], ...]:
+    """The upper convex hull of (size, error), from the origin to the largest error, which is at `top`.
 
     Every tolerance is a line in this plane, so a tensor passes exactly when these few points do.
     """
-    top = int(error.argmax())
     if error[top] == 0:
         return ()
     peak = (float(size[top]), float(error[top]))
     if peak[0] == 0:
         return (peak,)
-    ahead = np.flatnonzero(error >= size * (error[top] / size[top]))
+    ahead = _contenders(size, error, error >= size * (error[top] / size[top]))
     points = [peak]
     work = [((0.0, 0.0), peak, size[ahead].astype(np.float64), error[ahead].astype(np.float64))]
     while work:
         left, right, xs, ys = work.pop()
         height = (ys - left[1]) * (right[0] - left[0]) - (xs - left[0]) * (right[1] - left[1])
-        above = np.flatnonzero(height > 0)
+        above = (height > 0).nonzero()[0]
         if above.size:
             best = int(height.argmax())
             point = (float(xs[best]), float(ys[best]))
             points.append(point)
             above = above[above != best]
-            work += [(left, point, xs[above], ys[above]), (point, right, xs[above], ys[above])]
+            xs, ys = xs[above], ys[above]
+            work += [(left, point, xs, ys), (point, right, xs, ys)] if above.size else []
     return tuple(sorted(points))
+
+
+def _contenders(size: Array, error: Array, kept: Array) -> Array:
+    """The positions of the `kept` points, without those that one of them beats: it is no larger, and as far off.
+
+    That one is the point of a sample which beats the most, and it usually leaves a few in a hundred.
+    """
+    step = (size.size // _SAMPLE) | 1
+    if step > 1 and (sample := kept[::step].nonzero()[0] * step).size:
+        sample = sample[size[sample].argsort()]
+        beaten = np.sort(error[sample]).searchsorted(error[sample], "right") - np.arange(sample.size)
+        best = sample[beaten.argmax()]
+        kept &= (size < size[best]) | (error > error[best])
+        kept[best] = True
+    return kept.nonzero()[0]

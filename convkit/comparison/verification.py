@@ -24,9 +24,11 @@ from convkit.mapping.source import Case
 from convkit.mapping.target import GraphTarget
 from convkit.runtimes.runtime import Runtime
 from convkit.system.errors import RunError
-from convkit.system.progress import stage
+from convkit.system.progress import meanwhile, stage
 
 _ByLayer = dict[str, Differences]
+_Layers = tuple[_ByLayer, _ByLayer, bool]
+"""The accumulated and the isolated differences, and whether no layer is wrong under the default tolerance."""
 _P = TypeVar("_P", bound=Parity)
 
 
@@ -58,6 +60,7 @@ def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P])
             cases = pairing.cases()
         with stage("Verifying", len(cases)) as advance:
             for case in cases:
+                layers = _layers_ahead(pairing, case, options) if case is cases[0] else None
                 try:
                     outputs, scores = _outputs(pairing, case)
                 except RunError as error:
@@ -70,7 +73,7 @@ def compare(pairing: Pairing, options: VerifyOptions, result: Callable[..., _P])
                     if case.generated and (stop := _stop(pairing, case, outputs, broken)):
                         pairing.notes.append(stop)
                     else:
-                        runs.append(replace(_run(pairing, case, outputs, options, broken), scores=scores))
+                        runs.append(replace(_run(pairing, case, outputs, options, broken, layers), scores=scores))
                         checked.append(case)
                 advance()
         subjects = pairing.subjects()
@@ -99,7 +102,14 @@ def _stop(pairing: Pairing, case: Case, outputs: Differences, broken: Assumption
     return ""
 
 
-def _run(pairing: Pairing, case: Case, outputs: Differences, options: VerifyOptions, broken: Assumption | None) -> Run:
+def _run(
+    pairing: Pairing,
+    case: Case,
+    outputs: Differences,
+    options: VerifyOptions,
+    broken: Assumption | None,
+    layers: _Layers | None,
+) -> Run:
     sizes = pairing.sizes(case)
     shapes = ", ".join(f"{axis}={size}" for axis, size in sizes.items())
     run = Run(case.name, outputs, shapes=shapes, is_empty=0 in sizes.values(), broken=broken)
@@ -110,7 +120,7 @@ def _run(pairing: Pairing, case: Case, outputs: Differences, options: VerifyOpti
     if case.expected is not None:
         run = replace(run, outputs={name: each.with_noise(each.unit_atol) for name, each in outputs.items()})
     elif shown or doubted:
-        accumulated, isolated, are_right = _layers(pairing, case, until_a_fault=not shown)
+        accumulated, isolated, are_right = layers or _layers(pairing, case, until_a_fault=not shown)
         if are_right:
             accumulated = {
                 layer: {v: d.with_noise(d.unit_atol) for v, d in each.items()} for layer, each in accumulated.items()
@@ -126,8 +136,16 @@ def _run(pairing: Pairing, case: Case, outputs: Differences, options: VerifyOpti
     return run
 
 
-def _layers(pairing: Pairing, case: Case, *, until_a_fault: bool) -> tuple[_ByLayer, _ByLayer, bool]:
-    """The accumulated and the isolated differences, and whether no layer is wrong under the default tolerance."""
+def _layers_ahead(pairing: Pairing, case: Case, options: VerifyOptions) -> _Layers | None:
+    """Layers that are wanted whatever the outputs do come first, while one core is busy opening the file."""
+    are_wanted = options.layers and case.expected is None and not (case.generated or case.probe)
+    if not (pairing.head_start and are_wanted) or pairing.broken(case):
+        return None
+    with meanwhile(pairing.head_start, "Opening the file"):
+        return _layers(pairing, case, until_a_fault=False)
+
+
+def _layers(pairing: Pairing, case: Case, *, until_a_fault: bool) -> _Layers:
     found: tuple[_ByLayer, _ByLayer] = ({}, {})
     are_right = True
     try:

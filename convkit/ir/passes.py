@@ -43,7 +43,7 @@ def merge_duplicates(graph: Graph, *, identity: str, is_pure: Callable[[Node], b
     constants: dict[Hashable, Value] = {}
     for value in graph.free_values():
         if value.const is not None:
-            swaps[value] = constants.setdefault(_array_key(value.const), value)
+            swaps[value] = constants.setdefault(array_key(value.const), value)
 
     def change(arg: Value | Graph) -> Value | Graph:
         return visit(arg) if isinstance(arg, Graph) else swaps.get(arg, arg)
@@ -94,7 +94,7 @@ def fold_constants(graph: Graph) -> Graph:
     return prune(replace(graph, nodes=kept))
 
 
-def _array_key(array: Array) -> Hashable:
+def array_key(array: Array) -> Hashable:
     """Small arrays are equal by content; large ones only when they are the same memory."""
     if array.size <= 1024:
         return (array.dtype, array.shape, array.tobytes())
@@ -105,5 +105,5 @@ def _key(arg: Any) -> Hashable:
     if isinstance(arg, (list, tuple)):
         return tuple(_key(item) for item in arg)
     if isinstance(arg, np.ndarray):
-        return _array_key(arg)
+        return array_key(arg)
     return arg if isinstance(arg, (Value, Graph)) else repr(arg)

@@ -120,13 +120,11 @@ class Runner:
 
     def run(self, feeds: Tensors, *, optimize: bool = True) -> list[Any]:
         """The outputs of the file as it is saved. Raises `RunError`."""
-        if self._path is None:
-            folder = self._held.enter_context(tempfile.TemporaryDirectory(prefix="convkit-"))
-            self._path = self.target.write(Path(folder))
-        if optimize not in self._sessions:
-            self._sessions[optimize] = self.runtime.open(self._path, replace(self.options, optimize=optimize))
-            self._held.callback(self._sessions[optimize].close)
-        return self.target.call(self._sessions[optimize], feeds)
+        return self.target.call(self._session(optimize), feeds)
+
+    def prepare(self, *, optimize: bool) -> None:
+        """Write and open the file ahead of `run`. Another thread may `trace` and `isolate` meanwhile."""
+        self._session(optimize)
 
     def run_part(self, name: str, feeds: Tensors) -> Tensors:
         """The outputs of one part by name. A target that has no parts runs as a whole."""
@@ -165,6 +163,20 @@ class Runner:
         """Release sessions and files. A later run opens them again."""
         self._sessions, self._path = {}, None
         self._held.close()
+
+    def _session(self, optimize: bool) -> Session:
+        if self._path is None:
+            self._path = self.target.write(self._folder())
+        if optimize not in self._sessions:
+            self._sessions[optimize] = self.runtime.open(self._path, replace(self.options, optimize=optimize))
+            self._held.callback(self._sessions[optimize].close)
+        return self._sessions[optimize]
+
+    def _folder(self) -> Path:
+        """An empty one, until `close`. Windows keeps a file that a stored error's frames still map."""
+        return Path(
+            self._held.enter_context(tempfile.TemporaryDirectory(prefix="convkit-", ignore_cleanup_errors=True))
+        )
 
     def _execute(self, graph: Graph, feeds: Tensors) -> list[Any]:
         return self.target.execute(graph, feeds, self.runtime, replace(self.options, optimize=False))

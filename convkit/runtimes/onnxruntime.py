@@ -32,6 +32,7 @@ class Onnxruntime(Runtime):
     name = "onnxruntime"
     format = "onnx"
     options = ("providers",)
+    is_thread_safe = True
 
     def open(self, path: Path, options: RunOptions) -> OrtSession:
         return OrtSession(path, optimize=options.optimize, providers=options.providers, threads=options.threads)

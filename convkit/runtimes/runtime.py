@@ -44,6 +44,8 @@ class Runtime(ABC):
     """Which of `providers` and `winograd` it honours. `verify` refuses the others."""
     has_plain_mode = True
     """Whether `RunOptions.optimize` changes anything."""
+    is_thread_safe = False
+    """Whether one thread may open a model while another runs a second one. `verify` is faster if so."""
 
     @abstractmethod
     def open(self, path: Path, options: RunOptions) -> Session:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, TextIO, TypeVar
+
+from convkit.system.errors import Cancelled
 
 Listener = Callable[[str, int, int], None]
 _T = TypeVar("_T")
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _bars: list[Any] = []
-_QUIET_SECONDS = 1.0
+_QUIET_SECONDS, _POLL_SECONDS = 1.0, 0.1
 
 
 @contextmanager
@@ -33,6 +36,44 @@ def without_bars() -> Iterator[None]:
     """For work that is slow only the first time. A listener still hears of it."""
     with watch(_listener.get() or (lambda label, done, total: None)):
         yield
+
+
+def wait(happens_within: Callable[[float], bool], label: str) -> None:
+    """Wait for something, such as a lock, that is given some seconds at a time. The listener can cancel the wait."""
+    if not happens_within(_POLL_SECONDS):
+        with stage(label) as advance:
+            while not happens_within(_POLL_SECONDS):
+                advance()
+
+
+@contextmanager
+def meanwhile(head_start: Callable[[], object], label: str) -> Iterator[None]:
+    """Do some work in another thread during the block, which then waits for it.
+
+    Its result and its errors are dropped, so it must be work that is done again where it is needed and missing.
+    If the block raises, it is cancelled at its next report of progress.
+    """
+    is_wanted, finished = True, threading.Event()
+
+    def listener(label: str, done: int, total: int) -> None:
+        if not is_wanted:
+            raise Cancelled
+
+    def work() -> None:
+        try:
+            with suppress(Exception), watch(listener):
+                head_start()
+        finally:
+            finished.set()
+
+    thread = threading.Thread(target=work, name="convkit-head-start")
+    thread.start()
+    try:
+        yield
+        wait(finished.wait, label)
+    finally:
+        is_wanted = False
+        thread.join()
 
 
 @contextmanager

@@ -17,7 +17,7 @@ def floats(*values):
 
 
 @settings(max_examples=150)
-@given(st.integers(0, 999), st.integers(1, 300), st.floats(-7, 0), st.floats(-7, 0))
+@given(st.integers(0, 999), st.integers(1, 300) | st.integers(2000, 9000), st.floats(-7, 0), st.floats(-7, 0))
 def test_the_kept_statistics_judge_any_tolerance_as_the_tensors_would(seed, size, log_rtol, log_atol):
     random = np.random.default_rng(seed)
     reference = random.standard_normal(size) * 10 ** random.uniform(-3, 3, size) * (random.random(size) > 0.1)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from torch import nn
 
 import convkit as ck
 from convkit.comparison import windows
+from convkit.formats.onnx import target, write
 from convkit.mapping.target import Runner
 from convkit.system.errors import RunError
 from tests.torch_cases import load
@@ -125,6 +127,25 @@ def test_a_node_that_fails_at_run_time_is_traced_to_its_source_op():
 def test_a_check_that_proves_little_says_so(function, why):
     parity = verified(load(function, torch.randn(9)), atol=1e-4)
     assert parity.ok and why in parity.warnings[0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_large_weights_are_read_from_the_file_with_the_same_results(dtype, tmp_path, monkeypatch):
+    def errors(parity):
+        return [(x.name, x.isolated.max_abs, x.accumulated.max_abs) for x in parity.layers]
+
+    model = nn.Sequential(nn.Linear(48, 40), nn.GELU(), nn.Linear(40, 40), nn.Linear(40, 40), nn.Linear(40, 40))
+    model[4].weight = model[3].weight
+    source = ck.load(model.to(dtype).eval(), torch.randn(3, 48, dtype=dtype)[None])
+    conversion = ck.map(source, rules=wrong_gelu)
+    usual = ck.verify(conversion)
+    monkeypatch.setattr(target, "MAPPED_BYTES", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert errors(ck.verify(conversion)) == errors(usual) and len(usual.culprits) == 1
+
+    honest = write._write_array
+    monkeypatch.setattr(write, "_write_array", lambda file, data: honest(file, data[::-1]))
+    assert not ck.verify(ck.map(source)).outputs[0].ok and not list(tmp_path.glob("convkit-*"))
 
 
 def test_a_new_tolerance_needs_no_new_run(demo, monkeypatch):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -114,13 +113,17 @@ class _PartsRunner(Runner):
             found |= self._last[key][1]
         return [found[name] for name in self.target.graph.output_names]
 
+    def prepare(self, *, optimize: bool) -> None:
+        """Each file is opened when it is first called."""
+
     def run_part(self, name: str, feeds: Tensors) -> Tensors:
         return self._call(next(part for part in self.target.parts if part.name == name), feeds, True)
 
     def _call(self, part: Part, feeds: Tensors, optimize: bool) -> Tensors:
         if not self._files:
-            folder = Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="convkit-")))
-            self._files = layouts.write(self.target.files_to_write(), folder, external=self.target.external_data)
+            self._files = layouts.write(
+                self.target.files_to_write(), self._folder(), external=self.target.external_data
+            )
         if (key := (part.name, optimize)) not in self._open:
             self._open[key] = self.runtime.open(self._files[part.file], replace(self.options, optimize=optimize))
             self._held.callback(self._open[key].close)

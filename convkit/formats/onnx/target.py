@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
@@ -15,14 +16,19 @@ from convkit.formats.onnx import layouts
 from convkit.formats.onnx.draws import has_draws, with_fixed_draws
 from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.finish import finish
+from convkit.formats.onnx.mapped import Mapped, mapped_weights, with_mapped
 from convkit.formats.onnx.saving import save
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.mapping.draft import Draft, Mapping
 from convkit.mapping.reproducer import write_case
-from convkit.mapping.target import Cut, GraphTarget, Tolerances, cut
+from convkit.mapping.target import Cut, GraphTarget, Runner, Tolerances, cut
 from convkit.runtimes.onnxruntime import ONNXRUNTIME
 from convkit.runtimes.runtime import RunOptions, Runtime, Session
+from convkit.system.progress import wait
+
+MAPPED_BYTES = 64 << 20
+"""With more weights than this, parsing them out of the model's own file would take longer than all its runs."""
 
 
 class OnnxTarget(GraphTarget):
@@ -93,6 +99,9 @@ class OnnxTarget(GraphTarget):
         """By the name of each, without its ending."""
         return {"model": self.outline}
 
+    def runner(self, runtime: Runtime | None = None, options: RunOptions | None = None) -> Runner:
+        return OnnxRunner(self, runtime or self.runtime, options or RunOptions())
+
     def write(self, folder: Path) -> Path:
         self.outline.write(folder / "model.onnx", external=self.external_data)
         return folder / "model.onnx"
@@ -107,6 +116,34 @@ class OnnxTarget(GraphTarget):
     def write_reproducer(self, layer: Mapping, reference: Tensors, tolerances: Tolerances, folder: Path) -> None:
         expected = {name: (reference[name], tolerance) for name, tolerance in tolerances.items()}
         write_cut(cut(self.draft, [layer], reference), self.opset, layer.node, expected, folder)
+
+
+class OnnxRunner(Runner):
+    """Prepares a large model with its weights in a data file, which the session and the runs of the layers all map."""
+
+    target: OnnxTarget
+
+    def __init__(self, target: OnnxTarget, runtime: Runtime, options: RunOptions) -> None:
+        super().__init__(target, runtime, options)
+        self._mapped: Mapped = {}
+        self._writing = threading.Lock()
+
+    def prepare(self, *, optimize: bool) -> None:
+        with self._writing:
+            outline = self.target.outline
+            if self._path is None and sum(data.nbytes for data in outline.weights.values()) > MAPPED_BYTES:
+                outline.write(path := self._folder() / "model.onnx", external=True)
+                self._path, self._mapped = path, mapped_weights(outline, path)
+        super().prepare(optimize=optimize)
+
+    def close(self) -> None:
+        self._mapped = {}
+        super().close()
+
+    def _execute(self, graph: Graph, feeds: Tensors) -> list[Any]:
+        wait(lambda seconds: self._writing.acquire(timeout=seconds), "Writing")
+        self._writing.release()
+        return super()._execute(with_mapped(graph, self._mapped), feeds)
 
 
 def write_cut(piece: Cut, opset: int, layer: Node, expected: dict[str, Any], folder: Path) -> None:

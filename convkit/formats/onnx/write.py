@@ -23,6 +23,7 @@ INLINE_ELEMENTS = 1024
 """A constant with more elements is a weight: it is streamed, or fed, and never put in a proto."""
 MAX_INLINE_BYTES = 2**31 - (64 << 20)
 """Protobuf cannot pass 2 GiB, so weights beyond this go to an external file."""
+_STRIP_BYTES = 256 << 10
 _ALIGNMENT = 4096  # lets a runtime map external weights into memory
 
 
@@ -203,10 +204,11 @@ def _field(number: int, length: int) -> bytes:
 
 
 def _write_array(file: BinaryIO, data: Array) -> None:
-    if data.flags.c_contiguous:
-        file.write(data.reshape(-1).view(np.uint8).data)
-        return
-    # A transposed weight is copied in strips that fit the cache, never as a whole.
-    rows = max(1, (1 << 20) * len(data) // data.nbytes)
+    """In strips that fit the cache. One of a transposed weight is gathered as it lies, and turned there."""
+    data = data.reshape(-1) if data.flags.c_contiguous else data
+    rows = max(1, _STRIP_BYTES * len(data) // max(1, data.nbytes))
     for start in range(0, len(data), rows):
-        file.write(np.ascontiguousarray(data[start : start + rows]).reshape(-1).view(np.uint8).data)
+        strip = data[start : start + rows]
+        if not strip.flags.c_contiguous:
+            strip = np.ascontiguousarray(strip.copy("K"))
+        file.write(strip.reshape(-1).view(np.uint8).data)
