@@ -37,6 +37,7 @@ _TASKS = (
     "image-classification",
 )
 _INPUTS, _OTHERS, _ENTRY, _AGAINST = "Example inputs", "Inputs of another size", "Model to build", "Compare with"
+_WITHOUT_A_FIELD = {"rules", "tuning", "rtol", "atol"}
 _KEYWORDS = {"Kind": "page", _INPUTS: "inputs", _OTHERS: "other_inputs"}
 _STATES = [("refuse it", None), ("inputs and outputs", True), ("as in the first call", False)]
 Form = dict[str, Any]
@@ -273,7 +274,7 @@ class ModelPicker(Panel):
         self._compare()
 
     def _follow_result(self) -> None:
-        result = self.state.result
+        result, (shown, before) = self.state.result, self._shown
         if result is None or result.conversion is None:
             self._shown = None, {}
             self._compare()
@@ -281,7 +282,9 @@ class ModelPicker(Panel):
         if result.recipe is self._asked[0]:
             self._shown = self._asked
             self._compare()
-        elif result.recipe is not self._shown[0]:
+        elif self.state.stale and shown and {*result.recipe.differences(shown)} <= _WITHOUT_A_FIELD:
+            self._shown = result.recipe, before  # what the user has changed stays, and so does the mark
+        elif result.recipe is not shown:
             self.reset()
         if conversion := result.converted:
             stem = safe_name(re.sub(r"\.[a-zA-Z]\w*$", "", conversion.source.name.rpartition("/")[2]))

@@ -25,6 +25,15 @@ def test_my_inputs_and_tolerance_outlive_a_new_rule_and_a_new_opset(gap, noteboo
     assert bench.parity.ok and bench.conversion.opset == 14 and bench.source is gap
 
 
+def test_a_changed_opset_waits_through_a_new_rule(bench):
+    bench.picker.opset.value = 14
+    apply(bench, RIGHT)
+    assert bench.picker.opset.value == 14 and bench.conversion.opset != 14
+    assert "Changed since: Opset" in text(bench.picker.verdict)
+    convert(bench)
+    assert bench.conversion.opset == 14 and bench.parity.ok and not bench.state.stale
+
+
 def test_going_back_brings_back_the_rules_and_the_controls(bench):
     apply(bench, WRONG)
     convert(bench, opset=13)
