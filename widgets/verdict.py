@@ -97,7 +97,7 @@ class Verdict(Panel):
             if state.busy:
                 return Standing("plain", headline, "Verifying…")
             return Standing("warn", headline, "It is not verified yet.", "Verify", state.verify)
-        finding = parity.findings[0].message.partition("\n")[0] if parity.findings else ""
+        finding = parity.beyond_verdict[0].message.partition("\n")[0] if parity.beyond_verdict else ""
         if parity.ok and result.texts:
             return Standing("good", parity.verdict, finding or "Next: save it.")
         if parity.ok:

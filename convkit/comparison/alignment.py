@@ -15,6 +15,7 @@ import numpy as np
 from convkit.comparison import windows
 from convkit.comparison.foreign import Foreign, Known, Layered
 from convkit.comparison.lookalikes import Index, distance, is_telling, key
+from convkit.comparison.rounding import kind_of
 from convkit.ir.graph import Array, Graph, Node, Tensors, Value
 from convkit.mapping.source import GraphSource
 from convkit.mapping.target import Cut
@@ -24,6 +25,7 @@ from convkit.system.progress import track
 _LOOKAHEAD = 10  # source layers whose match confirms a candidate
 _REACH = 80  # of the file's nodes; an attention layer alone can be 30
 _CANDIDATES, _STAND_INS = 24, 4
+_RESHAPES = {"reshape", "view", "unsafeview", "viewas", "reshapeas", "flatten", "unflatten"}
 _GIVE_UP = 300  # candidates in a row that restored nothing
 
 
@@ -37,10 +39,20 @@ class Found(NamedTuple):
     isolated: Array
 
 
+class Stop(NamedTuple):
+    """A node of the file that the runtime fails on, with what it read."""
+
+    piece: Cut
+    error: RunError
+
+
 class FileValues:
     """The values of a stretch of the file's nodes. It grows at one end as it is released at the other."""
 
-    def __init__(self, foreign: Foreign, feeds: Tensors, width: int) -> None:
+    def __init__(self, foreign: Foreign, feeds: Tensors, width: int, *, may_stop: bool) -> None:
+        self.may_stop = may_stop
+        self.stop: Stop | None = None
+        """With `may_stop`, the first node that fails. `nodes` then ends before it."""
         self.foreign, self.nodes, self.wiring = foreign, foreign.graph.nodes, foreign.wiring
         stored = {value: value.const for value in foreign.graph.free_values() if value.const is not None}
         self.accumulated: Known = foreign.given(feeds) | stored
@@ -65,9 +77,20 @@ class FileValues:
         ):
             self.extend()
 
-    def extend(self) -> None:
-        nodes = self.nodes[self.end : self.end + self._stride]
-        fresh = self.foreign.compute(nodes, self.accumulated, {})
+    def extend(self, count: int = 0) -> None:
+        nodes = self.nodes[self.end : self.end + (count or self._stride)]
+        try:
+            fresh = self.foreign.compute(nodes, self.accumulated, {})
+        except RunError as error:
+            if not self.may_stop:
+                raise
+            if len(nodes) > 1:
+                self.extend(len(nodes) // 2)
+            else:
+                needed, _ = self.wiring.before(nodes[0].outputs, self.accumulated.__contains__)
+                self.stop = Stop(_piece(needed, nodes[0].outputs[0], self.accumulated), error)
+                self.nodes = self.nodes[: self.end]
+            return
         self.accumulated |= fresh
         self._take(self.foreign.compute(nodes, self.current, self.replaced) if self._has_fault else fresh)
         for node in nodes:
@@ -111,9 +134,10 @@ class FileValues:
 class Alignment:
     """`pairs` maps source values to the file's. It fills as the alignment is iterated, a window at a time."""
 
-    def __init__(self, source: GraphSource, foreign: Foreign, feeds: Tensors, width: int) -> None:
+    def __init__(self, source: GraphSource, foreign: Foreign, feeds: Tensors, width: int, *, may_stop: bool) -> None:
+        """`may_stop` is for inputs on which the file as a whole fails."""
         self.source, self.foreign, self.wiring = source, foreign, source.wiring
-        self.file = FileValues(foreign, feeds, width)
+        self.file = FileValues(foreign, feeds, width, may_stop=may_stop)
         self.pairs: dict[Value, Value] = {}
         self.lost: Value | None = None
         """The first value after which nothing could be aligned, if that happened."""
@@ -143,10 +167,22 @@ class Alignment:
 
     def piece(self, found: Found) -> Cut:
         """The file's nodes for a value that was just found, with what feeds them."""
-        nodes = self.file.cut([found.theirs])
-        known = self.file.current | self.file.replaced
-        inputs = [value for value in Graph([], nodes, [found.theirs]).free_values() if value.const is None]
-        return Cut(Graph(inputs, nodes, [found.theirs], [found.theirs.name]), {v.name: known[v] for v in inputs})
+        return _piece(self.file.cut([found.theirs]), found.theirs, self.file.current | self.file.replaced)
+
+    def stopped_at(self) -> Value | None:
+        """Once all is aligned, the source's value that the file was making when it stopped.
+
+        A layer that only reshapes has its input's numbers, so it counts as aligned whether the file got there or not.
+        """
+        if self.file.stop is None:
+            return None
+        node, ours = self.file.stop.piece.graph.nodes[-1], self.foreign.entries | self.pairs
+        _, read = self.file.wiring.before(node.outputs, {*ours.values()}.__contains__)
+        last = max(read, key=self.file.position, default=None)
+        later = self.wiring.after([value for value, theirs in ours.items() if theirs is last], _LOOKAHEAD)
+        made = [v for layer in later for v in layer.outputs if v.kind == "tensor" and self.pairs.get(v, last) is last]
+        alike = (value for value in made if _are_alike(self.wiring.maker[value], node))
+        return next(alike, None) or next((value for value in made if value not in self.pairs), None)
 
     def _measured(self, values: Sequence[Value], shared: set[Value]) -> Iterator[Found]:
         nodes = self.file.cut([self.pairs[value] for value in values if value not in shared])
@@ -214,7 +250,7 @@ class Alignment:
     def _search(self, value: Value, later: Sequence[Value]) -> Value | None:
         """The candidate whose replacement restores the most of `later`."""
         matched, end = self._matched(later), self.foreign.ends.get(value)
-        while end is not None and self.file.position(end) >= self.file.end:
+        while end is not None and self.file.end <= self.file.position(end) < len(self.file.nodes):
             self.file.extend()
         if end in self.file.current and self.file.current[end].size == self._data(value).size:
             best = end if self._follows_aligned(value) else None
@@ -284,3 +320,12 @@ class Alignment:
         if candidate in self.foreign.ends.values():
             results[candidate] = trial
         return self._matched(later, Index(results, file.index.width))
+
+
+def _piece(nodes: list[Node], output: Value, known: Known) -> Cut:
+    inputs = [value for value in Graph([], nodes, [output]).free_values() if value.const is None]
+    return Cut(Graph(inputs, nodes, [output], [output.name]), {value.name: known[value] for value in inputs})
+
+
+def _are_alike(ours: Node, theirs: Node) -> bool:
+    return kind_of(ours).startswith(kind_of(theirs)) or {kind_of(ours), kind_of(theirs)} <= _RESHAPES

@@ -30,6 +30,7 @@ from convkit.report.markup import banner, tag
 from convkit.runtimes.runtime import RunOptions, Runtime
 from convkit.system.errors import ConvkitError, listed
 
+_AXES_IN_VERDICT = 2
 _HALF = ("float16", "bfloat16")
 
 
@@ -91,12 +92,17 @@ class Comparison(Parity):
         return sorted([*axes, *super().findings], key=lambda finding: not finding.fails)
 
     @property
+    def beyond_verdict(self) -> list[Finding]:
+        said = [finding for finding in self.findings if finding.kind == "fixed axis"][:_AXES_IN_VERDICT]
+        return [finding for finding in self.findings if finding not in said]
+
+    @property
     def verdict(self) -> str:
         if not (axes := self.conversion.one_sided):
             return super().verdict
         if self.options.strict and super().ok:
-            return f"Mismatch: the values agree, but the {listed(axes, 2)}."
-        return f"{super().verdict} The {listed(axes, 2)}."
+            return f"Mismatch: the values agree, but the {listed(axes, _AXES_IN_VERDICT)}."
+        return f"{super().verdict} The {listed(axes, _AXES_IN_VERDICT)}."
 
     def provenance(self) -> tuple[list[Origin], list[Path]]:
         origins, files = super().provenance()

@@ -39,6 +39,11 @@ class Parity(Evidence, Reported):
         return diagnose(self)
 
     @property
+    def beyond_verdict(self) -> list[Finding]:
+        """The findings that the verdict does not say itself."""
+        return self.findings
+
+    @property
     def warnings(self) -> list[str]:
         """The findings that are no failure, such as a check that proves little."""
         return [finding.message for finding in self.findings if not finding.fails]
@@ -87,7 +92,7 @@ class Parity(Evidence, Reported):
 
     def verdict_html(self) -> Markup:
         """The verdict and the findings."""
-        findings = [banner("bad" if finding.fails else "warn", finding.message) for finding in self.findings]
+        findings = [banner("bad" if finding.fails else "warn", finding.message) for finding in self.beyond_verdict]
         shown, rest = findings[:_FINDINGS_IN_HTML], findings[_FINDINGS_IN_HTML:]
         heading = banner("good" if self.ok else "bad", tag("b", self.verdict), " ", muted(self.title))
         return join([heading, *shown, details(f"{len(rest)} more findings", *rest) if rest else ""])
@@ -157,10 +162,10 @@ class Parity(Evidence, Reported):
         return self.ok
 
     def __repr__(self) -> str:
-        lines = [f"{self.title}. {self.verdict}"]
-        lines += ["  " + finding.message.replace("\n", "\n      ") for finding in self.findings[:_FINDINGS_IN_TEXT]]
-        if len(self.findings) > _FINDINGS_IN_TEXT:
-            lines.append(f"  … and {len(self.findings) - _FINDINGS_IN_TEXT} more in parity.findings")
+        lines, findings = [f"{self.title}. {self.verdict}"], self.beyond_verdict
+        lines += ["  " + finding.message.replace("\n", "\n      ") for finding in findings[:_FINDINGS_IN_TEXT]]
+        if len(findings) > _FINDINGS_IN_TEXT:
+            lines.append(f"  … and {len(findings) - _FINDINGS_IN_TEXT} more in parity.findings")
         return "\n".join(lines)
 
 

@@ -98,20 +98,6 @@ def overview(parity: Evidence, tensor: Layer | Output | str | None = None) -> Fi
     return figure
 
 
-def layer_figure(parity: Evidence) -> Figure:
-    """Error by layer, alone."""
-    figure = new_figure(10.5, 2.5)
-    draw_layers(figure.add_subplot(), parity)
-    return figure
-
-
-def tensor_figure(pair: Pair) -> Figure:
-    """One tensor, alone."""
-    figure = new_figure(10.5, 2.7)
-    draw_tensor([figure.add_subplot(1, 3, column) for column in (1, 2, 3)], pair)
-    return figure
-
-
 def draw_layers(axes: Axes, parity: Evidence) -> None:
     """Errors as multiples of the tolerance, since each element of each layer has a tolerance of its own."""
     if not parity.layers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,8 @@ from convkit.system.worker import worker
 
 _BFLOAT16 = 16  # in ONNX's TensorProto.DataType
 _CPU = "CPUExecutionProvider"
+_CHECK_IN_CPP = re.compile(r"\S+\.(h|cc):\d+ .* was false\. (?=\S)")
+"""The file, function and condition that onnxruntime puts before a reason in words."""
 _ON_SIZES = {
     *("Shape", "Size", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Cast", "Split", "Identity"),
     *("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Equal", "Less", "Greater", "Where", "ReduceProd"),
@@ -122,7 +125,8 @@ def _require_providers(session: Any, wanted: list[str], *, is_whole: bool) -> No
 
 
 def _cause(error: Exception) -> str:
-    return first_line(error, 600).removeprefix("[ONNXRuntimeError] : ").split(" : ", 2)[-1]
+    told = RunError(_CHECK_IN_CPP.sub("", str(error)) or type(error).__name__)
+    return first_line(told, 600).removeprefix("[ONNXRuntimeError] : ").split(" : ", 2)[-1]
 
 
 def _ort_value(data: Any) -> Any:

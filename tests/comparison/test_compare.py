@@ -41,6 +41,29 @@ def net():
     return torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3)).eval()
 
 
+@pytest.mark.parametrize("window", [windows.WINDOW_BYTES, 200])
+@pytest.mark.parametrize(
+    ("op", "baked"),
+    [
+        ("aten.reshape.default", lambda g, x, shape: g.Reshape(x, [3, 2, 4])),
+        ("aten.sin.default", lambda g, x: g.Sin(g.Add(x, np.zeros((3, 1, 1), np.float32)))),
+    ],
+)
+def test_a_baked_size_at_which_the_file_stops_has_a_culprit(op, baked, window, monkeypatch):
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return (x * 2).tanh().reshape(x.shape[0], 2, 4).sin().softmax(-1).exp()
+
+    monkeypatch.setattr(windows, "WINDOW_BYTES", window)
+    source = ck.load(Net().eval(), torch.randn(3, 8), dynamic_shapes={0: "batch"})
+    saved(renamed(onnx.load(ck.map(source, rules=ck.rule(op)(baked)).save("baked.onnx"))), "baked.onnx")
+    parity = ck.compare(source, "baked.onnx", torch.randn(5, 8))
+    assert [(layer.op, layer.isolated.status) for layer in parity.culprits] == [(op, "error")]
+    assert "was false" not in repr(parity)
+    run = subprocess.run([sys.executable, parity.culprits[0].save_reproducer("bug") / "run.py"], capture_output=True)
+    assert run.returncode == 1 and b"Non-zero status" in run.stdout + run.stderr
+
+
 def test_every_kind_of_side_meets_every_other():
     source = ck.load(net(), torch.randn(2, 6), dynamic_shapes={0: "batch"})
     changed = net()
@@ -98,6 +121,7 @@ def test_inputs_suit_both_sides_and_a_fixed_axis_is_named(order):
     parity = ck.compare(*sides)
     assert parity.ok and "axis 0 (batch) of 'x' is fixed at 5 only in fixed.onnx" in parity.verdict, parity
     strict = ck.compare(*sides, strict=True)
+    assert repr(parity).count("is fixed at") == str(parity.html()).count("is fixed at") == 1
     assert not strict.ok and strict.verdict.startswith("Mismatch") and strict.findings[0].kind == "fixed axis"
     with pytest.raises(ck.ConvkitError, match="fixed"):
         ck.compare(*sides, normal(2, 64))
