@@ -134,7 +134,7 @@ def cases(name: str, family: str, example: Inputs) -> list[Inputs]:
 
 
 def tensors(outputs: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(outputs) if isinstance(leaf, torch.Tensor)]
+    return [torch.as_tensor(leaf) for leaf in pytree.tree_leaves(outputs) if isinstance(leaf, (torch.Tensor, int))]
 
 
 def judge(name: str, family: str, opset: int = 16) -> tuple[str, str]:

@@ -3,7 +3,8 @@
     python -m benchmarks.model_types [--only REGEX] [--log run.jsonl] [--retry]
 
 A type counts if its small model is built, has at most 30 million weights, and runs in torch on text, images or
-audio. It is then judged as in `architectures.py`, with a dynamic batch and length. Each miss is printed with its cause.
+audio. It is then judged as in `architectures.py`, with a dynamic batch and length. A file that differs from torch is
+"wrong" if `verify` passes it. Each miss is printed with its cause.
 """
 
 import argparse
@@ -100,7 +101,7 @@ def prepared(name):
         )
     for model in small_models(name):
         taken = inspect.signature(model.forward).parameters
-        for kind in _KINDS:
+        for kind in _KINDS[bool(getattr(model.config, "is_encoder_decoder", False)) :]:
             try:
                 sizes = ((2, 7, ""), (3, 12, "right"), (1, 9, ""))
                 cases = [{k: x for k, x in inputs(model.config, kind, *each).items() if k in taken} for each in sizes]
@@ -144,7 +145,7 @@ def judge(name):
                     )
                     np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-3, atol=atol, strict=True)
             except (AssertionError, ValueError) as error:
-                return "wrong", brief(error)
+                return "wrong" if ck.verify(conversion).ok else "a Mismatch in verify", brief(error)
     return "right", ""
 
 

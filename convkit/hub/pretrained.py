@@ -70,7 +70,7 @@ class PretrainedSource(ModuleSource):
         inputs, others = self._call(module, inputs), [self._call(module, other) for other in others]
 
         def capture() -> None:
-            axes = self._axes(inputs) if request.dynamic_shapes is None else request.dynamic_shapes
+            axes = self._axes(inputs) if request.dynamic_shapes is None else self._declared(request, inputs)
             options: Any = {"name": name, "share": True, "assume": request.assume, "state": request.state}
             ModuleSource.__init__(self, module, inputs, others, axes, **options)
 
@@ -102,6 +102,16 @@ class PretrainedSource(ModuleSource):
 
     def _axes(self, inputs: dict[str, Any]) -> dict[str, dict[int, Axis]]:
         return self.interface.axes(inputs)
+
+    def _declared(self, request: Request, inputs: dict[str, Any]) -> Any:
+        """The user's axes. An input that they did not give gets their batch, which it would otherwise fix."""
+        declared, given = request.dynamic_shapes, request.inputs
+        main = declared.get(self.interface.main) if isinstance(declared, Mapping) else None
+        if not isinstance(main, Mapping) or 0 not in main or not isinstance(given, Mapping):
+            return declared
+        added = {key: axes for key, axes in self._axes(inputs).items() if key not in given}
+        batches = {key: {i: main[0] for i, axis in own.items() if axis.name == "batch"} for key, own in added.items()}
+        return {**batches, **declared}
 
     def _named(self, inputs: Any, usual: Sequence[str], *, exactly: bool = False) -> dict[str, Any]:
         """Keyword arguments from any form of `inputs`. `exactly` holds raw inputs to the `usual` names."""

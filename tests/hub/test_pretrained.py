@@ -42,6 +42,12 @@ def test_a_live_model_stays_as_it_was_and_one_example_row_gives_dynamic_axes(tmp
     assert_matches(ck.map(source).save(tmp_path / "m.onnx"), model.eval(), {"input_ids": tokens(3, 9)["input_ids"]})
 
 
+def test_an_input_that_convkit_adds_gets_the_batch_that_the_user_declared():
+    given = tokens(2, 7)
+    source = ck.load(tiny("bart"), given, dynamic_shapes={name: {0: "rows"} for name in given})
+    assert {value.name: value.dims[0] for value in source.graph.inputs}["decoder_input_ids"] == "rows"
+
+
 def test_a_cache_that_a_users_module_returns_becomes_outputs():
     class Wrapper(torch.nn.Module):
         def __init__(self):

@@ -46,7 +46,6 @@ _SHAPE = (
 _ROUNDS = "let each round change only tensors and numbers of one type, and append to lists"
 _NO_SOURCE = "  len(), int() and loops stay dynamic only where the source is at hand, and unchanged since its import"
 _PINNING = {
-    r"\[None\] *\*": "start with an empty list, and append to it",
     r"\b(np|numpy)\.": "use torch's function of the same name",
     r"\b(view|reshape|expand|repeat)\b": "use x.shape[i] in place of a literal size, as in x.reshape(x.shape[0], -1)",
 }

@@ -384,7 +384,7 @@ def slots_of_none(x):
         (writes_under_two_names, "`h` in place, while `first`"),
         (keeps_what_is_written_to_later, "`total` in place, while `best`"),
         (deque_window, "the deque `q` grows"),
-        (slots_of_none, "append to it"),
+        (slots_of_none, "(?s)overwritten.*append to lists"),
     ],
 )
 def test_state_that_a_graph_cannot_carry_is_refused_even_on_a_path_that_no_input_takes(function, cause):

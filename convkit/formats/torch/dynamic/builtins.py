@@ -200,9 +200,12 @@ def _reduced(name: str, iterable: Any, *rest: Any, **options: Any) -> Any:
 
 def repeated(items: Sequence[Any], count: Any) -> Any:
     """`[item] * count`."""
-    if not isinstance(count, torch.SymInt) or not isinstance(item := items[0], (Tensor, int, float, *SYMBOLIC)):
+    if not isinstance(count, torch.SymInt):
         return items * count
-    count, row = at_least_zero(count), as_tensor(item)
+    count, (item,) = at_least_zero(count), items
+    if not isinstance(item, (Tensor, int, float, *SYMBOLIC)):
+        return Items(Computed(count, lambda _: item), type(items))
+    row = as_tensor(item)
     return Items(Stored.of_rows(row.expand(count, *row.shape), row is not item), type(items))
 
 
