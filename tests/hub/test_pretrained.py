@@ -43,7 +43,7 @@ def test_a_live_model_stays_as_it_was_and_one_example_row_gives_dynamic_axes(tmp
 
 
 def test_an_input_that_convkit_adds_gets_the_batch_that_the_user_declared():
-    given = tokens(2, 7)
+    given = {name: tokens(2, 7)[name] for name in ("input_ids", "attention_mask")}
     source = ck.load(tiny("bart"), given, dynamic_shapes={name: {0: "rows"} for name in given})
     assert {value.name: value.dims[0] for value in source.graph.inputs}["decoder_input_ids"] == "rows"
 
