@@ -19,7 +19,8 @@ _CONVOLUTIONS = ("mnn.Convolution", "mnn.ConvolutionDepthwise", "mnn.Deconvoluti
 
 def place_conversions(graph: Graph) -> Graph:
     """Move each unpacking past the ops that work in either layout, until it meets a packing and both go."""
-    return Rewriter(Rewriter(graph).run(_stay_packed)).run(_fold_scale, _fold_activation)
+    graph = Rewriter(Rewriter(graph).run(_stay_packed)).run(_fold_scale, _fold_activation)
+    return Rewriter(graph).run(_fold_shortcut)  # last, because the other steps take an ADD for a plain sum
 
 
 def _packed(g: Rewriter, value: Value) -> Value | None:
@@ -122,3 +123,17 @@ def _fold_activation(g: Rewriter, node: Node) -> Value | None:
     if node.kwargs["opType"] == "MINIMUM" and is_number(bound, 6, x) and maker.kwargs.get("relu"):
         return _again(g, maker, relu=False, relu6=True)
     return None
+
+
+def _fold_shortcut(g: Rewriter, node: Node) -> Value | None:
+    """The ReLU after a convolution and its shortcut is a flag of their sum."""
+    if not is_op(node, "BinaryOp", opType="MAXIMUM") or not is_real(node.outputs[0]):
+        return None
+    bound, x = node.args
+    maker = _sole_maker(g, x, "mnn.BinaryOp")
+    if maker is None or maker.kwargs != {"opType": "ADD"} or not is_number(bound, 0, x):
+        return None
+    is_shortcut = all(term.const is None for term in maker.args) and any(
+        _sole_maker(g, term, *_CONVOLUTIONS) for term in maker.args
+    )
+    return _again(g, maker, activationType=1) if is_shortcut else None

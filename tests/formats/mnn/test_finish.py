@@ -39,6 +39,15 @@ def test_a_residual_block_stays_packed_and_absorbs_norms_and_activations():
     assert ops == {"ConvertTensor": 2, "Pooling": 2, "BinaryOp": 6, **convolutions}
 
 
+def test_the_relu_after_a_shortcut_is_part_of_the_sum():
+    block = "a = Conv (x, w)  b = Conv (a, v)  p = GlobalAveragePool (a)  s = Add (b, a)  r = Relu (s)"
+    block += "  c = Conv (r, v)  t = Add (p, c)  y = Relu (t)"
+    shapes = {"w": (5, 3, 1, 1), "v": (5, 5, 1, 1)}
+    assert saved(f"g (float[N,3,H,W] x) => (float[N,5,H,W] y) {{ {block} }}", **shapes)["BinaryOp"] == 2
+    both = f"g (float[N,3,H,W] x) => (float[N,5,H,W] y, float[N,5,H,W] s) {{ {block} }}"
+    assert saved(both, **shapes)["BinaryOp"] == 3
+
+
 def test_a_convolution_that_is_read_twice_keeps_its_own_result():
     text = (
         "g (float[1,3,4,4] x) => (float[1,5,4,4] a, float[1,5,4,4] y) { a = Conv (x, w)  b = Mul (a, s)  y = Relu (b) }"
