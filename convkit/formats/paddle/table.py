@@ -113,6 +113,9 @@ softmax: x | axis=-1
 log_softmax: x | axis=-1
 cross_entropy_with_softmax<softmax_with_cross_entropy: input:Logits label | soft_label=False use_softmax=True \
     !numeric_stable_mode=True ignore_index=-100 axis=-1 > Softmax Loss
+nll_loss: input:X label weight? | ignore_index=-100 reduction='mean' > Out Total_weight
+huber_loss: input:X label:Y | delta=1.0 > Out Residual
+bce_loss: input:X label
 matmul<matmul_v2: x y | transpose_x:trans_x=False transpose_y:trans_y=False
 matmul_v1<<matmul: x y | transpose_x:transpose_X=False transpose_y:transpose_Y=False alpha=1.0
 mul<<mul: x y | x_num_col_dims=1 y_num_col_dims=1

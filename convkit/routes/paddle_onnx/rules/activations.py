@@ -174,22 +174,3 @@ def log_softmax(g: PaddleBuilder, x: Value, *, axis: int) -> Value:
         return g.full_like(x, 0)
     shifted = g.Sub(x, g.reduce("ReduceMax", x, [axis], True))
     return g.softmax(g.Clip(shifted, -64.0, 0.0), axis, "LogSoftmax")
-
-
-@rule(
-    "cross_entropy_with_softmax",
-    examples=[
-        call(tensor(4, 5), literal([[1], [4], [2], [0]], "int64"), ignore_index=2),
-        call(_X, tensor(2, 3, 4, low=0, high=1), soft_label=True, axis=1),
-    ],
-)
-def cross_entropy_with_softmax(
-    g: PaddleBuilder, x: Value, label: Value, *, soft_label: bool, use_softmax: bool, ignore_index: int, axis: int
-) -> list[Value]:
-    """The softmax of the logits, and the loss against labels that are class numbers or distributions."""
-    logs = log_softmax(g, x, axis=axis) if use_softmax else g.Log(x)
-    if soft_label:
-        return [g.Exp(logs), g.Neg(g.reduce("ReduceSum", g.Mul(logs, label), [axis], True))]
-    ignored = g.Equal(label, ignore_index)
-    picked = g.GatherElements(logs, g.Where(ignored, 0, label), axis=axis)
-    return [g.Exp(logs), g.Where(ignored, 0, g.Neg(picked))]
