@@ -10,17 +10,19 @@ import builtins
 import hashlib
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
-from convkit.translate import native_tables, templates
+from convkit.translate import families, native_tables, templates
 
 ADAPTER = "Paddle"
 """Before torch's name for a layer, the subclass of Paddle's own that takes torch's arguments."""
 BASE = "Base"
 """After it, one that also has torch's attributes, for code that derives from it."""
+OUT = "with_out"
+"""The helper that gives all others `out=`. Writing in place takes many lines, so it comes only where it may be used."""
 FORMAT = 2
 HEADER = f'"""PyTorch\'s behaviour on Paddle, for the code beside this file. Written by convkit (format {FORMAT})."""\n'
 _SEAL = "# convkit replaces this file only while it is unedited. SHA-256 of the lines above:\n# "
@@ -132,7 +134,8 @@ class Helper:
 
     @property
     def _is_factory(self) -> bool:
-        return any(each.source.startswith(f"{each.name} = {self.name}(") for each in helpers().values())
+        plain = (each for each in helpers().values() if not isinstance(each, _Written))
+        return any(each.source.startswith(f"{each.name} = {self.name}(") for each in plain)
 
     @cached_property
     def is_op(self) -> bool:
@@ -193,25 +196,37 @@ def helpers() -> dict[str, Helper]:
             else:
                 found[name] = Helper(name, source, part)
                 part.names.add(name)
-    for name, row in native_tables.LAYERS.items():
-        if name != "Embedding" and row.startswith("paddle.nn"):
-            found[ADAPTER + name] = _Adapter(ADAPTER + name, found[name])
-            found |= (
-                {name + BASE: _Adapter(name + BASE, found[name])} if name.startswith(tuple(native_tables.BASES)) else {}
-            )
+    _from_tables(found)
     return found
 
 
-class _Adapter(Helper):
-    """Its source is written from a row of the native style."""
+def _from_tables(found: dict[str, Helper]) -> None:
+    """Add the helpers that `families` and the native style's rows describe."""
+    imports = {"paddle": ["import paddle"], "operator": ["import operator"]}
+    sources = families.functions()
+    names = {*found, *sources}
+    functions, layers = (Part(serves, "", names, imports) for serves in (("torch", "torch.Tensor"), ("torch.nn",)))
+    found |= {name: Helper(name, source, functions) for name, source in sources.items()}
+    found |= {name: Helper(name, f"class {name}{rest}", layers) for name, rest in families.PADS.items()}
+    for name, row in families.LAYERS.items():
+        found[name] = _Written(name, layers, families.layer, found[row.partition(":")[0]])
+    adapters = Part(names=found["mixed"].part.names, imports=imports)
+    for name, row in native_tables.LAYERS.items():
+        if name != "Embedding" and row.startswith("paddle.nn"):
+            for new in (ADAPTER + name, name + BASE)[: 1 + name.startswith(tuple(native_tables.BASES))]:
+                write = partial(templates.adapter, op=f"torch.nn.{name}", is_base=new.endswith(BASE))
+                found[new] = _Written(new, adapters, write, found[name])
 
-    def __init__(self, name: str, exact: Helper) -> None:
-        self.name, self.exact, self.part = name, exact, Part(imports={"paddle": ["import paddle"]})
+
+class _Written(Helper):
+    """Its source is written, when it is needed, from a table and another helper's signature."""
+
+    def __init__(self, name: str, part: Part, write: Callable[[str, inspect.Signature], str], model: Helper) -> None:
+        self.name, self.part, self._write, self._model = name, part, write, model
 
     @cached_property
     def source(self) -> str:  # type: ignore[override]
-        op, signature = f"torch.nn.{self.exact.name}", self.exact.signature or inspect.Signature()
-        return templates.adapter(self.name, op, signature, self.name.endswith(BASE))
+        return self._write(self.name, self._model.signature or inspect.Signature())
 
 
 def needed(names: Iterable[str]) -> set[str]:
@@ -240,10 +255,13 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
             chosen[name] = helpers()[name]
 
     listed = {value for table in namespaces.values() for value in table.values() if value in helpers()}
-    for name in sorted(needed({*names, *listed})):
+    wanted = needed({*names, *listed})
+    for name in ("op", OUT, *sorted(wanted)) if OUT in wanted else sorted(wanted):
         add(name)
     shadowed = seen & set(dir(builtins))
     blocks = [helper.text(shadowed) for helper in chosen.values()]
+    if OUT in chosen:
+        blocks.insert(list(chosen).index(OUT) + 1, f"op = {OUT}(op)")
     imports = {line for helper in chosen.values() for line in helper.imports}
     for name, table in sorted(namespaces.items()):
         rows = "".join(f'        "{key}": {value},\n' for key, value in sorted(table.items()))

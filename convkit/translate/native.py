@@ -36,6 +36,8 @@ class Native:
     def __init__(self, translation: Ledger, survey: Survey) -> None:
         self.translation, self.survey, self.ownership = translation, survey, translation.ownership
         self.kinds, self.scopes = translation.kinds, translation.scopes
+        self._rebound: dict[cst.Call, Any] = {}
+        """The calls that were written without their change in place, and the name that is to take each result."""
 
     def reference(self, node: Any, op: str) -> str:
         """What stands for a name that is not called."""
@@ -89,6 +91,8 @@ class Native:
         writes = tree.literal(was) is not False and "ropout" not in op
         if op in LAYERS:
             made = self._by_row(op, old, g, bound, helper.signature)
+            if made is not None and op in self.survey.described:
+                return g.redirect(helper.name)
             if made is None:
                 return None if entries()[op].plain and flag is _FALSE else g.redirect(f"{helper.name}!")
             if not writes or self.ownership.gets_spent_inputs(old, not self.survey.opens_chains):
@@ -103,38 +107,25 @@ class Native:
         if not _is_simple(target):
             return None
         plain = self._by_row(op, old, g, bound, helper.signature)
+        is_sure = flag is _FALSE or tree.literal(was) is True
+        is_alone = isinstance(self.scopes.parent[old], cst.Expr) and self.ownership.is_private(target)
+        if plain is not None and is_sure and is_alone:
+            self._rebound[old] = target
+            return plain
         bound["input"] = target, cst.Call(cst.Attribute(tree.atom(written), cst.Name("clone")))
         made = self._by_row(op, old, g, bound, helper.signature)
         if made is None or plain is None:
             return None
         made = g.call("overwritten", Code(written.deep_clone()), made)
-        return (
-            made
-            if flag is _FALSE or tree.literal(was) is True
-            else Code(cst.IfExp(tree.atom(flag), made.node, plain.node))
-        )
+        return made if is_sure else Code(cst.IfExp(tree.atom(flag), made.node, plain.node))
 
     def statement(self, node: cst.Expr) -> Any:
         """`x.add_(y)` as `x = x + y`, if nothing else holds `x`."""
-        call: Any = node.value
-        function = getattr(call, "func", None)
-        if not isinstance(function, cst.Attribute) or not self.ownership.is_private(function.value):
+        if not isinstance(node.value, cst.Call):
             return None
-        op = f"torch.Tensor.{function.attr.value}"
-        helper = entries()[op].helper if op in entries() and op.endswith("_") and rows(op[:-1]) else None
-        if helper is None or helper.signature is None or op in self.translation.shared.overrides or rows(op):
-            return None
-        if any(isinstance(part, (cst.Call, cst.BinaryOperation)) for a in call.args for part in tree.descendants(a)):
-            if not all(_is_simple(argument.value) for argument in call.args):
-                return None
-        g = Builder(op, call, self.translation.uses, method=True)
-        bound = _bind(helper.signature, list(zip(g.arguments, g.arguments, strict=True)))
-        made = bound and self._by_row(op[:-1], call, g, bound, helper.signature)
-        if not isinstance(made, Code):
-            return None
-        self.translation.record(function.attr, op, g.becomes)
-        target: Any = function.value.deep_clone()
-        return cst.Assign([cst.AssignTarget(target)], made.node, node.semicolon)
+        new = self.translation.inside(node)
+        target = self._rebound.get(node.value)
+        return new if target is None else cst.Assign([cst.AssignTarget(target.deep_clone())], new.value, new.semicolon)
 
     def _by_row(self, op: str, old: cst.Call, g: Builder, bound: dict[str, Any], signature: Any) -> Code | None:
         defaults = defaults_of(signature)
@@ -176,6 +167,8 @@ class Native:
                 return len(call.args) > 1 or any(self._is_size(each.value) for each in call.args)
             case "typed":
                 return len(call.args) == 1 and bool(_DTYPE.search(tree.code(call.args[0].value)))
+            case "subscripted":
+                return isinstance(self.scopes.parent[call], cst.Subscript)
             case "unused":
                 return isinstance(self.scopes.parent[call], cst.Expr)
         return None

@@ -22,6 +22,7 @@ _RESIZE = "size=size, scale_factor=scale_factor, mode=mode, align_corners=bool(a
 _RESIZES = "not resizes_oddly or mode in ('nearest', 'linear', 'bilinear', 'trilinear')"
 _ADAM = "parameters=params, learning_rate=lr, beta1=betas[0], beta2=betas[1], epsilon=eps"
 _HAS_AXES = "dim not in (0, -1, (0,), (-1,), [0], [-1])"
+_CLASSES = "weight=weight, ignore_index=ignore_index, reduction=reduction"
 _DEVICE = "dtype=dtype, device=device, requires_grad=requires_grad"
 
 LAYERS = {
@@ -40,8 +41,8 @@ LAYERS = {
     **{name: f"{_NN}.{name}(alpha=alpha)" for name in ("ELU", "CELU")},
     "Hardtanh": f"{_NN}.Hardtanh(min_val, max_val)",
     "GLU": f"{_NN}.GLU(dim)",
-    "Softmax": f"{_COMPAT}.nn.Softmax(); dim is None | {_NN}.Softmax(axis=dim)",
-    "Softmax2d": f"{_NN}.Softmax2D()",
+    "Softmax": f"{_COMPAT}.nn.Softmax(); dim is None and not takes_logs | {_NN}.Softmax(axis=dim); not takes_logs"
+    " | UnclippedSoftmax(dim)",
     "LogSoftmax": "UnclippedLogSoftmax(dim)",
     "Dropout2d": f"{_NN}.Dropout2D(p); not writes | PassingDropout2D(p)",
     "Dropout3d": f"{_NN}.Dropout3D(p); not writes",
@@ -54,11 +55,9 @@ LAYERS = {
     "Unfold": f"{_COMPAT}.nn.Unfold(kernel_size, dilation=dilation, padding=padding, stride=stride)",
     "Unflatten": f"{_NN}.Unflatten(dim, unflattened_size)",
     **{name: f"{_NN}.{name}(reduction=reduction)" for name in ("MSELoss", "L1Loss")},
-    "BCELoss": f"{_NN}.BCELoss(reduction=reduction)",
-    "BCEWithLogitsLoss": f"{_NN}.BCEWithLogitsLoss(reduction=reduction, pos_weight=pos_weight)",
     "SmoothL1Loss": f"{_NN}.SmoothL1Loss(reduction=reduction)",
-    "NLLLoss": f"{_NN}.NLLLoss(weight=weight, ignore_index=ignore_index, reduction=reduction)",
-    "CrossEntropyLoss": f"{_NN}.CrossEntropyLoss(ignore_index=ignore_index, reduction=reduction, axis=1)",
+    "NLLLoss": f"{_NN}.NLLLoss({_CLASSES})",
+    "CrossEntropyLoss": f"UnclippedCrossEntropy({_CLASSES})",
 }
 
 FUNCTIONS = {
@@ -83,13 +82,19 @@ FUNCTIONS = {
     "one_hot": f"{_F}.one_hot(input, num_classes).astype('int64')",
     "cosine_similarity": "cosine(x1, x2, dim, eps)",
     **{name: f"{_F}.{name}(input, target, reduction=reduction)" for name in ("mse_loss", "l1_loss", "smooth_l1_loss")},
-    "nll_loss": f"{_F}.nll_loss(input, target, weight=weight, ignore_index=ignore_index, reduction=reduction)",
-    "cross_entropy": f"{_F}.cross_entropy(input, target, ignore_index=ignore_index, reduction=reduction, axis=1)",
-    "binary_cross_entropy": f"{_F}.binary_cross_entropy(input, target, reduction=reduction)",
-    "binary_cross_entropy_with_logits": f"{_F}.binary_cross_entropy_with_logits(input, target, reduction=reduction)",
+    "nll_loss": f"{_F}.nll_loss(input, target, {_CLASSES})",
+    "cross_entropy": f"{_F}.nll_loss(unclipped_log_softmax(input, 1), target, {_CLASSES})",
     "scaled_dot_product_attention": f"{_COMPAT}.nn.functional.scaled_dot_product_attention(query, key, value, "
     "dropout_p=dropout_p, is_causal=is_causal, scale=scale)",
 }
+
+
+def _widen(name: str, condition: str, suffix: str) -> None:
+    """Keep Paddle's own layer where a condition holds, and elsewhere take the helper that derives from it."""
+    call, _, always = LAYERS[name].partition("; ")
+    derived = LAYERS[name].removeprefix(f"{_NN}.").replace("(", f"{suffix}(", 1)
+    LAYERS[name] = f"{call}; {condition} and ({always or True}) | {derived}"
+
 
 for _n in "123":
     _CONV = f"{_WINDOW}, dilation=dilation, groups=groups"
@@ -112,15 +117,20 @@ for _n in "123":
         f"ReflectionPad{_n}d": f"{_PAD}, mode='reflect')",
         f"ReplicationPad{_n}d": f"{_PAD}, mode='replicate')",
     }
+    _widen(f"BatchNorm{_n}d", "not trains", "Unbiased")
     _HELD = "input, weight, bias=bias"
     FUNCTIONS |= {
         f"conv{_n}d": f"{_F}.conv{_n}d({_HELD}, {_CONV.removeprefix('kernel_size, ')}); {_SAME}",
         f"conv_transpose{_n}d": f"{_F}.conv{_n}d_transpose({_HELD}, {_BACK.removeprefix('kernel_size, ')})",
-        f"max_pool{_n}d": f"{_F}.max_pool{_n}d(input, {_WINDOW}, ceil_mode=ceil_mode); {_FITS}",
+        f"max_pool{_n}d": f"{_F}.max_pool{_n}d(input, {_WINDOW}, ceil_mode=ceil_mode); {_FITS}"
+        f" | indexed({_F}.max_pool{_n}d(input, {_WINDOW}, return_mask!=True)); return_indices is True",
         f"avg_pool{_n}d": f"{_F}.avg_pool{_n}d(input, {_UNPADDED} | {_F}.avg_pool{_n}d(input, {_AVG}",
         f"adaptive_avg_pool{_n}d": f"{_F}.adaptive_avg_pool{_n}d(input, output_size)",
         f"adaptive_max_pool{_n}d": f"{_F}.adaptive_max_pool{_n}d(input, output_size)",
     }
+
+for _name in ("Conv1d", "Conv3d", "ZeroPad1d", "ConstantPad1d", "ReflectionPad1d", "ReplicationPad1d"):
+    _widen(_name, "has_batches", "AnyBatch")
 
 _UNARY = "abs sign floor ceil round reciprocal log2 log10 log1p expm1 tan asin acos atan sinh cosh square neg erfinv"
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "multiply": "*", "div": "/", "true_divide": "/", "eq": "=="}
@@ -131,6 +141,10 @@ _CASTS = {"long": "int64", "int": "int32", "bool": "bool", "byte": "uint8"}
 TENSORS = {
     **{name: f"paddle.{name}(input)" for name in _UNARY.split()},
     **{name: f"input {sign} other; not whole_input and not whole_other" for name, sign in _OPERATORS.items()},
+    **{
+        name: f"input {_OPERATORS[name]} other; not whole_input and not whole_other | mixed('{name}', input, other)"
+        for name in ("add", "sub", "mul")
+    },
     **{name: f"paddle.{name}(input, other)" for name in ("maximum", "minimum", "logical_and", "logical_or")},
     **{name: f"paddle.{name}(input, axis=dim, keepdim=keepdim)" for name in ("sum", "amax", "amin", "logsumexp")},
     "mean": "paddle.mean(input, axis=dim, keepdim=keepdim)",
@@ -173,8 +187,10 @@ TENSORS = {
     **{name: f"paddle.{name}(input, diagonal=diagonal)" for name in ("tril", "triu")},
     "masked_fill": "paddle.masked_fill(input, mask, value)",
     "gather": "paddle.take_along_axis(input, index, dim, broadcast=False)",
+    "scatter": "paddle.put_along_axis(input, index, src, dim, broadcast!=False); src.__class__ in (int, float)",
     "index_select": "paddle.index_select(input, index, dim)",
-    "softmax": f"{_COMPAT}.nn.functional.softmax(input); dim is None | {_F}.softmax(input, axis=dim)",
+    "softmax": f"{_COMPAT}.nn.functional.softmax(input); dim is None and not takes_logs"
+    f" | {_F}.softmax(input, axis=dim); not takes_logs | unclipped_log_softmax(input, dim).exp()",
     "log_softmax": "unclipped_log_softmax(input, dim)",
     "relu": f"{_F}.relu(input)",
     "addmm": "input + mat1 @ mat2 | paddle.addmm(input, mat1, mat2, beta=beta, alpha=alpha)",
@@ -217,6 +233,11 @@ METHODS = {
 CREATION = {
     **dict.fromkeys(("cat", "concat"), "paddle.concat(tensors, axis=dim)"),
     "stack": "paddle.stack(tensors, axis=dim)",
+    **{
+        f"{name}_mean": f"(paddle.{name}(input, axis=dim, unbiased=unbiased, keepdim=keepdim), "
+        "paddle.mean(input, axis=dim, keepdim=keepdim)); dim is not True and dim is not False"
+        for name in ("std", "var")
+    },
     "where": "paddle.where(condition, input, other); input is not None",
     "einsum": "paddle.einsum(equation, *operands); equation == equation.lower()",
     **{n: f"paddle.{n}(sizes, {_DEVICE}) | paddle.{n}(size, {_DEVICE})" for n in ("zeros", "ones", "rand", "randn")},
@@ -266,7 +287,7 @@ ROWS = {
     "torch.optim.Adam": f"paddle.optimizer.Adam({_ADAM}, {_DECAY}, amsgrad=amsgrad)",
     "torch.optim.AdamW": f"paddle.optimizer.AdamW({_ADAM}, {_DECAY}, amsgrad=amsgrad)",
     "torch.nn.utils.clip_grad_norm_": f"{_NN}.utils.clip_grad_norm_(parameters, max_norm, norm_type=norm_type)",
-    "torch.nn.Module.state_dict": "layer.state_dict()",
+    "torch.nn.Module.state_dict": "layer.state_dict(); not subscripted",
 }
 
 IGNORED = {"map_location", "weights_only", "foreach", "fused", "memory_format", "_stacklevel", "sparse"}

@@ -165,7 +165,8 @@ class Ownership:
             return True
         if isinstance(parent, cst.Call):
             passed = self._passed(parent)
-            return passed is not None and (not passed or self._is_consumed(parent, name))
+            is_passed = any(each is getattr(node, "value", None) for each in passed or ())
+            return passed is not None and (not is_passed or self._is_consumed(parent, name))
         return isinstance(parent, (*_HOLDERS, cst.Attribute, cst.Subscript)) and self._is_consumed(parent, name)
 
     def _passed(self, node: Any) -> list[Any] | None:
@@ -207,6 +208,9 @@ class Ownership:
             is_list = bool(values) and all(isinstance(value, cst.List) for value in values)
             return any(map(self.makes, self._added(node))) if is_list else bool(values) and all(map(self.makes, values))
         op = self.names.of(node.func)
+        if op.endswith("_norm") and node.args and isinstance(statement := self.parent[node], cst.Assign):
+            if (name := dotted(node.args[0].value)).startswith("self.") and name == dotted(statement.targets[0].target):
+                return len(self.kinds.bindings(node.args[0].value)) > 1  # its other assignments decide
         if op.endswith((".Sequential", ".OrderedDict", "_norm")):
             return any(map(self.makes, self._members(node)))
         if op:
@@ -221,7 +225,18 @@ class Ownership:
             else defined
         )
         results = [part.value for body in bodies for part in descendants(body) if isinstance(part, cst.Return)]
+        if not is_class and node.args and not node.args[0].keyword and self._only_wraps(defined[0], results):
+            return self.makes(node.args[0].value)
         return bool(results) and not self._keeps_state and all(map(self.is_spent if is_class else self.makes, results))
+
+    def _only_wraps(self, function: Any, results: list[Any]) -> bool:
+        """Whether a function gives the layer that is its first argument, perhaps with a norm on its weight."""
+        is_norm = [self.names.torch(getattr(each, "func", None)).endswith("_norm") for each in results]
+        layers = [
+            each.args[0].value if norm and each.args else each for each, norm in zip(results, is_norm, strict=True)
+        ]
+        origins = {tuple(binding.node for binding in self.kinds.bindings(layer)) for layer in layers}
+        return bool(function.params.params) and origins == {(function.params.params[0],)}
 
     def _members(self, group: Any) -> list[Any]:
         return [item.value for item in getattr(group, "args", None) or getattr(group, "elements", ())]

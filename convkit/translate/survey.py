@@ -36,6 +36,8 @@ class Survey:
     """The classes that the code tests for, whose instances must all be of one kind."""
     compared: set[str] = field(default_factory=set)
     """Those that it compares with `type(layer)`, which even a subclass would fail."""
+    described: set[str] = field(default_factory=set)
+    """Those whose settings or name it reads, which a subclass of Paddle's then provides."""
     facts: dict[str, bool] = field(default_factory=dict)
     """What the conditions of the rows may ask."""
     has_dropout: bool = False
@@ -52,6 +54,9 @@ class Survey:
             "pads_round": "circular" in text,
             "crops": bool(re.search(r"\bpad\(.*[\[(,] ?-", text)),
             "writes": False,
+            "trains": bool(re.search(r"\.(backward|train|(named_)?parameters)\(|\boptim\b", text)),
+            "takes_logs": bool(re.search(r"torch\.log\d*\(|\.log\d*_?\(\)", text)),
+            "has_batches": bool(re.search(r"(?i)batch|DataLoader|\.permute\(|transpose\(1, ?2\)", text)),
             "packs": bool(re.search(r"pack_(padded_)?sequence|PackedSequence", text)),
             "downloads": bool(re.search(r"load_url|_from_url", text)),
         }
@@ -68,6 +73,7 @@ class Survey:
         """What stands for each class where it is passed around, by the name of its exact helper."""
         names = (op.rpartition(".")[2] for op in LAYERS - self.exact)
         found = {name: ADAPTER + name for name in names if ADAPTER + name in helpers()}
+        found |= {(name := op.rpartition(".")[2]): name + BASE for op in self.described - self.exact}
         return found | ({"Linear": "paddle.compat.nn.Linear"} if LINEAR in self.exact else {})
 
     def settle(self, used: Iterable[str]) -> bool:
@@ -75,7 +81,9 @@ class Survey:
         names, before, wrote = needed(used), len(self.exact), self.facts["writes"]
         self.facts["writes"] |= bool(names & {"write", "overwritten"}) and self.has_dropout
         self.exact |= {op for op in self.tested & LAYERS if op.rpartition(".")[2] in names}
-        self.exact |= {op for op in self.compared if ADAPTER + op.rpartition(".")[2] in names}
+        for op in self.compared & LAYERS:
+            name = op.rpartition(".")[2]
+            self.exact |= {op} if names & {ADAPTER + name, name + BASE, rows(op)[-1].function} else set()
         self.exact |= _OPTIMIZERS if names & {"Optimizer", "LRScheduler"} else set()
         return len(self.exact) == before and self.facts["writes"] == wrote
 
@@ -83,15 +91,22 @@ class Survey:
         parent = kinds.scopes.parent[node]
         op = kinds.names.torch(node) if isinstance(node, (cst.Name, cst.Attribute)) else ""
         if op in namespaces():
-            self.exact |= set() if isinstance(parent, cst.Attribute) else {n for n in LAYERS if n.startswith(op + ".")}
+            is_asked = dotted(getattr(kinds.scopes.parent[parent], "func", None)) == "hasattr"
+            if not is_asked and not isinstance(parent, cst.Attribute):
+                self.exact |= {n for n in LAYERS if n.startswith(op + ".")}
         elif op:
             self._note_class(kinds, node, op)
         elif isinstance(node, cst.SimpleString):
             word = str(literal(node)) if len(node.value) < 24 else ""
             self.exact |= _OPTIMIZERS if word == "params" else set()
             if re.fullmatch(r"[A-Z]\w+|running_\w+", word):  # a test of the class's name
-                named = (n for n in LAYERS if word in n and word not in rows(n)[0].function)
-                self.exact.update(named, _having(word) if word.startswith("running") else ())
+                named = {n for n in LAYERS if word in n and word not in rows(n)[0].function}
+                if _is_sought(kinds, node):
+                    self._describe(named)
+                else:
+                    self.exact |= named
+                    self.compared |= {f"torch.nn.{word}"}
+                self.exact |= _having(word) if word.startswith("running") else set()
         elif isinstance(node, cst.Attribute) and not kinds.names.of(node):
             self._note_attribute(kinds, node)
         elif isinstance(node, cst.Arg) and dotted(node.keyword) == "inplace" and not kinds.names.torch(parent.func):
@@ -124,16 +139,37 @@ class Survey:
         if not having or (name in ("stride", "dilation") and kinds.of(node.value) in TENSORS):
             return
         classes = classes_of(kinds, node.value, is_stored)
+        given = {op for op in having if not is_stored and _is_provided(op, name)}
         if dotted(node.value) == "self" or dotted(getattr(node.value, "func", None)) == "super":
             classes = _bases(kinds, node)
-            provided = " ".join(native_tables.BASES.values())
-            having = set() if not is_stored and re.search(rf"(self\.| ){name}\b", provided) else having
+            having = having - given
         if classes is not None and not is_stored and name in native_tables.ATTRIBUTES:
             classes = {op for op in classes if "Conv" not in op}
         if name in ("weight", "bias") and (name == "bias" or _is_layout_blind(kinds, node)):
             having = set() if name == "bias" else having - {LINEAR}
             having = having if classes is not None else having - {"torch.nn.PReLU"}
-        self.exact |= having if classes is None else having & classes
+        having = having if classes is None else having & classes
+        self._describe(having & given)
+        self.exact |= having - given
+
+    def _describe(self, classes: set[str]) -> None:
+        can = {op for op in classes if op.rpartition(".")[2] + BASE in helpers()}
+        self.described |= can
+        self.exact |= classes - can
+
+
+def _is_provided(op: str, name: str) -> bool:
+    """Whether the subclass that has torch's attributes has this one."""
+    lines = (lines for kind, lines in native_tables.BASES.items() if op.startswith(f"torch.nn.{kind}"))
+    return any(re.search(rf"self\.{name}\b[^=\n]* = |[( ]{name}=", each) for each in lines)
+
+
+def _is_sought(kinds: Kinds, word: Any) -> bool:
+    """Whether a string is looked for inside another, as by `name.find("Conv2d")` or `"Conv2d" in name`."""
+    parent = kinds.scopes.parent[word]
+    if isinstance(parent, cst.Comparison):
+        return isinstance(parent.comparisons[0].operator, cst.In) and "name" in code(parent.comparisons[0]).lower()
+    return dotted(getattr(getattr(kinds.scopes.parent[parent], "func", None), "attr", None)) == "find"
 
 
 def is_tested(kinds: Kinds, node: Any) -> bool:

@@ -205,7 +205,7 @@ HELPERS = {
     "torch.range": "inclusive_range",
     "torch.autograd.backward": "backward_all",
     "torch.accelerator.set_device_index": "set_device",
-    "torch.use_deterministic_algorithms": "nothing",
+    **_all("torch.use_deterministic_algorithms torch._C._log_api_usage_once", "nothing"),
     **_helpers(_F, "sigmoid tanh relu_ pdist multi_head_attention_forward"),
     **_helpers("torch.nn", "DataParallel SyncBatchNorm _BatchNorm _InstanceNorm _NormBase _ConvNd _Loss _WeightedLoss"),
     **_helpers("torch.nn.Module", "to cuda state_dict load_state_dict parameters"),

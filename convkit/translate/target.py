@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import warnings
 from collections.abc import Collection
@@ -18,6 +19,8 @@ from convkit.translate import library
 from convkit.translate.catalogue import members, namespace_name, namespaces
 from convkit.translate.source import PythonSource
 from convkit.translate.translation import Translation
+
+_OUT = re.compile(r"""[(,]\s*(#.*\s*)*out\s*=[^=]|["']out["']""")
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,6 +71,9 @@ class PaddleCode(Target):
             spaces |= translation.uses.namespaces
         if not names and not spaces:
             return ""
+        is_unsure = "deliver" in names  # as in a module from the time when all helpers took `out=`
+        if (spaces or "op" in library.needed(names)) and (is_unsure or any(map(_OUT.search, self.texts.values()))):
+            names.add(library.OUT)
         return library.helper_module(names, {namespace_name(space): members(space) for space in spaces})
 
     def _helper_folders(self) -> set[PurePosixPath]:

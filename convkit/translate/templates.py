@@ -11,12 +11,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from convkit.translate.families import constructor
 from convkit.translate.native_tables import BASES, IGNORED, ROWS
 
-_UNBATCHED = """
-
-    def forward(self, input):
-        return super().forward(input[None])[0] if input.ndim == 2 else super().forward(input)"""
 HOLE = "hole_"
 """Before the name of a parameter, where its argument is to stand."""
 
@@ -74,6 +71,8 @@ class Row:
                     setattr(node, name, fill(field))
             if isinstance(node, ast.Compare):
                 node.comparators = [fill(each) for each in node.comparators]
+            if isinstance(node, ast.Tuple):
+                node.elts = [fill(each) for each in node.elts]
             if isinstance(node, ast.BoolOp):
                 node.values = [fill(each) for each in node.values]
             if isinstance(node, ast.Call):
@@ -109,15 +108,12 @@ def defaults_of(signature: inspect.Signature) -> dict[str, Any]:
     return {name: ast.literal_eval(text) for name, text in texts.items() if not re.search(r"[a-z]\.|/", text)}
 
 
-def adapter(name: str, op: str, signature: inspect.Signature, is_base: bool) -> str:
+def adapter(name: str, signature: inspect.Signature, op: str, is_base: bool) -> str:
     """A subclass of Paddle's layer that takes torch's arguments, for code that passes the class around."""
-    row = [each for each in rows(op) if each.function.startswith("paddle.nn")][-1]
+    row = rows(op)[-1]  # the one that assumes least
     assert isinstance(row.call, ast.Call)
     listed = [each for each in signature.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
     listed = [each for each in listed if each.name not in ("device", "dtype")]
-    parameters = "".join(
-        f", {each.name}" + ("" if each.default is each.empty else f"={each.default}") for each in listed
-    )
     fixed = [f"{each.name} == {each.default}" for each in listed if each.name not in row.names | IGNORED]
     condition = re.sub(r"not (pads_same|resizes_oddly) or |not (packs|writes)|^True$", "", ast.unparse(row.condition))
     tests = " and ".join([*fixed, f"({condition})"] if condition else fixed)
@@ -129,10 +125,9 @@ def adapter(name: str, op: str, signature: inspect.Signature, is_base: bool) -> 
     held = next((lines for kind, lines in BASES.items() if op.startswith(f"torch.nn.{kind}")), "") if is_base else ""
     return (
         f'class {name}({row.function}):\n    """Built from the arguments of `{op.removeprefix("torch.")}`."""\n\n'
-        f"    def __init__(self{parameters}):\n{refusal if tests else ''}"
+        f"{constructor(listed)}{refusal if tests else ''}"
         + (f"        super().__init__(\n{arguments}        )" if arguments else "        super().__init__()")
         + "".join(f"\n        {line}" for line in held.splitlines())
-        + (_UNBATCHED if op.endswith(".Conv1d") else "")
     )
 
 
@@ -142,4 +137,4 @@ def _names(node: ast.AST) -> set[str]:
 
 def _value(node: ast.expr, values: Mapping[str, Any]) -> Any:
     """Only the table's own expressions are evaluated, and only on literals."""
-    return eval(ast.unparse(node), {"__builtins__": {"bool": bool, "float": float}}, dict(values))
+    return eval(ast.unparse(node), {"__builtins__": {"bool": bool, "float": float, "int": int}}, dict(values))

@@ -275,7 +275,7 @@ class Translation(Ledger):
             g = Builder(op, call, self.uses, method=method)
             if (made := self.native.call(old, g)) is not None:
                 self.record(at, op, g.becomes or [op.replace("torch", "paddle")], rule)
-                is_loose = isinstance(self.scopes.parent[old], (cst.Arg, cst.Assign, cst.Return))
+                is_loose = isinstance(self.scopes.parent[old], (cst.Arg, cst.Assign, cst.Return, cst.Expr))
                 return (
                     call if made.node is call else self.replace(call, made.node if is_loose else tree.atom(made.node))
                 )

@@ -32,11 +32,23 @@ class Views:
         if node not in self.scopes.targets or isinstance(self.scopes.parent[node], cst.Del):
             return self._through("reading", "__getitem__", node, new) if picks else new
         is_setup = tree.dotted(getattr(node.value, "attr", None)) == "data" and not self.kinds.is_in_forward(node)
+        is_setup |= not picks and self._is_being_built(node.value)
         is_alone = is_setup or self.translation.ownership.is_private(node.value)
         if picks and is_alone and len(items) == 1 and self._is_dense(node.value):
             return new
         is_tensor = is_sure or kind is Kind.LIKELY or (items == [None] and self.kinds.is_in_forward(node))
         return self._through("writing", "__setitem__", node, new) if picks or (is_tensor and not is_alone) else new
+
+    def _is_being_built(self, node: Any) -> bool:
+        """Whether this is a layer's own tensor in its `__init__`, where no gradient and no export is concerned."""
+        scope = self.scopes.scope[node].enclosing(cst.FunctionDef)
+        is_own = isinstance(node, cst.Attribute) and tree.dotted(node.value) == "self"
+        return (
+            is_own
+            and self.translation.shared.survey is not None
+            and scope is not None
+            and scope.node.name.value == "__init__"
+        )
 
     def _through(self, helper: str, method: str, node: cst.Subscript, new: cst.Subscript) -> Any:
         self.translation.record(node, f"torch.Tensor.{method}", [f"compat.{helper}"])

@@ -97,6 +97,26 @@ def test_a_usual_network_is_plain_paddle(project):
         ("self.a = nn.Conv1d(4, 2, 3)", "return self.a(x[None]) * self.a.kernel_size[0] * self.a.padding[0]"),
         ("self.a = nn.Embedding(5, 2, 0); nn.init.ones_(self.a.weight)", "return self.a((x > 0).long())"),
         ("self.a = nn.LogSoftmax(1)", "return self.a(x * 100), x * (x > 0), x.chunk(3, 1), x.max(0), x.split(3)"),
+        ("self.a = nn.Softmax(1)", "return self.a(x * 30).log().clamp(-80), torch.log(x.mul(30).softmax(0)) < -70"),
+        ("self.a = nn.Sequential(nn.ReflectionPad1d(1), nn.Conv1d(4, 2, 3))", "return self.a(x), self.a(x[None])"),
+        (
+            "self.a = nn.Conv3d(1, 2, 1)",
+            "return self.a(x[None, None]), F.max_pool2d(x[None, None], 2, return_indices=True)",
+        ),
+        ("self.a = nn.Sequential(nn.ConvTranspose1d(4, 2, 3))", "return self.a(x[None]) * self.a[0].in_channels"),
+        ("self.a = nn.BatchNorm1d(4)", "return self.a(x) * type(self.a).__name__.count('BatchNorm1d')"),
+        ("self.a = nn.BatchNorm1d(4)", "return self.a(x) * (type(self.a).__name__.find('BatchNorm1d') + 1)"),
+        ("self.a = [nn.Linear][0](4, 4)", "return self.a(x) * (type(self.a).__name__ == 'Linear')"),
+        ("self.a = [nn.Dropout][0]()", "x = x * 2; y = self.a(x); y += 1; return x"),
+        ("self.a = nn.Linear(4, 4); self.a = nn.utils.weight_norm(self.a)", "y = self.a(x); y += 1; return y"),
+        (
+            "self.register_buffer('a', torch.ones(4, 4).t()); self.a[1:, 2] = 0",
+            "return x * self.a, torch.var_mean(x, 1)",
+        ),
+        ("self.a = 2", "y = x * 1; y.mul_(self.a); y.masked_fill_(x.gt(0).flip(0), x.size(0)); return y"),
+        ("self.a = 2", "y = torch.zeros(4, 5); y.scatter_(1, x.argmax(1, True), 1); return y, torch.mul(x, x > 0)"),
+        ("self.a = 2", "y = x.clone(); y.addmm_(1, -2, x, x.t()); return y, torch.addmm(3, x, self.a, x, x)"),
+        ("self.a = 2", "y = x * 0; torch.add(x, 1, out=y[:]); add = torch.addcmul; add(x, x, y, out=x); return x, y"),
     ],
 )
 def test_native_style_keeps_what_paddles_own_would_lose(project, build, body):
@@ -104,6 +124,49 @@ def test_native_style_keeps_what_paddles_own_would_lose(project, build, body):
     text += f" def forward(self, x):\n  {body}\n"
     parity = ck.verify(native(project, text), drawn(4, 4), entry="Net()")
     assert parity.ok, parity
+
+
+LOSSES = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.classes = nn.Linear(4, 4), nn.Linear(4, 4), nn.CrossEntropyLoss(reduction="none")
+        self.chances, self.logits = nn.BCELoss(), nn.BCEWithLogitsLoss()
+    def forward(self, x):
+        a, b, labels = self.a(x), self.b(x).sigmoid(), x.argmin(1)
+        far = self.classes(x * 90 + a, labels) / 100, F.cross_entropy(x * 90 + a, labels) / 100
+        binary = self.chances(a.sigmoid(), b), F.binary_cross_entropy(a.sigmoid(), b), self.logits(a, b)
+        return torch.cat([far[0], torch.stack([far[1], *binary, F.smooth_l1_loss(a * 3, b)])])
+"""
+
+
+def test_native_losses_have_no_cap_reach_their_targets_and_export(project, tmp_path):
+    conversion, x = native(project, LOSSES), drawn(4, 4)
+    parity = ck.verify(conversion, x, entry="Net()", gradients=True)
+    assert parity.ok, parity
+    weights, expected = worker("torch code").call(exporting.in_torch, tmp_path / "source" / "model.py", "Net", x)
+    assert expected.max() * 100 > 64
+    saved = worker("Paddle code").call(
+        exporting.saved, conversion.save(tmp_path / "out") / "model.py", "Net", weights, x
+    )
+    session = onnxruntime.InferenceSession(ck.map(ck.load(saved)).save(tmp_path / "model.onnx"))
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("made", ["nn.BatchNorm1d(3)", "[nn.BatchNorm1d][0](3, momentum=0.5)"])
+def test_native_code_that_trains_keeps_torchs_running_statistics(project, tmp_path, made):
+    text = f"""
+def seen():
+    norm, x = {made}, torch.linspace(-1, 2, 12).reshape(4, 3).requires_grad_()
+    (norm(x * x) * x + norm(x) * x).sum().backward()
+    norm.eval()
+    return [len(list(norm.parameters())), *norm(x).flatten().tolist(), *x.grad.flatten().tolist()]
+"""
+    ours = worker("Paddle code").call(
+        exporting.called, native(project, text).save(tmp_path / "out") / "model.py", "seen"
+    )
+    theirs = worker("torch code").call(exporting.called, tmp_path / "source" / "model.py", "seen")
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def test_native_style_on_a_tensor_with_no_axes(project):
@@ -159,6 +222,16 @@ def test_a_gradient_follows_a_view_in_an_attribute_or_a_global(project, tmp_path
     assert worker("Paddle code").call(exporting.called, exact, "gradient") == [[10] * 3, [0] * 3]
     with pytest.raises(ck.ConvkitError, match="would miss this change"):
         worker("Paddle code").call(exporting.called, own, "gradient")
+
+
+@pytest.mark.parametrize(
+    ("hide", "find"), [("(lambda v: lambda: v)(y[0])", "held()"), ("(v for v in [y[0]])", "next(held)")]
+)
+def test_a_gradient_follows_a_view_in_a_closure_or_a_generator(project, tmp_path, hide, find):
+    text = "def gradient():\n x = torch.ones(2, 3, requires_grad=True)\n y = x * 2\n"
+    text += f" held = {hide}\n y *= 5\n {find}.sum().backward()\n return x.grad.tolist()\n"
+    file = project(model=PREAMBLE + text).save(tmp_path / "out") / "model.py"
+    assert worker("Paddle code").call(exporting.called, file, "gradient") == [[10] * 3, [0] * 3]
 
 
 TRAINING = """

@@ -238,6 +238,7 @@ _SETTINGS = {
     "torch.cuda.empty_cache": "{op}()\nreturn x0",
     "torch.set_printoptions": "{op}(precision=4)\nreturn x0",
     "torch.set_float32_matmul_precision": '{op}("highest")\nreturn x0',
+    "torch._C._log_api_usage_once": '{op}("model")\nreturn x0',
     "torch.use_deterministic_algorithms torch.autograd.set_detect_anomaly": "{op}(False)\nreturn x0",
     _in(
         "torch.backends", "cudnn.benchmark cudnn.deterministic cudnn.enabled cudnn.allow_tf32 cuda.matmul.allow_tf32"

@@ -23,6 +23,7 @@ ROWS_BY_NAME: dict[str, Any] = {
     init.kaiming_normal_ init.orthogonal_ init.ones_ init.zeros_ init.eye_
     init._calculate_fan_in_and_fan_out""": call(ROWS),
     "init.constant_": call(ROWS, 7),
+    "init.sparse_": call(ROWS, 0.5),
     "init.dirac_": call(tensor(2, 2, 3)),
     "init.calculate_gain": call("leaky_relu", 0.2),
     "init._calculate_correct_fan": call(ROWS, "fan_in"),

@@ -6,5 +6,6 @@
 - top-level names are unique across the package, and each statement defines one;
 - a module's public names stand for the same names in the torch namespaces that its `SERVES` lists,
   after `PREFIX` is taken off; a module without `SERVES` is internal;
+- `families.py` adds the helpers that differ only in a name or two;
 - signatures are torch's, and `refuse(name=name)` makes a true value of that parameter a gap.
 """

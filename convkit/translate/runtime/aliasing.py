@@ -38,21 +38,20 @@ def overwritten(target: Any, value: Any) -> Any:
 
 
 def _is_own(value: Any) -> bool:
-    """Whether a module, a class or an object is the project's, or a plain namespace. A library's holds no view."""
-    kind = value if type(value) is type else type(value)
-    top = str(value.__name__ if kind is type(sys) and value is not kind else kind.__module__).partition(".")[0]
+    """Whether this is the project's module, class, function or object, or one of Python's that only holds others."""
+    named = value if type(value) in (type, type(_is_own), type(sys)) else type(value)
+    top = str(named.__name__ if type(named) is type(sys) else named.__module__).partition(".")[0]
+    holds = named is not value and top in ("builtins", "types", "argparse", "functools", "itertools", "queue")
     is_known = top in sys.stdlib_module_names or top in ("convkit", __name__)
-    return "Namespace" in kind.__name__ or not (
-        is_known or "-packages" in str(getattr(sys.modules.get(top), "__file__", ""))
-    )
+    return holds or not (is_known or "-packages" in str(getattr(sys.modules.get(top), "__file__", "")))
 
 
 def _held() -> Any:
     """The tensors that the callers can reach, each with whether a container holds it. Paddle lists no views."""
     frames = [(f, f.f_globals.get("__name__", "")) for f, _ in traceback.walk_stack(sys._getframe())]
     callers = [f for f, name in frames if f.f_globals is not globals() and not name.startswith("paddle.")]
-    spaces = {id(x): x for f in callers for x in (f.f_globals, f.f_locals)}.values()
-    waiting, seen = [(value, False) for space in spaces for value in list(space.values())], {id(__builtins__)}
+    spaces = {id(x): x for f in callers for x in (f.f_globals, f.f_locals)}
+    waiting, seen = [(x, False) for space in spaces.values() for x in list(space.values())], {id(__builtins__), *spaces}
     plain, usual = {int, float, bool, str, type(None)}, vars(paddle.nn.Layer()).keys() - {"_buffers", "_sub_layers"}
     for value, contained in waiting:
         if issubclass(kind := type(value), (paddle.Tensor, paddle.pir.Value)):
@@ -65,8 +64,8 @@ def _held() -> Any:
                 items = value.values() if issubclass(kind, dict) else value
                 if items and (len(items) < 50 or type(next(reversed(items))) not in plain):
                     waiting += [(x, True) for x in itertools.islice(reversed(items), 1000) if type(x) not in plain]
-            elif kind is not type(_held) and _is_own(value):
-                inner = vars(value).values() if kind.__dictoffset__ else gc.get_referents(value)
+            elif _is_own(value):
+                inner = vars(value).values() if kind.__dictoffset__ and not callable(value) else gc.get_referents(value)
                 waiting += [(x, False) for x in inner if type(x) not in plain]
 
 

@@ -68,10 +68,11 @@ class Function:
     backward: Any
 
     @classmethod
+    @paddle.jit.not_to_static
     def apply(cls, *args: Any) -> Any:
         context = _Context()
         context.needs_input_grad = tuple(paddle.is_tensor(a) and not a.stop_gradient for a in args)
-        learned = [arg for arg, needed in zip(args, context.needs_input_grad, strict=True) if needed]
+        learned = [arg for arg in args if paddle.in_dynamic_mode() and paddle.is_tensor(arg) and not arg.stop_gradient]
 
         class Bridge(paddle.autograd.PyLayer):
             @staticmethod
@@ -80,7 +81,7 @@ class Function:
                 result = cls.forward(*given) if hasattr(cls, "setup_context") else cls.forward(context, *given)
                 if hasattr(cls, "setup_context"):
                     cls.setup_context(context, given, result)
-                is_input = paddle.is_tensor(result) and any(map(result._is_shared_buffer_with, learned))
+                is_input = paddle.is_tensor(result) and any(result._is_shared_buffer_with(x) for x in learned)
                 return result.clone() if is_input else result  # Paddle would take it for a change in place
 
             @staticmethod

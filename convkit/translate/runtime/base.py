@@ -43,7 +43,7 @@ def deliver(result: Any, out: Any) -> Any:
 
 
 def op(function: Any, name: Any = None) -> Any:
-    """Give a function `out=` and NumPy's keywords. As a method, it leaves other objects to their own."""
+    """Give a function NumPy's keywords. As a method, it leaves other objects to their own."""
     name = name or function.__name__
     own = inspect.signature(function).parameters
     spellings = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
@@ -53,12 +53,27 @@ def op(function: Any, name: Any = None) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         if args and not paddle.is_tensor(args[0]) and hasattr(args[0], name):
             return getattr(args[0], name)(*args[1:], **kwargs)
-        out = kwargs.pop("out", None)
-        result = function(*args, **{key if key in own else spellings.get(key, key): v for key, v in kwargs.items()})
-        return deliver(result, out)
+        return function(*args, **{key if key in own else spellings.get(key, key): v for key, v in kwargs.items()})
 
     call.__name__ = name
     return call
+
+
+def with_out(decorator: Any) -> Any:
+    """`op` for code that passes `out=`."""
+
+    def decorate(function: Any, name: Any = None) -> Any:
+        plain = decorator(function, name)
+
+        @functools.wraps(plain)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            is_foreign = args and not paddle.is_tensor(args[0]) and hasattr(args[0], plain.__name__)
+            out = None if is_foreign else kwargs.pop("out", None)
+            return deliver(plain(*args, **kwargs), out)
+
+        return call
+
+    return decorate
 
 
 def kept(input: Any, *others: Any) -> Any:

@@ -80,86 +80,24 @@ def _bitwise(function: Any, name: Any) -> Any:
     return op(call, name)
 
 
-sqrt = _floating(paddle.sqrt, "sqrt")
-rsqrt = _floating(paddle.rsqrt, "rsqrt")
-exp = _floating(paddle.exp, "exp")
-expm1 = _floating(paddle.expm1, "expm1")
-log = _floating(paddle.log, "log")
-log2 = _floating(paddle.log2, "log2")
-log10 = _floating(paddle.log10, "log10")
-log1p = _floating(paddle.log1p, "log1p")
-sin = _floating(paddle.sin, "sin")
-cos = _floating(paddle.cos, "cos")
-tan = _floating(paddle.tan, "tan")
-asin = _floating(paddle.asin, "asin")
-acos = _floating(paddle.acos, "acos")
-atan = _floating(paddle.atan, "atan")
-sinh = _floating(paddle.sinh, "sinh")
-cosh = _floating(paddle.cosh, "cosh")
-tanh = _floating(paddle.tanh, "tanh")
-asinh = _floating(paddle.asinh, "asinh")
-acosh = _floating(paddle.acosh, "acosh")
-atanh = _floating(paddle.atanh, "atanh")
-erf = _floating(paddle.erf, "erf")
-erfinv = _floating(paddle.erfinv, "erfinv")
-reciprocal = _floating(paddle.reciprocal, "reciprocal")
-lgamma = _floating(paddle.lgamma, "lgamma")
-deg2rad = _floating(paddle.deg2rad, "deg2rad")
-rad2deg = _floating(paddle.rad2deg, "rad2deg")
-sinc = _floating(paddle.sinc, "sinc")
-arcsin = op(asin, "arcsin")
-arccos = op(acos, "arccos")
-arctan = op(atan, "arctan")
-arcsinh = op(asinh, "arcsinh")
-arccosh = op(acosh, "arccosh")
-arctanh = op(atanh, "arctanh")
-i0 = _floating(paddle.i0, "i0")
 sigmoid = _floating(F.sigmoid, "sigmoid")
 exp2 = _floating(lambda x: 2.0**x, "exp2")
 erfc = _floating(lambda x: 1 - paddle.erf(x), "erfc")
 frac = _floating(lambda x: x - paddle.trunc(x), "frac")
-floor = _rounding(paddle.floor, "floor")
-ceil = _rounding(paddle.ceil, "ceil")
-trunc = _rounding(paddle.trunc, "trunc")
-fix = op(trunc, "fix")
-abs = _unary(paddle.abs, "abs")
-absolute = op(abs, "absolute")
 neg = _unary(operator.neg, "neg")
-negative = op(neg, "negative")
-sign = _unary(paddle.sign, "sign")
-sgn = _unary(paddle.sgn, "sgn")
 mul = _binary(operator.mul, "mul")
-multiply = op(mul, "multiply")
 floor_divide = _binary(operator.floordiv, "floor_divide")
 remainder = _binary(operator.mod, "remainder")
 fmod = _binary(lambda a, b: paddle.sign(a) * (paddle.abs(a) % paddle.abs(b)), "fmod")
 maximum = _binary(paddle.maximum, "maximum")
 minimum = _binary(paddle.minimum, "minimum")
-fmax = _binary(paddle.fmax, "fmax")
-fmin = _binary(paddle.fmin, "fmin")
-hypot = _binary(paddle.hypot, "hypot")
 logaddexp = _binary(paddle.logaddexp, "logaddexp")
-gcd = _binary(paddle.gcd, "gcd")
-lcm = _binary(paddle.lcm, "lcm")
 eq = _test(operator.eq, "eq")
-ne = _test(operator.ne, "ne")
 lt = _test(operator.lt, "lt")
-le = _test(operator.le, "le")
 gt = _test(operator.gt, "gt")
-ge = _test(operator.ge, "ge")
-not_equal = _test(operator.ne, "not_equal")
-less = _test(operator.lt, "less")
-less_equal = _test(operator.le, "less_equal")
-greater = _test(operator.gt, "greater")
-greater_equal = _test(operator.ge, "greater_equal")
 logical_and = _test(lambda a, b: paddle.logical_and(a.astype("bool"), b.astype("bool")), "logical_and")
-bitwise_and = _bitwise(paddle.bitwise_and, "bitwise_and")
 logical_or = _test(lambda a, b: paddle.logical_or(a.astype("bool"), b.astype("bool")), "logical_or")
-bitwise_or = _bitwise(paddle.bitwise_or, "bitwise_or")
 logical_xor = _test(lambda a, b: paddle.logical_xor(a.astype("bool"), b.astype("bool")), "logical_xor")
-bitwise_xor = _bitwise(paddle.bitwise_xor, "bitwise_xor")
-bitwise_left_shift = _bitwise(paddle.bitwise_left_shift, "bitwise_left_shift")
-bitwise_right_shift = _bitwise(paddle.bitwise_right_shift, "bitwise_right_shift")
 
 
 @op
@@ -190,9 +128,6 @@ def sub(input: Any, other: Any, *scaled: Any, alpha: Any = 1) -> Any:
     return widened(lambda x: x - (other if alpha == 1 else other * alpha).astype(x.dtype), input)
 
 
-subtract = op(sub, "subtract")
-
-
 @op
 def div(input: Any, other: Any, *, rounding_mode: Any = None) -> Any:
     """True division, or division rounded down or toward zero."""
@@ -204,10 +139,6 @@ def div(input: Any, other: Any, *, rounding_mode: Any = None) -> Any:
     if category(input.dtype) >= 2:
         return paddle.trunc(input / other)
     return floor_divide(sub(input, fmod(input, other)), other)
-
-
-divide = op(div, "divide")
-true_divide = op(div, "true_divide")
 
 
 @op
@@ -248,9 +179,6 @@ def logaddexp2(input: Any, other: Any) -> Any:
 def atan2(input: Any, other: Any) -> Any:
     """The angle of the point (`other`, `input`). Integers become floats, and shapes are broadcast."""
     return paddle.atan2(*all_learning(*broadcast_tensors(*map(as_float, promote(input, other)))))
-
-
-arctan2 = op(atan2, "arctan2")
 
 
 @op
@@ -306,9 +234,6 @@ def clamp(input: Any, min: Any = None, max: Any = None) -> Any:
     if min is not None:
         input = where(lt(input, min), min, input)
     return input if max is None else where(gt(input, max), max, input)
-
-
-clip = op(clamp, "clip")
 
 
 @op

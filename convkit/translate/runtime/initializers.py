@@ -58,6 +58,13 @@ def dirac_(tensor: Any, groups: int = 1) -> Any:
     return _filled(write, tensor, paddle.to_tensor(values))
 
 
+def sparse_(tensor: Any, sparsity: Any, std: Any = 0.01, generator: Any = None) -> Any:
+    """Normal numbers in a matrix, with a share of each column set to zero."""
+    ranks = rand_like(tensor, generator=generator).argsort(0).argsort(0)
+    kept = (ranks >= math.ceil(sparsity * len(tensor))).astype(tensor.dtype)
+    return _filled(write, tensor, init_normal_(tensor, 0.0, std, generator).detach() * kept)
+
+
 def trunc_normal_(
     tensor: Any, mean: Any = 0.0, std: Any = 1.0, a: Any = -2.0, b: Any = 2.0, generator: Any = None
 ) -> Any:

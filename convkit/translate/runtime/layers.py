@@ -162,7 +162,7 @@ class _ConvTransposeNd(_ConvNd):
         if output_size is None:
             return self.output_padding
         sizes = list(output_size)[-self.rank :], input.shape[-self.rank :]
-        spans = zip(*sizes, self.stride, self.padding, self.dilation, self.kernel_size, strict=True)
+        spans = zip(*sizes, self.stride, self.padding, self.dilation, self.kernel_size)  # noqa: B905, for the exporter
         return [wanted - ((n - 1) * s - 2 * p + d * (k - 1) + 1) for wanted, n, s, p, d, k in spans]
 
     def forward(self, input: Any, output_size: Any = None) -> Any:

@@ -132,7 +132,7 @@ def binary_cross_entropy(
     """
     losses = F.binary_cross_entropy(input, cast(target, input.dtype).detach(), reduction="none")
     if not target.stop_gradient:  # Paddle's has no gradient for the target
-        slope = (clamp(paddle.log1p(-input), -100) - clamp(paddle.log(input), -100)).detach()
+        slope = (paddle.log1p(-input).clip(-100) - paddle.log(input).clip(-100)).detach()
         losses = losses + (target - target.detach()) * slope
     return _reduced(losses if weight is None else losses * weight, size_average, reduce, reduction)
 
@@ -307,3 +307,21 @@ def ctc_loss(
     if reduction == "mean":
         losses = losses / clamp(paddle.to_tensor(sizes, losses.dtype), 1)
     return _reduced(losses.squeeze(0) if single else losses, None, None, reduction)
+
+
+class _Loss(paddle.nn.Layer):
+    """A base for losses of your own, which turns the two old switches into `reduction`."""
+
+    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
+        super().__init__()
+        self.reduction = _reduction(size_average, reduce, reduction)
+
+
+class _WeightedLoss(_Loss):
+    """A base for losses of your own, with the class weights as a buffer."""
+
+    def __init__(
+        self, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.register_buffer("weight", None if weight is None else weight.detach())

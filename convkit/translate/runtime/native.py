@@ -47,6 +47,66 @@ class UnclippedLogSoftmax(paddle.nn.LogSoftmax):
         return unclipped_log_softmax(input, self._axis)
 
 
+class UnclippedSoftmax(paddle.nn.Softmax):
+    def forward(self, input: Any) -> Any:
+        return unclipped_log_softmax(input, self._axis).exp()
+
+
+class UnclippedCrossEntropy(paddle.nn.NLLLoss):
+    def forward(self, input: Any, target: Any) -> Any:
+        return paddle.nn.NLLLoss.forward(self, unclipped_log_softmax(input, 1), target)
+
+
+class _Unbiased(paddle.nn.layer.norm._BatchNormBase):
+    """The running variance is unbiased, which that of Paddle's CPU kernel is not. The statistics are no parameters."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name in ("_mean", "_variance"):
+            self.register_buffer(name, self._parameters.pop(name).detach())
+
+    def forward(self, input: Any) -> Any:
+        mends = self.training and paddle.in_dynamic_mode() and input.place.is_cpu_place()
+        kept = self._variance.numpy() * self._momentum if mends else None
+        result = paddle.nn.layer.norm._BatchNormBase.forward(self, input)
+        if mends:
+            count = input.size // input.shape[1]
+            self._variance.set_value(kept + (self._variance.numpy() - kept) * (count / (count - 1)))
+        return result
+
+
+class BatchNorm1DUnbiased(_Unbiased, paddle.nn.BatchNorm1D):
+    pass
+
+
+class BatchNorm2DUnbiased(_Unbiased, paddle.nn.BatchNorm2D):
+    pass
+
+
+class BatchNorm3DUnbiased(_Unbiased, paddle.nn.BatchNorm3D):
+    pass
+
+
+def _any_batch(forward: Any, layer: Any, input: Any, rank: int) -> Any:
+    """torch's layers also take an input with no batch axis."""
+    return forward(layer, input[None])[0] if input.ndim == rank + 1 else forward(layer, input)
+
+
+class Conv1DAnyBatch(paddle.nn.Conv1D):
+    def forward(self, input: Any) -> Any:
+        return _any_batch(paddle.nn.Conv1D.forward, self, input, 1)
+
+
+class Conv3DAnyBatch(paddle.nn.Conv3D):
+    def forward(self, input: Any) -> Any:
+        return _any_batch(paddle.nn.Conv3D.forward, self, input, 3)
+
+
+class Pad1DAnyBatch(paddle.nn.Pad1D):
+    def forward(self, input: Any) -> Any:
+        return _any_batch(paddle.nn.Pad1D.forward, self, input, 1)
+
+
 class PaddedEmbedding(paddle.nn.Embedding):
     """At `padding_idx` it gives the stored row, with no gradient. Paddle's gives zeros, whatever is stored."""
 
@@ -100,19 +160,24 @@ def extreme(position: Any, input: Any, axis: Any, keepdim: bool = False) -> Any:
     return _Best(*(each if keepdim else each.squeeze(axis) for each in both))
 
 
+def indexed(pooled: Any) -> Any:
+    """A pool's values and indices. Paddle's indices are int32."""
+    return pooled[0], pooled[1].detach().astype("int64")
+
+
 def passing_dropout(input: Any, p: Any, training: bool) -> Any:
     """Where it drops nothing, torch gives the input itself, so a later change in place reaches both."""
     return paddle.nn.functional.dropout(input, p) if training and p else input
 
 
 class PassingDropout(paddle.nn.Dropout):
-    def forward(self, input: Any) -> Any:
-        return passing_dropout(input, self.p, self.training)
+    def forward(self, input: Any) -> Any:  # as in torch, a later change in place to the result reaches the input
+        return paddle.nn.Dropout.forward(self, input) if self.training and self.p else input
 
 
 class PassingDropout2D(paddle.nn.Dropout2D):
     def forward(self, input: Any) -> Any:
-        return super().forward(input) if self.training and self.p else input
+        return paddle.nn.Dropout2D.forward(self, input) if self.training and self.p else input
 
 
 def any_rank(function: Any, input: Any, *args: Any, **kwargs: Any) -> Any:

@@ -33,9 +33,6 @@ def mm(input: Any, mat2: Any) -> Any:
     return matmul(input, mat2)
 
 
-bmm = op(mm, "bmm")
-
-
 @op
 def mv(input: Any, vec: Any) -> Any:
     """A matrix times a vector."""
@@ -55,17 +52,21 @@ def outer(input: Any, vec2: Any) -> Any:
     return input.unsqueeze(1) * vec2.unsqueeze(0)
 
 
-ger = op(outer, "ger")
-
-
 def _blended(input: Any, product: Any, beta: Any, alpha: Any) -> Any:
     beta, alpha = (beta, alpha) if category(product.dtype) >= 2 else (int(beta), int(alpha))
     return cast(alpha * product + beta * input if beta else alpha * product, product.dtype)
 
 
 @op
-def addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    """`beta * input + alpha * (mat1 @ mat2)`. With a `beta` of 0, a NaN in `input` is not passed on."""
+def addmm(input: Any, mat1: Any, mat2: Any, *scaled: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    """`beta * input + alpha * (mat1 @ mat2)`. With a `beta` of 0, a NaN in `input` is not passed on.
+
+    The old forms, with the two numbers before the matrices, work too.
+    """
+    given = (input, mat1, mat2, *scaled)
+    numbers = [each for each in given if not getattr(each, "ndim", 0)] if scaled else []
+    beta, alpha = (*numbers, *(beta, alpha)[len(numbers) :])
+    input, mat1, mat2 = (each for each in given if not scaled or getattr(each, "ndim", 0))
     return _blended(input, matmul(mat1, mat2), beta, alpha)
 
 
@@ -97,9 +98,9 @@ def inner(input: Any, other: Any) -> Any:
 
 
 @op
-def baddbmm(input: Any, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    """`beta * input + alpha * (batch1 @ batch2)`."""
-    return addmm(input, batch1, batch2, beta=beta, alpha=alpha)
+def baddbmm(input: Any, batch1: Any, batch2: Any, *scaled: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    """`beta * input + alpha * (batch1 @ batch2)`. The old forms, with the two numbers before the matrices, work too."""
+    return addmm(input, batch1, batch2, *scaled, beta=beta, alpha=alpha)
 
 
 @op

@@ -31,10 +31,6 @@ def cat(tensors: Any, dim: Any = 0) -> Any:
     return paddle.concat([x for x in tensors if x.shape != [0]] or tensors[:1], int(dim))
 
 
-concat = op(cat, "concat")
-concatenate = op(cat, "concatenate")
-
-
 @op
 def stack(tensors: Any, dim: Any = 0) -> Any:
     """Join along a new axis. Tensors may differ in dtype."""
@@ -51,9 +47,6 @@ def hstack(tensors: Any) -> Any:
 def vstack(tensors: Any) -> Any:
     """Join along the first axis, with each vector as a row."""
     return paddle.vstack(promote(*tensors))
-
-
-row_stack = op(vstack, "row_stack")
 
 
 @op
@@ -195,9 +188,6 @@ def expand(input: Any, *sizes: Any, size: Any = None) -> Any:
     return input.reshape(input.shape) if same else viewing(result, input, strides)
 
 
-broadcast_to = op(expand, "broadcast_to")
-
-
 @op
 def expand_as(input: Any, other: Any) -> Any:
     """Stretch to another tensor's shape, as a view."""
@@ -248,10 +238,6 @@ def transpose(input: Any, dim0: Any, dim1: Any) -> Any:
     return paddle.transpose(input, order)
 
 
-swapaxes = op(transpose, "swapaxes")
-swapdims = op(transpose, "swapdims")
-
-
 @op
 def adjoint(input: Any) -> Any:
     """The conjugate, with the last two axes swapped."""
@@ -262,9 +248,6 @@ def adjoint(input: Any) -> Any:
 def movedim(input: Any, source: Any, destination: Any) -> Any:
     """Move axes to new places; the others keep their order."""
     return paddle.moveaxis(input, list(ntuple(source, 1)), list(ntuple(destination, 1)))
-
-
-moveaxis = op(movedim, "moveaxis")
 
 
 @op
