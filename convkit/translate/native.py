@@ -167,6 +167,8 @@ class Native:
                 return len(call.args) > 1 or any(self._is_size(each.value) for each in call.args)
             case "typed":
                 return len(call.args) == 1 and bool(_DTYPE.search(tree.code(call.args[0].value)))
+            case "in_layer":  # or in a function that a layer may call
+                return self.kinds.is_in_forward(call)
             case "subscripted":
                 return isinstance(self.scopes.parent[call], cst.Subscript)
             case "unused":

@@ -227,7 +227,7 @@ METHODS = {
     "uniform_": "input.uniform_(a, b); setup or spent",
     "mul_": "input.scale_(other); setup and not tensor_other",
     "copy_": "input.copy_(src.astype(input.dtype).expand_as(input)); setup",
-    "numpy": "input.numpy(); not near_write",
+    "numpy": "input.numpy(); not near_write and not in_layer",
 }
 
 CREATION = {

@@ -280,9 +280,16 @@ def test_optimizers_are_paddles_own_unless_the_code_needs_torchs(project, tmp_pa
 
 
 @pytest.mark.parametrize("style", ["exact", "native"])
-@pytest.mark.parametrize("body", ["row = y[:, 0]; row += 1; return y", "self.row = y[:, 0]; y += 1; return self.row"])
-def test_a_write_that_an_export_would_lose_raises(project, tmp_path, style, body):
-    text = f"class Net(nn.Module):\n def forward(self, x):\n  y = x * 2\n  {body}\n"
+@pytest.mark.parametrize(
+    "body",
+    [
+        "row = y[:, 0]; row += 1; return y",
+        "self.row = y[:, 0]; y += 1; return self.row",
+        "return y[:, np.squeeze(np.argwhere(y[0].numpy()))]",
+    ],
+)
+def test_what_an_export_would_lose_raises(project, tmp_path, style, body):
+    text = f"import numpy as np\nclass Net(nn.Module):\n def forward(self, x):\n  y = x * 2\n  {body}\n"
     out = project(model=PREAMBLE + text).remap(style=style).save(tmp_path / "out")
     with pytest.raises(ck.ConvkitError, match="cannot be exported"):
         worker("Paddle code").call(exporting.saved, out / "model.py", "Net", {}, drawn(2, 3))

@@ -116,11 +116,15 @@ def type_as(input: Any, other: Any) -> Any:
     return to(input, other)
 
 
-@op
-def numpy(input: Any, *, force: bool = False) -> Any:
+def _numpy(input: Any, *, force: bool = False) -> Any:
     """An array that shares the tensor's memory; Paddle's is a copy."""
+    if isinstance(input, paddle.pir.Value):  # Paddle's would hand NumPy a placeholder, and export what comes of that
+        raise NotImplementedError("What NumPy computes from a tensor cannot be exported. Use Paddle's functions.")
     shares = input.place.is_cpu_place() and 0 not in input.shape and input.dtype != paddle.bfloat16
     return np.from_dlpack(input.detach()) if shares else input.numpy()
+
+
+tensor_numpy = op(_numpy, "numpy")  # Paddle's exporter deletes any call of the form `a.numpy(...)`
 
 
 @op
