@@ -13,7 +13,7 @@ from convkit.formats.python import tree
 from convkit.translate import native_tables, tables
 from convkit.translate.builder import Builder, Code
 from convkit.translate.catalogue import entries
-from convkit.translate.kinds import TENSORS, Kind
+from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
 from convkit.translate.ledger import Ledger
 from convkit.translate.library import BASE, helpers
 from convkit.translate.rules import NUMPY_KEYWORDS
@@ -147,7 +147,7 @@ class Native:
         return None
 
     def _fact(self, name: str, call: cst.Call, bound: dict[str, Any]) -> bool | None:
-        """What a row's condition may ask. `whole_x` and `tensor_x` are about the argument `x`."""
+        """What a row's condition may ask. `whole_x`, `tensor_x` and `plain_x` are about the argument `x`."""
         kind, _, parameter = name.partition("_")
         argument = bound[parameter][0] if parameter in bound else None
         match name:
@@ -155,6 +155,10 @@ class Native:
                 return argument is not None and self.is_whole(argument)
             case _ if kind == "tensor" and parameter:
                 return argument is not None and self.kinds.of(argument) in (*TENSORS, Kind.LIKELY)
+            case _ if kind == "plain" and parameter:
+                return argument is not None and (
+                    self.kinds.of(argument) in NO_TENSORS or "finfo(" in tree.code(argument)
+                )
             case "near_write":
                 return self.ownership.is_near_write(call)
             case "spent":

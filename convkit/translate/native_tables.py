@@ -73,8 +73,7 @@ FUNCTIONS = {
     "pad": f"{_COMPAT}.nn.functional.pad(input, pad, mode=mode, value=value or 0.0); "
     "not crops and (not pads_round or mode != 'circular')",
     "unfold": f"{_COMPAT}.nn.functional.unfold(input, kernel_size, dilation=dilation, padding=padding, stride=stride)",
-    "normalize": f"{_F}.normalize(input, p=p, axis=dim, epsilon=eps); {_HAS_AXES}"
-    f" | any_rank({_F}.normalize, input, p=p, axis=dim, epsilon=eps)",
+    "normalize": f"{_F}.normalize(input, p=p, axis=dim); {_HAS_AXES} | unit(input, p, dim, eps)",
     "layer_norm": f"{_F}.layer_norm(input, normalized_shape, weight=weight, bias=bias, epsilon=eps)",
     **dict.fromkeys(("interpolate", "upsample"), f"{_F}.interpolate(input, {_RESIZE}); {_RESIZES}"),
     "pixel_shuffle": f"{_F}.pixel_shuffle(input, upscale_factor)",
@@ -185,7 +184,7 @@ TENSORS = {
     "roll": "paddle.roll(input, shifts, axis=dims)",
     "repeat_interleave": "paddle.repeat_interleave(input, repeats, axis=dim); repeats is not None",
     **{name: f"paddle.{name}(input, diagonal=diagonal)" for name in ("tril", "triu")},
-    "masked_fill": "paddle.masked_fill(input, mask, value)",
+    "masked_fill": "paddle.masked_fill(input, mask, value); plain_value | masked(input, mask, value)",
     "gather": "paddle.take_along_axis(input, index, dim, broadcast=False)",
     "scatter": "paddle.put_along_axis(input, index, src, dim, broadcast!=False); src.__class__ in (int, float)",
     "index_select": "paddle.index_select(input, index, dim)",

@@ -153,6 +153,16 @@ def test_native_losses_have_no_cap_reach_their_targets_and_export(project, tmp_p
     np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-5)
 
 
+def test_native_gradients_reach_a_fill_value_and_pass_a_bounded_norm(project):
+    text = """class Net(nn.Linear):
+        def forward(self, x):
+            y = F.linear(x, self.weight)
+            return y.masked_fill(x > 0, self.bias[0]), F.normalize(y, eps=0.1), F.cosine_similarity(y, x[:1])
+    """
+    parity = ck.verify(native(project, text), drawn(4, 4), entry="Net(4, 4)", gradients=True)
+    assert parity.ok, parity
+
+
 @pytest.mark.parametrize("made", ["nn.BatchNorm1d(3)", "[nn.BatchNorm1d][0](3, momentum=0.5)"])
 def test_native_code_that_trains_keeps_torchs_running_statistics(project, tmp_path, made):
     text = f"""

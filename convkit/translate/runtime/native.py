@@ -185,7 +185,19 @@ def any_rank(function: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
     return function(input, *args, **kwargs) if input.ndim else function(input[None], *args, **kwargs).reshape([])
 
 
+def masked(input: Any, mask: Any, value: Any) -> Any:
+    """`masked_fill` with what may be a tensor. Paddle's gives that no gradient."""
+    if paddle.is_tensor(value):
+        return paddle.where(mask.astype("bool"), value.astype(input.dtype), input)
+    return paddle.masked_fill(input, mask, value)
+
+
+def unit(input: Any, p: Any, axis: Any, eps: float) -> Any:
+    """Divide by the norm, or by `eps` if that is larger. Paddle's `normalize` also adds `eps` in the gradient."""
+    return input / any_rank(paddle.linalg.vector_norm, input, p, axis, True).clip(eps)
+
+
 def cosine(x1: Any, x2: Any, axis: Any, eps: float) -> Any:
     """The cosine of the angle between vectors. `eps` bounds each norm; in Paddle it bounds their product."""
-    a, b = (any_rank(paddle.nn.functional.normalize, x, 2, axis, eps) for x in paddle.broadcast_tensors([x1, x2]))
-    return (a * b).sum(axis)
+    x1, x2 = x1 + paddle.zeros_like(x2), x2 + paddle.zeros_like(x1)  # the gradient of `broadcast_tensors` crashes
+    return (unit(x1, 2, axis, eps) * unit(x2, 2, axis, eps)).sum(axis)
