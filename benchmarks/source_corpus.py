@@ -2,7 +2,8 @@
 
     unshare -n python benchmarks/source_corpus.py CHECKOUT/generated [--count 100] [--seed 0] [--styles native exact]
 
-A module counts if it runs on torch, has parameters, draws nothing, and gives the same finite numbers twice.
+A module counts if it runs on torch, has parameters, draws nothing, and gives the same finite numbers twice
+and when it is built again with the same weights.
 Its weights are disturbed, so that no norm is an identity.
 Paddle's and onnxruntime's outputs must be within 1e-4 of the largest value.
 With `--open-batch` the first axis of each input is left open in the export.
@@ -60,11 +61,14 @@ def in_torch(file):
                 held.copy_(torch.randn_like(held) * 0.1 if not held.abs().max() < 1e4 else held)
                 held.add_(torch.rand_like(held) * 0.2 * bool(held.min() == held.max()))
         weights, runs = {name: array_of(held) for name, held in model.state_dict().items()}, []
+        twin = module.make().eval()  # it differs if the constructor draws something that is no weight
+        twin.load_state_dict(model.state_dict())
         states = repr((random.getstate(), np.random.get_state()))
-        for _ in range(2):
-            runs.append(leaves(model(*(each.clone() for each in args))))
+        for each_model in (model, model, twin):
+            runs.append(leaves(each_model(*(each.clone() for each in args))))
         assert states == repr((random.getstate(), np.random.get_state()))  # two draws may agree by chance
-        assert runs[0] and all(np.isfinite(a).all() and np.array_equal(a, b) for a, b in zip(*runs, strict=True))
+        assert runs[0] and all(np.isfinite(a).all() and np.array_equal(a, b) for a, b in zip(*runs[:2], strict=True))
+        assert agree(runs[0], runs[2])
     return weights, [each.numpy() for each in args], runs[0]
 
 

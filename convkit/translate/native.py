@@ -21,7 +21,7 @@ from convkit.translate.survey import LAYERS, Survey, classes_of, is_tested
 from convkit.translate.templates import HOLE, Unknown, defaults_of, rows
 
 _WHOLE = re.compile(
-    r"long|int|byte|bool|eq|ne|[gl][te]|arange|arg\w+|one_hot|\w*(Long|Int|Byte|Bool)Tensor|isnan|randint"
+    r"long|int|byte|bool|eq|ne|[gl][te]|arange|arg\w+|one_hot|\w*(Long|Int|Byte|Bool)Tensor|is(nan|inf|finite)|randint"
 )
 _FLOATING = re.compile(r"float|double|half|type_as|to|type|mean|exp|log|sqrt|sin|cos")
 _DTYPE = re.compile(r"\.(dtype|float\d*|double|half)$")
@@ -53,7 +53,9 @@ class Native:
             return f"{entry.value}!"
         if op.startswith("torch.nn.init.") and rows(op):
             return rows(op)[0].function
-        return entry.plain.function if entry.plain and list(entry.plain.keywords) == ["input"] else ""
+        keywords = entry.plain.keywords if entry.plain else {}
+        is_alike = "input" in keywords and all(theirs in ("input", ours) for theirs, ours in keywords.items())
+        return entry.plain.function if entry.plain and is_alike else ""
 
     def attribute(self, node: cst.Attribute, new: Any) -> Any:
         """A convolution's settings, under Paddle's names."""
@@ -170,7 +172,9 @@ class Native:
             case "sized":
                 return len(call.args) > 1 or any(self._is_size(each.value) for each in call.args)
             case "typed":
-                return len(call.args) == 1 and bool(_DTYPE.search(tree.code(call.args[0].value)))
+                given = call.args[0].value if len(call.args) == 1 else _FALSE
+                values = [binding.value or given for binding in self.kinds.bindings(given)] or [given]
+                return all(_DTYPE.search(tree.code(value)) for value in values)
             case "in_layer":  # or in a function that a layer may call
                 return self.kinds.is_in_forward(call)
             case "subscripted":

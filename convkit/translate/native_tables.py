@@ -273,7 +273,7 @@ ROWS = {
     **{f"torch.Tensor.{name}": row for name, row in (TENSORS | METHODS).items()},
     **{
         f"torch.nn.init.{name}": f"{_NN}.init.{name}(tensor, {rest}); unused"
-        f" | filled({_NN}.init.{name}, tensor, {rest})"
+        f" | returning({_NN}.init.{name})(tensor, {rest})"
         for name, rest in _INIT.items()
     },
     **{
@@ -299,7 +299,7 @@ ATTRIBUTES = {
 
 STATE = {
     "Linear": "",
-    "Conv": "_conv_forward transposed",
+    "Conv": "_conv_forward transposed _output_padding",
     "BatchNorm": "running_mean running_var num_batches_tracked reset_running_stats",
     "InstanceNorm": "weight running_mean running_var",
     "PReLU": "weight",

@@ -56,7 +56,7 @@ class Survey:
             "writes": False,
             "trains": bool(re.search(r"\.(backward|train|(named_)?parameters)\(|\boptim\b", text)),
             "takes_logs": bool(re.search(r"torch\.log\d*\(|\.log\d*_?\(\)", text)),
-            "has_batches": bool(re.search(r"(?i)batch|DataLoader|\.permute\(|transpose\(1, ?2\)", text)),
+            "has_batches": bool(re.search(r"(?i)batch_?size|DataLoader", text)),
             "packs": bool(re.search(r"pack_(padded_)?sequence|PackedSequence", text)),
             "downloads": bool(re.search(r"load_url|_from_url", text)),
         }
@@ -121,7 +121,7 @@ class Survey:
         if helper and helper.is_class and getattr(parent, "func", None) is not node:
             kin = {n for n in LAYERS if helper in entries()[n].helper.lineage}  # type: ignore[union-attr]
             is_base = isinstance(kinds.scopes.parent[parent], cst.ClassDef)
-            if is_base and op.rpartition(".")[2] + BASE in helpers() and "Transpose" not in op:
+            if is_base and op.rpartition(".")[2] + BASE in helpers():
                 return
             if is_base or op not in LAYERS or isinstance(parent, cst.Attribute):
                 self.exact |= kin

@@ -104,6 +104,8 @@ class Translation(Ledger):
             self.no_rule(node, op)
         else:
             self.record(node, op, [f"compat.{value}" if value in helpers() else value])
+            if value.startswith("paddle.nn.init."):
+                return self.replace(node, cst.Call(self.uses.refer("returning"), [cst.Arg(self.uses.refer(value))]))
             return node if self.imports.keeps(node) and not own else self.replace(node, self.uses.refer(value))
         return node
 

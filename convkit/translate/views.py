@@ -33,7 +33,9 @@ class Views:
             return self._through("reading", "__getitem__", node, new) if picks else new
         is_setup = tree.dotted(getattr(node.value, "attr", None)) == "data" and not self.kinds.is_in_forward(node)
         is_setup |= not picks and self._is_being_built(node.value)
-        is_alone = is_setup or self.translation.ownership.is_private(node.value)
+        copied = getattr(self.scopes.parent[self.scopes.parent[node]], "value", None)
+        is_shift = isinstance(copied, cst.Subscript) and tree.code(copied.value) == tree.code(node.value)
+        is_alone = not is_shift and (is_setup or self.translation.ownership.is_private(node.value))
         if picks and is_alone and len(items) == 1 and self._is_dense(node.value):
             return new
         is_tensor = is_sure or kind is Kind.LIKELY or (items == [None] and self.kinds.is_in_forward(node))

@@ -51,9 +51,8 @@ def copy_weights(state_dict: Any, paddle_layer: Any) -> Any:
             problems.append(f"{key} differs from another weight that the layer ties it to")
     counter = "num_batches_tracked"  # Paddle's own batch norm has none, nor have old checkpoints
     problems += [f"{key} is missing" for tied, key in missing.items() if tied not in found and counter not in key]
-    losses = [
-        name for name, each in paddle_layer.named_sublayers("", True) if type(each).__module__.endswith("layer.loss")
-    ]
+    kinds = {name: type(each).__mro__ for name, each in paddle_layer.named_sublayers("", True)}
+    losses = [name for name, bases in kinds.items() if any(base.__module__.endswith("layer.loss") for base in bases)]
     spare = (key for key in given if key not in used and counter not in key and key.rpartition(".")[0] not in losses)
     problems += [f"{key} has no place in the layer" for key in spare]  # Paddle's losses keep class weights as settings
     if problems:

@@ -107,6 +107,9 @@ def test_a_usual_network_is_plain_paddle(project):
         ("self.a = nn.BatchNorm1d(4)", "return self.a(x) * type(self.a).__name__.count('BatchNorm1d')"),
         ("self.a = nn.BatchNorm1d(4)", "return self.a(x) * (type(self.a).__name__.find('BatchNorm1d') + 1)"),
         ("self.a = [nn.Linear][0](4, 4)", "return self.a(x) * (type(self.a).__name__ == 'Linear')"),
+        ("fill = nn.init.ones_; self.a = nn.Parameter(fill(torch.empty(4)))", "return x * self.a"),
+        ("self.a = nn.CrossEntropyLoss(torch.ones(4))", "kind = x.dtype; return self.a(x, x.argmin(1)).type(kind)"),
+        ("self.a = F.leaky_relu", "y = self.a(x, negative_slope=0.5); y[:, :-1] = y[:, 1:]; return y"),
         ("self.a = [nn.Dropout][0]()", "x = x * 2; y = self.a(x); y += 1; return x"),
         ("self.a = nn.Linear(4, 4); self.a = nn.utils.weight_norm(self.a)", "y = self.a(x); y += 1; return y"),
         (
@@ -303,6 +306,13 @@ def test_what_an_export_would_lose_raises(project, tmp_path, style, body):
     out = project(model=PREAMBLE + text).remap(style=style).save(tmp_path / "out")
     with pytest.raises(ck.ConvkitError, match="cannot be exported"):
         worker("Paddle code").call(exporting.saved, out / "model.py", "Net", {}, drawn(2, 3))
+
+
+@pytest.mark.parametrize("shift", ["y[:, 1:] = y[:, :-1]", "y[:, 1:].copy_(y[:, :-1])"])
+def test_a_copy_that_torch_leaves_undefined_raises(project, tmp_path, shift):
+    conversion = project(model=f"{PREAMBLE}def shifted():\n y = torch.rand(2, 3)\n {shift}\n")
+    with pytest.raises(ck.ConvkitError, match="overlaps its source"):
+        worker("Paddle code").call(exporting.called, conversion.save(tmp_path / "out") / "model.py", "shifted")
 
 
 def test_the_command_line_converts_a_checkpoint(tmp_path, monkeypatch):

@@ -69,17 +69,29 @@ def _held() -> Any:
                 waiting += [(x, False) for x in inner if type(x) not in plain]
 
 
+def _places(tensor: Any) -> Any:
+    """Where in its memory each element lies."""
+    steps = map(np.multiply, np.indices(tensor.shape, sparse=True), tensor.strides)
+    return np.ravel(sum(steps, tensor.offset // tensor.element_size()))
+
+
+def refuse_shift(target: Any, source: Any) -> None:
+    """In `x[1:] = x[:-1]`, torch reads what it has just written, in an order that depends on its kernel."""
+    if paddle.in_dynamic_mode() and paddle.is_tensor(source) and source._is_shared_buffer_with(target):
+        if (
+            source.offset < target.offset
+            and source.shape == target.shape
+            and np.isin(_places(source), _places(target)).any()
+        ):
+            raise NotImplementedError("torch's result is undefined where a copy overlaps its source. Copy a clone().")
+
+
 def _rejoined(target: Any, constant: bool, bases: Any) -> Any:
     """Give each tensor that shares memory with `target` the history of its new elements, unless one was detached."""
-
-    def places(tensor: Any) -> Any:
-        steps = map(np.multiply, np.indices(tensor.shape, sparse=True), tensor.strides)
-        return np.ravel(sum(steps, tensor.offset // tensor.element_size()))
-
     learns = paddle.is_grad_enabled() and not (constant and target.stop_gradient)
     for other in {id(x): x for x in (*bases, *(x for x, _ in _held()))}.values() if learns else ():
         if other is not target and other.stop_gradient == constant and other._is_shared_buffer_with(target):
-            own, changed = places(other), places(target)
+            own, changed = _places(other), _places(target)
             sources = np.full(np.concatenate([own, changed]).max() + 1, -1)
             sources[own], sources[changed] = np.arange(len(own)) + len(changed), np.arange(len(changed))
             both = paddle.concat([target.clone().flatten(), other.clone().flatten()])
@@ -146,6 +158,8 @@ class writing(reading):
             target[index] = new
             return
         view, picks = self._steps(index)
+        if picks is None and paddle.in_dynamic_mode() and paddle.is_tensor(new):
+            refuse_shift(target.detach()[view], new)
         new = new.clone().astype(target.dtype) if paddle.is_tensor(new) else new
         if not paddle.in_dynamic_mode():
             write(target, paddle.static.setitem(target, index, new))

@@ -7,7 +7,6 @@ import paddle
 
 from convkit.translate.runtime.base import as_float, broadcast_tensors, promote
 from convkit.translate.runtime.creation import rand, randn
-from convkit.translate.runtime.functional import log_softmax
 from convkit.translate.runtime.losses import binary_cross_entropy_with_logits
 
 SERVES = ("torch.distributions",)
@@ -42,7 +41,7 @@ class Categorical:
             self.probs = probs / probs.sum(-1, keepdim=True)
             self.logits = paddle.log(self.probs.clip(tiny, 1 - tiny))
         else:
-            self.logits = log_softmax(logits, -1)
+            self.logits = logits - paddle.logsumexp(logits, -1, keepdim=True)
             self.probs = paddle.exp(self.logits)
 
     def sample(self, sample_shape: Any = ()) -> Any:

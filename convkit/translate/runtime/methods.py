@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime.aliasing import write
+from convkit.translate.runtime.aliasing import refuse_shift, write
 from convkit.translate.runtime.base import cast, category, dtype_name, moved, op, refuse, shape_of, sizes_of
 from convkit.translate.runtime.creation import (
     _like,
@@ -202,19 +202,20 @@ def new_ones(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
 def copy_(input: Any, src: Any = None, non_blocking: bool = False, *, other: Any = None) -> Any:
     """Overwrite with another tensor's values. Broadcasts and casts `src`; Paddle's takes over its shape and dtype."""
     src = other if src is None else src
-    return write(input, src if paddle.is_tensor(src) else paddle.full([], src, input.dtype))
+    refuse_shift(input, src)
+    return fill_(input, src)
 
 
 @op
 def fill_(input: Any, value: Any) -> Any:
     """Set every element to one value, which may be a tensor."""
-    return copy_(input, value)
+    return write(input, value if paddle.is_tensor(value) else paddle.full([], value, input.dtype))
 
 
 @op
 def zero_(input: Any) -> Any:
     """Set every element to zero."""
-    return copy_(input, 0)
+    return fill_(input, 0)
 
 
 @op

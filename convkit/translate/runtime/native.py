@@ -137,10 +137,9 @@ def scheduled(optimizer: Any, schedule: Any, *args: Any, **kwargs: Any) -> Any:
     return made
 
 
-def filled(initializer: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    """The tensor, after one of Paddle's initialisers, which return nothing."""
-    initializer(tensor, *args, **kwargs)
-    return tensor
+def returning(initializer: Any) -> Any:
+    """One of Paddle's initialisers, which return nothing, made to return the tensor."""
+    return lambda tensor, *args, **kwargs: (initializer(tensor, *args, **kwargs), tensor)[1]
 
 
 _Best = collections.namedtuple("_Best", "values indices")
