@@ -128,7 +128,7 @@ for _n in "123":
         f"adaptive_max_pool{_n}d": f"{_F}.adaptive_max_pool{_n}d(input, output_size)",
     }
 
-for _name in ("Conv1d", "Conv3d", "ZeroPad1d", "ConstantPad1d", "ReflectionPad1d", "ReplicationPad1d"):
+for _name in ("Conv1d", "ConvTranspose1d", "Conv3d", *(name for name in LAYERS if name.endswith("Pad1d"))):
     _widen(_name, "has_batches", "AnyBatch")
 
 _UNARY = "abs sign floor ceil round reciprocal log2 log10 log1p expm1 tan asin acos atan sinh cosh square neg erfinv"

@@ -98,7 +98,10 @@ def test_a_usual_network_is_plain_paddle(project):
         ("self.a = nn.Embedding(5, 2, 0); nn.init.ones_(self.a.weight)", "return self.a((x > 0).long())"),
         ("self.a = nn.LogSoftmax(1)", "return self.a(x * 100), x * (x > 0), x.chunk(3, 1), x.max(0), x.split(3)"),
         ("self.a = nn.Softmax(1)", "return self.a(x * 30).log().clamp(-80), torch.log(x.mul(30).softmax(0)) < -70"),
-        ("self.a = nn.Sequential(nn.ReflectionPad1d(1), nn.Conv1d(4, 2, 3))", "return self.a(x), self.a(x[None])"),
+        (
+            "self.a = nn.Sequential(nn.ReflectionPad1d(1), nn.Conv1d(4, 2, 3), nn.ConvTranspose1d(2, 2, 2))",
+            "return self.a(x), self.a(x[None])",
+        ),
         (
             "self.a = nn.Conv3d(1, 2, 1)",
             "return self.a(x[None, None]), F.max_pool2d(x[None, None], 2, return_indices=True)",

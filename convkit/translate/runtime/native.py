@@ -87,14 +87,19 @@ class BatchNorm3DUnbiased(_Unbiased, paddle.nn.BatchNorm3D):
     pass
 
 
-def _any_batch(forward: Any, layer: Any, input: Any, rank: int) -> Any:
+def _any_batch(forward: Any, layer: Any, input: Any, rank: int, *more: Any) -> Any:
     """torch's layers also take an input with no batch axis."""
-    return forward(layer, input[None])[0] if input.ndim == rank + 1 else forward(layer, input)
+    return forward(layer, input[None], *more)[0] if input.ndim == rank + 1 else forward(layer, input, *more)
 
 
 class Conv1DAnyBatch(paddle.nn.Conv1D):
     def forward(self, input: Any) -> Any:
         return _any_batch(paddle.nn.Conv1D.forward, self, input, 1)
+
+
+class Conv1DTransposeAnyBatch(paddle.nn.Conv1DTranspose):
+    def forward(self, input: Any, output_size: Any = None) -> Any:
+        return _any_batch(paddle.nn.Conv1DTranspose.forward, self, input, 1, output_size)
 
 
 class Conv3DAnyBatch(paddle.nn.Conv3D):

@@ -57,6 +57,10 @@ def _blended(input: Any, product: Any, beta: Any, alpha: Any) -> Any:
     return cast(alpha * product + beta * input if beta else alpha * product, product.dtype)
 
 
+def _has_axes(value: Any) -> Any:
+    return paddle.is_tensor(value) and value.ndim
+
+
 @op
 def addmm(input: Any, mat1: Any, mat2: Any, *scaled: Any, beta: Any = 1, alpha: Any = 1) -> Any:
     """`beta * input + alpha * (mat1 @ mat2)`. With a `beta` of 0, a NaN in `input` is not passed on.
@@ -64,9 +68,9 @@ def addmm(input: Any, mat1: Any, mat2: Any, *scaled: Any, beta: Any = 1, alpha: 
     The old forms, with the two numbers before the matrices, work too.
     """
     given = (input, mat1, mat2, *scaled)
-    numbers = [each for each in given if not getattr(each, "ndim", 0)] if scaled else []
+    numbers = [each for each in given if not _has_axes(each)] if scaled else []
     beta, alpha = (*numbers, *(beta, alpha)[len(numbers) :])
-    input, mat1, mat2 = (each for each in given if not scaled or getattr(each, "ndim", 0))
+    input, mat1, mat2 = (each for each in given if not scaled or _has_axes(each))
     return _blended(input, matmul(mat1, mat2), beta, alpha)
 
 
