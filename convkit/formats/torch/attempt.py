@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,9 +12,9 @@ import torch
 from torch import nn
 
 from convkit.formats.torch import conditions, failures, interpreter
-from convkit.formats.torch.axes import Axis, Place, declared_axes, widened
+from convkit.formats.torch.axes import Axis, Place, declared_axes, repeated, widened
 from convkit.formats.torch.calling import Arguments
-from convkit.formats.torch.capture import Capture, capture
+from convkit.formats.torch.capture import Capture, TooShort, capture
 from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Steering
 from convkit.formats.torch.dynamic.plans import Again, ExportPath, Lessons
@@ -25,6 +26,9 @@ from convkit.formats.torch.tensors import to_numpy
 from convkit.formats.torch.turns import tracing, turn
 from convkit.ir.wiring import Wiring
 from convkit.system.errors import Cancelled, ConvkitError, RunError
+
+_Learnt = tuple[Capture, Resolved | None]
+_MOST_GROWTHS, _MOST_ELEMENTS = 5, 2**23
 
 
 @turn()
@@ -48,9 +52,9 @@ def capture_module(
     while True:
         tensors = widened(example.tensors(), axes)
         try:
-            captured, resolved = _learn(
-                name, module, example.with_tensors(list(tensors.values())), axes, assume, lessons
-            )
+            learn = partial(_learn, name, module, axes=axes, assume=assume)
+            lessons.may_grow = not assume and not any(axis.sum_of or axis.derived for axis in axes.values())
+            captured, resolved = _long_enough(learn, example.with_tensors(list(tensors.values())), lessons)
             fixed = dict(captured.fixed_by)
             for decision in resolved.pins if resolved else ():
                 symbol = conditions.pinned(decision.condition)
@@ -75,9 +79,36 @@ def capture_module(
         axes = {place: axis for place, axis in axes.items() if place not in fixed}
 
 
+def _long_enough(learn: Callable[..., _Learnt], example: Arguments, lessons: Lessons) -> _Learnt:
+    """On the example repeated, if that is too short and the graph then serves the example too. Else on the example."""
+    call, own = example, lessons
+    for _ in range(_MOST_GROWTHS):
+        try:
+            captured, resolved = learn(call, lessons=own)
+        except TooShort as error:
+            times = {
+                name: math.prod(n for (owner, _), n in error.times.items() if owner == name) for name in call.tensors()
+            }
+            if sum(x.numel() * times[name] for name, x in call.tensors().items()) > _MOST_ELEMENTS:
+                break
+            call = call.with_tensors(list(repeated(call.tensors(), error.times).values()))
+            own = own.of_the_code()
+            continue
+        except Exception as error:
+            if call is example or isinstance(error, Cancelled):
+                raise
+            break
+        point = {_size(captured, place): example.tensors()[place[0]].shape[place[1]] for place in captured.axes}
+        if call is example or (resolved and not captured.fixed_by and conditions.holds(resolved.checked, point)):
+            return captured, resolved
+        break
+    lessons.may_grow = False
+    return learn(example, lessons=lessons)
+
+
 def _learn(
     name: str, module: nn.Module, example: Arguments, axes: Mapping[Place, Axis], assume: bool, lessons: Lessons
-) -> tuple[Capture, Resolved | None]:
+) -> _Learnt:
     """Trace until nothing more is learnt. There is no graph if an axis got fixed that must not be."""
 
     def retrace(steering: Steering, point: Point) -> Capture:
@@ -123,7 +154,7 @@ def _follow(
     """The example's values are computed only if the model asks about them. With loops, it guesses."""
 
     def attempt(steering: Steering) -> Capture:
-        return capture(module, example, axes, steering, any_size, lessons)
+        return capture(module, example, axes, steering, any_size, lessons, may_grow=lessons.may_grow)
 
     if not lessons.has_loops and not lessons.has_guessed:
         steering = Steering()

@@ -112,10 +112,13 @@ def _axis(dim: Any) -> Axis | None:
 
 def widened(tensors: dict[str, torch.Tensor], axes: Mapping[Place, Axis]) -> dict[str, torch.Tensor]:
     """`tensors` with each dynamic axis of length 1 repeated, because torch would take it for one that is broadcast."""
+    return repeated(tensors, {(name, index): 2 for name, index in axes if tensors[name].shape[index] == 1})
+
+
+def repeated(tensors: dict[str, torch.Tensor], times: Mapping[Place, int]) -> dict[str, torch.Tensor]:
     result = dict(tensors)
-    for name, index in axes:
-        if result[name].shape[index] == 1:
-            result[name] = torch.cat([result[name]] * 2, index)
+    for (name, index), count in times.items():
+        result[name] = torch.cat([result[name]] * count, index)
     return result
 
 

@@ -19,7 +19,7 @@ from torch.export.graph_signature import InputKind
 from convkit.formats.torch import compat
 from convkit.formats.torch.axes import Axis, Guard, Place
 from convkit.formats.torch.calling import Arguments, flatten_outputs
-from convkit.formats.torch.conditions import Point, as_multiple
+from convkit.formats.torch.conditions import Point, outgrowing, simplified
 from convkit.formats.torch.decisions import Decision, Steering
 from convkit.formats.torch.dynamic.hooks import dynamic_code
 from convkit.formats.torch.dynamic.indexing import restore_views
@@ -89,6 +89,15 @@ class _ModelFailed(Exception):
     """Carries the model's exception past torch, which would print the graph so far to stderr."""
 
 
+class TooShort(BaseException):
+    """torch is about to take a part of an axis for 1, as it is in the example, such as the number of its chunks."""
+
+    def __init__(self, times: dict[Place, int]) -> None:
+        super().__init__()
+        self.times = times
+        """How often to repeat the example along these axes, so that it is not."""
+
+
 def user_tensors(program: ExportedProgram) -> dict[str, Any]:
     """The fake tensors that stand for the program's inputs, by torch's names for them."""
     specs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
@@ -103,8 +112,10 @@ def capture(
     steering: Steering,
     any_size: bool,
     lessons: Lessons,
+    *,
+    may_grow: bool = False,
 ) -> Capture:
-    """Export `module` on `example`. torch's own exception comes through, and so does `Again`.
+    """Export `module` on `example`. torch's own exception comes through, as do `Again` and `TooShort`.
 
     Without `any_size`, torch reasons as if no dynamic size were 0 or 1, and only `verify` finds what that breaks.
     """
@@ -118,6 +129,11 @@ def capture(
     def note(condition: Any) -> None:
         guards.append(Guard(condition, Origin.at(*current_line())))
         steering.guards = len(guards)
+        if may_grow and condition.is_Equality:
+            point = {compat.first_expression(size): size.node.hint for size in symbols.values()}
+            if times := outgrowing(condition, point):
+                short = {point.get(symbol) for symbol in condition.free_symbols}
+                raise TooShort({place: times for place, size in symbols.items() if size.node.hint in short})
 
     class Flat(nn.Module):
         def __init__(self) -> None:
@@ -167,7 +183,7 @@ def capture(
             compat.any_sizes() if any_size else contextlib.nullcontext(),
             compat.with_real_values(steering.real),
             compat.lean_export(),
-            compat.simplifying_sums(as_multiple),
+            compat.simplifying_sizes(simplified),
             stage("Capturing") as advance,
         ):
             export: Any = compat.export_below_autograd if lessons.below_autograd else torch.export.export

@@ -144,8 +144,8 @@ def lean_export() -> Iterator[None]:
         yield
 
 
-def simplifying_sums(simplified: Callable[[Any], Any]) -> AbstractContextManager[None]:
-    """In here, each sum or difference of sizes is known by what `simplified` makes of its expression."""
+def simplifying_sizes(simplified: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    """In here, each sum, difference or minimum of sizes is known by what `simplified` makes of its expression."""
 
     def wrapped(name: str) -> AbstractContextManager[None]:
         native = getattr(SymNode, name)
@@ -159,7 +159,7 @@ def simplifying_sums(simplified: Callable[[Any], Any]) -> AbstractContextManager
         return in_this_thread(SymNode, name, method)
 
     stack = ExitStack()
-    for name in ("add", "sub"):
+    for name in ("add", "sub", "sym_min"):
         stack.enter_context(wrapped(name))
     return stack  # type: ignore[return-value]
 

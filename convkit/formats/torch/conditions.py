@@ -16,6 +16,7 @@ from convkit.formats.torch.compat import FloorDiv
 Point = dict[sympy.Symbol, int]
 """A size for each dynamic axis."""
 _NEARBY = 33
+_MOST_TIMES = 300
 _LARGEST = 2**31
 _REMAINDERS = ("Mod", "PythonMod")
 _CALLS = {
@@ -85,12 +86,22 @@ def _as_multiple(total: Any) -> Any:
     return None
 
 
-def as_multiple(size: Any) -> Any:
-    """`8*((n + 7)//8)` for `n + (8 - n%8)%8`, and `8*(n//8)` for `n - n%8`; any other size as it is.
+def _smaller(one: Any, other: Any) -> Any:
+    for size, multiple in ((one, other), (other, one)):
+        step, count = multiple.as_coeff_Mul()
+        if isinstance(count, FloorDiv) and step > 1 and count.args[1] == step:
+            if (added := count.args[0] - size) in (0, step - 1):
+                return size if added else multiple
+    return None
 
-    Padded sizes are divided and taken modulo again, which torch works out at once in this form alone.
+
+def simplified(size: Any) -> Any:
+    """`8*((n + 7)//8)` for `n + (8 - n%8)%8`, `8*(n//8)` for `n - n%8`, and the smaller of `n` and one of those.
+
+    Padded sizes are divided, taken modulo and cut again, which torch works out at once in this form alone.
     """
-    found = _as_multiple(size) if size.is_Add else None
+    is_pair = type(size).__name__ == "Min" and len(size.args) == 2
+    found = _as_multiple(size) if size.is_Add else _smaller(*size.args) if is_pair else None
     return size if found is None else found
 
 
@@ -114,6 +125,18 @@ def size_at(size: Any, point: Point) -> int:
 def holds(conditions: Sequence[Any], point: Point) -> bool:
     """Whether every condition is true at these sizes."""
     return all(evaluated(condition, point) is True for condition in conditions)
+
+
+def outgrowing(condition: Any, point: Point) -> int | None:
+    """For an equality that holds only since a part of an axis is 1, how many times as long the axis must be."""
+    parts = condition.atoms(FloorDiv) if condition.is_Equality else ()
+    if not (short := [part for part in parts if evaluated(part, point) in (0, 1)]):
+        return None
+    for times in range(2, _MOST_TIMES):
+        larger = {symbol: size * times for symbol, size in point.items()}
+        if all((evaluated(part, larger) or 0) > 1 for part in short):
+            return times if evaluated(condition, larger) is False else None
+    return None
 
 
 def meeting(condition: Any, start: Point) -> Iterator[Point]:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
+import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from convkit.ir.origin import Origin
+
+_IS_EXPORTING = torch.compiler.is_exporting
 
 
 def only_picks_a_kernel(frame: FrameType) -> bool:
@@ -39,6 +43,12 @@ def _in_diffusers(function: str, names: Mapping[str, Any]) -> bool:
     if function == "UNet2DConditionModel.forward" and "dim" in names and "emb" not in names:
         return bool(getattr(names["dim"], "node", None) and names["dim"].node.hint % names["default_overall_up_factor"])
     return function in ("Upsample2D.forward", "ResnetBlock2D.forward")
+
+
+def is_exporting() -> bool:
+    """In place of `torch.compiler.is_exporting`. transformers would unroll a triangular solve, which has a rule."""
+    asker = sys._getframe(3)
+    return asker.f_code.co_name != "torch_chunk_gated_delta_rule" and _IS_EXPORTING()
 
 
 def is_a_shortcut(origin: Origin) -> bool:

@@ -72,6 +72,8 @@ class Resolved:
     notes: list[str] = field(default_factory=list)
     pins: list[Decision] = field(default_factory=list)
     """The checks that leave a dynamic axis one size."""
+    checked: list[Any] = field(default_factory=list)
+    """The conditions on sizes that the first trace's path checks."""
     assigned: dict[str, Suspect] = field(default_factory=dict)
     """What only the other side of a branch on a value assigns."""
     assigns: bool = False
@@ -102,7 +104,8 @@ def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, ass
         symbols,
         first,
         explorer.draws,
-        pins=explorer.pins,
+        pins=[each for each in explorer.checked if conditions.pinned(each.condition)],
+        checked=[each.condition for each in explorer.checked],
         assigned=assigned,
         assigns=explorer.assigns or bool(captured.assigned),
         written=written,
@@ -124,7 +127,7 @@ class _Explorer:
         """For each situation, a trace that was in it, and the graph for all paths from there."""
         self.likely: dict[Hashable, Any] = {}
         self.inferred_at: Origin | None = None
-        self.pins: list[Decision] = []
+        self.checked: list[Decision] = []
         self.draws, self.written = first.draws, list(first.written)
         self.assigned: dict[str, Suspect] = {}
         self.assigns = False
@@ -206,8 +209,8 @@ class _Explorer:
             about_data = decision.condition is None and not decision.by_op
             if about_data and not isinstance(error, _Raises) and not self.assume:
                 raise error if isinstance(error, Unconverted) else Unconverted(decision, str(error)) from None
-        if trace is self.first and decision.condition is not None and conditions.pinned(decision.condition):
-            self.pins.append(decision)
+        if trace is self.first and decision.condition is not None:
+            self.checked.append(decision)
         assumption = Assumption(self._in_words(decision), decision.origin)
         results = len(graph.outputs) - index - 1
         return with_check(graph, self.reader, decision.expected, assumption, results, decision.late)

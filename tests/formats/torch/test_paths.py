@@ -257,6 +257,19 @@ def counts_in_a_list(x):
 
 
 @model
+def two_scans_over_chunks_of_which_the_example_has_one(x):
+    for _ in range(2):
+        padded = F.pad(x, (0, 0, 0, (8 - x.size(1) % 8) % 8))
+        chunks = padded.reshape(len(x), -1, 8, 4)
+        state, out = torch.eye(4).expand(len(x), 4, 4), torch.zeros_like(chunks)
+        for i in range(padded.size(1) // 8):
+            out[:, i] = chunks[:, i] @ state
+            state = (state + chunks[:, i].transpose(1, 2) @ out[:, i] / 99).tanh()
+        x = out.flatten(1, 2)[:, : x.size(1)]
+    return x
+
+
+@model
 def an_expert_for_each_row(x):
     return torch.stack([EXPERTS[row.sum(0).argmax()](row) for row in x])
 

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from convkit.formats.torch import compat
+from convkit.formats.torch import compat, libraries
 from convkit.formats.torch.compat import lacks_data, pytree
 from convkit.formats.torch.decisions import Steering
 from convkit.formats.torch.dynamic import builtins, lookups, syntax
@@ -137,6 +137,7 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
     loops = Loops(steering, lessons)
     with ExitStack() as stack:
         stack.enter_context(compat.answering_is_in_onnx_export(is_exporting))
+        stack.enter_context(compat.in_this_thread(torch.compiler, "is_exporting", libraries.is_exporting))
         if lessons.maps_by_loop and not lessons.is_closed:
             stack.enter_context(compat.mapping_with(partial(_mapped, loops)))
         if lessons.is_dynamic:

@@ -274,6 +274,8 @@ class Lessons:
     is_stale: bool = False
     """Whether the running trace is to be made again."""
     is_closed: bool = False
+    may_grow: bool = False
+    """Whether a trace may ask for a longer example."""
     attempts: int = 0
 
     @property
@@ -283,6 +285,11 @@ class Lessons:
     @property
     def has_loops(self) -> bool:
         return self.is_dynamic and any(key[0] not in self.unrolled for key in self.plans)
+
+    def of_the_code(self) -> Lessons:
+        """What holds for any example."""
+        kept = {name: copy.copy(getattr(self, name)) for name in ("rewritten", "tried", "listing")}
+        return Lessons(**kept, scripts=self.scripts, export_path=self.export_path, may_grow=True)
 
     def again(self) -> Again:
         """What to raise, to start anew."""
