@@ -24,7 +24,7 @@ DEFAULTS = {
 }
 """rtol and atol by dtype, from the most precise to the least."""
 _UNDERFLOW = {"float64": 1e-307, "float16": 2.4e-7}  # below these, a runtime may give 0
-_SAMPLE = 1024
+_SAMPLE, _FEW_POINTS = 1024, 24
 _MASK_LEVEL = 9e3  # attention masks add -1e4 or less; such entries say nothing of a tensor's scale
 
 
@@ -272,7 +272,7 @@ def _sum_type(size: Array) -> Any:
 
 
 def _frontier(size: Array, error: Array, top: int) -> tuple[tuple[float, float], ...]:
-    """The upper convex hull of (size, error), from the origin to the largest error, which is at `top`.
+    """Points that include the upper convex hull of (size, error), from the origin to the error at `top`.
 
     Every tolerance is a line in this plane, so a tensor passes exactly when these few points do.
     """
@@ -282,6 +282,11 @@ def _frontier(size: Array, error: Array, top: int) -> tuple[tuple[float, float],
     if peak[0] == 0:
         return (peak,)
     ahead = _contenders(size, error, error >= size * (error[top] / size[top]))
+    ahead = ahead[size[ahead].argsort()]
+    most = np.maximum.accumulate(error[ahead])
+    ahead = ahead[np.diff(most, prepend=0) > 0]  # each has some error, and more than all smaller ones
+    if len(ahead) <= _FEW_POINTS:
+        return tuple(sorted({peak, *zip(size[ahead].tolist(), error[ahead].tolist(), strict=True)}))
     points = [peak]
     work = [((0.0, 0.0), peak, size[ahead].astype(np.float64), error[ahead].astype(np.float64))]
     while work:

@@ -27,6 +27,13 @@ def test_the_kept_statistics_judge_any_tolerance_as_the_tensors_would(seed, size
     assert judged(reference, actual, rtol=rtol, atol=atol).ratio == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("size", [3, 50, 5000])
+def test_a_relative_tolerance_alone_passes_zeros_that_are_equal(size):
+    reference = np.linspace(0, 1, size)
+    actual = reference + 1e-6 * np.sqrt(reference)  # every element is on the hull
+    assert judged(reference, actual, rtol=1e-3, atol=0).ratio == pytest.approx(1e-3 * (size - 1) ** 0.5)
+
+
 @pytest.mark.parametrize(
     ("reference", "actual", "status"),
     [

@@ -16,7 +16,7 @@ from convkit.formats.onnx import layouts
 from convkit.formats.onnx.draws import has_draws, with_fixed_draws
 from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.finish import finish
-from convkit.formats.onnx.mapped import Mapped, mapped_weights, with_mapped
+from convkit.formats.onnx.mapped import Mapped, with_mapped, write_mapped
 from convkit.formats.onnx.saving import save
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
@@ -132,8 +132,8 @@ class OnnxRunner(Runner):
         with self._writing:
             outline = self.target.outline
             if self._path is None and sum(data.nbytes for data in outline.weights.values()) > MAPPED_BYTES:
-                outline.write(path := self._folder() / "model.onnx", external=True)
-                self._path, self._mapped = path, mapped_weights(outline, path)
+                path, nodes = self._folder() / "model.onnx", (n for m in self.target.mappings for n in m.nodes)
+                self._mapped, self._path = write_mapped(outline, nodes, path), path
         super().prepare(optimize=optimize)
 
     def close(self) -> None:
