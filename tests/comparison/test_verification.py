@@ -143,8 +143,8 @@ def test_large_weights_are_read_from_the_file_with_the_same_results(dtype, tmp_p
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     assert errors(ck.verify(conversion)) == errors(usual) and len(usual.culprits) == 1
 
-    honest = write._write_array
-    monkeypatch.setattr(write, "_write_array", lambda file, data: honest(file, data[::-1]))
+    honest = write.stream_weights
+    monkeypatch.setattr(write, "stream_weights", lambda weights, path: honest([x[::-1] for x in weights], path))
     assert not ck.verify(ck.map(source)).outputs[0].ok and not list(tmp_path.glob("convkit-*"))
 
 

@@ -23,7 +23,8 @@ INLINE_ELEMENTS = 1024
 """A constant with more elements is a weight: it is streamed, or fed, and never put in a proto."""
 MAX_INLINE_BYTES = 2**31 - (64 << 20)
 """Protobuf cannot pass 2 GiB, so weights beyond this go to an external file."""
-_STRIP_BYTES = 256 << 10
+_CACHED_BYTES, _STRIP_BYTES = 256 << 10, 16 << 20
+_ROWS = 64  # with fewer in a strip, each read of the source is too short
 _ALIGNMENT = 4096  # lets a runtime map external weights into memory
 
 
@@ -204,11 +205,18 @@ def _field(number: int, length: int) -> bytes:
 
 
 def _write_array(file: BinaryIO, data: Array) -> None:
-    """In strips that fit the cache. One of a transposed weight is gathered as it lies, and turned there."""
-    data = data.reshape(-1) if data.flags.c_contiguous else data
-    rows = max(1, _STRIP_BYTES * len(data) // max(1, data.nbytes))
-    for start in range(0, len(data), rows):
-        strip = data[start : start + rows]
-        if not strip.flags.c_contiguous:
-            strip = np.ascontiguousarray(strip.copy("K"))
-        file.write(strip.reshape(-1).view(np.uint8).data)
+    """In pieces that fit the cache. A transposed weight is turned a strip of rows at a time, never as a whole."""
+    if data.flags.c_contiguous:
+        raw = data.reshape(-1).view(np.uint8)
+        for start in range(0, len(raw), _CACHED_BYTES):
+            file.write(raw[start : start + _CACHED_BYTES].data)
+        return
+    data = np.atleast_2d(data)
+    row = data.nbytes // len(data)
+    rows = max(1, _CACHED_BYTES // row, min(_ROWS, _STRIP_BYTES // row))
+    for top in range(0, len(data), rows):
+        strip = data[top : top + rows]
+        turned, columns = np.empty(strip.shape, strip.dtype), max(1, _CACHED_BYTES // strip[:, 0].nbytes)
+        for left in range(0, strip.shape[1], columns):
+            turned[:, left : left + columns] = strip[:, left : left + columns].copy("K")  # gathered as it lies
+        _write_array(file, turned)

@@ -45,3 +45,18 @@ def test_a_full_disk_leaves_the_earlier_model_and_its_data_whole(tmp_path, monke
     with pytest.raises(ck.ConvkitError, match="No space left"):
         ck.map(linear()[1], external_data=True).save(tmp_path / "m.onnx")
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_view_of_any_layout_is_written_in_row_order(tmp_path):
+    data = np.random.default_rng(0).random((300, 50, 70), np.float32)
+    views = [
+        data,
+        data.T,
+        data[::-1],
+        data.ravel()[::2],
+        data.reshape(-1, 70).T,
+        np.broadcast_to(data[0, 0], (999, 70)),
+    ]
+    stored = write.stream_weights(views, tmp_path / "data")
+    for view, tensor in zip(views, stored, strict=True):
+        np.testing.assert_array_equal(onnx.numpy_helper.to_array(tensor, str(tmp_path)), view)
