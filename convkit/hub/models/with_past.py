@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import DynamicCache, EncoderDecoderCache
+from transformers import DynamicCache, DynamicLayer, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 PAST = "past_key_values"
@@ -22,10 +22,12 @@ class _Step(nn.Module):
 
 def _cache(inputs: dict[str, Tensor], kind: str = "") -> DynamicCache:
     """Take the past out of `inputs`. With no config, each layer keeps all, and a sliding window is left to the mask."""
-    cache, layer = DynamicCache(), 0
-    while f"{PAST}.{layer}{kind}.key" in inputs:
-        cache.update(inputs.pop(f"{PAST}.{layer}{kind}.key"), inputs.pop(f"{PAST}.{layer}{kind}.value"), layer)
-        layer += 1
+    cache = DynamicCache()
+    while (name := f"{PAST}.{len(cache.layers)}{kind}") + ".key" in inputs:
+        layer = DynamicLayer()  # its `update` would copy the past, by joining it to nothing
+        layer.keys, layer.values = inputs.pop(f"{name}.key"), inputs.pop(f"{name}.value")
+        layer.device, layer.is_initialized = layer.keys.device, True
+        cache.layers.append(layer)
     return cache
 
 
