@@ -73,17 +73,18 @@ def sizes_of(inputs: Sequence[Value], feeds: Tensors) -> Sizes:
     return sizes
 
 
-def made_up(name: str, inputs: Sequence[Value], run: Callable[[Tensors], object]) -> Tensors:
-    """Random inputs on which `run` raises no `RunError`."""
+def made_up(
+    name: str, inputs: Sequence[Value], run: Callable[[Tensors], object], settle: Callable[[Sizes], Sizes] = dict
+) -> Tensors:
+    """Random inputs on which `run` raises no `RunError`. `settle` corrects sizes that depend on each other."""
     for value in inputs:
         if value.dims is None or value.kind == "sequence" or value.dtype.kind == "O":
             raise ConvkitError(f"Cannot make up the input {value!r} of {name}. Pass inputs.")
     batches, failure = {value.shape[0] for value in inputs if value.rank > 1}, None
     for size in _SIZES:
-        shapes = {
-            value: [d if isinstance(d, int) else min(2, size) if d in batches else size for d in value.shape]
-            for value in inputs
-        }
+        free = {d: min(2, size) if d in batches else size for value in inputs for d in value.shape}
+        free |= settle({d: n for d, n in free.items() if isinstance(d, str)})
+        shapes = {value: [d if isinstance(d, int) else free[d] for d in value.shape] for value in inputs}
         if (count := sum(map(math.prod, shapes.values()))) > MADE_UP.most and failure:
             continue
         MADE_UP.check(count, name, "Pass inputs.")

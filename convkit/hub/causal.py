@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,8 @@ from convkit.ir.graph import Array, Tensors
 from convkit.mapping.source import Case
 from convkit.system.errors import ConvkitError, first_line
 
+_OF_A_STEP = ("input_ids", "attention_mask", "position_ids")
+
 
 class WithPastSource(PretrainedSource):
     """New tokens and the KV cache in, logits and the longer cache out."""
@@ -32,10 +34,18 @@ class WithPastSource(PretrainedSource):
     def _wrapped(self, model: Any) -> Any:
         if {"cache", PAST}.isdisjoint(self.interface.parameters) or not model.can_generate():
             raise ConvkitError(
-                f"A KV cache can be exposed only for a model that generates with one, and {self.name} is a "
-                f"{type(model).__name__}. Leave '-with-past' out of the task."
+                f"A KV cache can be exposed only for a model that generates with one, which a {type(model).__name__} "
+                "does not. Leave '-with-past' out of the task."
             )
         return WithPast(model)
+
+    def _named(self, inputs: Any, usual: Sequence[str], *, exactly: bool = False) -> dict[str, Any]:
+        if not holds_a_past(inputs):
+            self._refuse_others(inputs, lambda name: name in _OF_A_STEP or name in ("cache", PAST))
+        return super()._named(inputs, usual, exactly=exactly)
+
+    def _lacking(self, names: Collection[str]) -> list[str]:
+        return [name for name in super()._lacking(names) if name in _OF_A_STEP]
 
     def _call(self, module: Any, inputs: dict[str, Any]) -> dict[str, Any]:
         if any(name.startswith(PAST) for name in inputs):
@@ -84,6 +94,10 @@ class WithPastSource(PretrainedSource):
             return generating.decoder_steps(partial(step, ""), first, tokens, lambda new: {"input_ids": new})
 
         return generating.transcribe(self.interface.model, self.processors, prompt, replay, made_up=inputs is None)
+
+
+def holds_a_past(inputs: Any) -> bool:
+    return isinstance(inputs, Mapping) and any(str(name).startswith(f"{PAST}.") for name in inputs)
 
 
 def with_a_past(name: str, module: Any, key: str, tokens: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:

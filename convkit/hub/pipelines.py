@@ -65,7 +65,7 @@ class _Pipeline(SideBySide):
 
     def feeds(self, inputs: Any) -> Tensors:
         """The inputs of every part; or a prompt, which gives the first step of generation."""
-        if _holds_a_past(inputs):
+        if causal.holds_a_past(inputs):
             return super().feeds(inputs)
 
         def step(part: str, feeds: Tensors) -> Tensors:
@@ -76,7 +76,7 @@ class _Pipeline(SideBySide):
 
     def transcript(self, inputs: Any = None) -> Transcript | None:
         """What `generate` makes of a prompt of ours, or of the user's. None if `inputs` are no prompt."""
-        if _holds_a_past(inputs):
+        if causal.holds_a_past(inputs):
             return None
         prompt = self._prompt(inputs)
 
@@ -110,6 +110,10 @@ class _EncoderSource(PretrainedSource):
         if {"cache", PAST}.isdisjoint(self.interface.parameters) or not model.can_generate():
             raise ConvkitError(f"{self.name} is a {type(model).__name__}, which does not generate. Name its task.")
         return Encoder(model)
+
+    def _named(self, inputs: Any, usual: Sequence[str], *, exactly: bool = False) -> dict[str, Any]:
+        self._refuse_others(inputs, lambda name: name == "decoder_input_ids" or not name.startswith("decoder_"))
+        return super()._named(inputs, usual, exactly=exactly)
 
     def _call(self, module: Any, inputs: dict[str, Any]) -> dict[str, Any]:
         return {name: data for name, data in inputs.items() if not name.startswith("decoder_")}
@@ -241,10 +245,6 @@ def _with_images(front: PretrainedSource, inputs: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping) or "pixel_values" not in given:
         raise ConvkitError(f"{front.name} takes a dict of text and images, or of input_ids and pixel_values.")
     return {name: torch.as_tensor(data) for name, data in given.items()}
-
-
-def _holds_a_past(inputs: Any) -> bool:
-    return isinstance(inputs, Mapping) and any(str(name).startswith(PAST) for name in inputs)
 
 
 def _part(name: str, member: TorchSource) -> Part:

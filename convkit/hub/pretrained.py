@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -36,6 +36,7 @@ from convkit.system.errors import Cancelled, ConvkitError, RunError, first_line,
 Find = Callable[[], Repository | None]
 """Tells where a model came from, if that is known."""
 _PROCESSED = "through the processor"
+_TOKENIZED = ("attention_mask", "token_type_ids")
 _HEAD_PARTS = ("pooler", "mask_token", "crossattention")
 """Parts of a base model that only some heads use, so that a sound checkpoint may lack them."""
 
@@ -65,7 +66,10 @@ class PretrainedSource(ModuleSource):
         module = self._wrapped(model) if loaded.wrapper is None else loaded.wrapper
         self._is_from_files = request.path is not None
         self._has_own_sizes = request.inputs is None and request.dynamic_shapes is None
-        inputs = self._named(request.inputs, entry.inputs if entry else self.interface.default_names())
+        usual = entry.inputs if entry else self.interface.default_names()
+        inputs = self._named(request.inputs, usual)
+        if request.layout:
+            inputs = self.interface.completed([*inputs, *self._lacking(inputs)], inputs)
         others = [self._named(other, list(inputs), exactly=True) for other in request.other_inputs]
         inputs, others = self._call(module, inputs), [self._call(module, other) for other in others]
 
@@ -97,6 +101,14 @@ class PretrainedSource(ModuleSource):
     def _wrapped(self, model: Any) -> Any:
         return model
 
+    def _refuse_others(self, inputs: Any, takes: Callable[[str], bool]) -> None:
+        """A step of generation has its own inputs, and one of the user's that it left out would change the result."""
+        names = [*inputs] if isinstance(inputs, (Mapping, list, tuple)) else []
+        names = [name for name in names if isinstance(name, str) and name in self.interface.parameters]
+        for name in names:
+            if not takes(name) and (not isinstance(inputs, Mapping) or np.ndim(inputs[name])):
+                raise ConvkitError(f"With a KV cache, {self.name} takes no {name}. Leave one of the two out.")
+
     def _call(self, module: Any, inputs: dict[str, Any]) -> dict[str, Any]:
         return inputs
 
@@ -112,6 +124,12 @@ class PretrainedSource(ModuleSource):
         added = {key: axes for key, axes in self._axes(inputs).items() if key not in given}
         batches = {key: {i: main[0] for i, axis in own.items() if axis.name == "batch"} for key, own in added.items()}
         return {**batches, **declared}
+
+    def _lacking(self, names: Collection[str]) -> list[str]:
+        """What a client's tokenizer gives, and the client would drop in silence if the file did not take it."""
+        if "input_ids" not in names:
+            return []
+        return [name for name in self.interface.default_names() if name in _TOKENIZED and name not in names]
 
     def _named(self, inputs: Any, usual: Sequence[str], *, exactly: bool = False) -> dict[str, Any]:
         """Keyword arguments from any form of `inputs`. `exactly` holds raw inputs to the `usual` names."""
@@ -188,6 +206,14 @@ class PretrainedSource(ModuleSource):
                 f"{layout} generates with a KV cache, which this conversion of {self.name} lacks. "
                 f"Pass layout={layout!r} to load as well, or a task that ends in -with-past."
             )
+        inputs = {value.name: value for value in self.graph.inputs}
+        lacking, advice = self._lacking(inputs), f"Pass layout={layout!r} to load as well."
+        if "attention_mask" in lacking:
+            raise ConvkitError(f"{layout} pads, and this conversion of {self.name} takes no attention_mask. {advice}")
+        if lacking:
+            self.warn(f"This conversion of {self.name} takes no token_type_ids, so it cannot read pairs. {advice}")
+        if any(name.startswith(PAST) and isinstance(value.shape[2], int) for name, value in inputs.items()):
+            raise ConvkitError(f"{layout} needs a KV cache that can grow. Load {self.name} without dynamic_shapes.")
         return partial(self._companions.write, layout=layout, has_cache=self.has_cache)
 
 

@@ -1,5 +1,6 @@
 """Generation as a conversion of several parts: its files, its check, and the steps that take it."""
 
+import copy
 import functools
 import json
 
@@ -11,7 +12,7 @@ import torch
 
 import convkit as ck
 from convkit.widgets import Workbench
-from tests.hub.tiny import tiny
+from tests.hub.tiny import assert_matches, tiny, tokens
 
 FAMILIES = {
     "t5": ("AutoModelForSeq2SeqLM", "text2text-generation", {"num_layers": 2, "decoder_start_token_id": 0}),
@@ -141,9 +142,12 @@ def test_a_fused_decoder_generates_the_same(family, expected):
     assert parity.ok and "Generation gives the same" in parity.verdict
 
 
-def test_optimum_may_guess_the_size_of_an_empty_cache_wrongly(tmp_path):
+@pytest.mark.parametrize("beside_the_checkpoint", [False, True])
+def test_optimum_may_guess_the_size_of_an_empty_cache_wrongly(beside_the_checkpoint, tmp_path):
     model = tiny("t5", "AutoModelForSeq2SeqLM", d_kv=6, decoder_start_token_id=0)
-    ck.map(ck.load(model, layout="optimum")).save(tmp_path, layout="optimum")
+    if beside_the_checkpoint:
+        model.save_pretrained(tmp_path)
+    ck.map(ck.load(tmp_path if beside_the_checkpoint else model, layout="optimum")).save(tmp_path, layout="optimum")
     inputs, ids = prompt("t5"), torch.randint(6, 99, (3, 3))
     with torch.no_grad():
         expected = model(**inputs, decoder_input_ids=ids).logits
@@ -161,6 +165,68 @@ def test_layouts_follow_each_other_in_one_folder_and_spare_the_users_files(tmp_p
     (tmp_path / "onnx/model.onnx").write_text("mine")
     with pytest.raises(ck.ConvkitError, match="edited"):
         conversion.save(tmp_path, layout="transformers.js")
+
+
+def listing(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*.onnx*")}
+
+
+def test_each_layout_and_variant_of_one_model_stays_loadable_in_one_folder(tmp_path):
+    def for_browsers():
+        return json.loads((tmp_path / "config.json").read_text())["transformers.js_config"]
+
+    inline = converted("llama")[1]
+    apart = inline.remap(external_data=True)
+    apart.save(tmp_path, layout="optimum")
+    apart.save(tmp_path, layout="transformers.js")
+    ck.quantize(inline).save(tmp_path, layout="transformers.js")
+    for name in ("model.onnx", "onnx/model.onnx", "onnx/model_quantized.onnx"):
+        onnxruntime.InferenceSession(tmp_path / name)
+    inline.save(tmp_path)
+    assert for_browsers() == {"dtype": "q8", "use_external_data_format": {"model.onnx": 1}}
+    inline.save(tmp_path, layout="transformers.js")
+    assert for_browsers() == {"dtype": "fp32"}
+    assert listing(tmp_path) == {"model.onnx", "onnx/model.onnx", "onnx/model_quantized.onnx"}
+
+
+def test_no_file_of_an_earlier_model_stays_beside_the_new_config_unless_it_was_edited(tmp_path):
+    model, conversion = converted("llama")
+    conversion.save(tmp_path, layout="optimum")
+    ck.quantize(conversion).save(tmp_path, layout="transformers.js")
+    ck.quantize(conversion, "fp16").save(tmp_path, layout="transformers.js").write_text("mine")
+    trained = copy.deepcopy(model)
+    trained.lm_head.weight.data *= 2
+    ck.map(ck.load(trained, layout="transformers.js")).save(tmp_path, layout="transformers.js")
+    assert listing(tmp_path) == {"onnx/model.onnx", "onnx/model_fp16.onnx"}
+
+
+def test_a_client_gets_the_mask_that_it_pads_with(tmp_path):
+    model, feeds = tiny("bert"), tokens(2, 8)
+    with pytest.raises(ck.ConvkitError, match="takes no attention_mask"):
+        ck.map(ck.load(model, feeds["input_ids"])).save(tmp_path, layout="optimum")
+    ck.map(ck.load(model, feeds["input_ids"], layout="optimum")).save(tmp_path, layout="optimum")
+    assert_matches(tmp_path / "model.onnx", model, feeds)
+
+
+def test_a_cache_of_one_length_is_for_no_client(tmp_path):
+    source = ck.load(converted("llama")[0], layout="optimum", dynamic_shapes={})
+    with pytest.raises(ck.ConvkitError, match="can grow"):
+        ck.map(source).save(tmp_path, layout="optimum")
+
+
+@pytest.mark.parametrize(
+    ("family", "name"), [("llama", "inputs_embeds"), ("llama", "labels"), ("t5", "decoder_attention_mask")]
+)
+def test_an_input_that_a_step_would_leave_out_is_refused(family, name):
+    ids = torch.randint(6, 99, (2, 4))
+    with pytest.raises(ck.ConvkitError, match=f"takes no {name}"):
+        ck.load(converted(family)[0], {"input_ids": ids, name: ids}, layout="optimum")
+
+
+def test_a_saved_language_model_is_an_onnx_source_that_needs_no_inputs(tmp_path):
+    converted("llama")[1].save(tmp_path / "js", layout="transformers.js")
+    parity = ck.convert(tmp_path / "js", tmp_path / "old.onnx", opset=17, layers=False)
+    assert parity.ok and {"second size", "past_sequence_length of 0"} <= {each.case for each in parity.runs}
 
 
 def test_what_cannot_be_saved_is_refused(tmp_path):

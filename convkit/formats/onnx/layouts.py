@@ -9,10 +9,9 @@ from pathlib import Path
 
 from onnx import GraphProto, ModelProto
 
-from convkit.formats.onnx.saving import record
+from convkit.formats.onnx.record import record
 from convkit.formats.onnx.write import MAX_INLINE_BYTES, Outline, stream_weights
 from convkit.ir.graph import Array
-from convkit.system.errors import ConvkitError
 from convkit.system.writer import check_ending, writing
 
 _AXES = {
@@ -33,6 +32,7 @@ def save(
     folder: Path,
     sources: Collection[Path],
     companions: Callable[[Path, Path], None] | None,
+    identity: str,
     *,
     external: bool = False,
     layout: str | None = None,
@@ -46,13 +46,15 @@ def save(
         if companions:
             companions(staging.new, staging.folder)
         if layout:
-            free = layout == "optimum" and _has_odd_heads(staging.new / "config.json")
+            configs = (place / "config.json" for place in (staging.new, staging.folder))  # a checkpoint keeps its own
+            free = layout == "optimum" and _has_odd_heads(next(filter(Path.exists, configs), None))
             models = {name: Outline(_with_clients_axes(x.model, free), x.weights) for name, x in models.items()}
         if layout == "transformers.js":
-            paths = _for_browsers(models, staging.new, external, variant)
+            dtype, ending = next((names for mode, names in _DTYPES.items() if mode in variant), ("fp32", ""))
+            paths = _for_browsers(models, staging.new, external, ending)
         else:
-            paths = write(models, staging.new, external=external)
-        record(staging)
+            dtype, paths = "", write(models, staging.new, external=external)
+        record(staging, identity, dtype=dtype)
         first = next(iter(paths.values())).relative_to(staging.new)
     return folder / first if len(models) == 1 else folder
 
@@ -84,26 +86,18 @@ def write(models: Mapping[str, Outline], folder: Path, *, external: bool = False
     return paths
 
 
-def _for_browsers(models: Mapping[str, Outline], folder: Path, external: bool, variant: str) -> dict[str, Path]:
-    """transformers.js fetches each model apart, so they share no data. The config says which files to fetch."""
-    dtype, ending = next((names for mode, names in _DTYPES.items() if mode in variant), ("fp32", ""))
+def _for_browsers(models: Mapping[str, Outline], folder: Path, external: bool, ending: str) -> dict[str, Path]:
+    """transformers.js fetches each model apart, so they share no data."""
     (inside := folder / "onnx").mkdir()
     paths: dict[str, Path] = {}
     for name, model in models.items():
         paths |= write({name + ending: model}, inside, external=external)
-    apart = {path.name.removesuffix("_data"): 1 for path in sorted(inside.glob("*.onnx_data"))}
-    if (config := folder / "config.json").exists():
-        own = {"dtype": dtype} | ({"use_external_data_format": apart} if apart else {})
-        settings = json.loads(config.read_bytes()) | {"transformers.js_config": own}
-        config.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
-    elif apart:
-        raise ConvkitError("transformers.js reads from the config that the weights are apart. Name another folder.")
     return paths
 
 
-def _has_odd_heads(config: Path) -> bool:
+def _has_odd_heads(config: Path | None) -> bool:
     """Optimum makes the first, empty cache as if the heads added up to the model's width. Flan-T5's do not."""
-    settings = json.loads(config.read_bytes()) if config.exists() else {}
+    settings = json.loads(config.read_bytes()) if config else {}
     spellings = (("d_kv", "num_heads", "d_model"), ("head_dim", "num_attention_heads", "hidden_size"))
     found = ([settings.get(key) for key in keys] for keys in spellings)
     return any(size * count != width for size, count, width in found if size and isinstance(count, int))

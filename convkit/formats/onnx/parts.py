@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convkit.formats.onnx import layouts, spec
+from convkit.formats.onnx.record import identity_of
 from convkit.formats.onnx.target import OnnxTarget
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
@@ -30,7 +31,8 @@ class PartsTarget(OnnxTarget):
         return {part.file: outline(graph_of(part, self.graph), self.opset, name=part.name) for part in self.parts}
 
     def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
-        return layouts.save(self.files_to_write(), path, sources, self.companions, external=self.external_data)
+        models, identity = self.files_to_write(), identity_of(self.source)
+        return layouts.save(models, path, sources, self.companions, identity, external=self.external_data)
 
     def runner(self, runtime: Runtime | None = None, options: RunOptions | None = None) -> Runner:
         return _PartsRunner(self, runtime or self.runtime, options or RunOptions())

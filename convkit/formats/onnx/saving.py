@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import filecmp
-import json
 import os
 import shutil
 from collections.abc import Callable, Collection
@@ -11,11 +10,9 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from convkit.formats.onnx.record import record
 from convkit.formats.onnx.write import Outline
-from convkit.system.errors import ConvkitError
 from convkit.system.writer import Staging, check_ending, writing
-
-RECORD, RECORD_VERSION = "convkit.json", 1
 
 
 def save(
@@ -25,6 +22,7 @@ def save(
     *,
     external: bool = False,
     companions: Callable[[Path, Path], None] | None = None,
+    identity: str = "",
 ) -> Path:
     """With `companions`, `path` may be a folder; given a scratch folder and that one, they write the other files."""
     check_ending(path, "an ONNX model", ".onnx")
@@ -35,25 +33,10 @@ def save(
     with writing(real.parent, real.name, sources) as staging:
         if companions and to_folder:
             companions(staging.new, staging.folder)
-            record(staging)
+            record(staging, identity, unlisted=real.name)
         outline.write(staging.new / real.name, external=external)
         _bridge(staging, real.name)
     return path
-
-
-def record(staging: Staging) -> None:
-    """List the new files, so that a later save can tell them from the user's. `model.onnx` is always replaced."""
-    files = (path.relative_to(staging.new).as_posix() for path in staging.new.rglob("*") if path.is_file())
-    if not (names := sorted(name for name in files if name != "model.onnx")):
-        return
-    path = staging.folder / RECORD
-    try:
-        earlier = dict(json.loads(path.read_bytes())["files"]) if os.path.lexists(path) else {}
-    except (ValueError, LookupError, TypeError) as error:
-        raise ConvkitError(f"Cannot replace {path}: convkit did not write it. Name another folder.") from error
-    variants = {name: digest for name, digest in earlier.items() if "/" in name}  # they stay, as in onnx/
-    listing = {"version": RECORD_VERSION, "files": variants | staging.claim(names, earlier)}
-    (staging.new / RECORD).write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
 
 
 def _bridge(staging: Staging, name: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx import ModelProto, NodeProto, helper
 
-from convkit.comparison.cases import as_feeds, made_up, sizes_of, variations
+from convkit.comparison.cases import Sizes, as_feeds, made_up, sizes_of, variations
 from convkit.formats.onnx import spec
 from convkit.formats.onnx.draws import with_steady_draws
 from convkit.formats.onnx.functions import expand
@@ -82,7 +82,7 @@ class OnnxSource(GraphSource):
             return self.real_cases()
         first = Case("example", self.example) if self.example is not None else Case("random", self._made_up)
         others = [Case(f"other inputs {index + 1}", feeds) for index, feeds in enumerate(self._others)]
-        return [first, *others, *variations(self.graph.inputs, first.feeds, self.accepts)]
+        return [first, *others, *variations(self.graph.inputs, first.feeds, self.accepts, self._settled)]
 
     def run(self, feeds: Tensors) -> list[Any]:
         return self._steady.run(feeds) if self._steady else self._session.run(feeds | self.outline.weights)
@@ -211,4 +211,13 @@ class OnnxSource(GraphSource):
     @cached_property
     def _made_up(self) -> Tensors:
         self._session  # noqa: B018 - a model that onnxruntime refuses is not the inputs' fault
-        return made_up(self.name, self.graph.inputs, self.run)
+        return made_up(self.name, self.graph.inputs, self.run, self._settled)
+
+    def _settled(self, sizes: Sizes) -> Sizes:
+        """A language model's mask covers its cache and its new tokens, which a file has no way to say."""
+        shapes = {value.name: value.dims or () for value in self.graph.inputs}
+        mask, new = shapes.get("attention_mask", ()), shapes.get("input_ids") or shapes.get("inputs_embeds", ())
+        match mask, new, shapes.get("past_key_values.0.key"):
+            case (_, str(total)), (_, str(count), *_), (_, _, str(past), _) if total not in (count, past):
+                return sizes | {total: sizes[past] + sizes[count]}
+        return sizes

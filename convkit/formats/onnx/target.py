@@ -17,6 +17,7 @@ from convkit.formats.onnx.draws import has_draws, with_fixed_draws
 from convkit.formats.onnx.execute import execute
 from convkit.formats.onnx.finish import finish
 from convkit.formats.onnx.mapped import Mapped, with_mapped, write_mapped
+from convkit.formats.onnx.record import identity_of
 from convkit.formats.onnx.saving import save
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
@@ -80,7 +81,10 @@ class OnnxTarget(GraphTarget):
         return outline(self.graph, self.opset)
 
     def save(self, path: Path, sources: Collection[Path] = ()) -> Path:
-        return save(self.outline, path, sources, external=self.external_data, companions=self.companions)
+        identity = identity_of(self.source) if self.companions else ""
+        return save(
+            self.outline, path, sources, external=self.external_data, companions=self.companions, identity=identity
+        )
 
     def save_for(
         self,
@@ -90,9 +94,9 @@ class OnnxTarget(GraphTarget):
         companions: Callable[[Path, Path], None],
         variant: str,
     ) -> Path:
-        models = self.files_to_write()
+        models, identity = self.files_to_write(), identity_of(self.source)
         return layouts.save(
-            models, folder, sources, companions, external=self.external_data, layout=layout, variant=variant
+            models, folder, sources, companions, identity, external=self.external_data, layout=layout, variant=variant
         )
 
     def files_to_write(self) -> dict[str, Outline]:

@@ -18,7 +18,9 @@ const tasks = {
     const tokenizer = await T.AutoTokenizer.from_pretrained(folder);
     const model = await T.AutoModelForSeq2SeqLM.from_pretrained(folder);
     const ids = await model.generate({ ...tokenizer(given, { padding: true }), ...greedy });
-    return tokenizer.batch_decode(ids, { skip_special_tokens: true });
+    // It goes on with a row that has ended, until all end at once.
+    const end = (row) => row.indexOf(BigInt(tokenizer.eos_token_id), 1) + 1 || row.length;
+    return ids.tolist().map((row) => tokenizer.decode(row.slice(0, end(row)), { skip_special_tokens: true }));
   },
   async "automatic-speech-recognition"({ folder, given }) {
     const transcribe = await T.pipeline("automatic-speech-recognition", folder);
