@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from convkit.formats.torch.axes import Axis
+from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.module import ModuleSource
 from convkit.hub import checkpoint, sizes
 from convkit.hub.repository import Repository
@@ -21,19 +23,25 @@ from convkit.system.progress import stage
 from convkit.system.quiet import without_logs
 
 _HALVES = {"vae-encoder": "encode", "vae-decoder": "decode"}
+_CHECKPOINT = re.compile(r"diffusion_pytorch_model(?:\.([a-z]\w*))?(?:-\d+-of-\d+)?\.(?:safetensors|bin)")
 _AXES = {4: ("batch", "", "height", "width"), 3: ("batch", "sequence", ""), 2: ("batch", ""), 1: ("batch",)}
 
 
 class _Half(nn.Module):
     """An autoencoder's first or second half, under Optimum's names."""
 
-    def __init__(self, model: Any, method: str) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model, self.method, self.training = model, method, False
+        self.model, self.training = model, False
 
-    def forward(self, sample: Tensor | None = None, latent_sample: Tensor | None = None) -> dict[str, Tensor]:
-        if self.method == "decode":
-            return {"sample": self.model.decode(latent_sample).sample}
+
+class _Decoder(_Half):
+    def forward(self, latent_sample: Tensor) -> dict[str, Tensor]:
+        return {"sample": self.model.decode(latent_sample).sample}
+
+
+class _Encoder(_Half):
+    def forward(self, sample: Tensor) -> dict[str, Tensor]:
         result = self.model.encode(sample)[0]
         return {"latent_sample": result} if isinstance(result, Tensor) else {"latent_parameters": result.parameters}
 
@@ -50,11 +58,13 @@ def load_component(name: str, repository: Repository, settings: dict[str, Any], 
         raise ConvkitError(f"{name} is a {declared}. Only an autoencoder takes a task: {' or '.join(_HALVES)}.")
     request.refuse(name, "layout")
     model = _filled(kind, repository, settings)
+    module = (_Decoder if half == "decode" else _Encoder)(model) if half else model
     inputs = _examples(model, half) if request.inputs is None else request.inputs
     axes = request.dynamic_shapes
-    if axes is None and isinstance(inputs, dict):
-        axes = _axes(inputs, any_size=not hasattr(model.config, "patch_size"))
-    module = _Half(model, half) if half else model
+    if axes is None:
+        call = Arguments.parse(inspect.signature(module.forward), inputs)
+        named = dict(zip(call.arg_names, call.args, strict=True)) | call.kwargs
+        axes = _axes(named, any_size=not hasattr(model.config, "patch_size"))
     with without_logs("diffusers"):
         source = ModuleSource(
             module,
@@ -81,18 +91,25 @@ def load_component(name: str, repository: Repository, settings: dict[str, Any], 
 def _filled(kind: Any, repository: Repository, settings: dict[str, Any]) -> Any:
     with stage(f"Loading {repository.location}"), without_logs("diffusers"):
         repository.download_weights()
+        variant = _only_variant(repository)
         with checkpoint.loading(repository):
             if stored := checkpoint.stored_bytes(repository):
                 sizes.check_model(lambda: kind.from_config(settings), stored, repository.location)
             place = {key: repository.options[key] for key in ("revision", "subfolder", "local_files_only")}
             model, report = kind.from_pretrained(
-                repository.location, torch_dtype=torch.float32, output_loading_info=True, **place
+                repository.location, torch_dtype=torch.float32, output_loading_info=True, variant=variant, **place
             )
     if lost := sorted(report["missing_keys"]):
         raise ConvkitError(f"Cannot load {repository.location}: its checkpoint lacks the weights {listed(lost, 4)}.")
     if unused := sorted(report["unexpected_keys"]):
         raise ConvkitError(f"Cannot load {repository.location}: {kind.__name__} has no place for {listed(unused, 4)}.")
     return model.eval()
+
+
+def _only_variant(repository: Repository) -> str | None:
+    """Such as `fp16`, if the checkpoint is stored under no other name."""
+    variants = {found[1] for name in repository.names() if (found := _CHECKPOINT.fullmatch(name))}
+    return next(iter(variants)) if len(variants) == 1 else None
 
 
 def _examples(model: Any, half: str) -> dict[str, Tensor]:

@@ -231,8 +231,9 @@ def _why_not(repository: Repository, error: Exception) -> str:
     if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403, 404):
         near = get_close_matches(model_id, [entry.id for entry in catalogue.entries()], 1, cutoff=0.85)
         advice = f" Did you mean {near[0]}?" if near and not catalogue.find(model_id) else ""
+        what = "model" if repository.revision in (None, "main") else f"model at the revision {repository.revision!r},"
         return (
-            f"there is no such path, and the Hugging Face Hub has no such model or refuses it (HTTP {status})."
+            f"there is no such path, and the Hugging Face Hub has no such {what} or refuses it (HTTP {status})."
             f"{advice} For a private model, log in with: hf auth login"
         )
     cause = f"HTTP {status}" if status else type(error).__name__

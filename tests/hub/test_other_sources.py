@@ -122,6 +122,15 @@ def test_an_autoencoder_converts_by_halves_and_must_be_whole(tmp_path):
         ck.load(tmp_path / "vae")
 
 
+def test_a_half_takes_a_bare_tensor_and_a_checkpoint_that_has_only_a_variant(tmp_path):
+    vae = diffusers.AutoencoderKL(block_out_channels=(8,), norm_num_groups=2).eval().half()
+    vae.save_pretrained(tmp_path / "vae", variant="fp16")
+    path = ck.map(ck.load(tmp_path / "vae", torch.randn(2, 4, 4, 6), task="vae-decoder")).save(tmp_path / "m.onnx")
+    latent = torch.randn(1, 4, 5, 3)
+    expected = vae.float().decode(latent).sample.detach()
+    np.testing.assert_allclose(run(path, {"latent_sample": latent})["sample"], expected, atol=1e-4)
+
+
 def test_an_id_that_holds_only_onnx_files_is_an_onnx_source(tmp_path, monkeypatch):
     conversion = ck.map(ck.load(torch.nn.Linear(40, 40).eval(), torch.ones(2, 40)), external_data=True)
     for name in ("usual/onnx/model.onnx", "usual/onnx/model_quantized.onnx", "bare/a/one.onnx", "bare/b/two.onnx"):
