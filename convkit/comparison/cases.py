@@ -82,7 +82,7 @@ def made_up(
             raise ConvkitError(f"Cannot make up the input {value!r} of {name}. Pass inputs.")
     batches, failure = {value.shape[0] for value in inputs if value.rank > 1}, None
     for size in _SIZES:
-        free = {d: min(2, size) if d in batches else size for value in inputs for d in value.shape}
+        free: dict[Any, int] = {d: min(2, size) if d in batches else size for value in inputs for d in value.shape}
         free |= settle({d: n for d, n in free.items() if isinstance(d, str)})
         shapes = {value: [d if isinstance(d, int) else free[d] for d in value.shape] for value in inputs}
         if (count := sum(map(math.prod, shapes.values()))) > MADE_UP.most and failure:
