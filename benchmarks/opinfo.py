@@ -105,10 +105,17 @@ def draw(entry: Any, dtype: torch.dtype, count: int | None, seed: int) -> list[S
     random.Random(seed).shuffle(given)
     samples: list[Sample] = []
     for each in given:
-        sample = Sample(entry.op, *pytree.tree_flatten(((each.input, *each.args), each.kwargs), _is_size))
+        function = _top_elements if entry.name == "topk" and not dtype.is_floating_point else entry.op
+        sample = Sample(function, *pytree.tree_flatten(((each.input, *each.args), each.kwargs), _is_size))
         if len(samples) != count and _is_comparable(sample):
             samples.append(sample)
     return samples
+
+
+def _top_elements(x: torch.Tensor, k: int, dim: int = -1, *rest: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Among equal elements, as whole numbers often are, any position is right."""
+    values, positions = x.topk(k, dim, *rest)
+    return values, x.gather(dim, positions)
 
 
 def _is_size(leaf: Any) -> bool:

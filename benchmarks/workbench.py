@@ -33,7 +33,7 @@ SELECT = (
     "async (share) => {"
     + UNTIL
     + """
-    const [plot, before] = [find('.ck-plot'), find('.ck-node-view').innerHTML];
+    const [plot, before] = [find('.ck-plot[role=slider]'), find('.ck-node-view').innerHTML];
     const frames = [...document.querySelectorAll('.ck-graph iframe')];
     const box = plot.getBoundingClientRect();
     plot.dispatchEvent(new MouseEvent('click', { clientX: box.left + 40 + share * (box.width - 50) }));

@@ -54,10 +54,17 @@ def is_model_file(path: Path) -> bool:
 
 
 def is_model(value: Any) -> bool:
-    """Whether a notebook's variable can be loaded."""
+    """Whether a notebook's variable can be loaded. Of functions, the notebook's own are offered."""
     if isinstance(value, (str, Path, dict, type, type(sys))):
         return False
+    if is_function(value) and getattr(value, "__module__", "") != "__main__":  # such as `exit`, or an import
+        return False
     return isinstance(value, Source) or any(route.claims(Request(value)) for route in plugins.routes())
+
+
+def is_function(value: Any) -> bool:
+    """Whether a variable can be called, and is no module."""
+    return callable(value) and not hasattr(value, "forward")
 
 
 def is_comparable(value: Any) -> bool:

@@ -317,6 +317,7 @@ class ModelPicker(Panel):
 
     def _list_variables(self) -> None:
         found = {n: v for n, v in notebook_variables().items() if not n.startswith("_") and menu.is_model(v)}
+        found = dict(sorted(found.items(), key=lambda entry: menu.is_function(entry[1])))
         found |= {} if self._given is None else {AS_GIVEN: self._given}
         before = self.variable.value
         options = [(f"{name}: {type(value).__name__}", name) for name, value in found.items()]

@@ -34,6 +34,7 @@ _NOT_THEIR_NAMESAKES |= {"torch.nn.Unfold", "torch.nn.functional.unfold", "torch
 _CAPTURED_AS = {"torch.cond": "higher_order.cond", "torch.while_loop": "higher_order.while_loop"}
 _PADDLE_SPACES = ("paddle.nn.functional", "paddle.nn", "paddle.linalg", "paddle", "paddle.Tensor")
 _NOT_PADDLES_OP = {"paddle.Tensor.unfold", "paddle.Tensor.norm", "paddle.Tensor.mul", "paddle.linalg.norm"}
+_NOT_PADDLES_OP |= {"paddle.nn.LSTM", "paddle.nn.GRU"}  # their namesakes are the old ops on LoD tensors
 _SPACES = (*_ATEN_PREFIXES, *_PADDLE_SPACES)
 
 

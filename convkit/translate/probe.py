@@ -194,7 +194,7 @@ def candidate(job: Job, expected: Record) -> Record:
         try:
             model = copy_weights(expected.weights, _build(job, paddle.nn.Layer))
             for layer in model.sublayers(include_self=True):
-                if hasattr(layer, "_skips_padding"):  # torch's side ran without the fast path, which zeroes the padding
+                if hasattr(layer, "enable_nested_tensor"):  # torch's side ran without that, which zeroes the padding
                     layer.enable_nested_tensor = False
             side = _Side(model, job, paddle, paddle.to_tensor)
             record.outputs = side.trace(record.calls)

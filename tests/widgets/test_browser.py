@@ -77,7 +77,7 @@ def main_flow(lab, name):
     expect(lab.graph("Target").locator(".graph-node.mark-good", has_text="Softmax")).to_have_count(2)
     page.locator(".ck-op", has_text="aten.linear.default").click()
     expect(page.locator(".ck-node-view")).to_contain_text("demos.py")
-    for part in (".ck-steps", ".ck-table", ".ck-graphs", ".ck-plot svg", ".ck-node-view"):
+    for part in (".ck-steps", ".ck-table", ".ck-graphs", ".ck-plot[role=slider] svg", ".ck-node-view"):
         expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
     lab.tab("Parity")
     expect(page.locator(".ck-figure svg")).to_have_count(3)
@@ -90,7 +90,7 @@ def main_flow(lab, name):
 def test_pick_convert_see_and_save_on_one_screen(lab):
     main_flow(lab, "lab.onnx")
     lab.page.set_viewport_size({"width": 900, "height": 768})
-    expect(lab.page.locator(".ck-plot text").first).to_have_css("font-size", "11px")
+    expect(lab.page.locator(".ck-plot[role=slider] text").first).to_have_css("font-size", "11px")
     assert lab.page.locator(".ck-workbench").evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
@@ -175,7 +175,7 @@ def test_a_rule_is_written_and_the_result_saved_by_keyboard_alone(lab):
     expect(lab.verdict).to_contain_text("Match")
 
     keys.press("Escape")
-    tab_to(page.locator(".ck-plot"))
+    tab_to(page.locator(".ck-plot[role=slider]"))
     for key, name in (
         ("Home", "linear"),
         ("ArrowRight", "soft_clip"),
@@ -184,7 +184,7 @@ def test_a_rule_is_written_and_the_result_saved_by_keyboard_alone(lab):
     ):
         keys.press(key)
         expect(page.locator(".ck-node[aria-selected=true]")).to_have_attribute("data-name", name)
-    expect(page.locator(".ck-plot")).to_be_focused()
+    expect(page.locator(".ck-plot[role=slider]")).to_be_focused()
     tab_to(page.get_by_label("Rule editor"), "Shift+Tab")
     keys.press("Escape")
     tab_to(page.locator(".ck-workbench").get_by_role("tab", name="Rules"), "Shift+Tab")
@@ -256,7 +256,7 @@ def test_the_selection_is_linked(lab):
     assert_selected("linear", 1, "Gemm(features")
     source.locator(".graph-node .node-item-type", has_text="soft_clip").click()
     assert_selected("soft_clip", 3, "Tanh(t0)")
-    plot = page.locator(".ck-plot")
+    plot = page.locator(".ck-plot[role=slider]")
     plot.click(position={"x": plot.bounding_box()["width"] * 0.9, "y": 30})
     assert_selected("linear_1", 1, "Gemm(soft_clip")
     page.get_by_label("Search ops").fill("soft")

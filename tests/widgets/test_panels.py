@@ -76,6 +76,14 @@ def test_a_module_among_the_notebooks_variables_can_be_picked(notebook):
     assert picker.state.parity.ok and picker.state.source.graph.inputs[0].dims == ("batch", 4)
 
 
+def test_modules_are_offered_before_the_notebooks_own_functions_and_no_other_function_is(notebook):
+    exec("def doubled(x): return 2 * x", own := {"__name__": "__main__"})
+    notebook |= {"open": open, "relu": torch.relu, "doubled": own["doubled"], "net": torch.nn.Tanh()}
+    picker = ModelPicker()
+    picker.kind.value = "Notebook"
+    assert [name for _, name in picker.variable.options] == ["net", "doubled"]
+
+
 def test_the_catalogue_is_grouped_by_family():
     picker = ModelPicker()
     assert len(picker.hub_id.options) == 37 and len(picker.family.options) == 17

@@ -163,7 +163,7 @@ def test_a_place_in_source_code_opens_with_the_arguments_that_it_gets(tmp_path):
 
 
 def test_a_random_op_says_so_and_one_that_needs_a_gpu_is_still_translated(playground):
-    playground.show("torch.randn")
+    playground.show("torch.randn", "torch_paddle")
     assert "This call is random" in playground.grids.content and "mismatch" not in playground.grids.content
     playground.show("torch.Tensor.cuda")
     assert "needs a GPU" in playground.grids.content and "compat.cuda(x0)" in playground.grids.content

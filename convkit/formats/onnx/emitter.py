@@ -221,6 +221,8 @@ class Emitter(Builder):
             raise Unsupported(f"ONNX does not define {what}")
         wide = any(dtype == np.float64 for dtype in types.values())
         hint = "convert the model and its inputs to float32" if wide else ""
+        if not wide and spec.is_runnable(op, schema.since - 1, tuple(types.items())):
+            hint = f"pass opset={schema.since - 1} or lower"
         raise Unsupported(f"onnxruntime has no CPU kernel for {what} at opset {self.opset}", hint=hint)
 
 

@@ -90,7 +90,8 @@ def test_a_method_keeps_the_names_of_its_arguments_and_gets_eval_mode(tmp_path):
 
 
 def test_a_distribution_checks_its_arguments(tmp_path):
-    ck.convert(lambda x: torch.distributions.Normal(x, x).entropy(), tmp_path / "m.onnx", ROWS[0].abs())
+    normal = partial(torch.distributions.Normal, validate_args=True)  # torch's compiler turns the default off
+    ck.convert(lambda x: normal(x, x).entropy(), tmp_path / "m.onnx", ROWS[0].abs())
     assert_file_stops(tmp_path / "m.onnx", "test_as_written.py", -ROWS[0].abs())
 
 

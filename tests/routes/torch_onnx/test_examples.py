@@ -32,7 +32,10 @@ def test_every_op_of_the_common_families_has_a_rule():
 def test_example_matches_torch_or_names_the_opset_it_needs(rule, example):
     source = ROUTE.example_source(example.op or rule.ops[0], example)
     assert_calls(source, example.op or rule.ops[0])
-    newest = 21 if rule.name == "roi_align" else ROUTE.opsets[-1]  # onnxruntime has no later kernel for it
+    newest = ROUTE.opsets[-1]
+    if rule.name == "roi_align" or rule.name.startswith("rand"):  # onnxruntime has no later kernel for these
+        assert "pass opset=21" in ck.map(source, opset=newest).gaps[0].hint
+        newest = 21
     for opset in sorted({11, 18, rule.since or 18, newest}):
         conversion = ck.map(source, opset=opset)
         if conversion.gaps:
