@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import sympy
@@ -28,6 +28,7 @@ from convkit.formats.torch.dynamic.situations import Situation
 from convkit.formats.torch.frames import LineRecorder, current_line
 from convkit.formats.torch.layouts import flag_node
 from convkit.formats.torch.pieces import DynamicLists, with_sequence
+from convkit.formats.torch.recurrent import LAYERS
 from convkit.formats.torch.scripted import scripted_functions
 from convkit.formats.torch.snapshot import sandbox
 from convkit.formats.torch.spellings import Spellings
@@ -186,7 +187,10 @@ def capture(
             compat.simplifying_sizes(simplified),
             stage("Capturing") as advance,
         ):
-            export: Any = compat.export_below_autograd if lessons.below_autograd else torch.export.export
+            whole = () if lessons.unrolls_layers else LAYERS
+            export: Any = (
+                partial(compat.export_below_autograd, whole) if lessons.below_autograd else torch.export.export
+            )
             program = export(Flat(), inputs, dynamic_shapes=(shapes,) if axes else None, strict=False)
             assigned |= {name: change for name, change in changes(memory).items() if change.written}
     except _ModelFailed as carrier:

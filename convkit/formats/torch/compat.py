@@ -444,9 +444,19 @@ def mapping_with(mapped: Callable[..., Any]) -> AbstractContextManager[None]:
     return in_this_thread(functorch_apis, "vmap_impl", vmap)
 
 
-def export_below_autograd(module: nn.Module, inputs: tuple[Any, ...], **options: Any) -> ExportedProgram:
-    """As `torch.export.export`, but of the ops that are left once gradients and batching are worked out."""
-    return export_trace._export(module, inputs, pre_dispatch=False, **options)
+def export_below_autograd(whole: Iterable[Any], module: nn.Module, *args: Any, **options: Any) -> ExportedProgram:
+    """As `torch.export.export`, but of the ops that are left once gradients and batching are worked out.
+
+    The ops in `whole` are not taken apart, and so have no gradient.
+    """
+    kept = dict.fromkeys(whole, export_utils._special_op_to_preserve_cia)
+    with exported_program._override_composite_implicit_decomp(kept):
+        return export_trace._export(module, *args, pre_dispatch=False, **options)
+
+
+def is_recording() -> bool:
+    """Whether an op that is called here becomes a node of a graph."""
+    return proxy_tensor.get_proxy_mode() is not None
 
 
 def answering_is_in_onnx_export(answer: Callable[[], bool]) -> AbstractContextManager[None]:

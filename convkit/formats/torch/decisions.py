@@ -29,6 +29,7 @@ from convkit.ir.origin import Origin
 
 _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.ops.aten.squeeze)
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _ASKING = (torch.nn.functional.gaussian_nll_loss,)
 """torch's own functions that look at their data in Python."""
 _PASSING = (__name__, "convkit.formats.torch.frames", "convkit.formats.torch.dynamic.indexing")
@@ -86,6 +87,8 @@ class Steering(TorchFunctionMode):
         """These hear of each number that is taken into Python, and of each question, before it is answered."""
         self.on_transform: Callable[[], None] = lambda: None
         """This hears of each gradient, and of each op under `vmap`."""
+        self.on_recurrent: Callable[[], None] = lambda: None
+        """This hears of each recurrent layer through which a gradient may be taken."""
         self._loops: list[Hashable] = []
         self._asked: set[Hashable] = set()
         self.decisions: list[Decision] = []
@@ -122,6 +125,8 @@ class Steering(TorchFunctionMode):
             return func(*args, **kwargs)
         if func in _GRADIENTS or compat.is_in_transform():
             self.on_transform()
+        if func in _RECURRENT and torch.is_grad_enabled():
+            self.on_recurrent()
         if func is torch.Tensor.__bool__ and compat.lacks_data(args[0]) and args[0].numel() == 1:
             if isinstance(known := boxes.held(args[0]), (bool, torch.SymBool)):
                 return self._decide(known)

@@ -8,18 +8,18 @@ from typing import Any
 
 import torch
 
-from convkit.formats.torch.compat import is_fake, wrapped_kernels
+from convkit.formats.torch.compat import is_fake, is_recording, wrapped_kernels
 
-_OPS = [getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")]
+LAYERS = [getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")]
 
 
 def without_unrolling() -> AbstractContextManager[None]:
     """torch finds such a layer's shapes by running it step by step, which fixes the number of steps."""
-    return wrapped_kernels(_OPS, _shapes)
+    return wrapped_kernels(LAYERS, _shapes)
 
 
 def _shapes(unrolled: Any, x: torch.Tensor, state: Any, *rest: Any) -> Sequence[torch.Tensor]:
-    if not is_fake(x):
+    if not is_fake(x) or is_recording():
         return unrolled(x, state, *rest)
     *_, bidirectional, batch_first = rest
     states = [state] if isinstance(state, torch.Tensor) else state

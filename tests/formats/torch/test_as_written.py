@@ -72,6 +72,18 @@ def test_a_function_in_place_of_a_module(name, tmp_path):
     assert_right(ON_ROWS[name], ROWS, tmp_path)
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_beside_a_transform_and_under_a_gradient(kind, tmp_path):
+    layer = kind(4, 4).eval()
+
+    def slopes(x):
+        return torch.func.grad(lambda x: (layer(x)[0] + x).sum())(x)
+
+    assert_right(lambda x: layer(torch.vmap(torch.sin)(x))[0], ROWS, tmp_path)
+    ck.convert(slopes, tmp_path / "m.onnx", ROWS[0])
+    assert_file_matches(tmp_path / "m.onnx", slopes, -ROWS[0])
+
+
 def test_a_method_keeps_the_names_of_its_arguments_and_gets_eval_mode(tmp_path):
     class Coder(nn.Module):
         def __init__(self):

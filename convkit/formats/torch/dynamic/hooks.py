@@ -128,13 +128,18 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
             lessons.below_autograd = True
             raise lessons.again()
 
+    def on_recurrent() -> None:
+        if lessons.below_autograd and not lessons.unrolls_layers:
+            lessons.unrolls_layers = True
+            raise lessons.again()
+
     def is_exporting() -> bool:
         if is_asker := is_users(sys._getframe(3).f_code.co_filename):
             lessons.export_path.was_asked = True
         return is_asker and lessons.export_path.is_taken
 
     steering.on_number, steering.on_question, steering.on_transform = on_number, on_question, on_transform
-    loops = Loops(steering, lessons)
+    steering.on_recurrent, loops = on_recurrent, Loops(steering, lessons)
     with ExitStack() as stack:
         stack.enter_context(compat.answering_is_in_onnx_export(is_exporting))
         stack.enter_context(compat.in_this_thread(torch.compiler, "is_exporting", libraries.is_exporting))

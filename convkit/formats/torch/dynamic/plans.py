@@ -257,6 +257,8 @@ class Lessons:
     """The TorchScript functions that the model calls, as Python."""
     below_autograd: bool = False
     """Whether the model takes gradients or maps a function over a batch."""
+    unrolls_layers: bool = False
+    """Whether a gradient may pass through a recurrent layer, which has one only step by step."""
     maps_by_loop: bool = False
     export_path: ExportPath = field(default_factory=ExportPath)
     on_data: set[Any] = field(default_factory=set)
