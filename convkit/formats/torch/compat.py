@@ -402,7 +402,9 @@ def comparing_floats(through_tensor: Callable[[str, Any, Any], Any]) -> Iterator
 def only_passes_a_question_on(frame: FrameType) -> bool:
     """Whether a frame is on the way from `bool(size)` or `int(size)` to the answer."""
     module = frame.f_globals.get("__name__")
-    return module in (__name__, "torch", SymNode.__module__) or is_min_or_max(frame)
+    return module in (__name__, "torch", SymNode.__module__, "torch._subclasses.functional_tensor") or is_min_or_max(
+        frame
+    )
 
 
 def calls_a_module(frame: FrameType) -> bool:
@@ -457,6 +459,25 @@ def export_below_autograd(whole: Iterable[Any], module: nn.Module, *args: Any, *
 def is_recording() -> bool:
     """Whether an op that is called here becomes a node of a graph."""
     return proxy_tensor.get_proxy_mode() is not None
+
+
+@contextmanager
+def without_inference_mode() -> Iterator[None]:
+    """In here, that mode is `no_grad`. Its tensors would not count their writes."""
+    entered: list[bool] = []
+
+    def enter(mode: Any) -> None:
+        entered.append(torch.is_grad_enabled())
+        if mode.mode and entered[-1]:
+            torch.set_grad_enabled(False)
+
+    def leave(*_: Any) -> None:
+        if (was_enabled := entered.pop()) != torch.is_grad_enabled():
+            torch.set_grad_enabled(was_enabled)
+
+    mode = torch.inference_mode
+    with in_this_thread(mode, "__enter__", enter), in_this_thread(mode, "__exit__", leave):
+        yield
 
 
 def answering_is_in_onnx_export(answer: Callable[[], bool]) -> AbstractContextManager[None]:

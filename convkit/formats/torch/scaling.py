@@ -75,7 +75,15 @@ def _adaptive_max_pool(axes: int, both: bool, input: Tensor, output_size: Any, r
     return results if both else results[0]
 
 
-SPELLINGS: dict[Any, Callable[..., Any]] = {F.interpolate: _interpolate} | {
+def _adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
+    size = output_size[0] if isinstance(output_size, (list, tuple)) else output_size
+    if not isinstance(size, torch.SymInt):
+        return F.adaptive_avg_pool1d(input, output_size)
+    return F.adaptive_avg_pool2d(input.unsqueeze(-2), (1, size)).select(-2, 0)
+
+
+SPELLINGS: dict[Any, Callable[..., Any]] = {F.interpolate: _interpolate, F.adaptive_avg_pool1d: _adaptive_avg_pool1d}
+SPELLINGS |= {
     getattr(F, f"adaptive_max_pool{axes}d{ending}"): partial(_adaptive_max_pool, axes, bool(ending))
     for axes in (1, 2, 3)
     for ending in ("", "_with_indices")

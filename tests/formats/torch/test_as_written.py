@@ -61,6 +61,8 @@ ON_ROWS = {
     "gradient": forces,
     "vmap": lambda x: torch.vmap(lambda row: row.outer(row).sum(0) + NET(row))(x),
     "gradient of each row": lambda x: torch.vmap(torch.func.grad(lambda row: NET(row).sum()))(x),
+    "a branch beside vmap": lambda x: torch.vmap(torch.sin)(x) if x.sum() > 0 else -x,
+    "a loop in inference mode": torch.inference_mode()(lambda x: sum(row.relu() for row in x * 2)),
     "distributions": policy,
     "equal": lambda x: x if torch.equal(x.sign(), x.abs().sign()) or torch.allclose(x, x * 0) else -x,
     "partial": partial(torch.softmax, dim=1),
@@ -114,6 +116,7 @@ def by_a_factor(mode, x):
 ON_IMAGES = {
     "pixel shuffle": lambda x: F.pixel_shuffle(F.avg_pool2d(x, 2), 2),
     "adaptive pooling": lambda x: F.adaptive_avg_pool2d(x, (x.size(2) // 2, x.size(3) // 3)),
+    "adaptive pooling of rows": lambda x: F.adaptive_avg_pool1d(x[:, 0], x.size(2)),
     "adaptive max pooling": lambda x: F.adaptive_max_pool2d(x, (x.size(2) // 2, 2)),
     **{mode: partial(by_a_factor, mode) for mode in ("nearest", "bilinear", "bicubic")},
 }

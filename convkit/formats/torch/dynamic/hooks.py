@@ -142,6 +142,7 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
     steering.on_recurrent, loops = on_recurrent, Loops(steering, lessons)
     with ExitStack() as stack:
         stack.enter_context(compat.answering_is_in_onnx_export(is_exporting))
+        stack.enter_context(compat.without_inference_mode())
         stack.enter_context(compat.in_this_thread(torch.compiler, "is_exporting", libraries.is_exporting))
         if lessons.maps_by_loop and not lessons.is_closed:
             stack.enter_context(compat.mapping_with(partial(_mapped, loops)))
