@@ -66,7 +66,10 @@ def small_models(name):
                 weights = transformers.AutoModel.from_config(config).num_parameters()
             torch.manual_seed(0)
             if weights <= _MOST_WEIGHTS:
-                yield transformers.AutoModel.from_config(config).float().eval()
+                model = transformers.AutoModel.from_config(config).float().eval()
+                for weight in (each for each in model.parameters() if each.ndim > 1 and not each.any()):
+                    weight.normal_(std=0.02)  # a router of zeros would tie all its experts
+                yield model
         except Exception:
             continue
 
