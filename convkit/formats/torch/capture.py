@@ -184,6 +184,7 @@ def capture(
             compat.any_sizes() if any_size else contextlib.nullcontext(),
             compat.with_real_values(steering.real),
             compat.lean_export(),
+            compat.sharing_symbols({(list(tensors).index(owner), i): axis.name for (owner, i), axis in axes.items()}),
             compat.simplifying_sizes(simplified),
             stage("Capturing") as advance,
         ):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from types import FrameType
 from typing import Any
 
@@ -28,7 +29,7 @@ from torch._higher_order_ops.map import map as map_slices
 from torch._higher_order_ops.scan import scan
 from torch._ops import HigherOrderOperator, OpOverload
 from torch._prims_common import is_contiguous_or_false
-from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, is_fake
 from torch.export import ExportedProgram, exported_program
 from torch.export import _trace as export_trace
 from torch.export.dynamic_shapes import _DerivedDim as DerivedDim
@@ -140,7 +141,81 @@ def lean_export() -> Iterator[None]:
         in_this_thread(exported_program, "_convert_guards_to_code", lambda _: []),
         in_this_thread(proxy_tensor, "_extract_tensor_metadata", lambda *_, **__: None),
         _replaced(torch.fx.config, "do_not_emit_stack_traces", True),
+        _remembered_arithmetic(),
+        _remembered_constancy(),
+        wrapped_kernels([torch.ops.aten.matmul.default], _product),
     ):
+        yield
+
+
+def sharing_symbols(names: Mapping[tuple[int, int], str]) -> AbstractContextManager[None]:
+    """In here, axes of one name and size start as one symbol. `names` goes by the numbers of the input and the axis."""
+    native = symbolic_shapes.ShapeEnv.create_symbol
+    made: dict[Any, Any] = {}
+
+    def create(shapes: Any, size: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
+        place = re.fullmatch(r"L\['flat'\]\[(\d+)\]\.size\(\)\[(\d+)\]", source.name)
+        if not (place and (name := names.get((int(place[1]), int(place[2]))))):
+            return native(shapes, size, source, *args, **kwargs)
+        if (key := (shapes, name, size)) not in made:
+            made[key] = native(shapes, size, source, *args, **kwargs)
+        return made[key]
+
+    return in_this_thread(symbolic_shapes.ShapeEnv, "create_symbol", create)
+
+
+def _product(decomposed: Callable[..., Any], x: Any, weight: Any, **options: Any) -> Any:
+    """torch finds the shape of a linear layer's result through six other ops."""
+    is_traced = proxy_tensor.get_proxy_mode() or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+    if is_traced or options or type(x) is not FakeTensor or x.real_tensor is not None or x.ndim < 3 or weight.ndim != 2:
+        return decomposed(x, weight, **options)
+    inner = x.shape[-1], weight.shape[0]
+    if {*map(type, inner)} != {int} or inner[0] != inner[1] or x.dtype != weight.dtype:
+        return decomposed(x, weight)
+    return x.new_empty((*x.shape[:-1], weight.shape[1]))
+
+
+@contextmanager
+def _remembered_constancy() -> Iterator[None]:
+    """torch walks a size's whole expression at each reading, to see whether it is a constant."""
+    expression: Any = SymNode.expr
+    is_number = cache(lambda each: each.is_number)
+
+    def current(node: Any) -> Any:
+        is_as_made = node.shape_env is not None and not node.shape_env._replacements_version_counter
+        return node._expr if is_as_made else expression.fget(node)
+
+    def as_int(node: Any) -> int | None:
+        return int(node.expr) if is_number(node.expr) else None
+
+    with _replaced(SymNode, "expr", property(current)), _replaced(SymNode, "maybe_as_int", as_int):
+        yield
+
+
+@contextmanager
+def _remembered_arithmetic() -> Iterator[None]:
+    """Each new tensor has its strides and its storage worked out in sympy, and most are like an earlier one."""
+    known: dict[Any, dict[str, Any]] = {}
+
+    def remembering(name: str) -> AbstractContextManager[None]:
+        native = getattr(SymNode, name)
+
+        def method(one: Any, other: Any) -> Any:
+            if {type(one.hint), type(other.hint)} - {int, bool} or proxy_tensor.get_proxy_mode():
+                return native(one, other)
+            shapes = one.shape_env
+            key = (name, shapes, shapes._replacements_version_counter, one._expr, other._expr, one.hint, other.hint)
+            if key not in known:
+                known[key] = dict(vars(native(one, other)))
+            result = object.__new__(SymNode)  # torch tracks a size by its identity
+            vars(result).update(known[key])
+            return result
+
+        return in_this_thread(SymNode, name, method)
+
+    with ExitStack() as stack:
+        for name in ("add", "sub", "mul", "sym_max", "eq", "ne", "lt", "le", "gt", "ge", "sym_and", "sym_or"):
+            stack.enter_context(remembering(name))
         yield
 
 
