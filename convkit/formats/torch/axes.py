@@ -228,7 +228,7 @@ class Symbols:
                 point = self.point(sizes)
 
     def _nearest(self, condition: Any, path: Sequence[Any], point: Point, start: Sizes) -> Sizes | None:
-        for found in conditions.meeting(condition, point):
+        for found in conditions.meeting(condition, point, path):
             sizes = self.settle(start | {self.names[symbol]: size for symbol, size in found.items()})
             if sizes and conditions.holds([condition, *path], self.point(sizes)):
                 return sizes

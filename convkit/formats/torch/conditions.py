@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import sympy
@@ -139,14 +139,26 @@ def outgrowing(condition: Any, point: Point) -> int | None:
     return None
 
 
-def meeting(condition: Any, start: Point) -> Iterator[Point]:
-    """Sizes that meet `condition`, the nearest to `start` first. One axis moves, or else all that it names."""
+def meeting(condition: Any, start: Point, path: Sequence[Any] = ()) -> Iterator[Point]:
+    """Sizes that meet `condition`, the nearest to `start` first. One axis moves, or else all that it names.
+
+    Those also move together to where the conditions on the `path` change, as to the one square of a given area.
+    """
     symbols = sorted(condition.free_symbols & start.keys(), key=str)
     moves = [(symbol, size) for symbol in symbols for size in _candidates(condition, start, symbol)]
     moves.sort(key=lambda move: abs(move[1] - start[move[0]]))
     points = [start | {symbol: size} for symbol, size in moves]
     points += [start | dict.fromkeys(symbols, size) for _, size in moves if len(symbols) > 1]
+    for relation in (x for each in (condition, *path) for x in each.atoms(sympy.Rel) if len(symbols) > 1):
+        gap = partial(_along_diagonal, relation.lhs - relation.rhs, start, symbols)
+        points += [
+            start | dict.fromkeys(symbols, size) for size in _crossings(gap, min(map(start.__getitem__, symbols)))
+        ]
     return (point for point in points if holds([condition], point))
+
+
+def _along_diagonal(gap: Any, start: Point, symbols: Sequence[sympy.Symbol], size: int) -> Any:
+    return evaluated(gap, start | dict.fromkeys(symbols, size))
 
 
 def _candidates(condition: Any, start: Point, symbol: sympy.Symbol) -> list[int]:

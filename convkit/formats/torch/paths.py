@@ -258,7 +258,7 @@ class _Explorer:
             valid = [guard.condition for guard in trace.guards[: decision.guards]]
             points = [
                 point
-                for point in conditions.meeting(~decision.condition, trace.point)
+                for point in conditions.meeting(~decision.condition, trace.point, path)
                 if min(point.values()) > 1 and conditions.holds(path, point) and self._is_small(point)
             ]
             if points:

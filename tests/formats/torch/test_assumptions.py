@@ -92,6 +92,16 @@ def test_a_branch_on_a_size_is_right_on_every_side(function, tmp_path):
         assert_file_matches(path, Function(function), torch.randn(*sizes, 4))
 
 
+def test_the_one_square_of_an_area_is_found(tmp_path):
+    def positions(x):  # as DINOv2 tells its native resolution
+        return x + 1 if (x.shape[0] // 14) * (x.shape[1] // 14) == 37 * 37 and x.shape[0] == x.shape[1] else x * 2
+
+    conversion, path = saved(positions, tmp_path, torch.randn(224, 224))
+    assert not conditions(conversion)
+    for sizes in [(518, 518), (518, 520), (224, 224)]:
+        assert_file_matches(path, Function(positions), torch.randn(sizes))
+
+
 def refuses_long_inputs(x):
     if x.shape[1] > 5000:
         raise ValueError("too long")
