@@ -451,7 +451,7 @@ def passing_for_numbers(is_asker: Callable[[str], bool]) -> Iterator[None]:
     with ExitStack() as stack:
         for kind in plain:
             stack.callback(delattr, kind, "__getattribute__")
-            kind.__getattribute__ = attribute  # type: ignore[method-assign, assignment]
+            kind.__getattribute__ = attribute  # type: ignore[method-assign]
         yield
 
 

@@ -76,10 +76,10 @@ def _adaptive_max_pool(axes: int, both: bool, input: Tensor, output_size: Any, r
 
 
 def _adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
-    size = output_size[0] if isinstance(output_size, (list, tuple)) else output_size
+    size: Any = output_size[0] if isinstance(output_size, (list, tuple)) else output_size
     if not isinstance(size, torch.SymInt):
         return F.adaptive_avg_pool1d(input, output_size)
-    return F.adaptive_avg_pool2d(input.unsqueeze(-2), (1, size)).select(-2, 0)
+    return torch.ops.aten.adaptive_avg_pool2d(input.unsqueeze(-2), (1, size)).select(-2, 0)
 
 
 SPELLINGS: dict[Any, Callable[..., Any]] = {F.interpolate: _interpolate, F.adaptive_avg_pool1d: _adaptive_avg_pool1d}
