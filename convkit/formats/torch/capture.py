@@ -19,7 +19,7 @@ from torch.export.graph_signature import InputKind
 from convkit.formats.torch import compat
 from convkit.formats.torch.axes import Axis, Guard, Place
 from convkit.formats.torch.calling import Arguments, flatten_outputs
-from convkit.formats.torch.conditions import Point, outgrowing, simplified
+from convkit.formats.torch.conditions import Point, outgrowing, pinned, simplified
 from convkit.formats.torch.decisions import Decision, Steering
 from convkit.formats.torch.dynamic.hooks import dynamic_code
 from convkit.formats.torch.dynamic.indexing import restore_views
@@ -127,7 +127,14 @@ def capture(
     assigned: dict[str, Change] = {}
     left: list[Hashable] = []
 
+    def is_known(condition: Any) -> bool:
+        """Whether it is about axes that have one size on this path, as after `if length == 8`."""
+        branches = (each.condition for each in steering.decisions if each.branches and each.condition is not None)
+        return bool(condition.free_symbols <= set(map(pinned, branches)))
+
     def note(condition: Any) -> None:
+        if is_known(condition):
+            return
         guards.append(Guard(condition, Origin.at(*current_line())))
         steering.guards = len(guards)
         if may_grow and condition.is_Equality:
@@ -146,8 +153,10 @@ def capture(
             sizes: dict[Place, Any] = {(name, index): given[name].shape[index] for name, index in axes}
             symbols.update({place: size for place, size in sizes.items() if isinstance(size, torch.SymInt)})
             _tie_namesakes(symbols, axes)
+            steering.on_doubt = note
             for size in list(symbols.values())[:1]:
                 compat.watch_guards(size, note)
+                compat.without_learning(size, is_known)
             pairs = _could_merge(symbols, axes)
             call, before = example.with_tensors(flat), Record(memory.reach)
             lists = DynamicLists(steering.insist, lambda: steering.on_number())

@@ -20,6 +20,7 @@ from torch._C import DisableTorchFunction, DispatchKey
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._export import utils as export_utils
+from torch._export.passes import lift_constants_pass
 from torch._export.serde.serialize import _SERIALIZE_TO_TORCH_DTYPE as SERIALIZED_DTYPES
 from torch._functorch import apis as functorch_apis
 from torch._functorch import config as functorch_config
@@ -117,6 +118,13 @@ def watch_guards(size: Any, note: Callable[[Any], None]) -> None:
     size.node.shape_env.guards = Watched(size.node.shape_env.guards)
 
 
+def without_learning(size: Any, is_known: Callable[[Any], bool]) -> None:
+    """From now on, torch replaces no symbol on account of a condition that `is_known`. It would do so in all nodes."""
+    shapes = size.node.shape_env
+    learn = shapes._maybe_guard_rel
+    shapes._maybe_guard_rel = lambda condition: None if is_known(condition) else learn(condition)
+
+
 def is_guard_code(frame: FrameType) -> bool:
     """Whether torch's compiler, which `torch.cond` uses, is testing its own guards in this frame."""
     return frame.f_code.co_filename == "<string>" and "L" in frame.f_locals
@@ -135,7 +143,9 @@ def lean_export() -> Iterator[None]:
         with _replaced(shapes, "deferred_runtime_asserts", {}) if shapes else nullcontext():
             return own(module, signature)
 
+    unused = lift_constants_pass._unused_constant  # it fails on a constant that nothing reads
     with (
+        in_this_thread(lift_constants_pass, "_unused_constant", lambda node: unused(node) if node.users else [node]),
         in_this_thread(export_trace, "apply_runtime_assertion_pass", without),
         in_this_thread(export_trace, "produce_guards_and_solve_constraints", lambda *_, **__: None),
         in_this_thread(exported_program, "_convert_guards_to_code", lambda _: []),

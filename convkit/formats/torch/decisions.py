@@ -87,6 +87,8 @@ class Steering(TorchFunctionMode):
         """These hear of each number that is taken into Python, and of each question, before it is answered."""
         self.on_transform: Callable[[], None] = lambda: None
         """This hears of each gradient, and of each op under `vmap`."""
+        self.on_doubt: Callable[[Any], None] = lambda condition: None
+        """This hears of each condition on sizes that is taken for granted, as torch's guards are."""
         self.on_recurrent: Callable[[], None] = lambda: None
         """This hears of each recurrent layer through which a gradient may be taken."""
         self._loops: list[Hashable] = []

@@ -270,6 +270,29 @@ def two_scans_over_chunks_of_which_the_example_has_one(x):
 
 
 @model
+def a_table_at_its_own_size(x):
+    table = EXAMPLE[:1]
+    if x.size(1) == table.size(1):
+        return x + table
+    return x + F.interpolate(table.transpose(1, 2), x.size(1), mode="linear").transpose(1, 2)
+
+
+@model
+def a_table_at_another_size(x):
+    return x + INPUTS[1][0] if x.size(1) == 9 else x
+
+
+GAINS = {9: 3.0}
+
+
+@model
+def a_cache_that_starts_with_an_entry(x):
+    if x.size(1) not in GAINS:
+        GAINS[x.size(1)] = 1.0
+    return x * GAINS[x.size(1)]
+
+
+@model
 def an_expert_for_each_row(x):
     return torch.stack([EXPERTS[row.sum(0).argmax()](row) for row in x])
 
@@ -389,9 +412,57 @@ def slots_of_none(x):
     return torch.stack(out)
 
 
+def generator_that_leaves_its_state(x):
+    state = {"h": x[:, 0]}
+
+    def stream():
+        for t in range(x.size(1)):
+            state["h"] = state["h"] + x[:, t]
+            yield x[:, t]
+
+    for step in stream():
+        if step.max() > 12:
+            break
+    return state["h"]
+
+
+def generator_that_reads_its_readers_state(x):
+    scale, total = 1, x[:, 0]
+    for step in (x[:, t] * scale for t in range(x.size(1))):
+        total = total + step
+        if step.max() > 12:
+            scale = 2
+    return total
+
+
+def one_iterator_for_two_loops(x):
+    steps = iter(x.unbind(1))
+    first = sum(steps)
+    return first + sum(steps) if x.max() > 12 else first
+
+
+def a_size_as_a_new_key(x):
+    seen = {x[0, 0].numel(): 1}
+    seen[x.size(1)] = 5
+    return x * seen.get(9, 1)
+
+
+def test_verify_tries_the_sizes_that_a_cache_holds_tensors_for():
+    tables = {23: torch.full((23, 1), 7.0)}
+
+    def shifted(x):
+        return x + tables.setdefault(x.size(1), torch.ones(x.size(1), 1))
+
+    assert not ck.verify(ck.map(load(shifted, EXAMPLE, dynamic_shapes=AXES))).ok
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
+        (generator_that_leaves_its_state, "generator .* changes something"),
+        (generator_that_reads_its_readers_state, "the generator of its items may read"),
+        (one_iterator_for_two_loops, "more than one loop"),
+        (a_size_as_a_new_key, "gets a key"),
         (counts_in_an_array, "changes the array `n`"),
         (counts_in_a_long_list, "changes the long list `n`"),
         (writes_under_two_names, "`h` in place, while `first`"),

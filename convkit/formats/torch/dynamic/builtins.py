@@ -21,7 +21,7 @@ from torch.nn.utils import rnn
 from convkit.formats.torch.compat import lacks_data, promise, pytree
 from convkit.formats.torch.dynamic import arithmetic
 from convkit.formats.torch.dynamic.arithmetic import number
-from convkit.formats.torch.dynamic.items import Items, series_of
+from convkit.formats.torch.dynamic.items import Items, series_of, used_up
 from convkit.formats.torch.dynamic.lookups import looked_up
 from convkit.formats.torch.dynamic.series import (
     SYMBOLIC,
@@ -261,6 +261,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{torch.Tensor: partial(_typed_tensor, torch.float32), torch.FloatTensor: partial(_typed_tensor, torch.float32)},
     **{torch.LongTensor: partial(_typed_tensor, torch.int64), torch.IntTensor: partial(_typed_tensor, torch.int32)},
 }
+_LAZY = (iter, zip, map, enumerate, reversed, itertools.accumulate, itertools.pairwise, itertools.product)
 _BY_IDENTITY = {id(function): own for function, own in _STAND_INS.items()}
 
 
@@ -278,7 +279,10 @@ def stand_in(function: Any) -> Any:
 
     def either(*args: Any, **kwargs: Any) -> Any:
         is_ours = function in (map, len) or inspect.ismethod(function) or _is_traced((args, kwargs))
+        args = args if function in (isinstance, type) else tuple(map(used_up, args))
         result = own(*args, **kwargs) if is_ours else NotImplemented
+        if isinstance(result, Items) and function in _LAZY:
+            return Items(result.series, Iterator, [x for arg in args if isinstance(arg, Items) for x in arg.watches])
         return function(*args, **kwargs) if result is NotImplemented else result
 
     return either

@@ -21,11 +21,11 @@ from convkit.formats.torch.compat import lacks_data, pytree
 from convkit.formats.torch.decisions import Steering
 from convkit.formats.torch.dynamic import builtins, lookups, syntax
 from convkit.formats.torch.dynamic.indexing import DynamicCalls
-from convkit.formats.torch.dynamic.items import Items, series_of
+from convkit.formats.torch.dynamic.items import Items, series_of, used_up
 from convkit.formats.torch.dynamic.loops import Loop, Loops, Site
 from convkit.formats.torch.dynamic.plans import Lessons
 from convkit.formats.torch.dynamic.series import TRACE, Computed, Unconvertible
-from convkit.formats.torch.dynamic.variables import ABSENT
+from convkit.formats.torch.dynamic.variables import ABSENT, Shot, changes, shot
 from convkit.formats.torch.frames import is_model_code, is_users, running_frames
 
 _LOOPS: ContextVar[Loops | None] = ContextVar("loops", default=None)
@@ -45,7 +45,8 @@ def pick(function: Any, is_of_cache: bool = False) -> Any:
         ):
             return partial(lookups.looked_up(owner, is_of_cache).call, function)
     if inspect.isgeneratorfunction(function) and (twin := loops.lessons.listing.get(_place(function))):
-        return _with_code(function, twin)
+        listed = _with_code(function, twin)
+        return lambda *args, **kwargs: _at_once(function, partial(listed, *args, **kwargs), args, kwargs)
     return builtins.stand_in(function)
 
 
@@ -60,8 +61,22 @@ def _with_code(function: Any, code: CodeType) -> Any:
     return MethodType(twin, function.__self__) if inspect.ismethod(function) else twin
 
 
-def as_iterator(items: list[Any]) -> Any:
-    return items if isinstance(items, Items) else iter(items)
+def _at_once(generator: Any, collect: Callable[[], Any], *given: Any) -> Any:
+    """All that a generator gives. That is the same as one by one, unless it or its reader changes what both see."""
+    cells = generator.__closure__ or ()
+
+    def seen() -> Shot:
+        return shot([given, getattr(generator, "__self__", None), [gc.get_referents(cell) for cell in cells]])
+
+    def has_changed() -> bool:
+        return any(not change.rebound for change in changes(before, seen()))
+
+    before, items = seen(), collect()
+    if has_changed():
+        raise Unconvertible("a generator of dynamic length changes something that its reader may see")
+    if not isinstance(items, Items):
+        return iter(items)
+    return Items(items.series, Iterator, [has_changed])
 
 
 def looked_up(container: Any, is_cache: bool) -> Any:
@@ -92,13 +107,17 @@ def negated(value: Any) -> Any:
 
 def loop(site: Site, last_line: int, breaks: bool, over: Any = ABSENT) -> Loop:
     loops = _loops()
-    return Loop(None if loops and loops.steering.real else loops, site, over, last_line, breaks)
+    return Loop(None if loops and loops.steering.real else loops, site, used_up(over), last_line, breaks)
 
 
 def comprehend(over: Any, alone: Callable[[Any], list[Any]], column: int, is_lazy: bool) -> Any:
     """`alone` gives the comprehension of one item."""
-    if (loops := _loops()) and not loops.steering.real and (series := series_of(over)):
-        return Items(loops.collect(series, alone, column))
+    if (loops := _loops()) and not loops.steering.real and (series := series_of(over := used_up(over))):
+
+        def collected() -> Items:
+            return Items(loops.collect(series, alone, column))
+
+        return _at_once(alone, collected) if is_lazy else collected()
     results = (result for item in over for result in alone(item))
     return results if is_lazy else list(results)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -15,9 +15,11 @@ from convkit.formats.torch.pieces import Chunks, Pieces
 class Items(list[Any]):
     """Whatever needs the length as a plain number fixes it."""
 
-    def __init__(self, series: Series, kind: type = list) -> None:
+    def __init__(self, series: Series, kind: type = list, watches: Sequence[Callable[[], bool]] = ()) -> None:
+        """`watches` say whether anything has changed that the generators of the items could see."""
         super().__init__([torch.empty(0)])  # torch checks for a list of tensors before it asks a mode
-        self.series, self.kind = series, kind
+        self.series, self.kind, self.watches = series, kind, watches
+        self.is_spent = False
 
     def append(self, item: Any) -> None:
         self.series = self.series.stored().inserted(item)
@@ -67,14 +69,19 @@ class Items(list[Any]):
         return bool(self.series.count > 0)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter([self.series.nth(index) for index in range(len(self))])
+        series = used_up(self).series
+        return iter([series.nth(index) for index in range(len(self))])
 
     def __next__(self) -> Any:
-        """It also stands for a generator."""
-        if not self:
+        if not self._unspent():
             raise StopIteration
         item, self.series = self.series.nth(0), self.series.sliced(slice(1, None))
         return item
+
+    def _unspent(self) -> Items:
+        if self.is_spent:
+            raise Unconvertible("an iterator of dynamic length is read by more than one loop")
+        return self
 
     def __reversed__(self) -> Any:
         return self[::-1]
@@ -111,6 +118,14 @@ for _name in ("sort", "remove", "clear", "index", "count"):
     setattr(Items, _name, _refuse)
 for _name in ("setitem", "delitem", "contains", "mul", "rmul", "imul", "eq", "ne", "lt", "le", "gt", "ge"):
     setattr(Items, f"__{_name}__", _refuse)
+
+
+def used_up(value: Any) -> Any:
+    """What a loop or a function gets to read. An iterator serves only one of them."""
+    if not isinstance(value, Items) or value.kind is not Iterator:
+        return value
+    value._unspent().is_spent = True
+    return Items(value.series, list, value.watches)
 
 
 def series_of(value: Any) -> Series | None:

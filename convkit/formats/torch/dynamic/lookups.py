@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from convkit.formats.torch.compat import known_truth, lacks_data
-from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE
+from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Unconvertible
 
 _MOST_BRANCHES = 16
 _LISTS = (nn.ModuleList, nn.Sequential, nn.ParameterList)
@@ -74,34 +74,37 @@ class _Key:
 
 @dataclass
 class _Keyed:
-    """With `is_cache`, the code fills the dict as it goes, so what earlier calls left there can be made again."""
+    """With `is_cache`, the code fills the dict as it goes, so the tensors that earlier calls left can be made again."""
 
     container: Any
     is_cache: bool
 
     def __getitem__(self, key: Any) -> Any:
-        return self.container[self._found(key)]
+        return self.container[self._found(key, adds=hasattr(self.container, "__missing__"))]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.container[self._found(key)] = value
+        self.container[self._found(key, adds=True)] = value
 
     def __contains__(self, key: Any) -> bool:
         return self._found(key) in self.container
 
     def call(self, method: Any, key: Any, *rest: Any) -> Any:
         """Such as `get`."""
-        return method(self._found(key), *rest)
+        return method(self._found(key, adds=method.__name__ in ("add", "setdefault")), *rest)
 
-    def _found(self, key: Any) -> Any:
+    def _found(self, key: Any, adds: bool = False) -> Any:
         if not _is_symbolic(key):
             return key
         for held in self.container:
             if isinstance(held, _Key):
-                same = _equal(key, held.key)
-                if known_truth(same) if self.is_cache else same:
+                if known_truth(_equal(key, held.key)):
                     return held
-            elif not self.is_cache and _equal(key, held):
+            elif self.is_cache and not isinstance(self.container[held], (int, float, str)):
+                TRACE.get().doubt(_equal(key, held))
+            elif _equal(key, held):
                 return held
+        if adds and not self.is_cache:
+            raise Unconvertible("a dict or a set gets a key that is known only as the model runs")
         return _Key(key)
 
 

@@ -71,6 +71,10 @@ class Loops:
     def has_items(self, series: Series) -> bool:
         return self.steering.expect(series.count > 0, "gets a list that is not empty")
 
+    def doubt(self, flag: Any) -> None:
+        if isinstance(flag, torch.SymBool) and flag.node.expr.free_symbols <= self.steering.sizes.keys():
+            self.steering.on_doubt(~flag.node.expr)
+
     def is_never_negative(self, gap: Any) -> bool:
         return is_never_negative(gap, self.ranges)
 
@@ -115,6 +119,7 @@ class Loop:
         self.updates: dict[str, Any] = {}
         self.stopped = False
         self._is_while, self._breaks = over is ABSENT, breaks
+        self._watches = over.watches if isinstance(over, Items) else ()
         self._next: Callable[[dict[str, Any], Any], bool] | None = None
         self._series, self._may_roll = None, False
         if loops and site not in loops.lessons.unrolled:
@@ -192,6 +197,8 @@ class Loop:
         return True
 
     def _end(self, variables: dict[str, Any], going: Any) -> bool:
+        if any(has_changed() for has_changed in self._watches):
+            raise Unconvertible("a round changes something that the generator of its items may read")
         self.updates = self._run.end(variables, going)
         return False
 

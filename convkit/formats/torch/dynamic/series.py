@@ -29,6 +29,9 @@ class Tracing(Protocol):
     def has_items(self, series: Series) -> bool:
         """Python's result for an empty list is often of another type."""
 
+    def doubt(self, flag: Any) -> None:
+        """The graph is taken to be right where this holds too. `verify` will try such sizes."""
+
     def reduce(self, series: Series, step: Callable[[Any, Any], Any], start: Any) -> Any:
         """`start`, after `step` with each item."""
 

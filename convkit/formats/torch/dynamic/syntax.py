@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from convkit.formats.torch.dynamic.variables import OURS
 
 _HOOKS = "\0hooks"
-_ITEM, _ITEMS = "_convkit_item", "yielded_items"
+_ITEM, _ITEMS = "_convkit_item", "yielded"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
@@ -44,7 +44,7 @@ def listing(code: CodeType, hooks: Any) -> CodeType | None:
     if (function := next(found, None)) is None or function.name != code.co_name or _is_endless(function):
         return None
     body = [_Collector().visit(statement) for statement in function.body]
-    function.body = [*_code(f"{_ITEMS} = []", function), *body, *_code(f"return HOOKS.as_iterator({_ITEMS})", function)]
+    function.body = [*_code(f"{_ITEMS} = []", function), *body, *_code(f"return {_ITEMS}", function)]
     (new,) = _namesakes(ast.fix_missing_locations(_Rewriter(code.co_filename).visit(tree)), code)[:1]
     is_twin = new.co_freevars == code.co_freevars and not new.co_flags & CO_GENERATOR
     return _with_hooks(new, hooks) if is_twin and hooks in code.co_consts else None
@@ -57,7 +57,7 @@ def _is_endless(function: ast.FunctionDef) -> bool:
 class _Collector(ast.NodeTransformer):
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.Return):
-            return _code(f"return HOOKS.as_iterator({_ITEMS})", node)[0]
+            return _code(f"return {_ITEMS}", node)[0]
         if isinstance(node, ast.Expr) and isinstance(node.value, (ast.Yield, ast.YieldFrom)) and node.value.value:
             method = "append" if isinstance(node.value, ast.Yield) else "extend"
             return _code(f"{_ITEMS}.{method}(A)", node, A=node.value.value)[0]

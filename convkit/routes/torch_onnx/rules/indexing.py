@@ -172,6 +172,13 @@ def nonzero(g: OnnxBuilder, x: Value) -> Value:
     return found if x.rank else g.slice(found, 1, 0, 0)
 
 
+@rule("aten.where.default", "aten.nonzero_numpy.default", examples=[call(tensor(3, 4, dtype="bool"))])
+def coordinates(g: OnnxBuilder, x: Value) -> list[Value]:
+    """`nonzero`, with a vector for each axis."""
+    found = g.NonZero(g.cast(x if x.rank else g.flatten(x), bool))
+    return [g.Gather(found, axis, axis=0) for axis in range(max(x.rank, 1))]
+
+
 @rule("aten.nonzero_static.default", examples=[call(literal([0, 1, 0, 2]), size=size) for size in (1, 3)])
 def nonzero_static(g: OnnxBuilder, x: Value, *, size: Int, fill_value: int = -1) -> Value:
     """`nonzero`, cut or filled to a given number of rows."""
