@@ -56,7 +56,7 @@ class OpsPanel(Panel):
         with self.table.hold_sync():
             self.table.rows = sorted(rows, key=lambda row: (row["status"] != "unmapped", row["status"] != "culprit"))
             self.table.summary = (
-                f"{count(len(conversion.mappings), 'op')} of {count(kinds, 'kind')}, {unmapped or 'none'} unmapped"
+                f"{count(len(conversion.all_mappings), 'op')} of {count(kinds, 'kind')}, {unmapped or 'none'} unmapped"
             )
 
 

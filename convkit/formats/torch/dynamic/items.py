@@ -73,12 +73,12 @@ class Items(list[Any]):
         return iter([series.nth(index) for index in range(len(self))])
 
     def __next__(self) -> Any:
-        if not self._unspent():
+        if not self.unspent():
             raise StopIteration
         item, self.series = self.series.nth(0), self.series.sliced(slice(1, None))
         return item
 
-    def _unspent(self) -> Items:
+    def unspent(self) -> Items:
         if self.is_spent:
             raise Unconvertible("an iterator of dynamic length is read by more than one loop")
         return self
@@ -124,7 +124,7 @@ def used_up(value: Any) -> Any:
     """What a loop or a function gets to read. An iterator serves only one of them."""
     if not isinstance(value, Items) or value.kind is not Iterator:
         return value
-    value._unspent().is_spent = True
+    value.unspent().is_spent = True
     return Items(value.series, list, value.watches)
 
 
