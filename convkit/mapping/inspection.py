@@ -121,8 +121,7 @@ class Inspection(Reported):
 
     def __repr__(self) -> str:
         conversion = self.conversion
-        total = sum(use.count for use in self.ops.values())
-        summary = f"{conversion.title}: all {total} ops mapped, of {len(self.ops)} kinds"
+        summary = f"{conversion.title}: all {len(conversion.all_mappings)} ops mapped, of {len(self.ops)} kinds"
         if self.unmapped and isinstance(conversion, Conversion):
             summary = describe_gaps(self.unmapped, conversion.target.label, conversion.opset)
         return "\n  ".join([summary, *(f"assumption: {each}" for each in self.assumptions)])

@@ -99,7 +99,8 @@ def _long_enough(learn: Callable[..., _Learnt], example: Arguments, lessons: Les
                 raise
             break
         point = {_size(captured, place): example.tensors()[place[0]].shape[place[1]] for place in captured.axes}
-        if call is example or (resolved and not captured.fixed_by and conditions.holds(resolved.checked, point)):
+        serves_example = resolved and conditions.holds([each.condition for each in resolved.checked], point)
+        if call is example or (serves_example and not captured.fixed_by):
             return captured, resolved
         break
     lessons.may_grow = False

@@ -70,10 +70,8 @@ class Resolved:
     first: Trace
     draws: bool
     notes: list[str] = field(default_factory=list)
-    pins: list[Decision] = field(default_factory=list)
-    """The checks that leave a dynamic axis one size."""
-    checked: list[Any] = field(default_factory=list)
-    """The conditions on sizes that the first trace's path checks."""
+    checked: list[Decision] = field(default_factory=list)
+    """The decisions on sizes that the first trace's path checks."""
     assigned: dict[str, Suspect] = field(default_factory=dict)
     """What only the other side of a branch on a value assigns."""
     assigns: bool = False
@@ -84,6 +82,11 @@ class Resolved:
     """Whether some of it is TorchScript, whose ops have no line when they run."""
     inferred_at: Origin | None = None
     """The first loop, or the first branch that was not traced on every path. Real runs should confirm such a graph."""
+
+    @property
+    def pins(self) -> list[Decision]:
+        """The checks that leave a dynamic axis one size."""
+        return [each for each in self.checked if conditions.pinned(each.condition)]
 
 
 def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, assume: bool = False) -> Resolved:
@@ -104,8 +107,7 @@ def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, ass
         symbols,
         first,
         explorer.draws,
-        pins=[each for each in explorer.checked if conditions.pinned(each.condition)],
-        checked=[each.condition for each in explorer.checked],
+        checked=explorer.checked,
         assigned=assigned,
         assigns=explorer.assigns or bool(captured.assigned),
         written=written,
