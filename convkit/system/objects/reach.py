@@ -33,7 +33,9 @@ _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CONTAINERS: dict[type, type[Store]] = {dict: Items, list: Elements, deque: Elements, set: Members}
 _DATA_SET = 10_000
 """A container with more entries than this holds data, and what its entries hold is not looked into."""
-_TOOLS = sys.stdlib_module_names | {"torch", "paddle", "numpy", "scipy", "sympy", "pandas", "matplotlib", "IPython"}
+_HOSTS = {"IPython", "ipykernel", "pytest", "_pytest"}
+"""What runs the user's code, and so holds all of it. pytest writes calls of its own into each `assert`."""
+_TOOLS = sys.stdlib_module_names | _HOSTS | {"torch", "paddle", "numpy", "scipy", "sympy", "pandas", "matplotlib"}
 _PLAIN = (
     *("collections", "types", "argparse", "queue"),
     *("torch.nn.", "torch.distributions.", "torch.utils.hooks", "paddle.nn."),
