@@ -15,7 +15,6 @@ from convkit.comparison.graph_pairing import GraphPairing
 from convkit.comparison.options import VerifyOptions
 from convkit.comparison.pairing import LayerPair, Pair, Pairs, Subject
 from convkit.comparison.probes import AT_OTHER_VALUES, other_side, probe
-from convkit.comparison.rounding import kind_of
 from convkit.comparison.windows import WINDOW_BYTES, Windows, source_values
 from convkit.ir.graph import Tensors
 from convkit.mapping.conversion import Conversion
@@ -46,11 +45,11 @@ class ByProvenance(GraphPairing):
         self.runner = self.target.runner(runtime, self.run_options)
         also_as_saved = fixed is not conversion.target and fixed is self.target
         self._drawing = conversion.target.runner(runtime, self.run_options) if also_as_saved else None
-        self._may_optimize = not any(kind_of(node) == "fakequantize" for node in self.source.graph.walk())
+        self._may_optimize = not any(each.node.op == "fused.QuantizeLinear" for each in conversion.mappings)
         if not self._may_optimize:
             self.notes.append(
-                f"{runtime.name} ran without its optimizer. Its integer kernels also round each bias, "
-                "as torch's do, which now and then moves a value by one step."
+                f"{runtime.name} ran without its optimizer. Its integer kernels also round a layer's bias "
+                "and other operand, which now and then moves a value by a step."
             )
         if runtime.is_thread_safe and not options.providers:  # only the whole model tells if a provider takes part
             self.head_start = partial(self.runner.prepare, optimize=self._may_optimize)

@@ -12,6 +12,7 @@ import numpy as np
 from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.ir.graph import Array, Value
 from convkit.mapping.rules import rule
+from convkit.routes.torch_onnx.rules.quantization import quantized, rounded
 from convkit.tuning.patterns import FUSED
 
 DOMAIN = "com.microsoft"
@@ -202,4 +203,19 @@ def bias_gelu(g: OnnxBuilder, x: Value, weight: Value, bias: Value) -> Value:
     return _emit(g, g.node.op.partition(".")[2], [g.MatMul(x, g.swap(weight, 0, 1)), bias], [g.result])[0]
 
 
-RULES = (attention, multi_head_attention, grouped_attention, rotary, embed_layer_norm, skip_layer_norm, bias_gelu)
+@rule(f"{FUSED}.QuantizeLinear")
+def quantizer(g: OnnxBuilder, x: Value, scale: Value, zero: Value, axis: int | None, low: int, high: int) -> Value:
+    """The bare pair, which a runtime folds into the layers on both sides."""
+    return quantized(g, x if x.const is None else rounded(g, x, scale, axis), scale, zero, axis, low, high)
+
+
+RULES = (
+    attention,
+    multi_head_attention,
+    grouped_attention,
+    rotary,
+    embed_layer_norm,
+    skip_layer_norm,
+    bias_gelu,
+    quantizer,
+)

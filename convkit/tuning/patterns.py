@@ -100,7 +100,8 @@ class _Matcher:
     def groups(self) -> Iterator[Group]:
         """Each pattern is tried from the node that ends it."""
         attending = (self.attention, self.any_attention, self.rotary)
-        for pattern in (*attending, self.embed_layer_norm, self.skip_layer_norm, self.skip_rms_norm, self.bias_gelu):
+        norms = (self.embed_layer_norm, self.skip_layer_norm, self.skip_rms_norm)
+        for pattern in (*attending, *norms, self.bias_gelu, self.quantizer):
             for node in self.graph.nodes:
                 self.members = [node]
                 try:
@@ -348,6 +349,10 @@ class _Matcher:
         inner = (value for member in self.members[1:] for value in member.outputs)
         wanted = [value for value in inner if not self.is_inner(value) and self.peek(value) is self.peek(x)]
         return replace(fused, outputs=(*fused.outputs, *wanted[:1]))
+
+    def quantizer(self, node: Node) -> Node:
+        _need(node.op == "convkit.fake_quantize.default")
+        return self.node("QuantizeLinear", node, node, *node.args)
 
     def bias_gelu(self, node: Node) -> Node:
         _need(_kind(node) == "gelu")

@@ -14,32 +14,19 @@ from torch.ao.quantization import FakeQuantize
 from convkit.system.errors import ConvkitError
 
 _LIBRARY = torch.library.Library("convkit", "FRAGMENT")
-_LIBRARY.define(
-    "fake_quantize(Tensor x, Tensor scale, Tensor zero, int? axis, int low, int high, bool exact) -> Tensor"
-)
+_LIBRARY.define("fake_quantize(Tensor x, Tensor scale, Tensor zero, int? axis, int low, int high) -> Tensor")
 torch.library.register_fake("convkit::fake_quantize", lambda x, *_: torch.empty_like(x), lib=_LIBRARY)
 
 
 @torch.library.impl(_LIBRARY, "fake_quantize", "CompositeExplicitAutograd")
-def _rounded(x: Tensor, scale: Tensor, zero: Tensor, axis: int | None, low: int, high: int, exact: bool) -> Tensor:
-    """torch multiplies by the scale's inverse, and ONNX divides. That shows in the largest weight, which is a tie."""
+def _rounded(x: Tensor, scale: Tensor, zero: Tensor, axis: int | None, low: int, high: int) -> Tensor:
     scale, zero = (each.reshape([-1 if index == axis else 1 for index in range(x.ndim)]) for each in (scale, zero))
-    steps = x * (1 / scale) if exact else x / scale
-    return (((steps.round() + zero).clamp(low, high) - zero) * scale).to(x.dtype)
+    return ((((x * (1 / scale)).round() + zero).clamp(low, high) - zero) * scale).to(x.dtype)
 
 
-def _per_channel(
-    input: Tensor,
-    scale: Any,
-    zero_point: Any,
-    axis: int | None,
-    quant_min: int,
-    quant_max: int,
-    is_weight: bool = False,
-) -> Any:
+def _per_channel(input: Tensor, scale: Any, zero_point: Any, axis: int | None, quant_min: int, quant_max: int) -> Any:
     scale, zero = (each if isinstance(each, Tensor) else torch.tensor(each) for each in (scale, zero_point))
-    exact = is_weight or axis is not None or isinstance(input, nn.Parameter)
-    return torch.ops.convkit.fake_quantize(input, scale, zero, axis, quant_min, quant_max, exact)
+    return torch.ops.convkit.fake_quantize(input, scale, zero, axis, quant_min, quant_max)
 
 
 def _per_tensor(input: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Any:
@@ -65,7 +52,7 @@ class Quantizers:
                         "Call model.apply(torch.ao.quantization.disable_observer) first."
                     )
                 is_on = part.fake_quant_enabled.any()
-                self.calls[part] = partial(_quantized, part, "weight" in name) if is_on else lambda x: x
+                self.calls[part] = partial(_quantized, part) if is_on else lambda x: x
             elif ".nn.quantized" in (kind := type(part).__module__) and kind.startswith("torch."):
                 if not isinstance(part, torch.ao.nn.quantized.FloatFunctional):
                     raise ConvkitError(
@@ -84,6 +71,6 @@ class Quantizers:
                 del vars(part)["forward"]
 
 
-def _quantized(part: Any, is_weight: bool, x: Tensor) -> Any:
+def _quantized(part: Any, x: Tensor) -> Any:
     observer, axis = part.activation_post_process, part.ch_axis if part.is_per_channel else None
-    return _per_channel(x, part.scale, part.zero_point, axis, observer.quant_min, observer.quant_max, is_weight)
+    return _per_channel(x, part.scale, part.zero_point, axis, observer.quant_min, observer.quant_max)

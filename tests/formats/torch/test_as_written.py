@@ -141,12 +141,36 @@ def test_quantization_aware_training_gives_q_dq(version, tmp_path):
     with pytest.raises(ck.ConvkitError, match="disable_observer"):
         ck.load(model, IMAGES[0])
     model.apply(quantization.disable_observer)
-    conversion = ck.convert(model, tmp_path / "m.onnx", IMAGES[0], other_inputs=IMAGES[1:2]).conversion
-    # onnxruntime folds the nodes into an integer kernel, which rounds the bias too.
-    (ours,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"input": IMAGES[2].numpy()})
+    conversion = assert_right(model, IMAGES, tmp_path)
+    assert [node.op for node in conversion.graph.nodes].count("onnx.DequantizeLinear") == 3
+
+    fused = ck.optimize(conversion)
+    assert ck.verify(fused).ok
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "folded.onnx")
+    (ours,) = onnxruntime.InferenceSession(fused.save(tmp_path / "f.onnx"), options).run(
+        None, {"input": IMAGES[2].numpy()}
+    )
+    assert b"QLinearConv" in (tmp_path / "folded.onnx").read_bytes()
     steps = (torch.tensor(ours) - model(IMAGES[2])).abs() / model[1].activation_post_process.scale
     assert steps.max() < 1.01 and (steps > 0.01).float().mean() < 0.01
-    assert [node.op for node in conversion.graph.nodes].count("onnx.DequantizeLinear") == 3
+
+
+def on_grid(x, scale=0.1):
+    return torch.fake_quantize_per_tensor_affine(x, scale, 128, 0, 255)
+
+
+BETWEEN_QUANTIZERS = {
+    "a bias": lambda x: on_grid(F.linear(on_grid(x), on_grid(NET[0].weight), NET[0].bias), 0.05),
+    "weights alone": lambda x: F.linear(x[None], on_grid(NET[0].weight)),
+    "float weights": lambda x: on_grid(F.conv1d(on_grid(x)[None].mT, NET[0].weight[..., None]), 0.05),
+    "ties": lambda x: on_grid((on_grid(x) + on_grid(x.flip(1))) / 2),
+}
+
+
+@pytest.mark.parametrize("name", BETWEEN_QUANTIZERS)
+def test_what_lies_between_quantizers_is_not_rounded_otherwise(name, tmp_path):
+    assert_right(BETWEEN_QUANTIZERS[name], [*ROWS, torch.randn(300, ROWS[0].shape[1])], tmp_path)
 
 
 @pytest.mark.parametrize(

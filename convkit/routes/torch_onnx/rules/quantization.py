@@ -20,35 +20,49 @@ def _has_kernels(g: OnnxBuilder) -> bool:
 @rule(
     "convkit.fake_quantize.default",
     examples=[
-        call(tensor(2, 3), literal([0.01]), literal([128], "int32"), None, 0, 255, False),
-        call(tensor(2, 3), literal([0.02]), literal([60], "int32"), None, 0, 127, False),
-        call(tensor(2, 3), literal([0.01, 0.1]), literal([0, 0], "int32"), 0, -128, 127, True),
-        call(tensor(2, 3), literal([0.001]), literal([0], "int32"), None, -1000, 1000, False),
+        call(tensor(2, 3), literal([0.01]), literal([128], "int32"), None, 0, 255),
+        call(tensor(2, 3), literal([0.02]), literal([60], "int32"), None, 0, 127),
+        call(tensor(2, 3), literal([0.01, 0.1]), literal([0, 0], "int32"), 0, -128, 127),
+        call(tensor(2, 3), literal([0.001]), literal([0], "int32"), None, -1000, 1000),
     ],
 )
-def fake_quantize(
-    g: OnnxBuilder, x: Value, scale: Value, zero: Value, axis: int | None, low: int, high: int, exact: bool
-) -> Value:
+def fake_quantize(g: OnnxBuilder, x: Value, scale: Value, zero: Value, axis: int | None, low: int, high: int) -> Value:
     """Round to the nearest of the values `(q - zero)·scale`, for whole `q` from `low` to `high`.
 
-    That is QuantizeLinear and DequantizeLinear, which a runtime can fold into integer kernels. They know
-    only the whole range of a byte, so a narrower one is clipped first, and a wider one is written out.
-    With `exact`, which is for weights, ties are first rounded as torch does it.
+    That is QuantizeLinear and DequantizeLinear, kept apart from the layers on both sides. onnxruntime would fold
+    them into integer kernels, which also round a layer's bias and its other operand. So the value is first rounded
+    as torch does it, with the scale's inverse, and a stored matrix ends in a Sum of itself alone.
     """
-    dtype, shape = np.iinfo(np.int8 if low < 0 else np.uint8), [-1 if each == axis else 1 for each in range(x.rank)]
-    step, offset = (g.reshape(g.cast(each, np.float32), shape if axis is not None else []) for each in (scale, zero))
-    y = g.cast(x, np.float32)
-    if exact:
-        y = g.Mul(g.Round(g.Mul(y, g.Reciprocal(step))), step)
+    y = quantized(g, rounded(g, x, scale, axis), scale, zero, axis, low, high)
+    return g.cast(g.Sum(y) if x.const is not None and x.rank == 2 else y, x.dtype)
+
+
+def rounded(g: OnnxBuilder, x: Value, scale: Value, axis: int | None) -> Value:
+    """ONNX divides by the scale, which breaks ties otherwise. The largest weight is always such a tie."""
+    step = _aligned(g, scale, x, axis)
+    return g.Mul(g.Round(g.Mul(g.cast(x, np.float32), g.Reciprocal(step))), step)
+
+
+def quantized(g: OnnxBuilder, y: Value, scale: Value, zero: Value, axis: int | None, low: int, high: int) -> Value:
+    """The two ops know only the whole range of a byte, so a narrower one is clipped, and a wider one written out."""
+    dtype, step, offset = np.iinfo(np.int8 if low < 0 else np.uint8), *(_aligned(g, v, y, axis) for v in (scale, zero))
     if low < dtype.min or high > dtype.max or is_float(zero.dtype) or not _has_kernels(g):
         whole = g.Clip(g.Add(g.Round(g.Div(y, step)), offset), low, high)
-        return g.cast(g.Mul(g.Sub(whole, offset), step), x.dtype)
+        return g.Mul(g.Sub(whole, offset), step)
     if axis is not None and g.opset < 13:
         raise needs("a scale for each channel", 13)
+    shape = [] if axis is None else [-1]
+    grid = [g.reshape(each, shape) for each in (g.cast(scale, np.float32), g.cast(zero, dtype.dtype))]
+    whole = g.QuantizeLinear(y, *grid, axis=axis)
     if (low, high) != (dtype.min, dtype.max):
-        ends = [g.Mul(g.Sub(end, offset), step) for end in (low, high)]
-        y = g.Clip(y, *ends) if axis is None else g.Min(g.Max(y, ends[0]), ends[1])
-    grid = [
-        g.reshape(each, [] if axis is None else [-1]) for each in (g.cast(scale, np.float32), g.cast(zero, dtype.dtype))
-    ]
-    return g.cast(g.DequantizeLinear(g.QuantizeLinear(y, *grid, axis=axis), *grid, axis=axis), x.dtype)
+        whole = (
+            g.Clip(whole, low, high)
+            if g.opset >= 12
+            else g.cast(g.Clip(g.cast(whole, y.dtype), low, high), whole.dtype)
+        )
+    return g.DequantizeLinear(whole, *grid, axis=axis)
+
+
+def _aligned(g: OnnxBuilder, value: Value, x: Value, axis: int | None) -> Value:
+    shape = [] if axis is None else [-1 if each == axis else 1 for each in range(x.rank)]
+    return g.reshape(g.cast(value, np.float32), shape)
