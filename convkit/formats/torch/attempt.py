@@ -17,6 +17,7 @@ from convkit.formats.torch.calling import Arguments
 from convkit.formats.torch.capture import Capture, TooShort, capture
 from convkit.formats.torch.conditions import Point
 from convkit.formats.torch.decisions import Steering
+from convkit.formats.torch.dynamic.learning import rewrite_type_tests
 from convkit.formats.torch.dynamic.plans import Again, ExportPath, Lessons
 from convkit.formats.torch.dynamic.series import Unconvertible
 from convkit.formats.torch.paths import Resolved, Unconverted, resolve, with_guesses, wrongly_guessed
@@ -49,6 +50,8 @@ def capture_module(
     if not axes and any(tensor.shape[:1] == (1,) for tensor in example.tensors().values()):
         notes.append("The batch is fixed at 1, as in the example. dynamic_shapes or other_inputs makes it dynamic.")
     lessons = Lessons(export_path=export_path)
+    if axes:
+        rewrite_type_tests(module, lessons)
     while True:
         tensors = widened(example.tensors(), axes)
         try:

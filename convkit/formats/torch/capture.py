@@ -21,8 +21,8 @@ from convkit.formats.torch.axes import Axis, Guard, Place
 from convkit.formats.torch.calling import Arguments, flatten_outputs
 from convkit.formats.torch.conditions import Point, outgrowing, pinned, simplified
 from convkit.formats.torch.decisions import Decision, Steering
-from convkit.formats.torch.dynamic.hooks import dynamic_code
 from convkit.formats.torch.dynamic.indexing import restore_views
+from convkit.formats.torch.dynamic.learning import dynamic_code
 from convkit.formats.torch.dynamic.plans import Again, Lessons
 from convkit.formats.torch.dynamic.situations import Situation
 from convkit.formats.torch.frames import LineRecorder, current_line
@@ -61,6 +61,7 @@ class Capture:
     """The attributes and variables that this path assigns, and the arrays and generators that it changes."""
     left: Hashable = None
     """What it leaves in those, but for the elements of tensors."""
+    doubts: list[Guard] = field(default_factory=list)
 
     @classmethod
     def of(cls, program: ExportedProgram, output_names: list[str]) -> Capture:
@@ -153,13 +154,12 @@ def capture(
             sizes: dict[Place, Any] = {(name, index): given[name].shape[index] for name, index in axes}
             symbols.update({place: size for place, size in sizes.items() if isinstance(size, torch.SymInt)})
             _tie_namesakes(symbols, axes)
-            steering.on_doubt = note
             for size in list(symbols.values())[:1]:
                 compat.watch_guards(size, note)
                 compat.without_learning(size, is_known)
             pairs = _could_merge(symbols, axes)
             call, before = example.with_tensors(flat), Record(memory.reach)
-            lists = DynamicLists(steering.insist, lambda: steering.on_number())
+            lists = DynamicLists(steering.insist, lambda: steering.listener.number())
             try:
                 with (
                     fx_traceback.preserve_node_meta(),
@@ -220,9 +220,14 @@ def capture(
     learnt = {firsts[place]: size.node.expr for place, size in symbols.items()}
     decisions = [_as_learnt(decision, learnt) for decision in steering.decisions]
     _recompute_merged(program, decisions, {firsts[place]: place for place in reversed(firsts)}, learnt, list(tensors))
-    guards = [replace(guard, condition=guard.condition.xreplace(learnt)) for guard in guards]
+    guards, doubts = (
+        [replace(guard, condition=guard.condition.xreplace(learnt)) for guard in each]
+        for each in (guards, steering.doubts)
+    )
     names = list(tensors), output_names
-    return Capture(program, *names, axes, True, decisions, guards, firsts, fixed_by, any_size, assigned, tuple(left))
+    return Capture(
+        program, *names, axes, True, decisions, guards, firsts, fixed_by, any_size, assigned, tuple(left), doubts
+    )
 
 
 def _tie_namesakes(symbols: Mapping[Place, Any], axes: Mapping[Place, Axis]) -> None:

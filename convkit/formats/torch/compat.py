@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch import _numpy as numpy_on_tensors
 from torch import nn
 from torch._C import DisableTorchFunction, DispatchKey
 from torch._decomp import decomposition_table
@@ -68,6 +69,7 @@ __all__ = [
     "is_contiguous_or_false",
     "is_fake",
     "map_slices",
+    "numpy_on_tensors",
     "pytree",
     "scan",
 ]
@@ -518,13 +520,13 @@ def is_in_transform() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
-def mapping_with(mapped: Callable[..., Any]) -> AbstractContextManager[None]:
-    """In here, a `vmap` over a dynamic axis is `mapped(function, args, the axis of each leaf, out_dims)`."""
+def mapping_with(mapped: Callable[..., Any], any_axis: bool) -> AbstractContextManager[None]:
+    """In here, a `vmap` over a dynamic axis, or `any_axis`, is `mapped(function, args, each leaf's axis, out_dims)`."""
     own = functorch_apis.vmap_impl
 
     def vmap(function: Any, in_dims: Any, out_dims: Any, randomness: str, chunk: Any, *args: Any, **kwargs: Any) -> Any:
         count, axes, _, _ = functorch_vmap._process_batched_inputs(in_dims, args, function)
-        if isinstance(count, int):
+        if isinstance(count, int) and not any_axis:
             return own(function, in_dims, out_dims, randomness, chunk, *args, **kwargs)
         return mapped(partial(function, **kwargs), args, axes, out_dims)
 

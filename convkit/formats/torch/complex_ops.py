@@ -214,11 +214,22 @@ def _masked_select(z: Tensor, mask: Tensor) -> Tensor:
 
 _times_i = _on_parts(lambda a, b: (-b, a))
 _over_i = _on_parts(lambda a, b: (b, -a))
+
+
+def _complex_transform(z: Tensor, axes: list[int], norm: int, forward: bool) -> Tensor:
+    return torch.fft.fftn(z, None, axes, _NORMS[norm]) if forward else torch.fft.ifftn(z, None, axes, _NORMS[2 - norm])
+
+
+_NORMS = ("backward", "ortho", "forward")
+"""By the number that ATen's inner transforms take, which `vmap` and gradients leave in a trace."""
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("conj", "_conj", "conj_physical", "_conj_physical"), _on_parts(lambda a, b: (a, -b))),
     **dict.fromkeys(("abs", "absolute"), _on_parts(torch.hypot)),
     **dict.fromkeys(("div", "divide", "true_divide"), _divide),
     **dict.fromkeys(("mH", "adjoint"), lambda z: z.transpose(-2, -1).conj_physical() if z.ndim else z.conj_physical()),
+    "_fft_r2c": lambda x, axes, norm, half: (torch.fft.rfftn if half else torch.fft.fftn)(x, None, axes, _NORMS[norm]),
+    "_fft_c2c": _complex_transform,
+    "_fft_c2r": lambda z, axes, norm, n: torch.fft.irfftn(z, [-1] * (len(axes) - 1) + [n], axes, _NORMS[2 - norm]),
     "matrix_H": lambda z: z.t().conj_physical(),
     "angle": _on_parts(lambda a, b: torch.atan2(b, a)),
     "sgn": lambda z: torch.where(z == 0, 0, z / z.abs()),

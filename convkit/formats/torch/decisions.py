@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -19,6 +20,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from convkit.formats.torch import boxes, compat, dynamic
+from convkit.formats.torch.axes import Guard
+from convkit.formats.torch.dynamic.arithmetic import rounded
 from convkit.formats.torch.dynamic.bytecode import raising_answer
 from convkit.formats.torch.dynamic.markers import ASKED
 from convkit.formats.torch.dynamic.series import as_tensor
@@ -68,6 +71,22 @@ class Decision:
     """If it stands for a loop, how many decisions there are when that ends. Its flag is then its end marker's."""
 
 
+class Listener:
+    """Hears of what a model does, before that is answered. It may end the trace."""
+
+    def number(self) -> None:
+        """A size or an item is taken into Python."""
+
+    def question(self, about_data: bool) -> None:
+        """A statement needs a truth value."""
+
+    def transform(self) -> None:
+        """A gradient is taken, or an op runs under `vmap`."""
+
+    def recurrent(self) -> None:
+        """A recurrent layer runs, through which a gradient may be taken."""
+
+
 class Steering(TorchFunctionMode):
     """Gives the `answers` that it has. Other questions are answered by the example, or else with `guess`."""
 
@@ -82,15 +101,9 @@ class Steering(TorchFunctionMode):
         """`likely` has answers by situation or key, in place of a guess. With `real`, torch computes values too."""
         super().__init__()
         self.answers, self.likely, self.guess, self.real = dict(answers or {}), likely or {}, guess, real
-        self.on_number: Callable[[], None] = lambda: None
-        self.on_question: Callable[[bool], None] = lambda about_data: None
-        """These hear of each number that is taken into Python, and of each question, before it is answered."""
-        self.on_transform: Callable[[], None] = lambda: None
-        """This hears of each gradient, and of each op under `vmap`."""
-        self.on_doubt: Callable[[Any], None] = lambda condition: None
-        """This hears of each condition on sizes that is taken for granted, as torch's guards are."""
-        self.on_recurrent: Callable[[], None] = lambda: None
-        """This hears of each recurrent layer through which a gradient may be taken."""
+        self.listener = Listener()
+        self.doubts: list[Guard] = []
+        """Conditions under which the graph is only taken to be right. Real runs should confirm it there."""
         self._loops: list[Hashable] = []
         self._asked: set[Hashable] = set()
         self.decisions: list[Decision] = []
@@ -108,7 +121,7 @@ class Steering(TorchFunctionMode):
     @contextmanager
     def asking(self, inputs: Sequence[torch.Tensor], sizes: list[torch.SymInt]) -> Iterator[None]:
         """The model runs in here, on inputs of these dynamic sizes."""
-        for each in (self.decisions, self.flags, self._visits, self._asked, self._unstored):
+        for each in (self.decisions, self.flags, self.doubts, self._visits, self._asked, self._unstored):
             each.clear()  # below autograd, torch calls the model twice
         self.inputs = inputs
         self.sizes = {compat.first_expression(size): size for size in sizes}
@@ -117,6 +130,7 @@ class Steering(TorchFunctionMode):
             compat.intercepted_numbers(self._truth, self._number),
             compat.passing_for_numbers(is_users),
             compat.comparing_floats(_compared),
+            compat.in_this_thread(torch.SymFloat, "__round__", partial(_rounded, vars(torch.SymFloat)["__round__"])),
         ):
             yield
         self._flush()
@@ -126,9 +140,9 @@ class Steering(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling() or self._inside:
             return func(*args, **kwargs)
         if func in _GRADIENTS or compat.is_in_transform():
-            self.on_transform()
+            self.listener.transform()
         if func in _RECURRENT and torch.is_grad_enabled():
-            self.on_recurrent()
+            self.listener.recurrent()
         if func is torch.Tensor.__bool__ and compat.lacks_data(args[0]) and args[0].numel() == 1:
             if isinstance(known := boxes.held(args[0]), (bool, torch.SymBool)):
                 return self._decide(known)
@@ -179,7 +193,7 @@ class Steering(TorchFunctionMode):
         if self._inside or not is_theirs(frame.f_code.co_filename) or compat.is_guard_code(frame):
             return native()
         if any(map(compat.is_min_or_max, running_frames())):
-            self.on_number()  # rewritten, it needs no branch
+            self.listener.number()  # rewritten, it needs no branch
         if only_picks_a_kernel(frame) and flag.node.hint is not None:
             return bool(flag.node.hint)
         return self._decide(flag)
@@ -212,7 +226,7 @@ class Steering(TorchFunctionMode):
                 compat.tell_bound(flag, answer)
             return answer
         if not by_op:
-            self.on_question(False)
+            self.listener.question(False)
         # A condition and its opposite are one question. What is asked in a loop is settled for that loop alone.
         asked = min(expression, ~expression, key=str)
         keys = [asked, *((asked, loop) for loop in self._loops)]
@@ -230,7 +244,7 @@ class Steering(TorchFunctionMode):
     ) -> bool:
         raising = None if by_op else _raising_answer()
         if not by_op and raising is None:
-            self.on_question(True)
+            self.listener.question(True)
         key, situation = self._visit(), None
         if raising is not None:
             self._note(flag, key, not raising, expected=not raising, other_raises=True)
@@ -257,7 +271,7 @@ class Steering(TorchFunctionMode):
         expression = number.node.expr
         if not expression.free_symbols:
             return native()
-        self.on_number()
+        self.listener.number()
         if expression.free_symbols <= self.sizes.keys():
             value = native()
             if any(not part.is_integer for part in sympy.preorder_traversal(expression)):
@@ -274,6 +288,11 @@ class Steering(TorchFunctionMode):
             raise self._unanswered()
         self._note(number == value, key, value, branches=False)
         return value
+
+    def doubt(self, condition: Any) -> None:
+        """Note that the graph is only taken to be right where this holds."""
+        if condition.free_symbols <= self.sizes.keys():
+            self.doubts.append(Guard(condition, Origin.at(*current_line())))
 
     def insist(self, flag: Any, words: str) -> None:
         """Note a condition that the op which follows relies on. `words` say what it means of the statement."""
@@ -322,6 +341,10 @@ class Steering(TorchFunctionMode):
 
 def _compared(method: str, one: Any, other: Any) -> Any:
     return getattr(as_tensor(one), method)(as_tensor(other)).item()
+
+
+def _rounded(native: Callable[..., Any], number: Any, digits: Any = None) -> Any:
+    return native(number) if digits is None else rounded(number, digits)
 
 
 def _raising_answer() -> bool | None:

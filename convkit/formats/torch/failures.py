@@ -105,9 +105,10 @@ def fixed_axis(
 def hidden_state(name: str, origin: Origin) -> CaptureError:
     """The error for a graph with loops or branches that does not give what the model gives."""
     lines = _statement(name, origin) + [
-        "  cause: something that the capture cannot see passes between rounds or branches, such as an iterator, "
-        "an array, or a tensor that is changed in place while a list or another variable holds it",
-        f"  rewrite: {_ROUNDS}",
+        "  cause: something that the capture cannot see passes between rounds, branches or calls, such as an "
+        "iterator, an array, a cache that starts with other tensors than the code computes, or a tensor that is "
+        "changed in place while a list or another variable holds it",
+        f"  rewrite: start a cache empty; {_ROUNDS}",
     ]
     return CaptureError("\n".join(lines), origin)
 
@@ -139,6 +140,8 @@ def _users_line(error: BaseException) -> Origin:
 
 
 def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
+    if isinstance(error, Unconvertible) and str(error).startswith("NumPy"):
+        return str(error), _NUMPY[1]
     if isinstance(error, Unconvertible) or (isinstance(error, Unconverted) and error.decision.end):
         return str(error), "" if "TorchScript" in str(error) else _ROUNDS
     if isinstance(error, Unconverted):

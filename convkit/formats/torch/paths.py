@@ -81,7 +81,7 @@ class Resolved:
     has_scripts: bool = False
     """Whether some of it is TorchScript, whose ops have no line when they run."""
     inferred_at: Origin | None = None
-    """The first loop, or the first branch that was not traced on every path. Real runs should confirm such a graph."""
+    """The first loop, branch that was not traced on every path, or doubt. Real runs should confirm such a graph."""
 
     @property
     def pins(self) -> list[Decision]:
@@ -99,6 +99,7 @@ def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, ass
     explorer.output_names = captured.output_names
     graph = explorer.resolve(first, 0, None)
     symbols.guards += first.guards
+    symbols.branches += captured.doubts
     assigned = {name: each for name, each in explorer.assigned.items() if name not in captured.assigned}
     written = list(dict.fromkeys(explorer.written))
     return Resolved(
@@ -111,7 +112,7 @@ def resolve(name: str, captured: Capture, retrace: Retrace | None = None, *, ass
         assigned=assigned,
         assigns=explorer.assigns or bool(captured.assigned),
         written=written,
-        inferred_at=explorer.inferred_at,
+        inferred_at=explorer.inferred_at or next((doubt.origin for doubt in captured.doubts), None),
     )
 
 

@@ -16,4 +16,5 @@ def running_sums(x: Tensor, count: Tensor) -> Tensor:
 
 def growing_rows(x: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
     rows = [x[index, : index + 1] for index in range(int(count))]
+    rows[0] = rows[1] * 2
     return torch.cat(rows), rows[1]

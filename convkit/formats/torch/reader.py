@@ -268,7 +268,7 @@ class Reader:
             _as_sequence(outputs[0], *args[1:])
             if args[0].kind == "complex":
                 refusal = "a list of dynamic length cannot hold complex tensors"
-        lists = outputs if function in (markers.EMPTY_LIST, markers.INSERTED) else ()
+        lists = outputs if function in (markers.EMPTY_LIST, markers.INSERTED, markers.REPLACED) else ()
         if function in (markers.BEGIN, markers.END):
             pairs = zip(reversed(outputs), reversed(args[2 if function is markers.BEGIN else 3]), strict=False)
             lists = tuple(output for output, start in pairs if start.kind == "sequence")

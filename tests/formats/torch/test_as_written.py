@@ -20,6 +20,7 @@ NET = nn.Sequential(nn.Linear(4, 5), nn.Softplus(), nn.LayerNorm(5), nn.Linear(5
 ROWS = [torch.randn(count, 4) for count in (3, 6, 1)]
 IMAGES = [torch.randn(batch, 4, *sizes) for batch, *sizes in ((2, 8, 10), (3, 13, 7), (1, 5, 24))]
 TABLE = torch.randn(1, 4, 4, 4)
+MEMBERS = torch.randn(3, 2, 4), torch.randn(3, 2)
 
 
 def assert_right(model, examples, folder, **options):
@@ -61,6 +62,9 @@ ON_ROWS = {
     "gradient": forces,
     "vmap": lambda x: torch.vmap(lambda row: row.outer(row).sum(0) + NET(row))(x),
     "gradient of each row": lambda x: torch.vmap(torch.func.grad(lambda row: NET(row).sum()))(x),
+    "an ensemble": lambda x: torch.vmap(lambda w, b: F.linear(x, w, b))(*MEMBERS).mean(0),
+    "transforms under vmap": lambda x: torch.vmap(lambda row: torch.fft.irfft(torch.fft.fft(row, norm="ortho")))(x),
+    "gradient of a spectrum": torch.func.grad(lambda x: torch.fft.ifft(torch.fft.rfft(x, dim=0)).abs().square().sum()),
     "a branch beside vmap": lambda x: torch.vmap(torch.sin)(x) if x.sum() > 0 else -x,
     "a loop in inference mode": torch.inference_mode()(lambda x: sum(row.relu() for row in x * 2)),
     "distributions": policy,

@@ -275,6 +275,30 @@ class Attributes(nn.Module):
 MODELS["attributes"] = Attributes().eval()
 
 
+@model
+def fills_placeholders(x):
+    forwards, backwards = [None] * x.size(1), [0 for _ in range(x.size(1))]
+    for t in range(x.size(1)):
+        forwards[t], backwards[-1 - t] = x[:, : t + 1], (x[:, t], t)
+    return torch.cat(forwards, 1), torch.stack([step * t for step, t in backwards])
+
+
+@model
+def overwrites_items(x):
+    steps, counts = list(x.unbind(1)), [0] * x.size(1)
+    for t in range(1, len(steps)):
+        if steps[t].sum() > 0:
+            steps[t] = steps[t] - steps[t - 1]
+            counts[t // 2] += 1
+    steps[-1] = steps[0] * 2
+    return torch.stack(steps), torch.tensor(counts)
+
+
+@model
+def sorts_by_a_pair(x):
+    return x[:, sorted(range(x.size(1)), key=lambda t: ((x[0, t, 0] > 0).item(), x[0, t, 1].item()), reverse=True)]
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_file_is_right_at_other_sizes_and_values(name, tmp_path):
     module = Function(MODELS[name])
@@ -311,6 +335,18 @@ def test_a_round_that_raises_is_a_check(tmp_path):
 
     ck.convert(Function(bounded), tmp_path / "m.onnx", INPUTS[0], dynamic_shapes=AXES)
     assert_file_stops(tmp_path / "m.onnx", "test_loops.py", INPUTS[0] * torch.tensor([1, 1000.0])[:, None, None])
+
+
+def test_a_placeholder_that_is_read_is_a_check(tmp_path):
+    def pairs(x):
+        out = [None] * x.size(1)
+        for t in range(x.size(1) // 2):
+            out[2 * t], out[2 * t + 1] = x[:, t], -x[:, t]
+        return torch.stack(out)
+
+    ck.map(load(pairs, INPUTS[0][:, :4], dynamic_shapes=AXES)).save(tmp_path / "m.onnx")
+    assert_file_matches(tmp_path / "m.onnx", pairs, INPUTS[3])
+    assert_file_stops(tmp_path / "m.onnx", "only items that it has assigned", INPUTS[1])
 
 
 def test_each_round_draws_anew():

@@ -27,6 +27,10 @@ def pads_to_a_multiple(x):
     return F.pad(x, (0, missing)).view(len(x), -1, 6)
 
 
+def pair(size):
+    return (size, size) if type(size) is int else (1, 1)
+
+
 MODELS = {
     "len": lambda x: x.view(len(x), -1).sum(0) / len(x),
     "int": lambda x: x[:, : int(x.size(1) * 0.6)],
@@ -49,6 +53,8 @@ MODELS = {
     "chunks": lambda x: torch.cat([part.softmax(1) for part in x.chunk(int(np.ceil(x.size(1) / 6)), 1)], 1),
     "shape as a tensor": lambda x: x[:, : torch.onnx.operators.shape_as_tensor(x)[1] // 2 + 1],
     "old spellings": lambda x: x[(x > 0).byte()].sum() + torch.arange(0, len(x), out=x.data.new(len(x)).long()),
+    "digits": lambda x: x * round(x.size(1) / 7, 2) + round(len(x) * 0.335, 2),
+    "type": lambda x: x * pair(x.size(1))[1] + (type(len(x) / 2) in (int, float)),
     "write": writes_at_a_found_place,
     "pad": pads_to_a_multiple,
 }

@@ -305,6 +305,14 @@ def a_variable_that_is_none_again(x):
     return total
 
 
+@model
+def slots_of_none(x):
+    out = [None] * x.size(1)
+    for t in range(x.size(1)):
+        out[t] = x[:, t] * t
+    return torch.stack(out)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_file_is_right_on_every_path(name, tmp_path):
     path = saved(MODELS[name], tmp_path)
@@ -405,13 +413,6 @@ def deque_window(x):
     return torch.stack(out)
 
 
-def slots_of_none(x):
-    out = [None] * x.size(1)
-    for t in range(x.size(1)):
-        out[t] = x[:, t] * t
-    return torch.stack(out)
-
-
 def generator_that_leaves_its_state(x):
     state = {"h": x[:, 0]}
 
@@ -447,13 +448,14 @@ def a_size_as_a_new_key(x):
     return x * seen.get(9, 1)
 
 
-def test_verify_tries_the_sizes_that_a_cache_holds_tensors_for():
+def test_a_cache_that_starts_with_other_tensors_than_the_code_computes_is_refused():
     tables = {23: torch.full((23, 1), 7.0)}
 
     def shifted(x):
         return x + tables.setdefault(x.size(1), torch.ones(x.size(1), 1))
 
-    assert not ck.verify(ck.map(load(shifted, EXAMPLE, dynamic_shapes=AXES))).ok
+    with pytest.raises(ck.CaptureError, match=r"(?s)tables.setdefault.*a cache that starts with other tensors"):
+        load(shifted, EXAMPLE, dynamic_shapes=AXES)
 
 
 @pytest.mark.parametrize(
@@ -468,7 +470,6 @@ def test_verify_tries_the_sizes_that_a_cache_holds_tensors_for():
         (writes_under_two_names, "`h` in place, while `first`"),
         (keeps_what_is_written_to_later, "`total` in place, while `best`"),
         (deque_window, "the deque `q` grows"),
-        (slots_of_none, "(?s)overwritten.*append to lists"),
     ],
 )
 def test_state_that_a_graph_cannot_carry_is_refused_even_on_a_path_that_no_input_takes(function, cause):

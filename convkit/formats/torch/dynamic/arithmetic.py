@@ -65,6 +65,17 @@ def _exact_log(base: int, x: Any) -> Any:
     return torch.sym_max(result, 0.0) if is_whole else result  # so that `2 ** ceil(it)` is known to be whole
 
 
+def rounded(x: Any, digits: Any) -> Any:
+    """Python rounds the exact value, so a product that only seems a tie goes the way of its rounding error."""
+    if not isinstance(digits, int) or not 0 <= digits <= 7:
+        return round(float(x), digits)
+    x, scale = as_tensor(x), 10**digits
+    product, high = x * scale, x.float().double()
+    error = (high * scale - product) + (x - high) * scale
+    is_false_tie = (product - product.floor() == 0.5) & (error != 0)
+    return (torch.where(is_false_tie, product + error.sign() / 2, product.round()) / scale).item()
+
+
 def bit_length(n: Any) -> Any:
     powers = 2 ** torch.arange(63)
     return at_least_zero((powers <= as_tensor(n).abs()).sum().item())

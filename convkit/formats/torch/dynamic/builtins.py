@@ -19,10 +19,11 @@ from torch import Tensor
 from torch.nn.utils import rnn
 
 from convkit.formats.torch.compat import lacks_data, promise, pytree
-from convkit.formats.torch.dynamic import arithmetic
+from convkit.formats.torch.dynamic import arithmetic, arrays
 from convkit.formats.torch.dynamic.arithmetic import number
+from convkit.formats.torch.dynamic.arrays import TracedArray
 from convkit.formats.torch.dynamic.items import Items, series_of, used_up
-from convkit.formats.torch.dynamic.lookups import looked_up
+from convkit.formats.torch.dynamic.lookups import attribute, looked_up
 from convkit.formats.torch.dynamic.series import (
     SYMBOLIC,
     TRACE,
@@ -33,6 +34,8 @@ from convkit.formats.torch.dynamic.series import (
     as_tensor,
     at_least_zero,
 )
+from convkit.formats.torch.dynamic.slots import Nones
+from convkit.formats.torch.dynamic.texts import Text
 from convkit.formats.torch.pieces import Pieces
 
 _PLAIN = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
@@ -174,7 +177,9 @@ def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
         return NotImplemented
     stored = series.stored()
     keys = TRACE.get().collect(stored, lambda item: [stand_in(key)(item)]).stored() if key else stored
-    order = keys.joined().reshape(-1).argsort(descending=reverse, stable=True)
+    order = torch.arange(keys.count)
+    for column in reversed(keys.read()):  # the last part of a tuple counts least
+        order = order[column.joined(keys.count, 0, True).reshape(-1)[order].argsort(descending=reverse, stable=True)]
     return Items(Computed(stored.count, lambda index: stored.at(order.select(0, index).item())))
 
 
@@ -204,7 +209,7 @@ def repeated(items: Sequence[Any], count: Any) -> Any:
         return items * count
     count, (item,) = at_least_zero(count), items
     if not isinstance(item, (Tensor, int, float, *SYMBOLIC)):
-        return Items(Computed(count, lambda _: item), type(items))
+        return Items((Nones if item is None else Computed)(count, lambda _: item), type(items))
     row = as_tensor(item)
     return Items(Stored.of_rows(row.expand(count, *row.shape), row is not item), type(items))
 
@@ -243,6 +248,8 @@ def _pad_sequence(
 
 def _typed_tensor(dtype: torch.dtype, *data: Any) -> Any:
     """Such as `torch.LongTensor([n])`."""
+    if data and isinstance(data[0], TracedArray):
+        return data[0].tensor.to(dtype, copy=True)
     leaves = pytree.tree_leaves(data, lambda each: isinstance(each, Items))
     if not any(isinstance(leaf, (Items, *SYMBOLIC)) for leaf in leaves):
         return NotImplemented
@@ -257,7 +264,8 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{function: partial(_reduced, function.__name__) for function in (sum, any, all)},
     **{type: _type, reduce: _fold, sorted: _sorted, iter: partial(_listed, list)},
     **{itertools.accumulate: _accumulate, itertools.pairwise: _pairwise, itertools.product: _combinations},
-    **{rnn.pad_sequence: _pad_sequence},
+    **{rnn.pad_sequence: _pad_sequence, getattr: partial(attribute, getattr), hasattr: partial(attribute, hasattr)},
+    **arrays.STAND_INS,
     **{torch.Tensor: partial(_typed_tensor, torch.float32), torch.FloatTensor: partial(_typed_tensor, torch.float32)},
     **{torch.LongTensor: partial(_typed_tensor, torch.int64), torch.IntTensor: partial(_typed_tensor, torch.int32)},
 }
@@ -279,7 +287,7 @@ def stand_in(function: Any) -> Any:
 
     def either(*args: Any, **kwargs: Any) -> Any:
         is_ours = function in (map, len) or inspect.ismethod(function) or _is_traced((args, kwargs))
-        args = args if function in (isinstance, type) else tuple(map(used_up, args))
+        args = args if function in (isinstance, type, getattr, hasattr) else tuple(map(used_up, args))
         result = own(*args, **kwargs) if is_ours else NotImplemented
         if isinstance(result, Items) and function in _LAZY:
             return Items(result.series, Iterator, [x for arg in args if isinstance(arg, Items) for x in arg.watches])
@@ -289,7 +297,7 @@ def stand_in(function: Any) -> Any:
 
 
 def _is_traced(value: Any) -> bool:
-    if isinstance(value, (Items, Pieces, Tensor, *SYMBOLIC)):
+    if isinstance(value, (Items, Pieces, Tensor, Text, TracedArray, *SYMBOLIC)):
         return True
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
     return any(map(_is_traced, parts))

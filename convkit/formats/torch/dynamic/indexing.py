@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from convkit.formats.torch import compat
 from convkit.formats.torch.dynamic.arithmetic import number
+from convkit.formats.torch.dynamic.arrays import untraced
 from convkit.formats.torch.dynamic.items import Items
 from convkit.formats.torch.dynamic.rounds import expression
 from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Computed, as_tensor
@@ -27,6 +28,7 @@ class DynamicCalls(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
+        args = untraced(args)
         if func in (Tensor.__getitem__, Tensor.__setitem__):
             return self._indexed(func, *args)
         if func in _CUTS and len(args) > 1 and isinstance(args[1], torch.SymInt):

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from convkit.formats.torch.dynamic import slots
+from convkit.formats.torch.dynamic.arrays import TracedArray
 from convkit.formats.torch.dynamic.series import TRACE, Computed, Series, Stored, Unconvertible
 from convkit.formats.torch.pieces import Chunks, Pieces
 
@@ -18,8 +20,17 @@ class Items(list[Any]):
     def __init__(self, series: Series, kind: type = list, watches: Sequence[Callable[[], bool]] = ()) -> None:
         """`watches` say whether anything has changed that the generators of the items could see."""
         super().__init__([torch.empty(0)])  # torch checks for a list of tensors before it asks a mode
-        self.series, self.kind, self.watches = series, kind, watches
+        self.held, self.kind, self.watches = series, kind, watches
         self.is_spent = False
+
+    @property
+    def series(self) -> Series:
+        """The items. `held` may also say which of them are still placeholders."""
+        return slots.as_read(self.held)
+
+    @series.setter
+    def series(self, series: Series) -> None:
+        self.held = series
 
     def append(self, item: Any) -> None:
         self.series = self.series.stored().inserted(item)
@@ -53,7 +64,7 @@ class Items(list[Any]):
         return item
 
     def copy(self) -> Items:
-        return Items(self.series, self.kind)
+        return Items(self.held, self.kind)
 
     __copy__ = copy
 
@@ -61,6 +72,11 @@ class Items(list[Any]):
         if isinstance(key, slice):
             return Items(self.series.sliced(key), self.kind)
         return self.series.at(key.item() if isinstance(key, Tensor) else key)
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        if isinstance(key, slice) or self.kind is not list:
+            raise Unconvertible("a slice of a list of dynamic length is overwritten")
+        self.held = slots.with_item(self.held, key.item() if isinstance(key, Tensor) else key, item)
 
     def __len__(self) -> int:
         return int(self.series.count)
@@ -111,12 +127,12 @@ class Items(list[Any]):
 
 
 def _refuse(self: Items, *_: Any, **__: Any) -> Any:
-    raise Unconvertible("a list of dynamic length is searched, sorted, compared or overwritten")
+    raise Unconvertible("a list of dynamic length is searched, sorted, compared or shortened")
 
 
 for _name in ("sort", "remove", "clear", "index", "count"):
     setattr(Items, _name, _refuse)
-for _name in ("setitem", "delitem", "contains", "mul", "rmul", "imul", "eq", "ne", "lt", "le", "gt", "ge"):
+for _name in ("delitem", "contains", "mul", "rmul", "imul", "eq", "ne", "lt", "le", "gt", "ge"):
     setattr(Items, f"__{_name}__", _refuse)
 
 
@@ -137,6 +153,8 @@ def series_of(value: Any) -> Series | None:
         series = None if value.is_even() else Computed(value.true_count(), value.nth)
     elif isinstance(value, Pieces):
         series = _pieces(value.whole, value.size, value.axis)
+    elif isinstance(value, TracedArray) and value.ndim:
+        series = Computed(value.shape[0], value.row)
     elif isinstance(value, Tensor) and value.ndim:
         series = _pieces(value, None, 0)
     if series is None or not isinstance(series.count, torch.SymInt) or series.count.node.expr.is_number:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -11,18 +11,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from convkit.formats.torch.compat import known_truth, lacks_data
+from convkit.formats.torch.compat import known_truth, lacks_data, own_state
 from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Unconvertible
+from convkit.formats.torch.dynamic.texts import Text
 
 _MOST_BRANCHES = 16
 _LISTS = (nn.ModuleList, nn.Sequential, nn.ParameterList)
+_KEYED = (dict, set, frozenset, nn.ModuleDict, nn.ParameterDict)
 
 
 def looked_up(container: Any, is_cache: bool = False) -> Any:
     """What to index or search in place of `container`."""
     if type(container) in (list, tuple, torch.Size) or isinstance(container, _LISTS):
         return _Listed(container)
-    return _Keyed(container, is_cache) if isinstance(container, (dict, set, frozenset)) else container
+    return _Keyed(container, is_cache) if isinstance(container, _KEYED) else container
+
+
+def attribute(function: Callable[..., Any], owner: Any, name: Any, *default: Any) -> Any:
+    """`getattr` or `hasattr`."""
+    if not isinstance(name, Text):
+        return NotImplemented
+    names = sorted({*dir(owner), *(own_state(owner) if isinstance(owner, nn.Module) else ())})
+    return function(owner, next((each for each in names if name == each), str(name)), *default)
 
 
 @dataclass
@@ -97,9 +107,14 @@ class _Keyed:
             return key
         for held in self.container:
             if isinstance(held, _Key):
-                if known_truth(_equal(key, held.key)):
+                if known_truth(is_same := _equal(key, held.key)):
                     return held
-            elif self.is_cache and not isinstance(self.container[held], (int, float, str)):
+                TRACE.get().doubt(is_same)
+            elif (
+                self.is_cache
+                and isinstance(self.container, dict)
+                and not isinstance(self.container[held], (int, float, str))
+            ):
                 TRACE.get().doubt(_equal(key, held))
             elif _equal(key, held):
                 return held
@@ -119,13 +134,15 @@ def _are_numbers(items: Iterable[Any]) -> bool:
 
 
 def _is_symbolic(key: Any) -> bool:
-    return any(map(_is_symbolic, key)) if isinstance(key, tuple) else isinstance(key, SYMBOLIC)
+    return any(map(_is_symbolic, key)) if isinstance(key, tuple) else isinstance(key, (Text, *SYMBOLIC))
 
 
 def _equal(one: Any, other: Any) -> Any:
     if isinstance(one, tuple) and isinstance(other, tuple) and len(one) == len(other):
         parts = [same for same in map(_equal, one, other) if same is not True]
         return all(same is not False for same in parts) and reduce(operator.and_, parts or [True])
+    if isinstance(one, Text):
+        return one.equals(other)
     one, other = (bool(each) if isinstance(each, torch.SymBool) else each for each in (one, other))
     are_numbers = all(isinstance(each, (int, float, *SYMBOLIC)) for each in (one, other))
     return (are_numbers or not (_is_symbolic(one) or _is_symbolic(other))) and one == other

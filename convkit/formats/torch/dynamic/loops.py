@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor
 
@@ -72,8 +73,8 @@ class Loops:
         return self.steering.expect(series.count > 0, "gets a list that is not empty")
 
     def doubt(self, flag: Any) -> None:
-        if isinstance(flag, torch.SymBool) and flag.node.expr.free_symbols <= self.steering.sizes.keys():
-            self.steering.on_doubt(~flag.node.expr)
+        if flag is not False:
+            self.steering.doubt(sympy.true if flag is True else flag.node.expr)
 
     def is_never_negative(self, gap: Any) -> bool:
         return is_never_negative(gap, self.ranges)
@@ -101,7 +102,7 @@ def _stored(items: Sequence[Any], steering: Steering) -> Stored:
 def _as_sequences(items: Sequence[Any], form: Form, steering: Steering) -> Stored:
     series = Stored.empty(form.structure, form.types(steering.sizes))
     if isinstance(items, Items):
-        own = items.series.stored()
+        own = items.held.stored()
         pairs = zip(own.read(), series.columns, strict=True)
         return Stored(own.count, own.structure, tuple(replace(a.as_sequence(), sizes=b.sizes) for a, b in pairs))
     for item in items:
@@ -386,7 +387,7 @@ class _Rolled:
         for path in self.lists:
             growth, old, new = plan.lists[path], self.before.at(path).series, after.at(path).series
             if new is old:
-                plan.lists[path] = replace(growth, steps=None, by_rows=False)
+                plan.lists[path] = replace(growth, steps=0 if growth.steps == 0 else None, by_rows=False)
             elif growth.by_rows and (old.reads or self._vary(pytree.tree_leaves(new.last[1]))):
                 plan.lists[path] = replace(growth, by_rows=False)
         if plan != self.used:

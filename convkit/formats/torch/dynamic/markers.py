@@ -82,6 +82,11 @@ def INSERTED(items: Tensor, item: Tensor, front: bool) -> Tensor:
     return items.new_empty(items.shape)
 
 
+@_op("replaced(Tensor items, SymInt index, Tensor item) -> Tensor")
+def REPLACED(items: Tensor, index: Any, item: Tensor) -> Tensor:
+    return items.new_empty(items.shape)
+
+
 @_op("item_at(Tensor items, SymInt index, SymInt[] sizes) -> Tensor")
 def ITEM_AT(items: Tensor, index: Any, sizes: Sequence[Any]) -> Tensor:
     return _sized(items, sizes)
@@ -126,6 +131,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     ASKED: lambda flag, tensors, numbers: flag,
     EMPTY_LIST: lambda like: [],
     INSERTED: lambda items, item, front: [item, *items] if front else [*items, item],
+    REPLACED: lambda items, index, item: [*items[:index], item, *items[index + 1 :]],
     ITEM_AT: lambda items, index, sizes: items[index],
     JOINED: _joined,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 import sympy
@@ -13,6 +14,7 @@ import torch
 from convkit.formats.torch import compat
 from convkit.formats.torch.compat import pytree
 from convkit.formats.torch.dynamic.series import Series, Stored, Unconvertible, are_equal, dtype_of_number
+from convkit.formats.torch.dynamic.slots import has_slots
 from convkit.formats.torch.dynamic.variables import ABSENT, Change, Path, Shot, name_of
 from convkit.formats.torch.frames import written_at
 from convkit.ir.origin import Origin
@@ -147,7 +149,7 @@ class Plan:
                 return path in self.carried
             self.carried.setdefault(path, 0)
         elif isinstance(old, (list, tuple)) and isinstance(new, (list, tuple)):
-            return self._learn_growth(change, sizes)
+            return self._learn_growth(change, sizes) and has_slots(change.old.series) == has_slots(change.new.series)
         elif new is None and not is_first:
             self.optional.add(path)
             return self.learn_late(Change(path, change.new, change.old), sizes)
@@ -201,7 +203,11 @@ class Plan:
             self.carried = {
                 path: bits for path, bits in self.carried.items() if path[: len(change.path)] != change.path
             }
-        steps = None if items is None or (known and known.steps != len(items)) else len(items)
+        is_as_long = (
+            change.old.series and change.new.series and are_equal(change.old.series.count, change.new.series.count)
+        )
+        steps = len(items) if items is not None else 0 if is_as_long else None
+        steps = None if known and known.steps != steps else steps
         is_sided = bool(change.old.parts or change.old.series)
         turns = known and known.is_sided and is_sided and known.front != front
         is_regular = known is None or (known.by_rows and not turns and form == known.form)
@@ -242,6 +248,12 @@ class ExportPath:
     was_asked: bool = False
 
 
+class Vmaps(IntEnum):
+    """Those that become loops."""
+
+    NONE, DYNAMIC, ALL = range(3)
+
+
 @dataclass
 class Lessons:
     """What the traces of one model have found out about its code."""
@@ -259,7 +271,7 @@ class Lessons:
     """Whether the model takes gradients or maps a function over a batch."""
     unrolls_layers: bool = False
     """Whether a gradient may pass through a recurrent layer, which has one only step by step."""
-    maps_by_loop: bool = False
+    by_loop: Vmaps = Vmaps.NONE
     export_path: ExportPath = field(default_factory=ExportPath)
     on_data: set[Any] = field(default_factory=set)
     """The loops that end when the data says so."""
@@ -282,7 +294,7 @@ class Lessons:
 
     @property
     def is_dynamic(self) -> bool:
-        return not self.is_closed and bool(self.rewritten or self.maps_by_loop)
+        return not self.is_closed and bool(self.rewritten or self.by_loop)
 
     @property
     def has_loops(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from convkit.formats.torch.compat import promise, pytree
-from convkit.formats.torch.dynamic.markers import EMPTY_LIST, INSERTED, ITEM_AT, JOINED
+from convkit.formats.torch.dynamic.markers import EMPTY_LIST, INSERTED, ITEM_AT, JOINED, REPLACED
 from convkit.formats.torch.pieces import AS_SEQUENCE
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -30,7 +30,7 @@ class Tracing(Protocol):
         """Python's result for an empty list is often of another type."""
 
     def doubt(self, flag: Any) -> None:
-        """The graph is taken to be right where this holds too. `verify` will try such sizes."""
+        """The graph is taken to be right where this holds too. Real runs at such sizes confirm that."""
 
     def reduce(self, series: Series, step: Callable[[Any, Any], Any], start: Any) -> Any:
         """`start`, after `step` with each item."""
@@ -96,6 +96,13 @@ class Series(ABC):
         first = start if step > 0 else self.count - 1
         return Computed(count, lambda index: self.nth(first + index * step))
 
+    def position(self, index: Any) -> Any:
+        """An index that may count from the end, as one that does not. The file checks that there is such an item."""
+        is_from_start = statically_known_true(index >= 0)
+        gaps = [self.count - 1 - index, *([] if is_from_start else [self.count + index])]
+        TRACE.get().require(gaps, "finds the item")
+        return index if is_from_start else index + self.count if isinstance(index, int) else index % self.count
+
     def _bound(self, bound: Any, default: Any) -> Any:
         if bound is None:
             return default
@@ -112,13 +119,7 @@ class Computed(Series):
     """A shorter way than a loop to all of them."""
 
     def at(self, index: Any) -> Any:
-        is_from_start = statically_known_true(index >= 0)
-        TRACE.get().require(
-            [self.count - 1 - index, *([] if is_from_start else [self.count + index])], "finds the item"
-        )
-        if is_from_start:
-            return self.item(index)
-        return self.item(index + self.count if isinstance(index, int) else index % self.count)
+        return self.item(self.position(index))
 
     def nth(self, index: Any) -> Any:
         return self.item(index)
@@ -146,13 +147,21 @@ class Column:
         return Column(AS_SEQUENCE(self.data, None, 0), self.is_number, tuple(self.data.shape[1:]))
 
     def inserted(self, leaf: Any, front: bool) -> Column:
+        item, shared = self._joining(leaf)
+        if self.sizes is None and all(size is not None for size in shared):
+            return replace(self, data=torch.cat([item[None], self.data] if front else [self.data, item[None]]))
+        return Column(INSERTED(self.as_sequence().data, item, front), self.is_number, shared)
+
+    def replaced(self, index: Any, leaf: Any) -> Column:
+        item, shared = self._joining(leaf)
+        return Column(REPLACED(self.as_sequence().data, index, item), self.is_number, shared)
+
+    def _joining(self, leaf: Any) -> tuple[Tensor, tuple[Any, ...]]:
+        """A new item, and the sizes that it shares with the others."""
         item, sizes = as_tensor(leaf), self.data.shape[1:] if self.sizes is None else self.sizes
         if (item.dtype, item.ndim, leaf is not item) != (self.data.dtype, len(sizes), self.is_number):
             raise Unconvertible("the items of a list of dynamic length differ in dtype or rank")
-        if self.sizes is None and all(map(are_equal, sizes, item.shape)):
-            return replace(self, data=torch.cat([item[None], self.data] if front else [self.data, item[None]]))
-        shared = tuple(size if are_equal(size, other) else None for size, other in zip(sizes, item.shape, strict=True))
-        return Column(INSERTED(self.as_sequence().data, item, front), self.is_number, shared)
+        return item, tuple(size if are_equal(size, new) else None for size, new in zip(sizes, item.shape, strict=True))
 
     def joined(self, count: Any, axis: int, stack: bool) -> Tensor:
         sizes = list(self.data.shape[1:] if self.sizes is None else self.sizes)
@@ -206,11 +215,18 @@ class Stored(Series):
         return Stored(columns[0].data.shape[0], self.structure, tuple(columns))
 
     def inserted(self, item: Any, front: bool = False) -> Stored:
+        columns = tuple(column.inserted(leaf, front) for column, leaf in self._beside(item))
+        return Stored(self.count + 1, self.structure, columns, (self, item, front), self.reads)
+
+    def replaced(self, index: Any, item: Any) -> Stored:
+        self.read()
+        return Stored(self.count, self.structure, tuple(c.replaced(index, leaf) for c, leaf in self._beside(item)))
+
+    def _beside(self, item: Any) -> Iterator[tuple[Column, Any]]:
         leaves, structure = pytree.tree_flatten(item)
         if structure != self.structure:
             raise Unconvertible("the items of a list of dynamic length differ in structure")
-        columns = tuple(column.inserted(leaf, front) for column, leaf in zip(self.columns, leaves, strict=True))
-        return Stored(self.count + 1, structure, columns, (self, item, front), self.reads)
+        return zip(self.columns, leaves, strict=True)
 
     def followed_by(self, other: Stored) -> Stored | None:
         """None unless both are rows of the same types."""

@@ -24,6 +24,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 _N = TypeVar("_N", bound=ast.AST)
+_TELLING = re.compile(r"print|warn|(?i:log(ger|ging)?\b)|(check|assert|write)\w*$")
 
 
 def rewritten(code: CodeType, hooks: Any) -> CodeType | None:
@@ -89,6 +90,16 @@ def may_end_a_loop(code: CodeType, line: int, is_about_data: bool) -> bool:
         or any(isinstance(node, (ast.Break, ast.Return)) for node in _in_scope(each.body))
         for each in around
     )
+
+
+@lru_cache(1024)
+def is_a_message(code: CodeType, line: int) -> bool:
+    """Whether the statement on this line only raises, checks, prints or logs."""
+    found = (x for x in ast.walk(_parsed(code)) if isinstance(x, ast.stmt) and x.lineno <= line <= (x.end_lineno or 0))
+    *_, statement = None, *found
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        return bool(_TELLING.search(ast.unparse(statement.value.func)))
+    return isinstance(statement, ast.Raise)
 
 
 def _parsed(code: CodeType) -> ast.Module:
@@ -177,13 +188,13 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         own = list(_in_scope(node.body, (*_SCOPES, *_COMPREHENSIONS)))
-        names = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
-        names |= {each.id for each in own if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        names = {each.id for each in own if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         names |= {name for each in own if isinstance(each, ast.Nonlocal) for name in each.names}
         names -= {name for each in own if isinstance(each, ast.Global) for name in each.names}
         filled = (x.value for x in own if isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store))
         defaulted = (x.value for x in own if isinstance(x, ast.Attribute) and x.attr == "setdefault")
         self.caches |= {ast.unparse(x) for x in (*filled, *defaulted) if ast.unparse(x) not in names}
+        names |= {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
         outer, self.names = self.names, sorted(names)
         self.generic_visit(node)
         self.names = outer
@@ -197,11 +208,12 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         is_cache = isinstance(node.func, ast.Attribute) and ast.unparse(node.func.value) in self.caches
+        may_be_text = getattr(node.func, "id", getattr(node.func, "attr", "")) in ("str", "repr", "format", "join")
         self.generic_visit(node)
-        if ast.unparse(node.func) == "zip" and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
+        if getattr(node.func, "id", "") == "zip" and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
             return _expression("HOOKS.unzipped(F, A)", node, F=node.func, A=node.args[0].value)
         node.func = _expression(f"HOOKS.pick(F, {is_cache})", node, F=node.func)
-        return node
+        return _expression("HOOKS.text(A)", node, A=node) if may_be_text else node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         """torch counts the items of a list among indices before it asks a mode."""
@@ -211,17 +223,17 @@ class _Rewriter(ast.NodeTransformer):
             node.value = _expression(f"HOOKS.looked_up(A, {is_cache})", node, A=node.value)
         if isinstance(node.slice, ast.Tuple):
             for place, part in enumerate(node.slice.elts):
-                if isinstance(part, (ast.Name, ast.Call)):
+                if isinstance(part, (ast.Name, ast.Call, ast.Subscript, ast.BinOp)):
                     node.slice.elts[place] = _expression("HOOKS.as_index(A)", part, A=part)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         op, last = node.ops[-1], node.comparators[-1]
-        is_cache = ast.unparse(last) in self.caches
+        is_cache, is_truth = ast.unparse(last) in self.caches, ast.unparse(last) in ("True", "False")
         self.generic_visit(node)
         if isinstance(op, (ast.In, ast.NotIn)):
             node.comparators[-1] = _expression(f"HOOKS.looked_up(A, {is_cache})", node, A=node.comparators[-1])
-        if isinstance(op, (ast.Is, ast.IsNot)) and len(node.ops) == 1 and ast.unparse(last) in ("True", "False"):
+        if isinstance(op, (ast.Is, ast.IsNot)) and len(node.ops) == 1 and is_truth:
             test = _expression("HOOKS.is_same(A, B)", node, A=node.left, B=last)
             return test if isinstance(op, ast.Is) else _expression("not A", node, A=test)
         return node
@@ -232,13 +244,23 @@ class _Rewriter(ast.NodeTransformer):
             for items, count in ((node.left, node.right), (node.right, node.left)):
                 if isinstance(items, (ast.List, ast.Tuple)) and len(items.elts) == 1:
                     return _expression("HOOKS.repeated(A, B)", node, A=items, B=count)
+        if isinstance(node.op, ast.Mod) and isinstance(node.left, ast.Constant) and isinstance(node.left.value, str):
+            return _expression("HOOKS.filled(A, B)", node, A=node.left, B=node.right)
         return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                part.value = self.visit(part.value)
+        return _expression("HOOKS.text(A)", node, A=node)
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         """Each item goes through the comprehension alone."""
         first, *others = node.generators
         if first.is_async or any(isinstance(each, (ast.NamedExpr, *_SUSPENDING)) for each in ast.walk(node)):
             return node
+        if isinstance(node, ast.ListComp) and ast.unparse(node.elt) == "None" and not others and not first.ifs:
+            return self.visit(_expression("[None] * len(list(A))", node, A=first.iter))
         if others:
             rest = ast.copy_location(ast.ListComp(node.elt, others), node)
             node.elt, node.generators = ast.Name("each", ast.Load()), [first]

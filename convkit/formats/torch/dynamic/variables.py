@@ -61,7 +61,7 @@ def shot(value: Any, *, modules: bool = True, _outer: tuple[int, ...] = (), _see
     """With `modules`, their attributes and buffers are parts too."""
     seen = set() if _seen is None else _seen
     if isinstance(value, Items):
-        return Shot(value, series=value.series)
+        return Shot(value, series=value.held)
     if id(value) in _outer or (isinstance(value, nn.Module) and (id(value) in seen or not modules)):
         return Shot(value)
     seen.add(id(value))

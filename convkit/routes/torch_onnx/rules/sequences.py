@@ -48,6 +48,13 @@ def inserted(g: OnnxBuilder, items: Value, item: Value, front: bool) -> Value:
     return g.SequenceInsert(items, item, g.constant(0, "int64") if front else None)
 
 
+@rule("convkit.replaced.default", examples=_RAGGED)
+def replaced(g: OnnxBuilder, items: Value, index: Int, item: Value) -> Value:
+    """The list after `items[index] = item`, for an index that is not negative."""
+    position = g.cast(index, "int64")
+    return g.SequenceInsert(g.SequenceErase(items, position), item, position)
+
+
 @rule("convkit.item_at.default", examples=_RAGGED)
 def item_at(g: OnnxBuilder, items: Value, index: Int, sizes: Sequence[Int]) -> Value:
     """`items[index]`."""

@@ -1,0 +1,56 @@
+"""NumPy arrays whose size is dynamic."""
+
+import numpy as np
+import pytest
+import torch
+
+import convkit as ck
+from tests.torch_cases import Function, assert_file_matches, load
+
+torch.manual_seed(0)
+INPUTS = [torch.randn(sizes) for sizes in ((3, 5), (2, 8), (1, 1), (7, 2))]
+AXES = [{0: "batch", 1: "length"}]
+
+
+def sinusoids(length):
+    angles = np.arange(length)[:, np.newaxis] / np.power(100, np.arange(4) // 2 / np.float32(2))
+    angles[:, 0::2], angles[:, 1::2] = np.sin(angles[:, 0::2]), np.cos(angles[:, 1::2])
+    angles *= 2
+    return angles
+
+
+def every_function(x):
+    rows, n = x.shape
+    ramp, line = np.arange(n, dtype=np.float32), np.linspace(-1, 1, rows, endpoint=False)
+    xs, ys = np.meshgrid(ramp, line)
+    arrays = [
+        *(xs / n, np.arange(1, n + 1) / n, np.arange(n) // 2 % 3, np.ones(2) * ys.T[..., None], ramp.cumsum()),
+        *(np.zeros(x.shape, int), np.full((n, 2), 3), np.eye(n, rows), np.tile([1, 2], (n, 2))),
+        *(np.repeat([1.0, 2.0], n), ramp.repeat(2), np.clip(ramp, 1, 3), np.concatenate([ramp, line])),
+        *(np.expand_dims(ramp, 0), np.flip(xs, 1), np.hstack([xs, ys]), np.vstack([xs, ys]), np.stack([xs, ys], -1)),
+        *(np.ones_like(ramp), np.zeros_like(line), np.outer(ramp, line), np.tril(xs), np.triu(ys, k=1)),
+        *(np.where(xs > 1, xs, 0), xs.astype("uint8"), xs.flatten(), ys.ravel().copy(), xs.reshape(n, rows)),
+        *(xs.swapaxes(0, 1), np.transpose(ys), np.sqrt(np.arange(n)), np.maximum(ramp, 1.5), ramp[::-1].copy()),
+    ]
+    return [torch.from_numpy(array.copy()) for array in arrays]
+
+
+MODELS = {
+    "table": lambda x: x[..., None] + torch.from_numpy(sinusoids(x.size(1))).float(),
+    "index": lambda x: x[np.arange(len(x)), x.argmax(1)],
+    "tensor": lambda x: torch.tensor(1 - np.eye(len(x)), dtype=x.dtype) @ x + torch.FloatTensor(np.ones(x.shape)),
+    "loop": lambda x: sum(x[:, i] * int(i) for i in np.arange(x.size(1))),
+    "every function": every_function,
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_file_is_right_at_other_sizes(name, tmp_path):
+    ck.map(load(MODELS[name], INPUTS[0], dynamic_shapes=AXES)).save(tmp_path / "m.onnx")
+    for x in INPUTS:
+        assert_file_matches(tmp_path / "m.onnx", Function(MODELS[name]), x)
+
+
+def test_another_function_is_refused_by_its_name():
+    with pytest.raises(ck.CaptureError, match=r"(?s)np.sort.*NumPy's `sort` gets an array of a dynamic size"):
+        load(lambda x: x + torch.from_numpy(np.sort(np.arange(x.size(1)))), INPUTS[0], dynamic_shapes=AXES)
