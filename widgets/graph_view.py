@@ -22,7 +22,9 @@ _LEGEND = {"good": "matches", "warn": "inherits an error", "bad": "culprit or un
 
 
 class Netron(anywidget.AnyWidget):
-    """Netron in a sandboxed frame. `drawing` holds a weightless model, each node's layer, and each box's layers."""
+    """Netron in a sandboxed frame. `drawing` holds a weightless model, each node's layer, each box's layers,
+    and the branch or the loop round each layer that is in one.
+    """
 
     _esm = asset("elements.js") + asset("netron.js")
     title = t.Unicode().tag(sync=True)
@@ -44,8 +46,9 @@ class Netron(anywidget.AnyWidget):
         elif content["open"] in self.boxes:
             self._on_open(self.boxes[content["open"]].name)
 
-    def show(self, graph: Any, opset: int | None) -> None:
-        self.graph, self._opset = graph, opset
+    def show(self, graph: Any, opset: int | None, inner: dict[str, str] | None = None) -> None:
+        """`inner` has the layer of each node in a branch or a loop."""
+        self.graph, self._opset, self._inner = graph, opset, inner or {}
         self.modules = sketch.modules(graph) if graph else {}
         self._outline = folding.outline(graph) if graph else folding.Group("", [])
         self._drawn: object = None
@@ -73,11 +76,12 @@ class Netron(anywidget.AnyWidget):
         graph, self.boxes = (
             folding.folded(self.graph, members) if part == _MODULES else (sketch.part(self.graph, members), {})
         )
-        inner = ((node, each) for node in graph.nodes for body in node.subgraphs for each in body.walk())
-        layers = {each.name: self.layer_of(node) for node, each in inner}
+        inner = [(node, each.name) for node in graph.nodes for body in node.subgraphs for each in body.walk()]
+        layers = {name: self._inner[name] for _, name in inner if name in self._inner}
+        outer = {layers[name]: self.layer_of(node) for node, name in inner if name in layers}
         layers |= {node.name: self.layer_of(node) for node in graph.nodes if node.name not in self.boxes}
         boxes = {name: list({*map(self.layer_of, group.nodes)}) for name, group in self.boxes.items()}
-        self.drawing = {"bytes": sketch.sketch(graph, self._opset), "layers": layers, "boxes": boxes}
+        self.drawing = {"bytes": sketch.sketch(graph, self._opset), "layers": layers, "boxes": boxes, "outer": outer}
 
 
 class GraphView(Panel):
@@ -126,14 +130,18 @@ class GraphView(Panel):
 
     def _refresh(self) -> None:
         conversion, layer, part = self.state.conversion, self._layer(self.state.selected), self.focus_on.value
-        self.source.selected = self.target.selected = self._around = layer
+        self._around, own = layer, conversion and conversion.mapping(self.state.selected)
+        self.source.selected = self.target.selected = own.node.name if own else layer
         if conversion is not self._conversion:
             if not (conversion and self._conversion and conversion.source is self._conversion.source):
                 self._opened, part = set(), None
             self._conversion = conversion
             drawn = conversion if self.state.result and not self.state.result.texts else None
-            self.source.show(drawn and drawn.source.graph, drawn.opset if drawn else None)
-            self.target.show(drawn and drawn.graph, drawn.opset if drawn else None)
+            opset = drawn.opset if drawn else None
+            inner = [each for mapping in drawn.mappings for each in mapping.inner] if drawn else []
+            self.source.show(drawn and drawn.source.graph, opset, {each.node.name: each.node.name for each in inner})
+            made = {node.name: each.node.name for each in inner for node in each.nodes}
+            self.target.show(drawn and drawn.graph, opset, made)
         large = any(pane.graph and len(pane.graph.nodes) > MAX_NODES for pane in (self.source, self.target))
         parts = [*([_MODULES] if large else []), _WHOLE, *self.source.modules]
         within = self.source.modules.get(part)

@@ -38,7 +38,7 @@ function render({ model, el }) {
 
   // Text has no size while it is hidden, so a graph that was laid out then would overlap itself.
   async function update() {
-    const { bytes, layers, boxes } = model.get('drawing');
+    const { bytes, layers, boxes, outer } = model.get('drawing');
     if (!bytes) return say('Convert a model to see its graph here.');
     if (!visible || !stale) return;
     if (!netron) {
@@ -53,7 +53,7 @@ function render({ model, el }) {
     stale = false;
     delete frame.dataset.nodes;
     delete frame.dataset.selected;
-    post({ type: 'draw', bytes: bytesOf(bytes), layers, boxes });
+    post({ type: 'draw', bytes: bytesOf(bytes), layers, boxes, outer });
     mark();
     select();
   }

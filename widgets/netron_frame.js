@@ -4,7 +4,7 @@
   const asUrl = (source) => URL.createObjectURL(new Blob([source], { type: 'text/javascript' }));
   const ZOOM = 0.85;
   let view, BinaryStream, darkRules;
-  let layers = new Map(), boxes = new Map(), newest = null, opened = null;
+  let layers = new Map(), boxes = new Map(), outer = new Map(), newest = null, opened = null;
 
   // Netron takes the focus whenever it draws, which would end a walk through the table or the plot.
   const { focus } = HTMLElement.prototype;
@@ -47,8 +47,9 @@
   const layerOf = (node) => layers.get(node.name);
   const layersOf = (node) => boxes.get(node.name) ?? [layerOf(node)];
   const WORST_FIRST = ['bad', 'warn', 'good', 'plain'];
-  const nodes = () => view.activeTarget?.nodes ?? [];
-  let tones = new Map();
+  const openBodies = (node) => [...node.attributes ?? [], ...node.blocks ?? []].map((each) => each.value).filter((body) => view.target?.blocks.has(body));
+  const nodes = (graph = view.activeTarget) => (graph?.nodes ?? []).flatMap((node) => [node, ...openBodies(node).flatMap((body) => nodes(body))]);
+  let tones = new Map(), selected = '';
 
   function paint() {
     for (const node of nodes()) {
@@ -57,6 +58,16 @@
       for (const tone of WORST_FIRST) classes?.toggle(`mark-${tone}`, tone === worst);
       classes?.toggle('module', boxes.has(node.name));
     }
+  }
+
+  const holding = (wanted) => nodes().filter((node) => layersOf(node).some((each) => each && wanted.includes(each)));
+
+  // A layer in a body that is closed shows as its branch or loop. Each open body keeps its own selection.
+  function highlight() {
+    const own = holding([selected]);
+    const chosen = own.length ? own : holding([outer.get(selected)]);
+    const graph = chosen.length ? view.target.find(chosen[0]).context : view.target;
+    return graph.select(chosen, 'notebook');
   }
 
   // With nothing selected, the view opens on the largest module, or else at the top.
@@ -97,6 +108,11 @@
           paint();
           return status;
         }
+        async refresh(...what) { // a body was opened or closed in place
+          await super.refresh(...what);
+          paint();
+          highlight();
+        }
       })(offlineHost(Host, files));
       await view.start();
     },
@@ -105,7 +121,7 @@
       // A frame that was just shown again may have no layout yet, and then its text has no size.
       while (message === newest && !document.documentElement.offsetWidth) await new Promise((wake) => setTimeout(wake, 20));
       if (message !== newest) return;
-      [layers, boxes] = [message.layers, message.boxes].map((each) => new Map(Object.entries(each)));
+      [layers, boxes, outer] = [message.layers, message.boxes, message.outer].map((each) => new Map(Object.entries(each)));
       const { host } = view;
       await view.open({
         identifier: 'model.onnx',
@@ -135,8 +151,8 @@
 
     select({ layer }) {
       if (!view.target) return;
-      const holding = (wanted) => nodes().filter((node) => layersOf(node).some((each) => each && wanted.includes(each)));
-      const elements = view.target.select(holding([layer]), 'notebook');
+      selected = layer;
+      const elements = highlight();
       // A box that was clicked keeps the view, wherever the selection is.
       const first = holding(opened ?? [])[0] ?? (layer ? null : opening());
       centre(first ? [view.target.find(first).element] : elements);

@@ -31,6 +31,12 @@ wrong = ck.rule("aten.sigmoid")(lambda g, x: g.Tanh(x))
 net[1][2] = nn.Sigmoid()
 parity = ck.verify(ck.map(ck.load(net.eval(), torch.randn(2, 3)), rules=wrong))
 """
+LOOP = """import torch, convkit as ck
+def smooth(x):
+    return torch.stack([row.sigmoid().relu() for row in x])
+wrong = ck.rule("aten.sigmoid")(lambda g, x: g.Tanh(x))
+parity = ck.verify(ck.map(ck.load(smooth, torch.randn(5, 3), dynamic_shapes=[{0: "n"}]), rules=wrong))
+"""
 UNCAPTURABLE = """import torch
 class Guilty(torch.nn.Module):
     def forward(self, x):
@@ -363,3 +369,13 @@ def test_a_click_on_the_plot_of_variants_picks_one(lab):
     lab.page.locator(".ck-point[data-name=onnx]").first.press("Enter")
     expect(lab.verdict).to_contain_text("Match: 1 output")
     assert not lab.errors
+
+
+def test_the_body_of_a_loop_opens_with_its_own_verdicts(lab):
+    start(lab, "parity", "Mismatch", LOOP)
+    for side, culprit in (("Source", "sigmoid"), ("Target", "Tanh")):
+        lab.graph(side).locator(".node-item-type", has_text="+").click()
+        expect(lab.graph(side).locator(".node-block .graph-node.mark-bad.select")).to_contain_text(culprit)
+    lab.graph("Target").locator(".node-block .mark-good > .node-item-type", has_text="Relu").click()
+    expect(lab.graph("Source").locator(".graph-node.select")).to_contain_text("relu")
+    expect(lab.page.locator(".ck-node-view")).to_contain_text("aten.relu.default")

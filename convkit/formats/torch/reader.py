@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -45,6 +46,11 @@ FOUND = "found_"
 _REACH = 16
 _NUMBERED = re.compile(r"([_.]\d+)+$")
 _NUMBERS = ((bool, torch.SymBool, np.bool_), (int, torch.SymInt, np.int64), (float, torch.SymFloat, np.float64))
+
+_WITH_BODIES = {
+    torch.ops.higher_order.cond: ("condition", "on_true", "on_false", "operands"),
+    markers.loop: tuple(inspect.signature(markers.loop).parameters),
+}
 
 
 @dataclass(frozen=True)
@@ -186,7 +192,7 @@ class Reader:
 
     def call(self, function: Any, args: tuple[Any, ...], outputs: Sequence[Value], origin: Origin) -> Node:
         """A node that no trace has recorded."""
-        signature = _parameters(function) if isinstance(function, OpOverload) else ()
+        signature = _parameters(function)
         call = Call(function, args, {})
         shown = _map(args, _neutral)
         return Node(outputs[0].name, op_name(function), shown, {}, tuple(outputs), origin, signature, native=call)
@@ -278,7 +284,7 @@ class Reader:
         shown = {name: _map(arg, _neutral) for name, arg in kwargs.items() if name not in PLACEMENT}
         read = (value for value in leaves((args, tuple(kwargs.values()))) if isinstance(value, Value))
         call = Call(function, args, kwargs, tuple(self._traced.get(v, self.fakes.get(v)) for v in read), self._mode)
-        signature = _parameters(function) if isinstance(function, OpOverload) else ()
+        signature = _parameters(function)
         op = renamed(op_name(node.target), function, (args, tuple(kwargs.values()), outputs))
         aliases = () if op.startswith(COMPLEX) else aliases
         return Node(name, op, _map(args, _neutral), shown, outputs, origin, signature, aliases, refusal, native=call)
@@ -335,7 +341,9 @@ def op_name(function: Any) -> str:
 
 
 @cache
-def _parameters(op: OpOverload) -> tuple[Parameter, ...]:
+def _parameters(op: Any) -> tuple[Parameter, ...]:
+    if not isinstance(op, OpOverload):
+        return tuple(map(Parameter, _WITH_BODIES.get(op, ())))
     found = []
     for argument in schema(op).arguments:
         default = argument.default_value if argument.has_default_value() else REQUIRED
