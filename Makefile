@@ -8,7 +8,7 @@ lab: setup
 	$(BIN)/convkit lab notebooks $(ARGS)
 
 test: setup
-	ORT_DISABLE_TELEMETRY=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	ORT_DISABLE_TELEMETRY=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The route from torch on the newer torch, with torchvision. Paddle and MNN do not depend on torch's version.
 test-next:
@@ -32,5 +32,5 @@ $(BUILT): pyproject.toml setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else "convkit needs Python 3.11 to 3.13; try: make PYTHON=python3.12")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --upgrade pip
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[all,dev]"
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[all,dev]"
 	touch $@

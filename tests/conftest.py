@@ -33,6 +33,12 @@ def hub_is_reachable():
     return True
 
 
+def pytest_collection_modifyitems(items):
+    """The files with the longest tests start first, so that neither worker ends long after the other."""
+    slow = {item.path for item in items if item.get_closest_marker("browser") or item.get_closest_marker("hub")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("hub") and not hub_is_reachable():
         pytest.skip("the Hugging Face Hub cannot be reached")
