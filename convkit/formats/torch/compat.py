@@ -425,6 +425,18 @@ def without_new_guards(shape_env: Any) -> Iterator[None]:
         yield
 
 
+def as_if_large() -> AbstractContextManager[None]:
+    """In here, a question about a size that depends on data is answered for a large one, and nothing is noted."""
+    native = SymNode.guard_bool
+
+    def guard(node: Any, *place: Any) -> bool:
+        if not (unknown := symbolic_shapes.free_unbacked_symbols(node.expr)):
+            return native(node, *place)
+        return bool(node.expr.xreplace(node.shape_env.backed_var_to_val | dict.fromkeys(unknown, 64)))
+
+    return in_this_thread(SymNode, "guard_bool", guard)
+
+
 @contextmanager
 def intercepted_numbers(truth: Callable[..., bool], number: Callable[..., Any]) -> Iterator[None]:
     """Where this thread makes a plain value of a symbolic one, these get it, with a function for torch's own answer."""

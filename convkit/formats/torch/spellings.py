@@ -63,6 +63,12 @@ def _max_pool1d(
     return torch.max_pool2d(input.unsqueeze(-2), kernel, steps, pads, gaps, ceil_mode).select(-2, 0)
 
 
+def _on_any_number_of_rows(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """These ask whether there are none, one or few, as after a mask, only to choose a way to the same result."""
+    with compat.as_if_large():
+        return function(*args, **kwargs)
+
+
 def _set_data(x: Tensor, data: Tensor) -> None:
     torch.ops.aten.set_.source_Tensor(x, data.detach())
 
@@ -136,9 +142,14 @@ _SIZED: dict[Any, slice] = {
     **dict.fromkeys((torch.zeros, torch.ones, torch.empty, torch.rand, torch.randn, torch.eye), slice(None)),
     **dict.fromkeys((Tensor.view, Tensor.reshape, Tensor.expand, Tensor.repeat, torch.reshape), slice(1, None)),
     **dict.fromkeys((Tensor.new_zeros, Tensor.new_ones, Tensor.new_empty), slice(1, None)),
-    **dict.fromkeys((Tensor.narrow, torch.narrow, Tensor.topk, torch.topk, Tensor.roll, torch.roll), slice(1, None)),
+    **dict.fromkeys((Tensor.narrow, torch.narrow, Tensor.topk, torch.topk), slice(1, None)),
     **{torch.full: slice(1), Tensor.new_full: slice(1, 2), F.pad: slice(1, 2)},
 }
+_ASKING_FOR_ROWS = (
+    *(F.batch_norm, torch.batch_norm, F.instance_norm),
+    *(F.bilinear, torch.cdist, F.multi_head_attention_forward, F.group_norm),
+    *(getattr(owner, name) for owner in (torch, Tensor) for name in ("logsumexp", "cummax", "cummin")),
+)
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
     **distributions.SPELLINGS,
     **fourier.SPELLINGS,
@@ -147,6 +158,8 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     **packed.SPELLINGS,
     **quantizers.SPELLINGS,
     **{function: partial(_with_sizes, function, places) for function, places in _SIZED.items()},
+    **{function: partial(_on_any_number_of_rows, function) for function in _ASKING_FOR_ROWS},
+    **{f: partial(_on_any_number_of_rows, partial(_with_sizes, f, slice(1, None))) for f in (Tensor.roll, torch.roll)},
     **statistics.SPELLINGS,
     **dict.fromkeys((torch.unique_consecutive, Tensor.unique_consecutive), _unique_consecutive),
     compat.function("_is_all_true"): torch.all,

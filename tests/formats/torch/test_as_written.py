@@ -21,6 +21,7 @@ ROWS = [torch.randn(count, 4) for count in (3, 6, 1)]
 IMAGES = [torch.randn(batch, 4, *sizes) for batch, *sizes in ((2, 8, 10), (3, 13, 7), (1, 5, 24))]
 TABLE = torch.randn(1, 4, 4, 4)
 MEMBERS = torch.randn(3, 2, 4), torch.randn(3, 2)
+ATTENTION = nn.MultiheadAttention(4, 2).eval()
 
 
 def assert_right(model, examples, folder, **options):
@@ -209,3 +210,30 @@ def test_numpy_may_work_on_what_the_weights_alone_decide(tmp_path):
     assert_right(Pruned(written=False).eval(), ROWS, tmp_path)
     with pytest.raises(ck.CaptureError, match="NumPy"):
         ck.load(Pruned(written=True).eval(), ROWS[0])
+
+
+def selected(layer):
+    return lambda x: layer(x[x[:, 0, 0, 0] > 0])
+
+
+def per_sample_filters(convolve):
+    def filtered(x):
+        filters = (TABLE[0, :, None, :2, :2] * x[:, :, None, :2, :2]).flatten(0, 1)
+        return convolve(x.flatten(0, 1)[None], filters, x[:, :, 0, 0].flatten(), stride=2, groups=len(x) * 4)
+
+    return filtered
+
+
+ON_IMAGES = {
+    "batch norm": selected(nn.BatchNorm2d(4).eval()),
+    "other norms": selected(lambda x: F.group_norm(x, 2).roll(1, 0).logsumexp(1)),
+    "distances": selected(lambda x: torch.cdist(x[:, :, 0, 0], x[:, :, 1, 1])),
+    "attention": selected(lambda x: ATTENTION(*[x[:, :, 0, 0]] * 3)[0]),
+    "groups": per_sample_filters(F.conv2d),
+    "transposed groups": per_sample_filters(F.conv_transpose2d),
+}
+
+
+@pytest.mark.parametrize("name", ON_IMAGES)
+def test_rows_and_groups_whose_number_the_input_decides(name, tmp_path):
+    assert_right(ON_IMAGES[name], [*IMAGES, IMAGES[1].abs(), -IMAGES[0].abs()], tmp_path)

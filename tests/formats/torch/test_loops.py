@@ -276,6 +276,27 @@ MODELS["attributes"] = Attributes().eval()
 
 
 @model
+def filters_and_chains(x):
+    rising = filter(lambda step: step.sum() > 0, itertools.islice(x.unbind(1), 0, None, 2))
+    return torch.stack(list(itertools.chain([x[:, 0]], rising))), sum(itertools.filterfalse(None, range(len(x))))
+
+
+def smoother(decay):
+    def smooth(x):
+        h = x[:, 0]
+        for t in range(x.size(1)):
+            h = h * decay + x[:, t]
+        return h
+
+    return smooth
+
+
+@model
+def functions_that_each_call_makes(x):
+    return smoother(0.5)(x) - smoother(0.2)(x)
+
+
+@model
 def fills_placeholders(x):
     forwards, backwards = [None] * x.size(1), [0 for _ in range(x.size(1))]
     for t in range(x.size(1)):

@@ -129,6 +129,24 @@ def _map(function: Callable[..., Any], *iterables: Any) -> Any:
     return Items(TRACE.get().collect(series, lambda items: [function(*items)]))
 
 
+def _filter(keeps: bool, function: Callable[..., Any] | None, iterable: Any) -> Any:
+    if (series := series_of(iterable)) is None:
+        return NotImplemented
+    test = stand_in(function or bool)
+    return Items(TRACE.get().collect(series, lambda item: [item] if bool(test(item)) == keeps else []))
+
+
+def _chain(*iterables: Any) -> Any:
+    if not any(map(series_of, iterables)):
+        return NotImplemented
+    return reduce(operator.add, (Items(series) if (series := series_of(x)) else list(x) for x in iterables))
+
+
+def _islice(iterable: Any, *bounds: Any) -> Any:
+    series = series_of(iterable)
+    return Items(series.sliced(slice(*bounds))) if series else NotImplemented
+
+
 def _fold(function: Callable[[Any, Any], Any], iterable: Any, *start: Any) -> Any:
     if (series := series_of(iterable)) is None:
         return NotImplemented
@@ -265,11 +283,13 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{type: _type, reduce: _fold, sorted: _sorted, iter: partial(_listed, list)},
     **{itertools.accumulate: _accumulate, itertools.pairwise: _pairwise, itertools.product: _combinations},
     **{rnn.pad_sequence: _pad_sequence, getattr: partial(attribute, getattr), hasattr: partial(attribute, hasattr)},
+    **{filter: partial(_filter, True), itertools.filterfalse: partial(_filter, False)},
+    **{itertools.chain: _chain, itertools.islice: _islice},
     **arrays.STAND_INS,
     **{torch.Tensor: partial(_typed_tensor, torch.float32), torch.FloatTensor: partial(_typed_tensor, torch.float32)},
     **{torch.LongTensor: partial(_typed_tensor, torch.int64), torch.IntTensor: partial(_typed_tensor, torch.int32)},
 }
-_LAZY = (iter, zip, map, enumerate, reversed, itertools.accumulate, itertools.pairwise, itertools.product)
+_LAZY = (iter, zip, map, filter, enumerate, reversed, *(x for x in _STAND_INS if x in vars(itertools).values()))
 _BY_IDENTITY = {id(function): own for function, own in _STAND_INS.items()}
 
 

@@ -169,6 +169,9 @@ def _rewrite(frames: Sequence[FrameType], lessons: Lessons, callers: Sequence[Fr
             if any(x is code for x in syntax.inner_code(outer.f_code)):
                 code = outer.f_code
         if code not in lessons.tried and _is_rewritten(code, _functions_of(code, frame.f_globals), lessons):
+            maker = getattr(_named(code.co_qualname.partition(".<locals>")[0], frame.f_globals), "__code__", code)
+            if maker not in lessons.tried and code in syntax.inner_code(maker):  # each call may make it anew
+                _is_rewritten(maker, _functions_of(maker, frame.f_globals), lessons)
             raise lessons.again()
 
 
@@ -185,6 +188,10 @@ def _is_rewritten(code: CodeType, functions: list[FunctionType], lessons: Lesson
 
 def _functions_of(code: CodeType, names: dict[str, Any]) -> list[FunctionType]:
     """The collector does not list what `gc.freeze` has put aside, so the function's own name is tried too."""
-    first, *rest = code.co_qualname.split(".")
-    named = inspect.unwrap(reduce(lambda owner, name: getattr(owner, name, None), rest, names.get(first)))  # type: ignore[arg-type]
-    return [x for x in (named, *gc.get_referrers(code)) if isinstance(x, FunctionType) and x.__code__ is code]
+    found = (_named(code.co_qualname, names), *gc.get_referrers(code))
+    return [x for x in found if isinstance(x, FunctionType) and x.__code__ is code]
+
+
+def _named(name: str, names: dict[str, Any]) -> Any:
+    first, *rest = name.split(".")
+    return inspect.unwrap(reduce(lambda owner, part: getattr(owner, part, None), rest, names.get(first)))  # type: ignore[arg-type]

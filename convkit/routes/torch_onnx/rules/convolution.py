@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from convkit.formats.onnx.builder import Int, OnnxBuilder
 from convkit.ir.graph import Value
@@ -15,6 +16,26 @@ def each(values: Sequence[int] | int, count: int) -> list[int]:
     """One number for each spatial axis; torch lets a single one stand for all."""
     listed = [values] if isinstance(values, int) else list(values)
     return listed * count if len(listed) == 1 else listed
+
+
+def _in_groups(
+    g: OnnxBuilder, op: Callable[..., Value], groups: Int, x: Value, weight: Value, bias: Value | None
+) -> Value:
+    if isinstance(groups, int):
+        return op(x, weight, bias, group=groups)
+
+    def one_group(index: Value, going: Value) -> list[Value]:
+        def share(whole: Value, axis: int) -> Value:
+            length = g.div(g.size(whole, axis), groups)
+            return g.slice(whole, axis, start := g.mul(index, length), g.add(start, length))
+
+        return [going, op(share(x, 1), share(weight, 0), bias and share(bias, 0))]
+
+    count, going = g.cast(groups, "int64"), g.constant(True)
+    (stacked,) = g.Loop(count, going, body=g.subgraph([count, going], one_group), outputs=1)
+    stacked.dims = (None,) * (x.rank + 1)
+    _, batch, channels, *sizes = g.sizes(stacked)
+    return g.reshape(g.transpose(stacked, [1, 0, *range(2, x.rank + 1)]), [batch, g.mul(groups, channels), *sizes])
 
 
 @rule(
@@ -34,12 +55,13 @@ def conv(
     stride: Sequence[int] = (1,),
     padding: Sequence[int] | str = (0,),
     dilation: Sequence[int] = (1,),
-    groups: int = 1,
+    groups: Int = 1,
 ) -> Value:
     """Slide filters over the input.
 
     torch gives one padding for each axis. ONNX wants every "before", and then every "after".
     With "same", an odd total puts the extra cell after.
+    ONNX's number of groups is fixed. One that follows the batch, as in StyleGAN, becomes a loop over the groups.
     """
     count, single = weight.rank - 2, [0] * (x.rank < weight.rank)
     dilations = each(dilation, count)
@@ -48,10 +70,8 @@ def conv(
         pads = [g.div(total, 2) for total in totals] + [g.div(g.add(total, 1), 2) for total in totals]
     else:
         pads = [*each(0 if isinstance(padding, str) else padding, count)] * 2
-    x = g.unsqueeze(x, single)
-    return g.squeeze(
-        g.Conv(x, weight, bias, strides=each(stride, count), pads=pads, dilations=dilations, group=groups), single
-    )
+    op = partial(g.Conv, strides=each(stride, count), pads=pads, dilations=dilations)
+    return g.squeeze(_in_groups(g, op, groups, g.unsqueeze(x, single), weight, bias), single)
 
 
 @rule(
@@ -68,7 +88,7 @@ def conv_transpose(
     stride: Sequence[int] = (1,),
     padding: Sequence[int] = (0,),
     output_padding: Sequence[int] = (0,),
-    groups: int = 1,
+    groups: Int = 1,
     dilation: Sequence[int] = (1,),
 ) -> Value:
     """Stamp a filter for each input cell, which undoes a convolution's change of size.
@@ -78,17 +98,14 @@ def conv_transpose(
     count, single = weight.rank - 2, [0] * (x.rank < weight.rank)
     before, extra = each(padding, count), each(output_padding, count)
     after = [max(crop - more, 0) for crop, more in zip(before, extra, strict=True)]
-    y = g.ConvTranspose(
-        g.unsqueeze(x, single),
-        weight,
-        bias,
+    op = partial(
+        g.ConvTranspose,
         strides=each(stride, count),
         pads=before + after,
         output_padding=[max(more - crop, 0) for crop, more in zip(before, extra, strict=True)],
         dilations=each(dilation, count),
-        group=groups,
     )
-    return g.squeeze(y, single)
+    return g.squeeze(_in_groups(g, op, groups, g.unsqueeze(x, single), weight, bias), single)
 
 
 @rule(
@@ -105,7 +122,7 @@ def convolution(
     dilation: Sequence[int],
     transposed: bool,
     output_padding: Sequence[int],
-    groups: int,
+    groups: Int,
 ) -> Value:
     """The general form to which torch lowers both kinds of convolution."""
     if transposed:
