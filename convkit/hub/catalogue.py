@@ -21,7 +21,6 @@ class Entry:
     inputs: list[str]
     opset: int
     external_data: bool
-    fusion_family: str
 
 
 @cache

@@ -66,7 +66,7 @@ def test_a_catalogue_name_sets_inputs_and_opset_and_more_inputs_can_be_named(tmp
     name = "microsoft/layoutlm-base-uncased"
     model = tiny("layoutlm")
     model.save_pretrained(name)
-    monkeypatch.setattr(catalogue, "entries", lambda: [catalogue.Entry(name, "LayoutLM", ["input_ids"], 16, True, "")])
+    monkeypatch.setattr(catalogue, "entries", lambda: [catalogue.Entry(name, "LayoutLM", ["input_ids"], 16, True)])
     conversion = ck.map(ck.load(name, ["bbox", "attention_mask"]))
     assert conversion.opset == 16
     assert list(types(conversion.source)) == ["input_ids", "attention_mask", "bbox"]
