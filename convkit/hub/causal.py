@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from convkit.comparison.generation import Step, Transcript
 from convkit.formats.torch.axes import Axis
 from convkit.formats.torch.module import ModuleSource
 from convkit.formats.torch.source import TorchSource
-from convkit.hub import generating
+from convkit.hub import generating, rotary
 from convkit.hub.models.with_past import PAST, WithPast
 from convkit.hub.pretrained import PretrainedSource
 from convkit.hub.repository import quiet
@@ -37,7 +38,7 @@ class WithPastSource(PretrainedSource):
                 f"A KV cache can be exposed only for a model that generates with one, which a {type(model).__name__} "
                 "does not. Leave '-with-past' out of the task."
             )
-        return WithPast(model)
+        return WithPast(model, rotary.restart_length(model))
 
     def _named(self, inputs: Any, usual: Sequence[str], *, exactly: bool = False) -> dict[str, Any]:
         if not holds_a_past(inputs):
@@ -90,8 +91,16 @@ class WithPastSource(PretrainedSource):
         prompt = generating.padded_on_the_left(ids, mask, pad, made_up=inputs is None)
 
         def replay(step: Step, start: Array, tokens: Array) -> Iterator[tuple[Tensors, Array]]:
-            first = self._first_step(prompt)
-            return generating.decoder_steps(partial(step, ""), first, tokens, lambda new: {"input_ids": new})
+            restart = (rotary.restart_length(self.interface.model) or 0) + 1 - ids.shape[1]
+            count = tokens.shape[1]
+            for begin, end in pairwise([0, restart, count] if 0 < restart < count else [0, count]):
+                text = {
+                    "input_ids": np.concatenate([prompt["input_ids"], tokens[:, :begin]], 1),
+                    "attention_mask": np.pad(prompt["attention_mask"], ((0, 0), (0, begin)), constant_values=1),
+                }
+                yield from generating.decoder_steps(
+                    partial(step, ""), self._first_step(text), tokens[:, begin:end], lambda new: {"input_ids": new}
+                )
 
         return generating.transcribe(self.interface.model, self.processors, prompt, replay, made_up=inputs is None)
 

@@ -22,7 +22,7 @@ from convkit.formats.torch.reference import reference_run
 from convkit.formats.torch.snapshot import sandbox
 from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.tensors import to_numpy
-from convkit.hub import catalogue, checkpoint
+from convkit.hub import catalogue, checkpoint, rotary
 from convkit.hub.companions import Companions
 from convkit.hub.inputs import Interface
 from convkit.hub.models.pooling import classify_by_mask
@@ -62,7 +62,7 @@ class PretrainedSource(ModuleSource):
         self.config = self._companions.config
         if request.path is not None:
             self.interface.image_size = self.processors.image_size()
-        notes = [*loaded.notes, *_settle_config(model)]
+        notes = [*loaded.notes, *_settle_config(model), *rotary.forget_long_texts(model)]
         module = self._wrapped(model) if loaded.wrapper is None else loaded.wrapper
         self._is_from_files = request.path is not None
         self._has_own_sizes = request.inputs is None and request.dynamic_shapes is None

@@ -42,13 +42,19 @@ def _present(caches: dict[str, DynamicCache]) -> dict[str, Tensor]:
 class WithPast(_Step):
     """Takes `past_key_values.<layer>.key` and `.value`; gives `logits` and `present.<layer>.key` and `.value`."""
 
+    def __init__(self, model: Any, restart: int | None = None) -> None:
+        """A text that outgrows `restart` tokens gets other rotary positions, which spoils the keys made before."""
+        super().__init__(model)
+        self.restart = restart
+
     def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
         cache = _cache(inputs)
+        past, new = cache.get_seq_length(), inputs["input_ids" if "input_ids" in inputs else "inputs_embeds"].shape[1]
+        if self.restart and (past > 0) & (past <= self.restart) & (past + new > self.restart):
+            raise ValueError(f"Past {self.restart} tokens, give the whole text again with an empty cache.")
         if "attention_mask" in inputs and inputs["attention_mask"].ndim == 2:
             # transformers pads or cuts a mask of another length, and each of those ways would be captured too.
-            new = inputs["input_ids" if "input_ids" in inputs else "inputs_embeds"].shape[1]
-            places = torch.arange(cache.get_seq_length() + new)
-            inputs["attention_mask"] = inputs["attention_mask"].index_select(1, places)
+            inputs["attention_mask"] = inputs["attention_mask"].index_select(1, torch.arange(past + new))
         logits = self.model(**inputs, **{self.cache_argument: cache}, use_cache=True).logits
         return {"logits": logits} | _present({"": cache})
 
