@@ -10,6 +10,7 @@ from typing import Any
 
 import huggingface_hub as hf
 from huggingface_hub import errors
+from huggingface_hub.file_download import repo_folder_name
 from tqdm import tqdm
 
 from convkit.system.errors import Cancelled, ConvkitError, first_line
@@ -17,6 +18,7 @@ from convkit.system.progress import stage
 from convkit.system.quiet import without_logs, without_warnings
 
 GATED = "the model is gated. Accept its terms on its Hub page, then log in with: hf auth login"
+PROBE_SECONDS = 30
 _MEGABYTE = 10**6
 _lock = threading.Lock()
 _settings: list[bool] = []
@@ -52,6 +54,17 @@ def download(model_id: str, name: str, **options: Any) -> Path | None:
         ) == 404:
             return None
         raise ConvkitError(f"Cannot load {model_id}: {_why(name, error.__cause__ or error, error)}") from error
+
+
+def commit_of(model_id: str, revision: str | None) -> str:
+    """What a branch or a tag stands for now; for the cache, if the Hub does not answer. Empty if neither knows."""
+    with suppress(Exception), quiet_client():  # one request with no retries, so that no network is no long wait
+        return str(hf.model_info(model_id, revision=revision, timeout=PROBE_SECONDS).sha)
+    with suppress(OSError, ValueError):
+        cached = Path(hf.constants.HF_HUB_CACHE, repo_folder_name(repo_id=model_id, repo_type="model"))
+        branch = cached / "refs" / (revision or "main")
+        return branch.read_text() if branch.is_file() else revision or ""
+    return ""
 
 
 def status_of(error: BaseException) -> int | None:

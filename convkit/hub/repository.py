@@ -23,7 +23,7 @@ from transformers.dynamic_module_utils import get_relative_imports
 
 from convkit.formats.torch.turns import turn
 from convkit.hub import catalogue, sizes
-from convkit.hub.downloads import GATED, download, quiet_client, status_of
+from convkit.hub.downloads import GATED, PROBE_SECONDS, download, quiet_client, status_of
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
 from convkit.system.folders import is_clutter
@@ -43,7 +43,6 @@ _WEIGHTS = (
 )
 _OTHER_KINDS = ("adapter_config.json", "model_index.json", ".onnx")
 """How the name ends of a file that marks a model with no `config.json`."""
-_PROBE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Repository:
         try:
             # One request with no retries, so that a machine with no network hears at once.
             with quiet_client():
-                hf.get_hf_file_metadata(hf.hf_hub_url(location, config, revision=revision), timeout=_PROBE_SECONDS)
+                hf.get_hf_file_metadata(hf.hf_hub_url(location, config, revision=revision), timeout=PROBE_SECONDS)
         except Exception as error:
             if isinstance(hf.try_to_load_from_cache(location, config, revision=revision), str):
                 return replace(found, offline=True)

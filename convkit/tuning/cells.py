@@ -20,6 +20,7 @@ from convkit.formats.onnx.read import open_model
 from convkit.formats.onnx.tensors import data_files
 from convkit.hub import DEMOS
 from convkit.mapping.source import Request, Source
+from convkit.routes.torch_onnx import TorchToOnnx
 from convkit.system.errors import ConvkitError, ConvkitWarning, RunError, first_line
 from convkit.system.files import as_path
 from convkit.system.quiet import without_warnings
@@ -41,7 +42,7 @@ class Cell:
     detail: str
     seconds: float = 0.0
     fingerprint: str = ""
-    """Changes with the model, its files, its inputs and its options, so that a stale cell is not resumed."""
+    """Changes with the model, its files or commit, its inputs and its options, so that no stale cell is resumed."""
 
     @property
     def ok(self) -> bool:
@@ -77,10 +78,20 @@ class Job:
             files = _files_of(path)
             state += [(f.name, f"{f.stat().st_size} {f.stat().st_mtime_ns}") for f in files if f.is_file()]
             options["what"] = os.path.abspath(path)  # a cluster's workers may start in another folder
+        elif isinstance(what, str) and what not in DEMOS and TorchToOnnx.is_name(what, as_path(what)):
+            state.append(("commit", _commit(what, options.get("revision"))))
         try:
             return cls(name, cloudpickle.dumps(options), hashlib.sha256(repr(state).encode()).hexdigest()[:16])
         except Exception as error:
             raise ConvkitError(f"{name} cannot be sent to another process: {first_line(error)}") from error
+
+
+def _commit(model_id: str, revision: str | None) -> str:
+    try:
+        from convkit.hub.downloads import commit_of
+    except ImportError:  # its cell will say what to install
+        return ""
+    return commit_of(model_id, revision)
 
 
 def _is_live(key: str, value: Any) -> bool:
