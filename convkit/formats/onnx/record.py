@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +15,49 @@ from convkit.system.errors import ConvkitError
 from convkit.system.writer import Staging, digest
 
 RECORD, RECORD_VERSION = "convkit.json", 1
-_ALWAYS_REPLACED = "model.onnx"
+_LOADED_FIRST = "model.onnx"
+_DATA = re.compile(r"(?<=\.onnx)[._]data$")
 _FOR_BROWSERS = "transformers.js_config"
 _SAMPLES = 256
 
 
 def identity_of(source: Graph) -> str:
-    """The same for all conversions of one model, and another once that has been trained on: a sample of its weights."""
+    """The same for all conversions of one source, and another once that has been trained on or has other inputs."""
     constants = (value.const for value in source.free_values() if value.const is not None and value.kind == "tensor")
     weights = (data for data in constants if data.ndim and is_float(data.dtype))
     samples = {data.flat[:: max(1, data.size // _SAMPLES)].tobytes() for data in weights}
-    return hashlib.sha256(b"".join(sorted(samples))).hexdigest()
+    names = json.dumps([sorted(value.name for value in source.inputs), source.output_names]).encode()
+    return hashlib.sha256(b"".join([names, *sorted(samples)])).hexdigest()
 
 
-def record(staging: Staging, identity: str, *, dtype: str = "", unlisted: str = "") -> None:
-    """List the new files. `dtype` is transformers.js's word for them, and `unlisted` a model that is yet to come.
+def record(staging: Staging, identity: str, *, dtype: str = "", named: Collection[str] = ()) -> None:
+    """List the new files. `dtype` is transformers.js's word for them. Those `named` replace whatever is there.
 
     Earlier layouts and variants of the same model stay. Those of another go, as its config and tokenizer do.
     """
+    folder = staging.folder
     new = sorted(path.relative_to(staging.new).as_posix() for path in staging.new.rglob("*") if path.is_file())
-    if not new:
-        return
-    earlier, written_for = _read(staging.folder / RECORD)
-    earlier.pop(unlisted, None)
-    kept = {
-        name: known
-        for name, known in earlier.items()
-        if written_for == identity and name.endswith((".onnx", ".onnx_data")) and (staging.folder / name).is_file()
-        if name.removesuffix("_data") not in (*new, unlisted)
-    }
+    earlier, written_for = _read(folder / RECORD)
+    models = {name: model for name in earlier if (model := _DATA.sub("", name)).endswith(".onnx") and model not in new}
+    kept = {name: earlier[name] for name in models if written_for == identity and (folder / name).is_file()}
     _tell_browsers(staging, [*kept, *new], dtype)
-    listed = {name: digest(staging.new / name) for name in new if name == _ALWAYS_REPLACED}
-    gone = {name: known for name, known in earlier.items() if name not in kept and name not in listed}
+    listed = {name: digest(staging.new / name) for name in new if name in named}
+    edited = {name for name in {*models.values()} - kept.keys() if digest(folder / name) not in ("", earlier.get(name))}
+    staying = {*kept, *listed, *(name for name, model in models.items() if model in edited)}
+    gone = {name: known for name, known in earlier.items() if name not in staying}
     listed |= kept | staging.claim([name for name in new if name not in listed], gone)
     variants = (name for name in gone if name == f"onnx/{Path(name).name}" and name not in new)
-    staging.obsolete.extend(name for name in variants if digest(staging.folder / name) == gone[name] != "")
+    staging.obsolete.extend(name for name in variants if digest(folder / name) == gone[name] != "")
+    if (
+        "config.json" in new
+        and (folder / _LOADED_FIRST).is_file()
+        and _LOADED_FIRST not in (*listed, *staging.obsolete)
+    ):
+        why = "it was edited after convkit wrote it" if _LOADED_FIRST in earlier else "convkit has no record of it"
+        raise ConvkitError(
+            f"A client could load {folder / _LOADED_FIRST} in place of this model, and it cannot be removed: {why}. "
+            "Move it, or name another folder."
+        )
     listing = {"version": RECORD_VERSION, "model": identity, "files": dict(sorted(listed.items()))}
     (staging.new / RECORD).write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
 

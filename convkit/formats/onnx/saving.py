@@ -33,8 +33,9 @@ def save(
     with writing(real.parent, real.name, sources) as staging:
         if companions and to_folder:
             companions(staging.new, staging.folder)
-            record(staging, identity, unlisted=real.name)
         outline.write(staging.new / real.name, external=external)
+        if to_folder:
+            record(staging, identity, named=(real.name, f"{real.name}.data"))
         _bridge(staging, real.name)
     return path
 
