@@ -67,13 +67,15 @@ def load(
         return what
     if isinstance(what, Conversion):
         from convkit.formats.onnx.foreign import as_source
+        from convkit.formats.onnx.renamed import as_requested
 
         request = Request(what, inputs, (), dynamic_shapes, task, False, None, assume, state, revision, subfolder)
         request.refuse(what.title, "dynamic_shapes", "task", "assume", "state", "revision", "subfolder")
-        if other_inputs or input_names or output_names:
-            raise ConvkitError(f"{what.title} is converted already, and takes only inputs.")
+        if other_inputs:
+            raise ConvkitError(f"{what.title} is converted already, and takes only inputs and names.")
+        request = replace(request, input_names=input_names, output_names=output_names)
         with explained(f"load {what.title}"):
-            converted = as_source(what, inputs)
+            converted = as_requested(as_source(what), request)
         converted.request = request
         return converted
     path = as_path(what) if isinstance(what, (str, os.PathLike)) else None
@@ -87,8 +89,8 @@ def load(
         if isinstance(source, Request):
             source = load(**{each.name: getattr(source, each.name) for each in fields(source) if each.name != "path"})
             source.name = source.name if path and path.is_dir() else str(what)
-    if (input_names or output_names) and source.format != "torch":
-        raise ConvkitError(f"input_names and output_names apply to torch models, and {source.name} is none.")
+    if (input_names or output_names) and source.format not in ("torch", "onnx"):
+        raise ConvkitError(f"input_names and output_names apply to torch and ONNX models, and {source.name} is none.")
     source.request = request
     if path is not None and os.path.isfile(path):
         source.files.append(path.resolve())

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+IS_LATER = "use_cache_branch"
+"""The input that tells a later call from the first, under Optimum's name."""
+
 
 @dataclass(frozen=True)
 class Part:

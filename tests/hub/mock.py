@@ -29,16 +29,16 @@ def _listing(root, kind, commit):
 def serving(folder, monkeypatch, **saving):
     """`hub.faults` maps a file's name to a status with an error code, or to `STALL`, which sends half of it.
 
-    The main branch is `folder / "hub"`, and any other folder beside it is a revision.
+    The main branch is `folder / hub.main`, at first "hub", and any other folder beside it is a revision.
     """
     tiny("bert", vocab_size=40_000).save_pretrained(folder / "hub", **saving)
-    hub = SimpleNamespace(faults={}, stalled=threading.Event(), closing=threading.Event(), sent=[])
+    hub = SimpleNamespace(main="hub", faults={}, stalled=threading.Event(), closing=threading.Event(), sent=[])
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             _, kind, revision, name = re.match(r"/(api/models/)?\w+/\w+/?(\w*)/?(\w*)/?([^?]*)", self.path).groups()
             commits = {hashlib.sha1(place.name.encode()).hexdigest(): place for place in folder.iterdir()}
-            root = commits.get(revision, folder / (revision if revision not in ("", "main") else "hub"))
+            root = commits.get(revision, folder / (revision if revision not in ("", "main") else hub.main))
             path, commit = root / name, hashlib.sha1(root.name.encode()).hexdigest()
             missing = (404, "EntryNotFound" if root.is_dir() else "RevisionNotFound")
             fault = hub.faults.get(name, None if (path.is_file if kind == "resolve" else path.is_dir)() else missing)

@@ -11,8 +11,9 @@ import pytest
 import torch
 
 import convkit as ck
+from convkit.formats.torch.composed import Renamed
 from convkit.widgets import Workbench
-from tests.hub.tiny import assert_matches, tiny, tokens
+from tests.hub.tiny import assert_matches, greedy, run, tiny, tokens
 
 FAMILIES = {
     "t5": ("AutoModelForSeq2SeqLM", "text2text-generation", {"num_layers": 2, "decoder_start_token_id": 0}),
@@ -112,6 +113,43 @@ def test_what_generate_does_between_steps_is_a_mismatch(monkeypatch):
     assert "first differ at new token 2" in parity.findings[0].message
 
 
+def test_a_cache_that_longer_rotary_positions_spoil_stops_the_file(tmp_path):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [2.0, 3.0, 4.0, 5.0]}
+    model = tiny("phi3", "AutoModelForCausalLM", rope_parameters=rope, original_max_position_embeddings=24)
+    conversion, ids = ck.map(ck.load(model, task="text-generation-with-past")), torch.randint(6, 99, (1, 21))
+    path, expected = conversion.save(tmp_path / "m.onnx"), model.generate(ids, max_new_tokens=12).numpy()
+    with pytest.raises(Exception, match=r"assumption: .*past_sequence.*24"):
+        greedy(path, ids.numpy(), 5)
+    np.testing.assert_array_equal(greedy(path, greedy(path, ids.numpy(), 4), 8), expected)
+    parity = ck.verify(conversion, {"input_ids": ids}, layers=False)
+    assert parity.ok and parity.generations[0].tokens[0][:12] == expected[0, 21:].tolist()
+
+
+def test_dynamic_rotary_positions_forget_the_texts_that_a_live_model_saw(tmp_path):
+    rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 8.0}
+    model = tiny("llama", "AutoModelForCausalLM", rope_parameters=rope, max_position_embeddings=16, eos_token_id=None)
+    model.model.layers[0].self_attn.q_proj.weight.data *= 20  # so that positions matter
+    ids = torch.randint(6, 99, (1, 14))
+    expected = model.generate(ids, max_new_tokens=30)
+    source = ck.load(model, task="text-generation-with-past")
+    assert "earlier long text" in source.notes[0] and model.model.rotary_emb.max_seq_len_cached > 16
+    np.testing.assert_array_equal(greedy(ck.map(source).save(tmp_path / "m.onnx"), ids.numpy(), 30), expected)
+
+
+def test_the_parts_take_the_given_names(tmp_path):
+    model, inputs = converted("t5")[0], prompt("t5")
+    names = {"input_names": ["text", "keep", "answer"], "output_names": ["states", "scores", "k", "v", "cross_k"]}
+    conversion = ck.map(ck.load(model, task="text2text-generation-with-past", **names))
+    assert "Generation gives the same" in ck.verify(conversion, layers=False).verdict
+    conversion.save(tmp_path)
+    got = run(tmp_path / "encoder_model.onnx", {"text": inputs["input_ids"], "keep": inputs["attention_mask"]})
+    np.testing.assert_allclose(got["states"], model.get_encoder()(**inputs)[0].detach(), atol=1e-4)
+    decoder = onnx.load(tmp_path / "decoder_model_merged.onnx").graph
+    assert decoder.input[0].name == "answer" and [x.name for x in decoder.output[:4]] == names["output_names"][1:]
+    with pytest.raises(ck.ConvkitError, match="would be called 'use_cache_branch'"):
+        Renamed(converted("t5")[1].source, ["use_cache_branch"], [])
+
+
 def test_a_weight_that_two_parts_read_is_stored_once(tmp_path):
     model, conversion = converted("t5")
     conversion.save(tmp_path)
@@ -198,6 +236,20 @@ def test_no_file_of_an_earlier_model_stays_beside_the_new_config_unless_it_was_e
     trained.lm_head.weight.data *= 2
     ck.map(ck.load(trained, layout="transformers.js")).save(tmp_path, layout="transformers.js")
     assert listing(tmp_path) == {"onnx/model.onnx", "onnx/model_fp16.onnx"}
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_model_that_was_saved_with_no_layout_goes_too_unless_it_is_the_users(apart, tmp_path):
+    earlier, conversion = converted("llama")[1].remap(external_data=apart), converted("t5")[1]
+    earlier.save(tmp_path)
+    conversion.save(tmp_path, layout="transformers.js")
+    assert listing(tmp_path) == {"onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"}
+    earlier.save(tmp_path).write_text("mine")
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+    for later, layout in ((conversion, "transformers.js"), (conversion, "optimum"), (earlier, "optimum")):
+        with pytest.raises(ck.ConvkitError, match=r"model\.onnx.*was edited"):
+            later.save(tmp_path, layout=layout)
+    assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == before
 
 
 def test_a_client_gets_the_mask_that_it_pads_with(tmp_path):

@@ -1,10 +1,15 @@
 """The tokenizer beside a saved model is the one from that model's revision and subfolder."""
 
+import copy
+import sys
+
 import pytest
 import torch
 import transformers
 
 import convkit as ck
+from convkit.hub.origin import origin_of
+from convkit.tuning.cells import Job
 from tests.hub.mock import MODEL, serving
 from tests.hub.tiny import tiny
 
@@ -48,6 +53,43 @@ def test_each_place_on_the_hub_gives_its_own_model_and_tokenizer(hub, tmp_path):
 def test_a_live_model_is_traced_to_where_it_was_loaded_from(hub, tmp_path, place, cat):
     model = transformers.AutoModel.from_pretrained(MODEL, **place)
     assert cat_and_width(ck.load(model), tmp_path / "out") == (cat, cat)
+
+
+def test_a_live_model_from_a_cache_of_its_own_never_gets_the_tokenizer_of_main(hub, tmp_path):
+    transformers.AutoModel.from_pretrained(MODEL)
+    place = {"revision": "v1", "cache_dir": tmp_path / "own"}
+    model = transformers.AutoModel.from_pretrained(MODEL, **place)
+    if sys.platform == "linux":
+        assert cat_and_width(ck.load(model), tmp_path / "a") == (7, 7)
+    copied = copy.deepcopy(model)
+    with pytest.warns(ck.ConvkitWarning, match="was not saved.*Pass the revision="):
+        ck.map(ck.load(copied)).save(tmp_path / "b")
+    assert not (tmp_path / "b" / "tokenizer.json").exists()
+    assert origin_of(copied, MODEL, False, "v1", None).revision == "v1"
+
+
+def test_a_trained_model_is_traced_by_its_embeddings(hub):
+    models = [transformers.AutoModel.from_pretrained(MODEL, **place) for place, _ in PLACES[:2]]
+    for model, subfolder in zip(map(copy.deepcopy, models), ("", "sub"), strict=True):
+        model.resize_token_embeddings(120, mean_resizing=False)
+        words = model.get_input_embeddings().weight.data
+        words += 0.2 * words.std() * torch.randn_like(words)
+        assert origin_of(model, MODEL, False, None, None).subfolder == subfolder
+        words.copy_(words.roll(1, 0))
+        with pytest.raises(ck.ConvkitError, match="revision is unknown"):
+            origin_of(model, MODEL, False, None, None)
+
+
+def test_a_sweep_notices_a_new_commit_and_with_no_hub_goes_by_the_cache(hub, monkeypatch):
+    def fingerprint():
+        return Job.of(None, MODEL, {}).fingerprint
+
+    transformers.AutoConfig.from_pretrained(MODEL)
+    before = fingerprint()
+    hub.main = "v1"
+    assert fingerprint() != before
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert fingerprint() == before
 
 
 def test_a_live_model_that_may_be_from_two_places_gets_no_guessed_tokenizer(tmp_path):

@@ -6,6 +6,7 @@ import sys
 
 import diffusers
 import numpy as np
+import onnx
 import peft
 import pytest
 import torch
@@ -141,6 +142,7 @@ def test_an_id_that_holds_only_onnx_files_is_an_onnx_source(tmp_path, monkeypatc
             source = ck.load(mock.MODEL, **place)
             assert (source.format, source.name) == ("onnx", mock.MODEL)
             assert source.run({"input": np.ones((2, 40), np.float32)})[0].shape == (2, 40)
+        assert ck.load(mock.MODEL, revision="usual", input_names=["x"]).graph.inputs[0].name == "x"
         assert not any("quantized" in name for name in hub.sent)
         with pytest.raises(ck.ConvkitError, match=r"several.*a/one\.onnx, b/two\.onnx"):
             ck.load(mock.MODEL, revision="bare")
@@ -167,6 +169,36 @@ def test_a_renamed_language_model_is_still_padded_and_generates():
     source = ck.load(tiny("gpt2", "AutoModelForCausalLM"), task="text-generation-with-past", input_names=["x", "keep"])
     parity = ck.verify(ck.map(source), layers=False)
     assert parity.ok and parity.generations and "padded mask" in [each.case for each in parity.runs]
+
+
+BRANCHING = """
+<ir_version: 8, opset_import: ["": 17]>
+g (float[n] a, float[n] b, bool flag) => (float[n] y, float[n] b, float[n] y) <float[1] w = {2}> {
+    inner = Mul(b, w)
+    y = If(flag) <then_branch = t () => (float[n] own) {own = Sub(a, inner)},
+                  else_branch = e () => (float[n] other) {other = Add(a, inner)}>
+}
+"""
+
+
+@pytest.mark.parametrize("names", [["b", "a", "y", "flag", "p", "q"], ["own", "w", "flag", "inner", "a", "other"]])
+def test_an_onnx_model_takes_any_names_even_those_of_its_inner_values(names, tmp_path):
+    model, (a, b) = onnx.parser.parse_model(BRANCHING), np.float32([[1, 2, 3], [5, 7, 11]])
+    feeds = dict(zip(names, (a, b, np.array(True)), strict=False))
+    options = {"input_names": names[:3], "output_names": names[3:]}
+    assert ck.convert(model, tmp_path / "m.onnx", feeds, opset=18, **options).ok
+    np.testing.assert_equal(
+        run(tmp_path / "m.onnx", feeds), dict(zip(names[3:], (a - 2 * b, b, a - 2 * b), strict=True))
+    )
+    assert model == onnx.parser.parse_model(BRANCHING)
+
+
+def test_a_conversion_that_is_loaded_again_takes_names_and_keeps_its_cases(demo):
+    conversion = ck.map(demo)
+    source = ck.load(conversion, input_names=["x", "keep"], output_names=["y"])
+    assert [value.name for value in (*source.graph.inputs, *source.outputs)] == ["x", "keep", "y"]
+    assert [case.name for case in source.cases()] == [case.name for case in demo.cases()]
+    assert ck.verify(ck.map(source, "onnx"), layers=False).ok
 
 
 @pytest.mark.parametrize(

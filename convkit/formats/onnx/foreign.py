@@ -119,17 +119,17 @@ class _Written(Session):
         self._held.close()
 
 
-def as_source(conversion: Conversion, inputs: Any = None) -> OnnxSource:
-    """The model that `save` would write. It keeps its lines, and without `inputs` the cases of its own source."""
+def as_source(conversion: Conversion) -> OnnxSource:
+    """The model that `save` would write. It keeps its lines, and until it gets examples the cases of its own source."""
     target, original = conversion.target, conversion.source
     if not isinstance(target, OnnxTarget) or conversion.parts:
         raise ConvkitError(f"{conversion.title} is not one ONNX model, so it cannot be loaded as a source.")
     conversion.require_complete()
-    source = OnnxSource(target.outline, conversion.title, inputs=inputs)
+    source = OnnxSource(target.outline, conversion.title)
     origins = {node.name: node.origin for node in target.graph.nodes}
     nodes = [replace(node, origin=origins.get(node.name, node.origin)) for node in source.graph.nodes]
     source.graph, source.require_unchanged = replace(source.graph, nodes=nodes), original.require_unchanged
     source.files += original.files
-    if inputs is None and isinstance(original, GraphSource):
+    if isinstance(original, GraphSource):
         source.real_cases = lambda: [case for case in original.cases() if source.accepts(case.feeds)]
     return source

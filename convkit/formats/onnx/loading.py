@@ -25,6 +25,7 @@ class FromOnnx(Route):
 
     def load(self, request: Request) -> Source:
         from convkit.formats.onnx.read import open_model
+        from convkit.formats.onnx.renamed import as_requested
         from convkit.formats.onnx.source import OnnxSource
 
         path = request.path
@@ -34,4 +35,4 @@ class FromOnnx(Route):
                 f"{name} is an ONNX model, which fixes its own axes and head: drop task and dynamic_shapes."
             )
         request.refuse(name, "assume", "state", "revision", "subfolder")
-        return OnnxSource(open_model(path) if path else request.what, name, path, request.inputs, request.other_inputs)
+        return as_requested(OnnxSource(open_model(path) if path else request.what, name, path), request)

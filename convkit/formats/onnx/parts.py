@@ -14,13 +14,11 @@ from convkit.formats.onnx.record import identity_of
 from convkit.formats.onnx.target import OnnxTarget
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
-from convkit.ir.part import Part
+from convkit.ir.part import IS_LATER, Part
 from convkit.ir.passes import prune, substitute
 from convkit.mapping.target import Runner
 from convkit.runtimes.runtime import RunOptions, Runtime, Session
 
-IS_LATER = "use_cache_branch"
-"""The input that tells a later call from the first, under Optimum's name."""
 _KEPT_LENGTH = "encoder_sequence_out"
 
 

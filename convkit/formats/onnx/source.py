@@ -57,8 +57,14 @@ class OnnxSource(GraphSource):
         stored = data_files(model) if path else ()
         self.files += [(path.parent / location).absolute() for location in stored if path]
         self.external_data = bool(stored)
+        self.set_examples(inputs, others)
+
+    def set_examples(self, inputs: Any, others: Sequence[Any]) -> None:
+        """What it is checked on, in any form that `load` takes."""
         self.example = None if inputs is None else self._feeds(inputs)
         self._others = [self._feeds(other) for other in others]
+        if inputs is not None:
+            self.real_cases = None
 
     @property
     def outputs(self) -> list[Value]:

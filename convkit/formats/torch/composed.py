@@ -16,8 +16,9 @@ from convkit.formats.torch.axes import Symbols
 from convkit.formats.torch.source import TorchSource
 from convkit.ir.assumption import Assumption
 from convkit.ir.graph import Graph, Names, Node, Tensors, Value, map_leaves
+from convkit.ir.part import IS_LATER, Part
+from convkit.mapping.naming import Renaming, require_distinct
 from convkit.mapping.source import Case, GraphSource
-from convkit.system.errors import ConvkitError
 
 
 class SideBySide(TorchSource):
@@ -44,6 +45,11 @@ class SideBySide(TorchSource):
 
     def _own(self, graph: Graph, member: TorchSource) -> None:
         self._owners.update((value, member) for node in graph.walk() for value in node.outputs)
+
+    def adopt(self, twin: Graph) -> None:
+        """Let the nodes of a relabelled copy of the graph be decomposed too."""
+        for node, copy in zip(self.graph.nodes, twin.nodes, strict=True):
+            self._owners.update(zip(copy.outputs, (self._owners[value] for value in node.outputs), strict=True))
 
     def _decompose(self, node: Node) -> Graph | None:
         """Only the member that captured a node knows what its dynamic sizes are called."""
@@ -95,13 +101,15 @@ class Renamed(TorchSource):
     """A source whose first inputs and outputs have the names that the user gave."""
 
     def __init__(self, inner: TorchSource, input_names: Sequence[str], output_names: Sequence[str]) -> None:
-        self.inner, graph = inner, inner.graph
-        before = [value.name for value in graph.inputs]
-        inputs, outputs = _renamed(before, input_names, "input"), _renamed(graph.output_names, output_names, "output")
-        if twice := [name for name in (*input_names, *output_names) if [*inputs, *outputs].count(name) > 1]:
-            raise ConvkitError(f"Two inputs or outputs of {inner.name} would be called {twice[0]!r}.")
-        self._new, self._old = dict(zip(before, inputs, strict=True)), dict(zip(inputs, before, strict=True))
-        self.graph = replace(_relabelled(graph, self._new, ""), output_names=outputs)
+        self.inner, renaming = inner, Renaming.of(inner, input_names, output_names)
+        self._as_before, self._as_now = renaming.as_before, renaming.as_now
+        self.graph = replace(_relabelled(inner.graph, renaming.inputs, ""), output_names=renaming.outputs)
+        if isinstance(inner, SideBySide):
+            inner.adopt(self.graph)
+            self.decompose = inner.decompose  # type: ignore[method-assign]
+            given = dict(zip(renaming.inputs, input_names, strict=False))
+            given |= zip(inner.graph.output_names, output_names, strict=False)
+            self.parts = tuple(_renamed_part(part, given) for part in inner.parts)
         for name in ("files", "notes", "write_companions", "external_data", "default_opset"):
             setattr(self, name, getattr(inner, name))
 
@@ -114,14 +122,6 @@ class Renamed(TorchSource):
         if name == "initial_state":
             return lambda inputs=None: self._as_now(found(self._as_before(inputs)))
         return found
-
-    def _as_before(self, inputs: Any) -> Any:
-        """A dict may go by the new names or by the model's own."""
-        is_new = isinstance(inputs, Mapping) and inputs.keys() <= self._old.keys()
-        return {self._old[name]: data for name, data in inputs.items()} if is_new else inputs
-
-    def _as_now(self, feeds: Tensors) -> Tensors:
-        return {self._new.get(name, name): data for name, data in feeds.items()}
 
     def feeds(self, inputs: Any) -> Tensors:
         return self._as_now(self.inner.feeds(self._as_before(inputs)))
@@ -138,10 +138,11 @@ class Renamed(TorchSource):
     def transcript(self, inputs: Any = None) -> Transcript | None:
         if not hasattr(self.inner, "transcript") or not (found := self.inner.transcript(self._as_before(inputs))):
             return None
+        own = dict(zip(self.graph.output_names, self.inner.graph.output_names, strict=True))
 
         def replay(step: Step) -> Iterator[tuple[Tensors, Any]]:
             def as_before(part: str, feeds: Tensors) -> Tensors:
-                return dict(zip(self.inner.graph.output_names, step(part, self._as_now(feeds)).values(), strict=True))
+                return {own[name]: data for name, data in step(part, self._as_now(feeds)).items()}
 
             return ((self._as_now(feeds), logits) for feeds, logits in found.replay(as_before))
 
@@ -152,10 +153,17 @@ def _feeds_of(member: TorchSource, feeds: Tensors) -> Tensors:
     return {value.name: feeds[value.name] for value in member.graph.inputs}
 
 
-def _renamed(names: Sequence[str], wanted: Sequence[str], side: str) -> list[str]:
-    if len(wanted) > len(names):
-        raise ConvkitError(f"{side}_names has {len(wanted)} names, for {len(names)}: {', '.join(names)}.")
-    return [*wanted, *names[len(wanted) :]]
+def _renamed_part(part: Part, given: Mapping[str, str]) -> Part:
+    """A name that the user gave is the one in the part's file too."""
+    inputs, outputs = (
+        {given.get(name, name): given.get(name, in_file) for name, in_file in side.items()}
+        for side in (part.inputs, part.outputs)
+    )
+    kept = {given.get(output, output): name for output, name in part.kept.items()}
+    later = [*kept.values(), IS_LATER] if kept else []
+    require_distinct(f"the {part.name}", [*given.values()], [*inputs.values(), *outputs.values()])
+    require_distinct(f"the {part.name}", later, [*given.values(), *later])
+    return replace(part, inputs=inputs, outputs=outputs, kept=kept)
 
 
 def _relabelled(graph: Graph, inputs: Mapping[str, str], prefix: str) -> Graph:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -23,6 +22,7 @@ from convkit.formats.torch.scripted import is_script, load_script
 from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.stateful import with_state
 from convkit.hub import DEMOS
+from convkit.mapping.naming import as_names
 from convkit.mapping.source import CaptureError, Request, Source
 from convkit.system.errors import ConvkitError, first_line
 from convkit.system.files import check_model_file
@@ -32,7 +32,7 @@ _OF_THE_HUB = ("task", "revision", "subfolder", "layout")
 
 def load(request: Request, has_gaps: Callable[[Source], bool]) -> Source | Request:
     """A module, an exported program or its file, a demo, or a Hugging Face model, under the names asked for."""
-    inputs, outputs = _names(request.input_names, "input_names"), _names(request.output_names, "output_names")
+    inputs, outputs = as_names(request.input_names, "input_names"), as_names(request.output_names, "output_names")
     if not inputs and not outputs:
         return _load(request, has_gaps)
     if request.layout:
@@ -40,16 +40,7 @@ def load(request: Request, has_gaps: Callable[[Source], bool]) -> Source | Reque
     if isinstance(axes := request.dynamic_shapes, Mapping):
         request = replace(request, dynamic_shapes={Nth(inputs.index(k)) if k in inputs else k: axes[k] for k in axes})
     source = _load(request, has_gaps)
-    if not isinstance(source, TorchSource) or source.parts:
-        raise ConvkitError("input_names and output_names apply to one torch graph, not to ONNX files or several parts.")
-    return Renamed(source, inputs, outputs)
-
-
-def _names(given: Any, option: str) -> list[str]:
-    names = [given] if isinstance(given, str) else [] if given is None else given
-    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) and name for name in names):
-        raise ConvkitError(f"{option} is a list of names, not {given!r}.")
-    return list(names)
+    return Renamed(source, inputs, outputs) if isinstance(source, TorchSource) else source
 
 
 def _load(request: Request, has_gaps: Callable[[Source], bool]) -> Source | Request:
