@@ -3,7 +3,8 @@
     python benchmarks/generation.py --optimum PYTHON [--folder DIR] [--threads N] [ID ...]
 
 PYTHON is that of an environment with optimum-onnx and accelerate. One greedy loop drives every converter's files,
-which take turns at each token. A token's time is the median over the rounds, and the first step counts too.
+which take turns at each token. Each round opens them anew and in another order, since where the weights come to lie
+in memory moves a figure by some percent. A token's time is the median over the rounds, and the first step counts too.
 transformers.exporters writes no encoder for Whisper, so encoders are timed apart. With --folder, files that are there
 already are used again. On one thread, all times are CPU times, which a busy machine disturbs less.
 """
@@ -27,6 +28,7 @@ _ROLES = {
     "first": ("prefill", "decoder_model_merged", "model"),
     "later": ("decode", "decoder_model_merged", "model"),
 }
+_WARMING = 3
 _CACHE = re.compile(r"^(past_key_values|present|(input\.|output\.)?cache)\.")
 
 
@@ -85,31 +87,32 @@ def steps(files, prompt, states, clock):
 def measure(name, root, options):
     clock = time.process_time if options.threads == 1 else time.perf_counter
     took = {each: converted(each, name, root / each, options.optimum) for each in options.converters}
-    files = {each: sessions(root / each, options.threads) for each in took}
-    prompt, states, encoding = np.arange(300, 316)[None], None, {}
-    if "whisper" in name:
-        prompt = np.array([[50258, 50259, 50359, 50363]])
-        sound = {"input_features": np.random.default_rng(0).normal(0, 0.5, (1, 80, 3000)).astype(np.float32)}
-        for each in [each for each in took if files[each]["encoder"]] * (options.rounds + 1):
+    prompt = np.array([[50258, 50259, 50359, 50363]]) if "whisper" in name else np.arange(300, 316)[None]
+    sound = {"input_features": np.random.default_rng(0).normal(0, 0.5, (1, 80, 3000)).astype(np.float32)}
+    found, encoding, states, random = {each: [] for each in took}, {}, None, np.random.default_rng(0)
+    for _ in range(options.rounds):
+        files = {each: sessions(root / each, options.threads) for each in random.permutation(list(took)).tolist()}
+        for each in [each for each in took if files[each]["encoder"]] * 2:
             start = clock()
             (states,) = files[each]["encoder"].run(None, sound)
             encoding.setdefault(each, []).append(clock() - start)
-    found = {each: [] for each in took}
-    for _ in range(options.rounds + 1):
-        loops = {each: steps(files[each], prompt, states, clock) for each in took}
-        for _ in range(options.tokens):
-            for each, loop in loops.items():
-                found[each].append(next(loop))
+        for count in (_WARMING, options.tokens):
+            loops = {each: steps(files[each], prompt, states, clock) for each in took}
+            for each in (each for _ in range(count) for each in random.permutation(list(took))):
+                found[each].append(next(loops[each]))
+        del files, loops
+    found = {each: np.reshape(results, (options.rounds, -1, 2))[:, _WARMING:] for each, results in found.items()}
     print(f"\n{name}: {options.tokens} tokens after {prompt.shape[1]}, {options.threads} threads")
-    print("| converter | tokens/s | encoder, ms | converting, s | MB | same tokens |\n|---|---|---|---|---|---|")
+    print("| converter | tokens/s | by round | encoder, ms | converting, s | MB | same tokens |\n" + "|---" * 7 + "|")
     for each, results in found.items():
-        tokens, seconds = np.reshape(results, (-1, options.tokens, 2))[1:].transpose(2, 0, 1)
-        same = tokens[0].tolist() == [token for token, _ in found["convkit"][: options.tokens]]
-        encoder = f"{np.median(encoding[each][1:]) * 1e3:.0f}" if each in encoding else ""
+        tokens, seconds = results.transpose(2, 0, 1)
+        same = "yes" if (tokens == found["convkit"][..., 0]).all() else "NO"
+        encoder = f"{np.median(encoding[each][1::2]) * 1e3:.0f}" if each in encoding else ""
+        rounds = ", ".join(f"{speed:.1f}" for speed in options.tokens / seconds.sum(1))
         size = sum(path.stat().st_size for path in (root / each).glob("*.onnx*")) / 1e6
         speed = options.tokens / np.median(seconds, 0).sum()
         converting = took[each][options.threads == 1]
-        print(f"| {each} | {speed:.1f} | {encoder} | {converting:.1f} | {size:.0f} | {'yes' if same else 'NO'} |")
+        print(f"| {each} | {speed:.1f} | {rounds} | {encoder} | {converting:.1f} | {size:.0f} | {same} |")
 
 
 def main():
