@@ -13,7 +13,7 @@ from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.ir.graph import Array, Value
 from convkit.mapping.rules import rule
 from convkit.routes.torch_onnx.rules.quantization import quantized, rounded
-from convkit.tuning.patterns import FUSED
+from convkit.tuning.matching import FUSED
 
 DOMAIN = "com.microsoft"
 _HIDDEN = -10_000.0  # onnxruntime's own filler: its exponential is 0, and it fits float16
@@ -58,8 +58,7 @@ def attention(
     The mask goes in as a bias on the scores. For a token that may see nothing, torch's
     `scaled_dot_product_attention` gives zeros and the kernel does not, so such rows are zeroed.
     """
-    width = len(_data(weights[0]))
-    bias = np.concatenate([np.zeros(width, np.float32) if each is None else _data(each) for each in biases])
+    bias = np.concatenate([*map(_bias, weights, biases)])
     seeing = None
     if mask is not None:
         mask, seeing = _as_bias(g, g.unsqueeze(mask, list(range(4 - mask.rank))), zero_blind_rows)
@@ -90,7 +89,7 @@ def _as_bias(g: OnnxBuilder, mask: Value, zero_blind_rows: bool) -> tuple[Value,
 def _blind_rows_zeroed(g: OnnxBuilder, result: Value, seeing: Value | None, heads: int) -> Value:
     if seeing is None:
         return result
-    keep, width = g.transpose(g.reduce("ReduceMax", seeing, [3]), [0, 2, 1]), g.result.shape[2]
+    keep, width = g.transpose(g.reduce("ReduceMax", seeing, [3]), [0, 2, 1]), result.shape[2]
     if seeing.shape[1] != 1:  # one flag for each head, spread over that head's columns
         assert isinstance(width, int)
         keep = g.Gather(keep, g.constant(np.arange(width) // (width // heads)), axis=2)
@@ -109,19 +108,77 @@ def multi_head_attention(
     key: Value,
     value: Value,
     mask: Value | None,
+    past: Sequence[Value] = (),
     *,
     heads: int,
     scale: float | None,
     zero_blind_rows: bool = False,
-) -> Value:
-    """Attention over projected tensors. The kernel reads a cache's keys and values where they lie, head by head."""
+) -> list[Value]:
+    """Attention over projected tensors. Given the `past` keys and values, the kernel gives the longer cache too."""
     query = query if query.rank == 3 else _joined_heads(g, query, g.result.shape[2])
     bias, seeing = (None, None) if mask is None else _as_bias(g, mask, zero_blind_rows)
     if bias is not None and bias.shape[1] != heads:  # as for Attention
         bias = g.expand(bias, [1, heads, 1, 1])
-    args = [query, key, value, None, None, bias]
-    (result,) = _emit(g, "MultiHeadAttention", args, [g.result], num_heads=heads, scale=scale)
-    return _blind_rows_zeroed(g, result, seeing, heads)
+    args = [query, key, value, None, None, bias, *past]
+    result, *present = _emit(g, "MultiHeadAttention", args, g.node.outputs, num_heads=heads, scale=scale)
+    return [_blind_rows_zeroed(g, result, seeing, heads), *present]
+
+
+@rule(f"{FUSED}.DecoderAttention")
+def decoder_attention(
+    g: OnnxBuilder,
+    x: Value,
+    weights: Sequence[Value],
+    biases: Sequence[Value | None],
+    cos: Value,
+    sin: Value,
+    mask: Value | None,
+    past: Sequence[Value],
+    *,
+    scale: float | None,
+    zero_blind_rows: bool = False,
+) -> list[Value]:
+    """One product for the queries, keys and values, and one kernel over the cache.
+
+    The queries that share a key head are more rows to that kernel, so the cache is never repeated. To make them
+    so by a Reshape alone, the weights hold the first query of every key head, then the second, and so on.
+    GroupQueryAttention is no faster, and refuses a batch with both a past and several new tokens.
+    """
+    (_, groups, _, size), total, (batch, length, _) = _fixed(past[0]), len(_data(weights[0])), x.shape
+    width, share = groups * size, total // (groups * size)
+    order = np.arange(total).reshape(groups, share, size).swapaxes(0, 1).ravel()
+    query, key, value, last = map(_data, weights)
+    joined = g.MatMul(x, g.constant(np.concatenate([query[order], key, value]).T))
+    if any(each is not None for each in biases[:3]):
+        first, *others = map(_bias, weights[:3], biases)
+        joined = g.Add(joined, g.constant(np.concatenate([first[order], *others])))
+    joined.dims = (batch, length, total + 2 * width)
+    bias, seeing = (None, None) if mask is None else _as_bias(g, mask, zero_blind_rows)
+    bias = bias and g.expand(bias, [1, groups, 1, 1])
+    if share == 1:
+        turning, values = _split(g, joined, 2, total + width, width)
+        args = [*_split(g, _turned(g, turning, cos, sin), 2, total, width), values, None, None, bias, *past]
+        like = [Value("", x.dtype, (batch, length, total)), *g.node.outputs[1:]]
+        mixed, *present = _emit(g, "MultiHeadAttention", args, like, num_heads=groups, scale=scale)
+    else:  # on CUDA, the kernel would add as many keys to the cache as there are queries
+        queries, new = _split(g, joined, 2, total, 2 * width)
+        keys, values = _split(g, g.swap(g.Reshape(new, [0, 0, 2 * groups, size]), 1, 2), 1, groups, groups)
+        present = [g.Concat(past[0], _turned(g, keys, cos, sin), axis=2), g.Concat(past[1], values, axis=2)]
+        bias = bias and g.Gather(bias, g.Div(g.arange(g.mul(g.size(bias, 2), share)), share), axis=2)
+        rows = g.Reshape(_turned(g, queries, cos, sin), [0, -1, width])
+        args = [rows, *present, None, None, bias]
+        (mixed,) = _emit(g, "MultiHeadAttention", args, [rows], num_heads=groups, scale=scale)
+        mixed = g.Reshape(mixed, [0, -1, total])
+    result = g.MatMul(_blind_rows_zeroed(g, mixed, seeing, groups), g.constant(last.take(order, 1).T))
+    return [result if biases[3] is None else g.Add(result, biases[3]), *present]
+
+
+def _bias(weight: Value, bias: Value | None) -> Array:
+    return np.zeros(len(_data(weight)), np.float32) if bias is None else _data(bias)
+
+
+def _split(g: OnnxBuilder, x: Value, axis: int, *widths: int) -> list[Value]:
+    return list(g.op("Split", x, split=list(widths), axis=axis, outputs=len(widths)))
 
 
 @rule(f"{FUSED}.GroupedAttention")
@@ -135,10 +192,7 @@ def grouped_attention(
     scale: float | None,
     zero_blind_rows: bool = False,
 ) -> Value:
-    """The queries that share a key head are stacked as more rows, so the cache is never repeated.
-
-    onnxruntime's GroupQueryAttention refuses a batch with both a past and several new tokens.
-    """
+    """The queries that share a key head are stacked as more rows, so the cache is never repeated."""
     (_, heads, _, width), groups = _fixed(query), _fixed(key)[1]
     rows = g.Reshape(query, [0, groups, -1, width])
     like = Value("", query.dtype, (query.shape[0], groups, None, key.shape[2]))
@@ -157,12 +211,17 @@ def _fixed(x: Value) -> Any:
 @rule(f"{FUSED}.RotaryEmbedding")
 def rotary(g: OnnxBuilder, x: Value, cos: Value, sin: Value) -> Value:
     """The kernel looks its angles up in a table. Ours is the model's own, with a row for each token of the call."""
-    half, (batch, _, length, _) = _fixed(x)[3] // 2, g.sizes(cos)
+    return _turned(g, x, cos, sin)
+
+
+def _turned(g: OnnxBuilder, x: Value, cos: Value, sin: Value) -> Value:
+    """`x` has an axis for its heads, or holds them side by side."""
+    half, (batch, _, length, _) = _fixed(cos)[3] // 2, g.sizes(cos)
     tables = (g.Reshape(g.slice(each, 3, 0, half), [-1, half]) for each in (cos, sin))
     rows = g.reshape(g.arange(g.mul(batch, length)), [batch, length])
     if cos.shape[0] != x.shape[0]:
         rows = g.expand(rows, [g.size(x, 0), 1])
-    return _emit(g, "RotaryEmbedding", [x, rows, *tables], [g.result])[0]
+    return _emit(g, "RotaryEmbedding", [x, rows, *tables], [x])[0]
 
 
 @rule(f"{FUSED}.EmbedLayerNormalization")
@@ -209,13 +268,5 @@ def quantizer(g: OnnxBuilder, x: Value, scale: Value, zero: Value, axis: int | N
     return quantized(g, x if x.const is None else rounded(g, x, scale, axis), scale, zero, axis, low, high)
 
 
-RULES = (
-    attention,
-    multi_head_attention,
-    grouped_attention,
-    rotary,
-    embed_layer_norm,
-    skip_layer_norm,
-    bias_gelu,
-    quantizer,
-)
+_ATTENDING = (attention, multi_head_attention, decoder_attention, grouped_attention)
+RULES = (*_ATTENDING, rotary, embed_layer_norm, skip_layer_norm, bias_gelu, quantizer)

@@ -13,6 +13,7 @@ from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import GraphSource
 from convkit.system.errors import ConvkitError
 from convkit.tuning import kernels, patterns
+from convkit.tuning.matching import Group
 from convkit.tuning.tuned import Tuned, onnx_target
 
 
@@ -42,7 +43,7 @@ def optimize(conversion: Conversion) -> Optimized:
     source = conversion.source
     if isinstance(conversion, Tuned):
         raise ConvkitError(f"{conversion.title} is quantized. Optimize first: ck.quantize(ck.optimize(conversion)).")
-    draft, groups = target.draft, list[patterns.Group]()
+    draft, groups = target.draft, list[Group]()
     if isinstance(source, GraphSource) and source.format == "torch":
         graph, groups = patterns.fuse(source.graph, {m.node.name for m in conversion.mappings if m.status == "custom"})
         rules = RuleSet.of([*conversion.route.rules(), *kernels.RULES])

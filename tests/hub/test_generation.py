@@ -169,7 +169,7 @@ def test_a_tuned_conversion_keeps_its_parts_and_its_cache(mode, tmp_path):
 @pytest.mark.parametrize(
     ("family", "expected"),
     [
-        ("llama", {"GroupedAttention": 1, "RotaryEmbedding": 2, "SkipSimplifiedLayerNormalization": 2}),
+        ("llama", {"DecoderAttention": 1, "SkipSimplifiedLayerNormalization": 2}),
         ("t5", {"Attention": 2, "MultiHeadAttention": 4, "SkipSimplifiedLayerNormalization": 10}),
     ],
 )
@@ -180,16 +180,41 @@ def test_a_fused_decoder_generates_the_same(family, expected):
     assert parity.ok and "Generation gives the same" in parity.verdict
 
 
+@pytest.mark.parametrize(
+    ("family", "changes", "expected"),
+    [
+        ("llama", {"num_key_value_heads": 2, "attention_bias": True}, {"DecoderAttention": 1}),
+        ("llama", {"num_key_value_heads": 6, "attention_bias": True}, {"DecoderAttention": 1}),
+        ("qwen3", {"num_key_value_heads": 2}, {"GroupedAttention": 1, "RotaryEmbedding": 2}),
+    ],
+)
+def test_fused_attention_takes_several_tokens_after_a_padded_past(family, changes, expected, tmp_path):
+    model = tiny(family, "AutoModelForCausalLM", num_attention_heads=6, head_dim=4, hidden_size=12, **changes)
+    optimized = ck.optimize(ck.map(ck.load(model, layout="optimum")))
+    assert optimized.fused == expected | {"SkipSimplifiedLayerNormalization": 2}
+    path, ids = optimized.save(tmp_path, layout="optimum"), torch.randint(6, 99, (3, 7))
+    mask = (torch.arange(7) >= torch.tensor([[0], [2], [5]])).long()
+    whole = {"input_ids": ids, "position_ids": (mask.cumsum(1) - 1).clamp(0)}
+    logits = model(**whole, attention_mask=mask).logits.detach()
+    past = [np.zeros((3, changes["num_key_value_heads"], 0, 2), np.float32)] * 2  # of the size that Optimum guesses
+    for start, end in ((0, 3), (3, 6), (6, 7)):
+        feeds = {name: data[:, start:end] for name, data in whole.items()} | {"attention_mask": mask[:, :end]}
+        got, *past = run(path, feeds | {"past_key_values.0.key": past[0], "past_key_values.0.value": past[1]}).values()
+        np.testing.assert_allclose(got, logits[:, start:end], atol=1e-4)
+
+
 @pytest.mark.parametrize("beside_the_checkpoint", [False, True])
 def test_optimum_may_guess_the_size_of_an_empty_cache_wrongly(beside_the_checkpoint, tmp_path):
     model = tiny("t5", "AutoModelForSeq2SeqLM", d_kv=6, decoder_start_token_id=0)
     if beside_the_checkpoint:
         model.save_pretrained(tmp_path)
-    ck.map(ck.load(tmp_path if beside_the_checkpoint else model, layout="optimum")).save(tmp_path, layout="optimum")
+    conversion = ck.map(ck.load(tmp_path if beside_the_checkpoint else model, layout="optimum"))
     inputs, ids = prompt("t5"), torch.randint(6, 99, (3, 3))
     with torch.no_grad():
         expected = model(**inputs, decoder_input_ids=ids).logits
-    np.testing.assert_allclose(decode(tmp_path, inputs, ids), expected, atol=1e-4)
+    for each in (conversion, ck.optimize(conversion)):
+        each.save(tmp_path, layout="optimum")
+        np.testing.assert_allclose(decode(tmp_path, inputs, ids), expected, atol=1e-4)
 
 
 def test_layouts_follow_each_other_in_one_folder_and_spare_the_users_files(tmp_path):

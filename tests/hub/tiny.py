@@ -48,6 +48,7 @@ _HALVES = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in (
 _READER = {"vocab_size": 99, "d_model": 16, "decoder_ffn_dim": 24, "max_position_embeddings": 40}
 GENERATING = {
     "phi3": _BERT | {"num_hidden_layers": 2, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None},
+    "qwen3": OTHERS["llama"],
     "bart": _READER | _HALVES | {"encoder_ffn_dim": 24},
     "vision-encoder-decoder": {
         "encoder": FAMILIES["vit"] | {"model_type": "vit", "hidden_size": 8},

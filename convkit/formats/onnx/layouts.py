@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Collection, Hashable, Mapping
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from convkit.formats.onnx.record import record
+from convkit.formats.onnx.tensors import all_graphs, all_nodes
 from convkit.formats.onnx.write import MAX_INLINE_BYTES, Outline, stream_weights
 from convkit.ir.graph import Array
 from convkit.system.writer import check_ending, writing
@@ -104,19 +105,32 @@ def _has_odd_heads(config: Path | None) -> bool:
 
 
 def _with_clients_axes(model: ModelProto, any_head_size: bool) -> ModelProto:
-    def rename(graph: GraphProto) -> None:
-        for value in (*graph.input, *graph.output):
-            for dim in (dim for dim in value.type.tensor_type.shape.dim if dim.dim_param):
-                dim.dim_param = re.sub(r"\w+", lambda word: _AXES.get(word[0], word[0]), dim.dim_param)
-        for inner in (each.g for node in graph.node for each in node.attribute if each.HasField("g")):
-            rename(inner)
-
     renamed = ModelProto()
     renamed.CopyFrom(model)
-    rename(renamed.graph)
-    for value in (value for value in renamed.graph.input if any_head_size and value.name.startswith("past_key_values")):
-        value.type.tensor_type.shape.dim[3].dim_param = "head_size"
+    for value in (value for graph in all_graphs(renamed) for value in (*graph.input, *graph.output)):
+        for dim in (dim for dim in value.type.tensor_type.shape.dim if dim.dim_param):
+            dim.dim_param = re.sub(r"\w+", lambda word: _AXES.get(word[0], word[0]), dim.dim_param)
+    if any_head_size:
+        _free_head_size(renamed.graph)
     return renamed
+
+
+def _free_head_size(graph: GraphProto) -> None:
+    """Concat ignores the sizes of an empty cache. A fused attention does not, so it gets the right ones first."""
+    nodes = list(all_nodes(graph.node))
+    is_fused = any(node.op_type == "MultiHeadAttention" and node.input[6:] for node in nodes)
+    sizes = {}
+    for value in (value for value in graph.input if value.name.startswith("past_key_values")):
+        last = value.type.tensor_type.shape.dim[3]
+        sizes |= {value.name: last.dim_value} if is_fused and ".encoder." not in value.name else {}
+        last.dim_param = "head_size"
+    for node in nodes:
+        node.input[:] = [f"{name}/fitted" if name in sizes else name for name in node.input]
+    for name, size in sizes.items():
+        graph.initializer.append(helper.make_tensor(f"{name}/shape", TensorProto.INT64, [4], [0, 0, 0, size]))
+        graph.node.insert(
+            0, helper.make_node("Reshape", [name, f"{name}/shape"], [f"{name}/fitted"], f"{name}/Reshape")
+        )
 
 
 def _memory(data: Array) -> Hashable:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from onnx import GraphProto, ModelProto, helper
+from onnx import ModelProto, helper
 
 from convkit.formats.onnx.source import OnnxSource
+from convkit.formats.onnx.tensors import all_graphs
 from convkit.formats.onnx.write import Outline
 from convkit.ir.graph import Names, Tensors
 from convkit.mapping.naming import Renaming, as_names
@@ -51,7 +52,7 @@ def _relabelled(outline: Outline, renaming: Renaming) -> Outline:
     """An inner value that has one of the new names gives way."""
     model = ModelProto()
     model.CopyFrom(outline.model)
-    top, graphs = model.graph, list(_graphs(model.graph))
+    top, graphs = model.graph, list(all_graphs(model))
     declared = [
         each
         for graph in graphs
@@ -79,10 +80,3 @@ def _relabelled(outline: Outline, renaming: Renaming) -> Outline:
             top.node.append(helper.make_node("Identity", [value.name], [name]))
             value.name = name
     return Outline(model, {new.get(name, name): data for name, data in outline.weights.items()})
-
-
-def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield from _graphs(inner)

@@ -11,7 +11,7 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, helper, inliner, shape_inference
 
-from convkit.formats.onnx.tensors import all_nodes, subgraphs
+from convkit.formats.onnx.tensors import all_graphs, all_nodes, subgraphs
 from convkit.system.limits import RANK
 
 _PROPAGATING = {"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"}
@@ -73,15 +73,9 @@ def _inferred(model: ModelProto) -> ModelProto:
     return inferred(model, _entries(flat) <= _MOST_ENTRIES or _entries(inferred(flat, False)) <= _MOST_ENTRIES)
 
 
-def _graphs(model: ModelProto) -> Iterator[GraphProto]:
-    yield model.graph
-    for node in all_nodes(model.graph.node):
-        yield from subgraphs(node)
-
-
 def _stored(model: ModelProto) -> dict[str, Sequence[int]]:
     """The shapes of the constants."""
-    shapes: dict[str, Sequence[int]] = {t.name: t.dims for graph in _graphs(model) for t in graph.initializer}
+    shapes: dict[str, Sequence[int]] = {t.name: t.dims for graph in all_graphs(model) for t in graph.initializer}
     for node in all_nodes(model.graph.node):
         for value in node.attribute if node.op_type == "Constant" else ():
             shapes[node.output[0]] = [len(value.ints)] if value.ints else value.t.dims
@@ -91,7 +85,7 @@ def _stored(model: ModelProto) -> dict[str, Sequence[int]]:
 def _entries(model: ModelProto) -> int:
     """An upper bound on the entries of all the vectors that inference would follow."""
     known = {name: math.prod(dims) if len(dims) < 2 else 1 for name, dims in _stored(model).items()}
-    for graph in _graphs(model):
+    for graph in all_graphs(model):
         for value in (*graph.input, *graph.value_info):
             shape = value.type.tensor_type.shape.dim
             if len(shape) > 1:
@@ -147,7 +141,7 @@ def _inside_out(graph: GraphProto) -> Iterator[NodeProto]:
 
 
 def _checked(model: ModelProto) -> ModelProto:
-    for graph in _graphs(model):
+    for graph in all_graphs(model):
         for value in (*graph.input, *graph.value_info, *graph.output):
             if (rank := len(value.type.tensor_type.shape.dim)) > RANK.most:
                 RANK.check(rank, f"the value {value.name!r}")

@@ -47,6 +47,13 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
             yield from attribute.graphs
 
 
+def all_graphs(model: ModelProto) -> Iterator[GraphProto]:
+    """The main graph, and those in its branches and loops at any depth."""
+    yield model.graph
+    for node in all_nodes(model.graph.node):
+        yield from subgraphs(node)
+
+
 def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     """These nodes, and those of their subgraphs."""
     for node in nodes:
