@@ -72,7 +72,8 @@ def test_a_row_does_not_depend_on_its_batch_and_the_ops_are_standard(tmp_path):
 def test_only_the_full_range_can_saturate_the_sums_of_avx2(reduce_range, peak, saturates, tmp_path):
     layer = nn.Linear(64, 300).eval()
     layer.weight.data[0, :2] = torch.tensor([0.5, 0])
-    small = ck.quantize(ck.map(ck.load(layer, torch.randn(4, 64))), reduce_range=reduce_range)
+    x = -torch.rand(4, 64)  # saturates nowhere, or else an AVX2 machine would choose another scheme
+    small = ck.quantize(ck.map(ck.load(layer, x)), reduce_range=reduce_range)
     (levels,) = (each.astype(int) for each in arrays(small.save(tmp_path / "m.onnx"), np.int8))
     assert levels.shape == (64, 300) and np.abs(levels).max() == peak
     assert (255 * np.abs(levels[::2] + levels[1::2]).max() > 32767) == saturates
