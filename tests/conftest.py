@@ -1,6 +1,7 @@
 """Skips for what a machine may lack. In CI nothing may be lacking, so there a skip fails."""
 
 import functools
+import gc
 import os
 import shutil
 import sys
@@ -13,6 +14,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+gc.set_threshold(100_000, 10, 10)  # at the usual 700, a capture spends an eighth of its time in the collector
 collect_ignore = [] if find_spec("torchvision") else ["vision"]  # `make test-next` has it
 
 

@@ -26,12 +26,12 @@ def _listing(root, kind, commit):
 
 
 @contextlib.contextmanager
-def serving(folder, monkeypatch, **saving):
+def serving(folder, monkeypatch, layers=0, **saving):
     """`hub.faults` maps a file's name to a status with an error code, or to `STALL`, which sends half of it.
 
     The main branch is `folder / hub.main`, at first "hub", and any other folder beside it is a revision.
     """
-    tiny("bert", vocab_size=40_000).save_pretrained(folder / "hub", **saving)
+    tiny("bert", vocab_size=40_000, num_hidden_layers=layers).save_pretrained(folder / "hub", **saving)
     hub = SimpleNamespace(main="hub", faults={}, stalled=threading.Event(), closing=threading.Event(), sent=[])
 
     class Handler(http.server.BaseHTTPRequestHandler):

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 import convkit as ck
 from convkit.hub.tasks import Task
 from tests.hub.test_checkpoint import edit_config
-from tests.hub.tiny import run, tiny, tokens
+from tests.hub.tiny import run, shallow, tiny, tokens
 
 QUERY = "bert.encoder.layer.0.attention.self.query"
 
@@ -62,14 +62,14 @@ def test_somebodys_own_head_is_left_out_only_when_a_task_says_so(folder):
     edit_config(folder, architectures=["MyClassifier"])
     with pytest.raises(ck.ConvkitError, match="saved from the class MyClassifier"):
         ck.load(folder)
-    assert ck.load(folder, task="feature-extraction").graph.output_names[0] == "last_hidden_state"
+    assert ck.load(folder, task="feature-extraction", dynamic_shapes={}).graph.output_names[0] == "last_hidden_state"
 
 
 def test_the_heads_of_pretraining_and_old_constants_may_be_left_over(tmp_path):
     tiny("bert", "AutoModelForPreTraining").save_pretrained(tmp_path)
     add_weights(tmp_path, "bert.embeddings.position_ids", "bert.encoder.layer.0.attention.self.masked_bias")
     edit_config(tmp_path, architectures=["BertForMaskedLM"])
-    assert ck.load(tmp_path).graph.output_names == ["logits"]
+    assert ck.load(tmp_path, dynamic_shapes={}).graph.output_names == ["logits"]
 
 
 def test_a_live_model_does_not_lose_added_weights_to_another_head():
@@ -82,7 +82,7 @@ def test_a_live_model_does_not_lose_added_weights_to_another_head():
 def test_trusted_code_takes_the_place_of_transformers_own(tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.syspath_prepend(tmp_path / "modules")
-    model, folder, feeds = tiny("bert"), tmp_path / "doubled", tokens(2, 5)
+    model, folder, feeds = shallow(), tmp_path / "doubled", tokens(2, 5)
     model.save_pretrained(folder)
     (folder / "own.py").write_text(
         "import transformers\nclass BertModel(transformers.BertModel):\n"
@@ -110,7 +110,7 @@ def test_a_classifier_with_no_pad_token_reads_the_last_token_of_each_row(family,
 
 
 def embedder(folder, *stages):
-    model = tiny("bert")
+    model = shallow()
     model.save_pretrained(folder)
     listing = [{"path": "", "type": "sentence_transformers.models.Transformer"}]
     for kind, settings, weights in stages:

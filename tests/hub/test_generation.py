@@ -6,14 +6,13 @@ import json
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 
 import convkit as ck
 from convkit.formats.torch.composed import Renamed
 from convkit.widgets import Workbench
-from tests.hub.tiny import assert_matches, greedy, run, tiny, tokens
+from tests.hub.tiny import assert_matches, greedy, opened, run, tiny, tokens
 
 FAMILIES = {
     "t5": ("AutoModelForSeq2SeqLM", "text2text-generation", {"num_layers": 2, "decoder_start_token_id": 0}),
@@ -34,9 +33,7 @@ def converted(family):
 
 def decode(folder, inputs, ids):
     """The logits for `ids`, a token at a time, as a client of Optimum's files gets them."""
-    encoder, decoder = (
-        onnxruntime.InferenceSession(folder / f"{x}.onnx") for x in ("encoder_model", "decoder_model_merged")
-    )
+    encoder, decoder = (opened(folder / f"{x}.onnx") for x in ("encoder_model", "decoder_model_merged"))
     inputs = {name: data.numpy() for name, data in inputs.items()}
     feeds = {"encoder_hidden_states": encoder.run(None, inputs)[0]}
     feeds |= {"encoder_attention_mask": inputs["attention_mask"]} if "attention_mask" in inputs else {}
@@ -129,15 +126,17 @@ def test_dynamic_rotary_positions_forget_the_texts_that_a_live_model_saw(tmp_pat
     rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 8.0}
     model = tiny("llama", "AutoModelForCausalLM", rope_parameters=rope, max_position_embeddings=16, eos_token_id=None)
     model.model.layers[0].self_attn.q_proj.weight.data *= 20  # so that positions matter
-    ids = torch.randint(6, 99, (1, 14))
-    expected = model.generate(ids, max_new_tokens=30)
-    source = ck.load(model, task="text-generation-with-past")
-    assert "earlier long text" in source.notes[0] and model.model.rotary_emb.max_seq_len_cached > 16
-    np.testing.assert_array_equal(greedy(ck.map(source).save(tmp_path / "m.onnx"), ids.numpy(), 30), expected)
+    ids = torch.randint(6, 99, (1, 20))
+    expected = model(ids).logits.detach()
+    model(ids.repeat(1, 3))
+    source = ck.load(model, ids, dynamic_shapes={}, assume=True, state=False)
+    assert "earlier long text" in source.notes[-1] and model.model.rotary_emb.max_seq_len_cached == 60
+    got = run(ck.map(source).save(tmp_path / "m.onnx"), {"input_ids": ids})
+    np.testing.assert_allclose(got["logits"], expected, atol=1e-4)
 
 
 def test_the_parts_take_the_given_names(tmp_path):
-    model, inputs = converted("t5")[0], prompt("t5")
+    model, inputs = tiny("t5", "AutoModelForSeq2SeqLM", decoder_start_token_id=0), prompt("t5")
     names = {"input_names": ["text", "keep", "answer"], "output_names": ["states", "scores", "k", "v", "cross_k"]}
     conversion = ck.map(ck.load(model, task="text2text-generation-with-past", **names))
     assert "Generation gives the same" in ck.verify(conversion, layers=False).verdict
@@ -203,18 +202,16 @@ def test_fused_attention_takes_several_tokens_after_a_padded_past(family, change
         np.testing.assert_allclose(got, logits[:, start:end], atol=1e-4)
 
 
-@pytest.mark.parametrize("beside_the_checkpoint", [False, True])
-def test_optimum_may_guess_the_size_of_an_empty_cache_wrongly(beside_the_checkpoint, tmp_path):
+def test_optimum_may_guess_the_size_of_an_empty_cache_wrongly(tmp_path):
     model = tiny("t5", "AutoModelForSeq2SeqLM", d_kv=6, decoder_start_token_id=0)
-    if beside_the_checkpoint:
-        model.save_pretrained(tmp_path)
-    conversion = ck.map(ck.load(tmp_path if beside_the_checkpoint else model, layout="optimum"))
+    model.save_pretrained(tmp_path / "checkpoint")
+    conversion = ck.map(ck.load(tmp_path / "checkpoint", layout="optimum"))
     inputs, ids = prompt("t5"), torch.randint(6, 99, (3, 3))
     with torch.no_grad():
         expected = model(**inputs, decoder_input_ids=ids).logits
-    for each in (conversion, ck.optimize(conversion)):
-        each.save(tmp_path, layout="optimum")
-        np.testing.assert_allclose(decode(tmp_path, inputs, ids), expected, atol=1e-4)
+    for each, name in ((conversion, "checkpoint"), (conversion, "apart"), (ck.optimize(conversion), "fused")):
+        each.save(tmp_path / name, layout="optimum")
+        np.testing.assert_allclose(decode(tmp_path / name, inputs, ids), expected, atol=1e-4)
 
 
 def test_layouts_follow_each_other_in_one_folder_and_spare_the_users_files(tmp_path):
@@ -244,7 +241,7 @@ def test_each_layout_and_variant_of_one_model_stays_loadable_in_one_folder(tmp_p
     apart.save(tmp_path, layout="transformers.js")
     ck.quantize(inline).save(tmp_path, layout="transformers.js")
     for name in ("model.onnx", "onnx/model.onnx", "onnx/model_quantized.onnx"):
-        onnxruntime.InferenceSession(tmp_path / name)
+        opened(tmp_path / name)
     inline.save(tmp_path)
     assert for_browsers() == {"dtype": "q8", "use_external_data_format": {"model.onnx": 1}}
     inline.save(tmp_path, layout="transformers.js")
@@ -280,7 +277,7 @@ def test_a_model_that_was_saved_with_no_layout_goes_too_unless_it_is_the_users(a
 def test_a_client_gets_the_mask_that_it_pads_with(tmp_path):
     model, feeds = tiny("bert"), tokens(2, 8)
     with pytest.raises(ck.ConvkitError, match="takes no attention_mask"):
-        ck.map(ck.load(model, feeds["input_ids"])).save(tmp_path, layout="optimum")
+        ck.map(ck.load(model, feeds["input_ids"], dynamic_shapes={})).save(tmp_path, layout="optimum")
     ck.map(ck.load(model, feeds["input_ids"], layout="optimum")).save(tmp_path, layout="optimum")
     assert_matches(tmp_path / "model.onnx", model, feeds)
 
@@ -314,7 +311,7 @@ def test_what_cannot_be_saved_is_refused(tmp_path):
         (lambda: conversion.save(tmp_path, layout="js"), "no layout 'js'"),
         (lambda: ck.map(conversion.source, "mnn"), "several parts"),
         (lambda: plain.save(tmp_path, layout="optimum"), "ReLU is not one"),
-        (lambda: ck.map(ck.load(model)).save(tmp_path, layout="optimum"), "with a KV cache"),
+        (lambda: ck.map(ck.load(model, dynamic_shapes={})).save(tmp_path, layout="optimum"), "with a KV cache"),
     ):
         with pytest.raises(ck.ConvkitError, match=message):
             work()

@@ -11,7 +11,7 @@ import convkit as ck
 from convkit.hub.origin import origin_of
 from convkit.tuning.cells import Job
 from tests.hub.mock import MODEL, serving
-from tests.hub.tiny import tiny
+from tests.hub.tiny import shallow
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
@@ -19,7 +19,7 @@ SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 def checkpoint(folder, cat):
     """A model whose tokenizer gives "cat" this id, and whose width is 2 * cat."""
     words = [*SPECIAL, *(f"w{n}" for n in range(cat - len(SPECIAL))), "cat", "dog"]
-    tiny("bert", hidden_size=2 * cat).save_pretrained(folder)
+    shallow(hidden_size=2 * cat).save_pretrained(folder)
     transformers.BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(folder)
 
 

@@ -50,12 +50,13 @@ def test_an_adapters_folder_gives_the_tuned_model_with_its_own_head(adapter, tmp
 
 
 def test_an_adapter_on_the_hub_or_beside_its_base_is_applied(tmp_path, monkeypatch):
-    with mock.serving(tmp_path, monkeypatch):
+    with mock.serving(tmp_path, monkeypatch, layers=1):
         tuned = adapted(transformers.AutoModel.from_pretrained(mock.MODEL), peft.LoraConfig(r=2))
         tuned.save_pretrained(tmp_path / "tuned")
         shutil.copytree(tmp_path / "hub", tmp_path / "both")
         tuned.save_pretrained(tmp_path / "both")
-        for source in (ck.load(mock.MODEL, revision="tuned"), ck.load(tmp_path / "both")):
+        for place in ({"what": mock.MODEL, "revision": "tuned"}, {"what": tmp_path / "both"}):
+            source = ck.load(**place, inputs=tokens(3, 7), dynamic_shapes={})
             assert_matches(ck.map(source).save(tmp_path / "hub/m.onnx"), tuned, tokens(3, 7))
 
 

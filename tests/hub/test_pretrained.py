@@ -15,7 +15,7 @@ from convkit.hub.inputs import Interface
 from convkit.hub.processing import Processors
 from convkit.hub.repository import Repository
 from convkit.hub.tasks import Task
-from tests.hub.tiny import assert_matches, tiny, tokens
+from tests.hub.tiny import assert_matches, shallow, tiny, tokens
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "cat", "sat", "down"]
 
@@ -23,7 +23,7 @@ WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "cat", "sat", "dow
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "my bért"
-    tiny("bert").save_pretrained(path)
+    shallow().save_pretrained(path)
     transformers.BertTokenizer({word: index for index, word in enumerate(WORDS)}).save_pretrained(path)
     return path
 
@@ -44,7 +44,9 @@ def test_a_live_model_stays_as_it_was_and_one_example_row_gives_dynamic_axes(tmp
 
 def test_an_input_that_convkit_adds_gets_the_batch_that_the_user_declared():
     given = {name: tokens(2, 7)[name] for name in ("input_ids", "attention_mask")}
-    source = ck.load(tiny("bart"), given, dynamic_shapes={name: {0: "rows"} for name in given})
+    source = ck.load(
+        tiny("bart", encoder_layers=1, decoder_layers=1), given, dynamic_shapes={name: {0: "rows"} for name in given}
+    )
     assert {value.name: value.dims[0] for value in source.graph.inputs}["decoder_input_ids"] == "rows"
 
 
@@ -93,7 +95,7 @@ def test_sentences_go_through_the_tokenizer_which_is_saved_beside_the_model(fold
 
 def test_a_live_model_can_get_another_head():
     model = tiny("distilbert", "AutoModelForMaskedLM")
-    source = ck.load(model, task="feature-extraction")
+    source = ck.load(model, task="feature-extraction", dynamic_shapes={})
     feeds = source.examples[0]
     with torch.no_grad():
         expected = model.distilbert(**{name: torch.from_numpy(data) for name, data in feeds.items()})[0]
@@ -159,6 +161,6 @@ def test_a_task_names_a_class(family, task, expected):
     ],
 )
 def test_a_bad_request_is_explained(options, message, tmp_path):
-    tiny("bert").save_pretrained(tmp_path)
+    shallow().save_pretrained(tmp_path)
     with pytest.raises(ck.ConvkitError, match=message):
         ck.load(tmp_path, **options)

@@ -78,6 +78,11 @@ def tiny(family, head="AutoModel", **changes):
     return model
 
 
+def shallow(head="AutoModel", **changes):
+    """A BERT with no layers, whose capture is quick: for tests of what stands before or after them."""
+    return tiny("bert", head, num_hidden_layers=0, **changes)
+
+
 def tokens(batch, length):
     """A batch whose last row is padded."""
     mask = torch.ones(batch, length, dtype=torch.int64)
@@ -86,8 +91,15 @@ def tokens(batch, length):
     return {"input_ids": torch.randint(6, 99, (batch, length)) * mask, "attention_mask": mask, "token_type_ids": types}
 
 
+def opened(path):
+    """On one thread: a second one spins between nodes, on the core that another test needs."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options)
+
+
 def run(path, feeds):
-    session = onnxruntime.InferenceSession(path)
+    session = opened(path)
     results = session.run(None, {name: np.asarray(data) for name, data in feeds.items()})
     return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
 
@@ -104,7 +116,7 @@ def assert_matches(path, model, feeds, atol=1e-4):
 
 def greedy(path, ids, count):
     """Generate as a user of Optimum's names would: the prompt with an empty past, then a token at a time."""
-    session = onnxruntime.InferenceSession(path)
+    session = opened(path)
     past = {
         value.name: np.zeros((1, value.shape[1], 0, value.shape[3]), np.float32)
         for value in session.get_inputs()
