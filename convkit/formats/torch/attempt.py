@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -130,7 +131,7 @@ def _learn(
                     return captured, None
                 with tracing():
                     resolved = resolve(name, captured, retrace, assume=assume)
-                if lessons.plans or lessons.has_guessed:
+                if lessons.plans or lessons.has_guessed or any(each.is_array for each in captured.decisions):
                     _correct_guesses(resolved, example, lessons)
                 return captured, resolved
             except (Cancelled, ConvkitError):
@@ -192,9 +193,11 @@ def _correct_guesses(resolved: Resolved, example: Arguments, lessons: Lessons) -
             interpreter.trace(Wiring(graph.nodes), feeds, {value.name for value in graph.outputs})
         except RunError as error:
             wrong = guessed.get(str(error).rpartition(" at ")[2])
-    if wrong and wrong.key not in lessons.corrected:
+            wrong = wrong and replace(wrong, answer=not wrong.answer)
+    if wrong and (wrong.key not in lessons.corrected or wrong.is_array):
+        lessons.has_guessed |= wrong.is_array  # a trace with real values would answer anew
         lessons.corrected.add(wrong.key)
-        lessons.answers[wrong.key] = not wrong.answer
+        lessons.answers[wrong.key] = wrong.answer
         raise lessons.again()
 
 

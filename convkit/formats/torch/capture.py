@@ -24,6 +24,7 @@ from convkit.formats.torch.decisions import Decision, Steering
 from convkit.formats.torch.dynamic.indexing import restore_views
 from convkit.formats.torch.dynamic.learning import dynamic_code
 from convkit.formats.torch.dynamic.plans import Again, Lessons
+from convkit.formats.torch.dynamic.series import as_tensor
 from convkit.formats.torch.dynamic.situations import Situation
 from convkit.formats.torch.frames import LineRecorder, current_line
 from convkit.formats.torch.layouts import flag_node
@@ -172,6 +173,7 @@ def capture(
                     compat.in_this_thread(torch, "manual_seed", recorder.note_seed),
                 ):
                     results = flatten_outputs(with_sequence(call.on(self.model)))
+                    results = [(name, _as_on_other_paths(name, x, lessons)) for name, x in results]
             except RuntimeError as error:
                 raise _ModelFailed from error
             assigned.update(changes(before))
@@ -181,7 +183,11 @@ def capture(
                 if one.node.expr == other.node.expr:  # for an op that needs them equal, or that may broadcast one
                     steering.note_check(flag, compat.first_expression(flag), _cause(one, guards, other))
             output_names[:] = [name for name, _ in results]
-            return (*(result for _, result in results), *steering.flags)
+            outputs = (*(result for _, result in results), *steering.flags)
+            # Below autograd, torch would trace the backward pass of an output that has one.
+            return tuple(
+                x.detach() if lessons.below_autograd and getattr(x, "requires_grad", False) else x for x in outputs
+            )
 
     # AUTO never fails on a constraint; we report the ones that matter, with their lines.
     shapes = tuple({index: Dim.AUTO for owner, index in axes if owner == name} or None for name in tensors)
@@ -228,6 +234,20 @@ def capture(
     return Capture(
         program, *names, axes, True, decisions, guards, firsts, fixed_by, any_size, assigned, tuple(left), doubts
     )
+
+
+def _as_on_other_paths(name: str, result: Any, lessons: Lessons) -> Any:
+    """A number becomes a tensor if another path gives one, as with a sum that starts at 0 and may get no term."""
+    if isinstance(result, torch.Tensor):
+        if not result.ndim and name not in lessons.scalars:
+            lessons.scalars[name] = result.dtype
+            if name in lessons.numbers:
+                raise lessons.again()
+    elif (dtype := lessons.scalars.get(name)) is None:
+        lessons.numbers.add(name)
+    elif torch.can_cast(as_tensor(result).dtype, dtype):
+        return as_tensor(result).to(dtype)
+    return result
 
 
 def _tie_namesakes(symbols: Mapping[Place, Any], axes: Mapping[Place, Axis]) -> None:

@@ -15,6 +15,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import sympy
 import torch
 from torch.overrides import TorchFunctionMode
@@ -69,6 +70,11 @@ class Decision:
     """How many calls of the function that asks are running."""
     end: int = 0
     """If it stands for a loop, how many decisions there are when that ends. Its flag is then its end marker's."""
+
+    @property
+    def is_array(self) -> bool:
+        """Whether a tensor is handed to NumPy. That tensor is then its flag."""
+        return isinstance(self.answer, np.ndarray)
 
 
 class Listener:
@@ -167,12 +173,15 @@ class Steering(TorchFunctionMode):
         return result
 
     def _fixed_array(self, x: torch.Tensor) -> Any:
-        """NumPy may work on what the weights alone decide."""
+        """NumPy may work on what the weights alone decide. The tensor is the flag, so a wrong answer is put right."""
         key = self._visit()
         array = compat.real_array(x) if self.real else self.answers.get(key, self.likely.get(key))
+        is_plain = all(isinstance(size, int) for size in x.shape)
+        if self.guess is not None and is_plain and (array is None or array.shape != x.shape):
+            array = np.ones(x.shape, str(x.dtype).removeprefix("torch."))
         if array is None:
             raise self._unanswered()
-        self._note(as_tensor(True), key, array, branches=False)
+        self._note(x.clone(), key, array, branches=False)
         return array.copy()
 
     def _squeeze(self, x: torch.Tensor, *listed: Any, **named: Any) -> torch.Tensor:

@@ -20,6 +20,8 @@ class EagerCaller:
 
     def __init__(self, module: nn.Module, method: str) -> None:
         self.method, self.quantizers = method, Quantizers(module)
+        self.with_gradients: list[bool] | None = None
+        """For a model that runs only with gradients on, whether each input requires one."""
         self.encoders = [part for part in module.modules() if isinstance(part, nn.TransformerEncoder)]
         self.tagged = [
             (part, name, vars(weight))
@@ -38,6 +40,10 @@ class EagerCaller:
                 for encoder in filter(_skips_padding, self.encoders):
                     hook = partial(_without_padding, encoder)
                     hooks.enter_context(encoder.layers[-1].register_forward_hook(hook, with_kwargs=True))
+            if self.with_gradients is not None:
+                hooks.enter_context(torch.enable_grad())
+                pairs = zip(call.tensors().values(), self.with_gradients, strict=True)
+                call = call.with_tensors([x.detach().requires_grad_() if needs else x for x, needs in pairs])
             return getattr(module, self.method)(*call.args, **call.kwargs)
 
 

@@ -54,6 +54,10 @@ _NUMPY = (
     "a tensor is handed to NumPy, and the capture sees only torch ops",
     "use torch's function of the same name, such as torch.tanh(x) for np.tanh(x.numpy())",
 )
+_BACKWARD = (
+    "backward() leaves gradients on the weights, and a capture cannot follow that",
+    "(slope,) = torch.autograd.grad(loss, x), in place of loss.backward() and x.grad",
+)
 
 
 def explain(
@@ -142,6 +146,8 @@ def _users_line(error: BaseException) -> Origin:
 def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
     if isinstance(error, Unconvertible) and str(error).startswith("NumPy"):
         return str(error), _NUMPY[1]
+    if isinstance(error, Unconvertible) and str(error).startswith("a dict or a set"):
+        return str(error), "use a list, or keys that are the same for all inputs"
     if isinstance(error, Unconvertible) or (isinstance(error, Unconverted) and error.decision.end):
         return str(error), "" if "TorchScript" in str(error) else _ROUNDS
     if isinstance(error, Unconverted):
@@ -150,6 +156,8 @@ def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
             cause = f"the code branches on a tensor's value (a data-dependent branch), and {error.reason}"
         return cause, f"{rewrite}; or pass assume=True, and the file keeps the example's path and checks it"
     text = " ".join(f"{type(cause).__name__} {cause}" for cause in _causes(error))
+    if "mirrored meta" in text:
+        return _BACKWARD
     if re.search(r"\.numpy\(\)|ndarray|ufunc", text):
         return _NUMPY
     if re.search(r"DataDependent|data-dependent|SymFloat|SymInt|[uU]nbacked|DynamicOutputShape", text):

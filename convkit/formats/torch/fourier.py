@@ -10,12 +10,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from convkit.formats.torch import compat
+
 
 def _transform(function: Callable[..., Tensor], input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """torch asks whether to pad or to cut, and which stride is the largest. The rule is right either way."""
     shapes = getattr(getattr(input, "fake_mode", None), "shape_env", None)
+    given = dict(zip(("n", "dim"), args, strict=False)) | kwargs
+    is_half, axis = function in (torch.fft.irfft, torch.fft.hfft), given.get("dim", -1)
+    if isinstance(n := given.get("n"), torch.SymInt) and compat.depends_on_data(n):  # as a power of 2 is, to torch
+        compat.promise(n >= 1)
+        input = _resized(input, n // 2 + 1 if is_half else n, axis)
+    elif is_half and n is None and input.ndim and compat.depends_on_data(input.shape[axis]):
+        compat.promise(2 * (input.shape[axis] - 1) >= 1)
     with shapes.suppress_guards() if shapes else nullcontext():
         return function(input, *args, **kwargs)
+
+
+def _resized(x: Tensor, size: Any, axis: int) -> Tensor:
+    """Cut, or filled with zeros."""
+    zero = x.new_zeros([1 if each == axis % x.ndim else length for each, length in enumerate(x.shape)])
+    return torch.cat([x, zero], axis).index_select(axis, torch.arange(size).clamp(max=x.shape[axis]))
 
 
 def _shift(extra: int, input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:

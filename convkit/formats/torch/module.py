@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -27,7 +29,7 @@ from convkit.formats.torch.source import TorchSource
 from convkit.formats.torch.tensors import tensor_of, to_numpy
 from convkit.formats.torch.weights import Fingerprints
 from convkit.ir.graph import Array, Tensors
-from convkit.system.errors import AssumptionError, ConvkitError, RunError
+from convkit.system.errors import AssumptionError, ConvkitError, RunError, first_line
 from convkit.system.objects.changes import changes
 
 
@@ -70,7 +72,13 @@ class ModuleSource(TorchSource):
             to_eval(self.module)
         self.signature, caller = signature, EagerCaller(self.module, "__call__")
         calls = [replace(Arguments.parse(signature, each), caller=caller) for each in (inputs, *other_inputs)]
-        self._capture(calls, dynamic_shapes, assume=assume)
+        try:
+            self._capture(calls, dynamic_shapes, assume=assume)
+        except ConvkitError as error:
+            if not re.search(r"require(s_| )grad", first_line(error.__cause__ or error)):
+                raise
+            caller.with_gradients = [x.requires_grad for x in calls[0].tensors().values()]
+            self._capture(calls, dynamic_shapes, assume=assume)
         self.examples = [self._feeds_of(call) for call in calls]
         if state is None:
             self.require_stateless()
@@ -158,11 +166,19 @@ class ModuleSource(TorchSource):
             arguments = self.call_of(feeds)
             draw = self.rehearse(feeds, by_line=not self.has_scripts)
             with reference_run(self.name, draws=self.draws, draw=draw if replay else None):
-                results = [to_numpy(result).copy() for _, result in flatten_outputs(arguments.on(self.module))]
+                results = [self._array(*each) for each in flatten_outputs(arguments.on(self.module))]
             return self.grouped(results)
 
         with sandbox(self.module, real=True) as memory:
             yield Calls(memory, call, _elements, is_users, self.suspects)
+
+    def _array(self, name: str, result: Any) -> Array:
+        """A number has the type of the tensor that other paths give in its place."""
+        array = to_numpy(result).copy()
+        if isinstance(result, torch.Tensor):
+            return array
+        output = dict(zip(self.graph.output_names, self.graph.outputs, strict=True)).get(name)
+        return array.astype(output.dtype) if output and np.can_cast(array.dtype, output.dtype, "same_kind") else array
 
     def grouped(self, results: list[Any]) -> list[Any]:
         return regrouped(self.graph.outputs, results)

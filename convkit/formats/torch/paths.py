@@ -13,6 +13,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from convkit.comparison.state import Suspect
 from convkit.formats.torch import conditions, interpreter
 from convkit.formats.torch.axes import Guard, Symbols
@@ -246,7 +248,7 @@ class _Explorer:
                     other = self._checked(self._capture(answers, likely, point), trace, index)
                     if (wrong := wrongly_guessed(other)) is None:
                         return other
-                    answers[wrong.key] = not wrong.answer
+                    answers[wrong.key] = wrong.answer
             except Disagreement as error:
                 failure = error
                 if isinstance(error, _Raises):
@@ -352,12 +354,15 @@ def plain_words(error: BaseException, limit: int = 300) -> str:
 
 
 def wrongly_guessed(trace: Trace) -> Decision | None:
-    """The first decision that the weights alone make, if it got the wrong answer."""
+    """The first decision that the weights alone make, if it got the wrong answer; with the right one."""
     for index, decision in enumerate(trace.decisions):
-        if decision.situation and not trace.follows_from_inputs(flag := trace.flag(index)):
-            value = interpreter.trace(trace.wiring, {}, {flag.name}).get(flag.name, flag.const)
-            if bool(value) != decision.expected:
-                return decision
+        if (decision.is_array or decision.situation) and not trace.follows_from_inputs(flag := trace.flag(index)):
+            value: Any = interpreter.trace(trace.wiring, {}, {flag.name}).get(flag.name, flag.const)
+            if not decision.is_array:
+                if bool(value) != decision.expected:
+                    return replace(decision, answer=not decision.answer)
+            elif value.dtype != decision.answer.dtype or not np.array_equal(value, decision.answer, equal_nan=True):
+                return replace(decision, answer=np.asarray(value))
     return None
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.ao.quantization import FakeQuantize
+from torch.ao.quantization import FakeQuantize, FusedMovingAvgObsFakeQuantize
 
 from convkit.system.errors import ConvkitError
 
@@ -33,9 +34,17 @@ def _per_tensor(input: Tensor, scale: Any, zero_point: Any, quant_min: int, quan
     return _per_channel(input, scale, zero_point, None, quant_min, quant_max)
 
 
+def _learnt(x: Tensor, scale: Tensor, zero: Tensor, axis: int | None, low: int, high: int, _: float = 1) -> Any:
+    """A zero point that is learnt is a float. The last argument scales gradients."""
+    return _per_channel(x, scale, zero.round().clamp(low, high).int(), axis, low, high)
+
+
 SPELLINGS: dict[Any, Callable[..., Any]] = {
     torch.fake_quantize_per_tensor_affine: _per_tensor,
     torch.fake_quantize_per_channel_affine: _per_channel,
+    torch._fake_quantize_learnable_per_tensor_affine: lambda x, scale, zero, *more: _learnt(
+        x, scale, zero, None, *more
+    ),
 }
 
 
@@ -52,7 +61,7 @@ class Quantizers:
                         "Call model.apply(torch.ao.quantization.disable_observer) first."
                     )
                 is_on = part.fake_quant_enabled.any()
-                self.calls[part] = partial(_quantized, part) if is_on else lambda x: x
+                self.calls[part] = partial(_quantized, part, _as_called(part)) if is_on else lambda x: x
             elif ".nn.quantized" in (kind := type(part).__module__) and kind.startswith("torch."):
                 if not isinstance(part, torch.ao.nn.quantized.FloatFunctional):
                     raise ConvkitError(
@@ -71,6 +80,16 @@ class Quantizers:
                 del vars(part)["forward"]
 
 
-def _quantized(part: Any, x: Tensor) -> Any:
+def _as_called(part: Any) -> Any:
+    """What holds the scale that a call uses. The fused kind works it out from the observed range, in each call."""
+    if not isinstance(part, FusedMovingAvgObsFakeQuantize):
+        return part
+    twin, channels = copy.deepcopy(part), part.activation_post_process.min_val
+    with suppress(RuntimeError):  # it has observed nothing, and the model's own call says so
+        twin(channels.new_zeros(*[1] * max(part.ch_axis, 0), channels.numel(), 1))
+    return part if twin.scale.equal(part.scale) and twin.zero_point.equal(part.zero_point) else twin
+
+
+def _quantized(part: Any, grid: Any, x: Tensor) -> Any:
     observer, axis = part.activation_post_process, part.ch_axis if part.is_per_channel else None
-    return _per_channel(x, part.scale, part.zero_point, axis, observer.quant_min, observer.quant_max)
+    return _per_channel(x, grid.scale, grid.zero_point, axis, observer.quant_min, observer.quant_max)

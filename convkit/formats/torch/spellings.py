@@ -145,7 +145,7 @@ _SIZED: dict[Any, slice] = {
     **dict.fromkeys((Tensor.narrow, torch.narrow, Tensor.topk, torch.topk), slice(1, None)),
     **{torch.full: slice(1), Tensor.new_full: slice(1, 2), F.pad: slice(1, 2)},
 }
-_ASKING_FOR_ROWS = (
+_ASKING_FOR_ROWS: tuple[Any, ...] = (
     *(F.batch_norm, torch.batch_norm, F.instance_norm),
     *(F.bilinear, torch.cdist, F.multi_head_attention_forward, F.group_norm),
     *(getattr(owner, name) for owner in (torch, Tensor) for name in ("logsumexp", "cummax", "cummin")),

@@ -35,7 +35,26 @@ def every_function(x):
     return [torch.from_numpy(array.copy()) for array in arrays]
 
 
+def cut_to_indices(x):
+    """Each is off by one somewhere unless it is rounded as NumPy rounds it."""
+    n = x.size(1)
+    arrays = [
+        *(np.linspace(0, 7 * n - 1, 23).astype(int), np.linspace(0, 30, 3 * n + 1, dtype=int)),
+        *(np.arange(0.1, n, 0.3).astype(int), np.arange(0, n, n / 7), np.log10(np.arange(1, 200 * n)).astype(int)),
+    ]
+    return [torch.from_numpy(array) for array in arrays]
+
+
+def weighs(x):
+    weights = np.exp(-np.arange(x.size(1)))
+    table = np.einsum("i,j->ij", np.array([1 / (i + 1) for i in range(len(x))]), weights / weights.sum())
+    return x * (torch.from_numpy(table) if isinstance(table, np.ndarray) else 0) + np.max(weights)
+
+
 MODELS = {
+    "indices": cut_to_indices,
+    "reductions": weighs,
+    "sizes": lambda x: x.sum() * torch.tensor(np.array([len(x), x.size(1)]) / 2),
     "table": lambda x: x[..., None] + torch.from_numpy(sinusoids(x.size(1))).float(),
     "index": lambda x: x[np.arange(len(x)), x.argmax(1)],
     "tensor": lambda x: torch.tensor(1 - np.eye(len(x)), dtype=x.dtype) @ x + torch.FloatTensor(np.ones(x.shape)),
@@ -54,3 +73,13 @@ def test_the_file_is_right_at_other_sizes(name, tmp_path):
 def test_another_function_is_refused_by_its_name():
     with pytest.raises(ck.CaptureError, match=r"(?s)np.sort.*NumPy's `sort` gets an array of a dynamic size"):
         load(lambda x: x + torch.from_numpy(np.sort(np.arange(x.size(1)))), INPUTS[0], dynamic_shapes=AXES)
+
+
+def test_a_write_to_a_reversed_array_is_refused():
+    def function(x):
+        ramp = np.arange(x.size(1))
+        ramp[::-1][:2] = 0
+        return x * torch.from_numpy(ramp)
+
+    with pytest.raises(ck.CaptureError, match="reversed"):
+        load(function, INPUTS[0], dynamic_shapes=AXES)

@@ -91,6 +91,31 @@ def test_a_recurrent_layer_beside_a_transform_and_under_a_gradient(kind, tmp_pat
     assert_file_matches(tmp_path / "m.onnx", slopes, -ROWS[0])
 
 
+def test_a_model_that_needs_gradients_on_and_returns_what_it_derives(tmp_path):
+    def field(x):
+        energy = NET(x).sum()
+        return energy, torch.autograd.grad(energy, x)[0]
+
+    ck.convert(field, tmp_path / "m.onnx", ROWS[0].clone().requires_grad_(), dynamic_shapes=[{0: "rows"}])
+    ours = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": ROWS[1].numpy()})
+    torch.testing.assert_close(list(map(torch.tensor, ours)), list(field(ROWS[1].clone().requires_grad_())))
+    assert all(weight.grad is None for weight in NET.parameters())
+
+
+def test_backward_is_refused_with_what_to_write():
+    layer = nn.Linear(4, 1).eval()
+    layer.register_forward_hook(lambda _, args, y: y.sum().backward())
+    with pytest.raises(ck.CaptureError, match=r"rewrite: .*torch\.autograd\.grad"):
+        ck.load(layer, ROWS[0])
+
+
+@pytest.mark.parametrize("example", [ROWS[0].abs(), -ROWS[0].abs()])
+def test_a_number_on_one_path_and_a_tensor_on_the_other(example, tmp_path):
+    ck.convert(lambda x: x.mean() if x.sum() > 0 else 2, tmp_path / "m.onnx", example)
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert [session.run(None, {"x": np.full((3, 4), x, "float32")})[0] for x in (0.5, -1)] == [0.5, 2]
+
+
 def test_a_method_keeps_the_names_of_its_arguments_and_gets_eval_mode(tmp_path):
     class Coder(nn.Module):
         def __init__(self):
@@ -161,11 +186,21 @@ def test_quantization_aware_training_gives_q_dq(version, tmp_path):
     assert steps.max() < 1.01 and (steps > 0.01).float().mean() < 0.01
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+def test_a_range_that_was_observed_with_the_rounding_off(tmp_path):
+    model = trained(1).apply(quantization.disable_fake_quant)
+    model(IMAGES[1] * 3)
+    assert_right(model.apply(quantization.disable_observer).apply(quantization.enable_fake_quant), IMAGES, tmp_path)
+
+
 def on_grid(x, scale=0.1):
     return torch.fake_quantize_per_tensor_affine(x, scale, 128, 0, 255)
 
 
 BETWEEN_QUANTIZERS = {
+    "a learnt grid": lambda x: torch._fake_quantize_learnable_per_tensor_affine(
+        x, *torch.tensor([[0.2], [6.7]]), 0, 15
+    ),
     "a bias": lambda x: on_grid(F.linear(on_grid(x), on_grid(NET[0].weight), NET[0].bias), 0.05),
     "weights alone": lambda x: F.linear(x[None], on_grid(NET[0].weight)),
     "float weights": lambda x: on_grid(F.conv1d(on_grid(x)[None].mT, NET[0].weight[..., None]), 0.05),
@@ -224,7 +259,7 @@ def per_sample_filters(convolve):
     return filtered
 
 
-ON_IMAGES = {
+BY_THE_INPUT = {
     "batch norm": selected(nn.BatchNorm2d(4).eval()),
     "other norms": selected(lambda x: F.group_norm(x, 2).roll(1, 0).logsumexp(1)),
     "distances": selected(lambda x: torch.cdist(x[:, :, 0, 0], x[:, :, 1, 1])),
@@ -234,6 +269,20 @@ ON_IMAGES = {
 }
 
 
-@pytest.mark.parametrize("name", ON_IMAGES)
+@pytest.mark.parametrize("name", BY_THE_INPUT)
 def test_rows_and_groups_whose_number_the_input_decides(name, tmp_path):
-    assert_right(ON_IMAGES[name], [*IMAGES, IMAGES[1].abs(), -IMAGES[0].abs()], tmp_path)
+    assert_right(BY_THE_INPUT[name], [*IMAGES, IMAGES[1].abs(), -IMAGES[0].abs()], tmp_path)
+
+
+class Ranked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.usual, self.other = nn.Parameter(torch.randn(4)), nn.Parameter(torch.randn(4))
+
+    def forward(self, x):
+        weight = self.usual if x.sum() > 0 and len(x) > 1 else self.other
+        return x * torch.from_numpy(np.sort(weight.detach().numpy()))
+
+
+def test_each_path_hands_its_own_weights_to_numpy(tmp_path):
+    assert_right(Ranked().eval(), [*(x.abs() for x in ROWS), -ROWS[0].abs()], tmp_path)

@@ -55,6 +55,10 @@ MODELS = {
     "old spellings": lambda x: x[(x > 0).byte()].sum() + torch.arange(0, len(x), out=x.data.new(len(x)).long()),
     "digits": lambda x: x * round(x.size(1) / 7, 2) + round(len(x) * 0.335, 2),
     "type": lambda x: x * pair(x.size(1))[1] + (type(len(x) / 2) in (int, float)),
+    "NumPy's scalars": lambda x: x[:, : np.ceil(np.log(x.size(1))).astype("int").item()],
+    "powers of 2": lambda x: (x[0, 0] * 0 + 2.0 ** torch.arange(-30, 30)).log2().ceil(),
+    "a spectrum's length": lambda x: torch.fft.irfft(torch.fft.rfft(x, 2 ** math.ceil(math.log2(x.size(1))))),
+    "beside torch.cond": lambda x: torch.cond(x.sum() > 0, lambda x: x % 2, lambda x: x.sin(), (x,)) / len(x),
     "write": writes_at_a_found_place,
     "pad": pads_to_a_multiple,
 }
@@ -79,3 +83,13 @@ def test_a_file_that_was_edited_since_it_was_imported_is_not_taken_for_the_model
 def test_a_rounded_size_that_python_needs_fixes_its_axis():
     with pytest.raises(ck.CaptureError, match=r"length.*fixed at 8"):
         load(lambda x: x * math.factorial(math.ceil(x.size(1) * 0.3)), INPUTS[0], dynamic_shapes=AXES)
+
+
+def test_a_repeated_tensor_is_one_tensor(tmp_path):
+    def adds_to_all(x):
+        sums = [torch.zeros(())] * len(x)
+        sums[0] += x.sum()
+        return torch.stack(sums)
+
+    ck.map(load(adds_to_all, INPUTS[0], dynamic_shapes=AXES)).save(tmp_path / "m.onnx")
+    assert_file_matches(tmp_path / "m.onnx", Function(adds_to_all), INPUTS[3])

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -57,12 +58,28 @@ def _log(x: Any, base: Any = None) -> Any:
     )
 
 
-def _exact_log(base: int, x: Any) -> Any:
-    """That of a power of `base` is whole, which a quotient of two logarithms may miss."""
-    is_whole, x = isinstance(x, torch.SymInt), as_tensor(x).double()
-    near = x.log() / math.log(base)
-    result = torch.where(base ** near.round() == x, near.round(), near).item()
-    return torch.sym_max(result, 0.0) if is_whole else result  # so that `2 ** ceil(it)` is known to be whole
+def _logarithm(name: str, x: Any) -> Any:
+    result = _through_tensor(name, x)
+    return torch.sym_max(result, 0.0) if isinstance(x, torch.SymInt) else result  # `2 ** ceil(it)` is then whole
+
+
+@dataclass
+class _Scalar:
+    """A number that NumPy's functions have made, and which so has the methods of its scalars."""
+
+    value: Any
+
+    def item(self) -> Any:
+        return self.value
+
+    def astype(self, dtype: Any) -> Any:
+        if np.dtype(dtype) == np.int64 and not isinstance(self.value, torch.SymBool):
+            return torch.sym_int(self.value)
+        return as_tensor(self.value).to(getattr(torch, np.dtype(dtype).name)).item()
+
+
+def with_methods(value: Any) -> Any:
+    return _Scalar(value) if isinstance(value, SYMBOLIC) else value
 
 
 def rounded(x: Any, digits: Any) -> Any:
@@ -93,8 +110,8 @@ _ON_NUMBERS: dict[Any, Callable[..., Any]] = {
     **{function: function for function in (math.floor, math.ceil, math.trunc)},
     **{module.sqrt: torch.sym_sqrt for module in (math, np)},
     **{module.fabs: lambda x: abs(torch.sym_float(x)) for module in (math, np)},
-    **{module.log2: partial(_exact_log, 2) for module in (math, np)},
-    **{module.log10: partial(_exact_log, 10) for module in (math, np)},
+    **{module.log2: partial(_logarithm, "log2") for module in (math, np)},
+    **{module.log10: partial(_logarithm, "log10") for module in (math, np)},
     **{
         getattr(module, name): partial(_through_tensor, name)
         for name in ("exp", "expm1", "log1p", "sin", "cos", "tan", "tanh", "hypot")

@@ -11,19 +11,21 @@ import torch
 from torch import Tensor
 
 from convkit.formats.torch.compat import numpy_on_tensors as twin
-from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Unconvertible, as_tensor
+from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Unconvertible, as_tensor, at_least_zero
 
 _MAKERS = ("arange", "zeros", "ones", "full", "eye", "tile", "repeat")
-_METHODS = ("astype", "copy", "cumsum", "flatten", "ravel", "repeat", "reshape", "swapaxes", "transpose")
+_REDUCTIONS = ("max", "mean", "min", "prod", "sum")
+_METHODS = (*_REDUCTIONS, "astype", "copy", "cumsum", "flatten", "ravel", "repeat", "reshape", "swapaxes", "transpose")
 _FUNCTIONS = (
     *_MAKERS,
     *_METHODS,
     *("clip", "concatenate", "expand_dims", "flip", "hstack", "meshgrid", "ones_like", "outer", "stack", "tril"),
-    *("triu", "vstack", "where", "zeros_like"),
+    *("einsum", "triu", "vstack", "where", "zeros_like"),
 )
 """Those for which torch's gives what NumPy's gives."""
 _WEAK = {torch.SymInt: int, torch.SymFloat: float, int: int, float: float}
 """A Python number takes the dtype of the array that it meets."""
+_MIRRORED = "convkit_is_mirrored"
 
 
 class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
@@ -39,7 +41,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         given = (as_tensor(x) if type(x) in _WEAK else torch.as_tensor(untraced(x)) for x in args)
         result = _call(getattr(twin, ufunc.__name__), *(x.to(dtype) for x, dtype in zip(given, types, strict=True)))
         if out and isinstance(out[0], TracedArray):
-            out[0].tensor.copy_(result.tensor)
+            out[0].writable().tensor.copy_(result.tensor)
         elif out:
             raise _refusal(f"{ufunc.__name__} in place")
         return out[0] if out else result
@@ -47,7 +49,8 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function.__name__ not in _FUNCTIONS:
             raise _refusal(function.__name__)
-        return _call(getattr(twin, function.__name__), *args, **kwargs)
+        result = _call(getattr(twin, function.__name__), *args, **kwargs)
+        return self._mirrored_by(result) if function is np.flip else result
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise _refusal("array")
@@ -62,10 +65,26 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, (int, torch.SymInt)):
             return self.row(index)
-        return _call(twin.ndarray.__getitem__, self, index)
+        result = _call(twin.ndarray.__getitem__, self, index)
+        steps = (part.step for part in (index if isinstance(index, tuple) else (index,)) if isinstance(part, slice))
+        return self._mirrored_by(result) if any(step is not None and step < 0 for step in steps) else result
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        _call(twin.ndarray.__setitem__, self, index, value)
+        _call(twin.ndarray.__setitem__, self.writable(), index, value)
+
+    def _mirrored_by(self, other: TracedArray) -> TracedArray:
+        """NumPy's reversed array is a view, and torch's is a copy."""
+        for each in (self, other):
+            setattr(each._owner(), _MIRRORED, True)
+        return other
+
+    def writable(self) -> TracedArray:
+        if hasattr(self._owner(), _MIRRORED):
+            raise Unconvertible("NumPy's array of a dynamic size is written to, and shares memory with a reversed one")
+        return self
+
+    def _owner(self) -> Any:
+        return self.tensor.untyped_storage()
 
     def __len__(self) -> Any:
         return self.shape[0]
@@ -92,7 +111,14 @@ def untraced(value: Any, kind: Callable[[Tensor], Any] = lambda tensor: tensor) 
     if type(value) in (list, tuple):
         parts = [untraced(each, kind) for each in value]
         return value if all(new is old for new, old in zip(parts, value, strict=True)) else type(value)(parts)
+    if holds_sizes(value):
+        return kind(torch.stack([as_tensor(each) for each in value.flat]).reshape(value.shape))
     return kind(value.tensor) if isinstance(value, TracedArray) else value
+
+
+def holds_sizes(value: Any) -> bool:
+    """NumPy keeps dynamic numbers as objects, as in `np.array([height, width])`."""
+    return isinstance(value, np.ndarray) and value.dtype == object and any(isinstance(x, SYMBOLIC) for x in value.flat)
 
 
 def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -102,12 +128,35 @@ def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     result = function(*map(given, args), **{name: given(value) for name, value in kwargs.items()})
     if isinstance(result, (list, tuple)):
         return tuple(TracedArray(each.tensor) for each in result)
-    return TracedArray(result.tensor) if isinstance(result, twin.ndarray) else result
+    if not isinstance(result, twin.ndarray):
+        return result
+    return result.tensor.item() if function.__name__ in _REDUCTIONS and not result.ndim else TracedArray(result.tensor)
 
 
 def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
-    points = torch.linspace(start, stop, num + (not endpoint), dtype=torch.float64)[:num]
+    """With NumPy's own roundings, since the points are often cut to indices."""
+    first, last, gaps = (as_tensor(each).double() for each in (start, stop, num - bool(endpoint)))
+    places = torch.arange(num).double()
+    points = places * _kept((last - first) / gaps.clamp(min=1)) + first
+    points = torch.where((places == gaps) & (gaps > 0), last, points)
     return twin.ndarray(points.floor() if np.issubdtype(dtype, np.integer) else points).astype(dtype or "float64")
+
+
+def _arange(*bounds: Any, **options: Any) -> Any:
+    """NumPy steps by the distance between its first two points, which is not quite the step."""
+    if options.keys() - {"dtype"} or not any(isinstance(each, (float, torch.SymFloat)) for each in bounds):
+        return vars(twin)["arange"](*bounds, **options)
+    dtype = np.dtype(options.get("dtype") or "float64")
+    given = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    start, stop, step = (as_tensor(each).double() for each in given)
+    count = at_least_zero(((stop - start) / _kept(step)).ceil().long().item())
+    first, second = (each.to(getattr(torch, dtype.name)) for each in (start, start + step))
+    return twin.ndarray(first + torch.arange(count).to(first.dtype) * (second - first))
+
+
+def _kept(quotient: Tensor) -> Tensor:
+    """onnxruntime would make `a / n` of `a * (1 / n)`, which rounds otherwise."""
+    return torch.where(quotient == 0, 0, quotient)
 
 
 def _made(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -124,6 +173,7 @@ def _refusal(name: str) -> Unconvertible:
 
 STAND_INS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): partial(_made, getattr(twin, name)) for name in _MAKERS},
+    np.arange: partial(_made, _arange),
     np.linspace: partial(_made, _linspace),
-    torch.from_numpy: lambda array: array.tensor if isinstance(array, TracedArray) else NotImplemented,
+    torch.from_numpy: lambda array: NotImplemented if isinstance(array, Tensor) else untraced(array),
 }

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import rnn
@@ -22,6 +23,7 @@ from convkit.formats.torch.compat import lacks_data, promise, pytree
 from convkit.formats.torch.dynamic import arithmetic, arrays
 from convkit.formats.torch.dynamic.arithmetic import number
 from convkit.formats.torch.dynamic.arrays import TracedArray
+from convkit.formats.torch.dynamic.indexing import stacked
 from convkit.formats.torch.dynamic.items import Items, series_of, used_up
 from convkit.formats.torch.dynamic.lookups import attribute, looked_up
 from convkit.formats.torch.dynamic.series import (
@@ -34,8 +36,8 @@ from convkit.formats.torch.dynamic.series import (
     as_tensor,
     at_least_zero,
 )
-from convkit.formats.torch.dynamic.slots import Nones
-from convkit.formats.torch.dynamic.texts import Text
+from convkit.formats.torch.dynamic.slots import Nones, Shared
+from convkit.formats.torch.dynamic.texts import Text, text
 from convkit.formats.torch.pieces import Pieces
 
 _PLAIN = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
@@ -51,12 +53,16 @@ def _len(value: Any) -> Any:
 def _isinstance(value: Any, kinds: Any) -> Any:
     if isinstance(value, Items):
         return issubclass(value.kind, kinds)
+    if isinstance(value, TracedArray):
+        return issubclass(np.ndarray, kinds)
     return isinstance(value, kinds) or isinstance(_PLAIN.get(type(value), value), kinds)
 
 
 def _type(value: Any, *rest: Any) -> Any:
     if isinstance(value, Items):
         return value.kind
+    if isinstance(value, (TracedArray, Text)):
+        return str if isinstance(value, Text) else np.ndarray
     return type(_PLAIN[type(value)]) if type(value) in _PLAIN else NotImplemented
 
 
@@ -125,7 +131,8 @@ def _listed(kind: type, iterable: Any = ()) -> Any:
 def _map(function: Callable[..., Any], *iterables: Any) -> Any:
     function, series = stand_in(function), series_of(_zip(*iterables))
     if series is None:
-        return map(function, *iterables)
+        results = map(function, *iterables)
+        return map(text, results) if function in (str, repr, format) else results
     return Items(TRACE.get().collect(series, lambda items: [function(*items)]))
 
 
@@ -228,8 +235,12 @@ def repeated(items: Sequence[Any], count: Any) -> Any:
     count, (item,) = at_least_zero(count), items
     if not isinstance(item, (Tensor, int, float, *SYMBOLIC)):
         return Items((Nones if item is None else Computed)(count, lambda _: item), type(items))
-    row = as_tensor(item)
-    return Items(Stored.of_rows(row.expand(count, *row.shape), row is not item), type(items))
+
+    def rows() -> Stored:
+        row = as_tensor(item)
+        return Stored.of_rows(row.expand(count, *row.shape), row is not item)
+
+    return Items(Shared(count, lambda _: item, rows) if isinstance(item, Tensor) else rows(), type(items))
 
 
 def _tolist(x: Tensor) -> Any:
@@ -266,13 +277,23 @@ def _pad_sequence(
 
 def _typed_tensor(dtype: torch.dtype, *data: Any) -> Any:
     """Such as `torch.LongTensor([n])`."""
-    if data and isinstance(data[0], TracedArray):
-        return data[0].tensor.to(dtype, copy=True)
+    if data and (isinstance(data[0], TracedArray) or arrays.holds_sizes(data[0])):
+        return arrays.untraced(data[0]).to(dtype, copy=True)
     leaves = pytree.tree_leaves(data, lambda each: isinstance(each, Items))
     if not any(isinstance(leaf, (Items, *SYMBOLIC)) for leaf in leaves):
         return NotImplemented
     is_shape = not isinstance(data[0], (list, tuple)) or isinstance(data[0], torch.Size)
     return torch.empty(*data, dtype=dtype) if is_shape else torch.tensor(data[0], dtype=dtype)
+
+
+def _array(data: Any, dtype: Any = None) -> Any:
+    """`np.array`, of a list of dynamic length or of a traced array."""
+    leaves = pytree.tree_leaves(data, lambda each: isinstance(each, Items))
+    if not any(isinstance(leaf, (Items, TracedArray)) for leaf in leaves):
+        return NotImplemented
+    is_empty = isinstance(data, Items) and not TRACE.get().has_items(data.series)
+    array = TracedArray(torch.zeros(0).double() if is_empty else stacked(arrays.untraced(data)).clone())
+    return array if dtype is None else array.astype(dtype)
 
 
 _STAND_INS: dict[Any, Callable[..., Any]] = {
@@ -282,10 +303,12 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{function: partial(_reduced, function.__name__) for function in (sum, any, all)},
     **{type: _type, reduce: _fold, sorted: _sorted, iter: partial(_listed, list)},
     **{itertools.accumulate: _accumulate, itertools.pairwise: _pairwise, itertools.product: _combinations},
-    **{rnn.pad_sequence: _pad_sequence, getattr: partial(attribute, getattr), hasattr: partial(attribute, hasattr)},
     **{filter: partial(_filter, True), itertools.filterfalse: partial(_filter, False)},
     **{itertools.chain: _chain, itertools.islice: _islice},
+    **{function: partial(attribute, function) for function in (getattr, hasattr, setattr)},
+    rnn.pad_sequence: _pad_sequence,
     **arrays.STAND_INS,
+    np.array: lambda data, dtype=None, **more: NotImplemented if more else _array(data, dtype),
     **{torch.Tensor: partial(_typed_tensor, torch.float32), torch.FloatTensor: partial(_typed_tensor, torch.float32)},
     **{torch.LongTensor: partial(_typed_tensor, torch.int64), torch.IntTensor: partial(_typed_tensor, torch.int32)},
 }
@@ -302,12 +325,14 @@ def stand_in(function: Any) -> Any:
         own = partial(_tolist, function.__self__)
     elif inspect.ismethod(function) and function.__name__ == "bit_length" and type(function.__self__) in _PLAIN:
         own = partial(arithmetic.bit_length, function.__self__)
+    elif inspect.ismethod(function) and function.__func__ is torch.nn.Module.register_buffer:
+        own = partial(attribute, function.__func__, function.__self__)
     if own is None:
         return function
 
     def either(*args: Any, **kwargs: Any) -> Any:
         is_ours = function in (map, len) or inspect.ismethod(function) or _is_traced((args, kwargs))
-        args = args if function in (isinstance, type, getattr, hasattr) else tuple(map(used_up, args))
+        args = args if function in (isinstance, type, getattr, hasattr, setattr) else tuple(map(used_up, args))
         result = own(*args, **kwargs) if is_ours else NotImplemented
         if isinstance(result, Items) and function in _LAZY:
             return Items(result.series, Iterator, [x for arg in args if isinstance(arg, Items) for x in arg.watches])
@@ -317,7 +342,7 @@ def stand_in(function: Any) -> Any:
 
 
 def _is_traced(value: Any) -> bool:
-    if isinstance(value, (Items, Pieces, Tensor, Text, TracedArray, *SYMBOLIC)):
+    if isinstance(value, (Items, Pieces, Tensor, Text, TracedArray, *SYMBOLIC)) or arrays.holds_sizes(value):
         return True
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
     return any(map(_is_traced, parts))

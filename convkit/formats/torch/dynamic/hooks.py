@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 
 from convkit.formats.torch.compat import lacks_data
-from convkit.formats.torch.dynamic import builtins, lookups, texts
+from convkit.formats.torch.dynamic import arithmetic, builtins, lookups, texts
 from convkit.formats.torch.dynamic.arrays import untraced
 from convkit.formats.torch.dynamic.items import Items, series_of, used_up
 from convkit.formats.torch.dynamic.loops import Loop, Loops, Site
@@ -21,7 +22,7 @@ from convkit.formats.torch.dynamic.series import Unconvertible
 from convkit.formats.torch.dynamic.variables import ABSENT, Shot, changes, shot
 
 LOOPS: ContextVar[Loops | None] = ContextVar("loops", default=None)
-text, filled = texts.text, texts.filled
+text, filled, with_methods = texts.text, texts.filled, arithmetic.with_methods
 
 
 def _loops() -> Loops | None:
@@ -37,6 +38,8 @@ def pick(function: Any, is_of_cache: bool = False) -> Any:
             function.__name__ == "pop" and isinstance(owner, dict)
         ):
             return partial(lookups.looked_up(owner, is_of_cache).call, function)
+    if texts.reads_characters(function):
+        return partial(texts.on_characters, function)
     if inspect.isgeneratorfunction(function) and (twin := loops.lessons.listing.get(place(function))):
         listed = _with_code(function, twin)
         return lambda *args, **kwargs: _at_once(function, partial(listed, *args, **kwargs), args, kwargs)
@@ -76,12 +79,25 @@ def looked_up(container: Any, is_cache: bool) -> Any:
     return lookups.looked_up(container, is_cache) if _loops() else container
 
 
+def update(container: Any, key: Any, value: Any, is_cache: bool) -> Any:
+    """`container.update({key: value})`, whose own dict would need the key's hash."""
+    if type(container) not in (dict, OrderedDict):
+        return container.update({key: value})
+    looked_up(container, is_cache)[key] = value
+
+
 def is_same(value: Any, truth: bool) -> bool:
     return (bool(value) if isinstance(value, torch.SymBool) else value) is truth
 
 
 def repeated(items: Sequence[Any], count: Any) -> Any:
     return builtins.repeated(items, count) if _loops() else items * count
+
+
+def nones(over: Any) -> Any:
+    """`[None for _ in over]`."""
+    series = series_of(over := used_up(over)) if _loops() else None
+    return repeated([None], series.count) if series else [None for _ in over]
 
 
 def unzipped(function: Any, items: Any) -> Any:

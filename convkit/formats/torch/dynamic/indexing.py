@@ -111,21 +111,25 @@ def _axes_taken(part: Any) -> int:
     return int(not (part is None or part is Ellipsis or isinstance(part, bool)))
 
 
+def stacked(part: Any) -> Tensor:
+    """Nested lists of numbers as one tensor, of Python's precision."""
+    if isinstance(part, Items):
+        stored = part.series.stored()
+        columns = [column.joined(stored.count, 0, True) for column in stored.read()]
+        return _joined(compat.pytree.tree_unflatten(columns, stored.structure))
+    return torch.stack([stacked(each) for each in part]) if isinstance(part, (list, tuple)) else as_tensor(part)
+
+
+def _joined(columns: Any) -> Tensor:
+    return columns if isinstance(columns, Tensor) else torch.stack([_joined(each) for each in columns], 1)
+
+
 def _from_data(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """`torch.tensor` of numbers that are not known yet."""
     *owner, data = args or [None]
     leaves = compat.pytree.tree_leaves(data, lambda each: isinstance(each, Items))
     if not any(isinstance(leaf, (Items, *SYMBOLIC)) for leaf in leaves):
         return func(*args, **kwargs)
-
-    def stacked(part: Any) -> Tensor:
-        if isinstance(part, Items):
-            stored = part.series.stored()
-            columns = compat.pytree.tree_unflatten(
-                [c.joined(stored.count, 0, True) for c in stored.read()], stored.structure
-            )
-            return columns if isinstance(columns, Tensor) else torch.stack(list(columns), 1)
-        return torch.stack([stacked(each) for each in part]) if isinstance(part, (list, tuple)) else as_tensor(part)
 
     dtype = kwargs.get("dtype") or (owner[0].dtype if owner else None)
     if isinstance(data, Items):

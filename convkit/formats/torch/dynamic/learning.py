@@ -99,7 +99,7 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
             frames = [
                 frame for frame, _ in traceback.walk_tb(error.__traceback__) if is_users(frame.f_code.co_filename)
             ]
-            is_ours = re.search("Sym|TracedArray", f"{type(error).__name__} {error}")
+            is_ours = re.search(r"Sym|TracedArray|numpy\.object_", f"{type(error).__name__} {error}")
             _rewrite(frames[-1:] if is_ours else [], lessons, frames)
             raise
         finally:

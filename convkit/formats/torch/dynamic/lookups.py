@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -13,26 +15,43 @@ from torch import Tensor, nn
 
 from convkit.formats.torch.compat import known_truth, lacks_data, own_state
 from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Unconvertible
-from convkit.formats.torch.dynamic.texts import Text
+from convkit.formats.torch.dynamic.texts import Text, on_characters
+from convkit.formats.torch.frames import is_users
 
 _MOST_BRANCHES = 16
 _LISTS = (nn.ModuleList, nn.Sequential, nn.ParameterList)
-_KEYED = (dict, set, frozenset, nn.ModuleDict, nn.ParameterDict)
+_UNKNOWN = "a dict or a set gets a key that is known only as the model runs"
+_KEYS: Any = type({}.keys())
+_KEYED = (dict, MappingProxyType, set, frozenset, nn.ModuleDict, nn.ParameterDict)
 
 
 def looked_up(container: Any, is_cache: bool = False) -> Any:
     """What to index or search in place of `container`."""
     if type(container) in (list, tuple, torch.Size) or isinstance(container, _LISTS):
         return _Listed(container)
+    if type(container) is str:
+        return _Searched(container)
+    container = container.mapping if isinstance(container, _KEYS) else container
     return _Keyed(container, is_cache) if isinstance(container, _KEYED) else container
 
 
-def attribute(function: Callable[..., Any], owner: Any, name: Any, *default: Any) -> Any:
-    """`getattr` or `hasattr`."""
+def attribute(function: Callable[..., Any], owner: Any, name: Any, *args: Any, **kwargs: Any) -> Any:
+    """`getattr`, `hasattr`, `setattr` or `register_buffer`."""
     if not isinstance(name, Text):
         return NotImplemented
     names = sorted({*dir(owner), *(own_state(owner) if isinstance(owner, nn.Module) else ())})
-    return function(owner, next((each for each in names if name == each), str(name)), *default)
+    return function(owner, next((each for each in names if name == each), str(name)), *args, **kwargs)
+
+
+@dataclass
+class _Searched:
+    text: str
+
+    def __getitem__(self, index: Any) -> str:
+        return self.text[index]
+
+    def __contains__(self, part: Any) -> bool:
+        return bool(on_characters(operator.contains, self.text, part))
 
 
 @dataclass
@@ -76,10 +95,18 @@ class _Key:
     key: Any
 
     def __hash__(self) -> int:
-        return 0
+        return hash(_Key)
 
     def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Key) and is_users(sys._getframe(1).f_code.co_filename):
+            raise Unconvertible(_UNKNOWN)
         return self is other
+
+    def __str__(self) -> str:
+        raise Unconvertible(_UNKNOWN)
+
+    def __repr__(self) -> str:
+        return "a key that is known only as the model runs is missing"
 
 
 @dataclass
@@ -104,22 +131,23 @@ class _Keyed:
 
     def _found(self, key: Any, adds: bool = False) -> Any:
         if not _is_symbolic(key):
-            return key
+            names = (x for x in self.container if isinstance(x, _Key) and isinstance(x.key, Text))
+            return next((x for x in names if x.key == key), key) if isinstance(key, str) else key
         for held in self.container:
             if isinstance(held, _Key):
-                if known_truth(is_same := _equal(key, held.key)):
+                if known_truth(is_same := _equal(key, held.key)) or (not self.is_cache and is_same):
                     return held
                 TRACE.get().doubt(is_same)
             elif (
                 self.is_cache
-                and isinstance(self.container, dict)
+                and isinstance(self.container, Mapping)
                 and not isinstance(self.container[held], (int, float, str))
             ):
                 TRACE.get().doubt(_equal(key, held))
             elif _equal(key, held):
                 return held
-        if adds and not self.is_cache:
-            raise Unconvertible("a dict or a set gets a key that is known only as the model runs")
+        if adds and not self.is_cache and not (isinstance(key, Text) and key.is_of_sizes()):
+            raise Unconvertible(_UNKNOWN)
         return _Key(key)
 
 

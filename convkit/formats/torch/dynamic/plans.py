@@ -291,6 +291,10 @@ class Lessons:
     may_grow: bool = False
     """Whether a trace may ask for a longer example."""
     attempts: int = 0
+    scalars: dict[str, torch.dtype] = field(default_factory=dict)
+    """The outputs that are a tensor with no axes on some path."""
+    numbers: set[str] = field(default_factory=set)
+    """Those that some path has given as a Python number."""
 
     @property
     def is_dynamic(self) -> bool:

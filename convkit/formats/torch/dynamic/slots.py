@@ -21,9 +21,15 @@ class Nones(Computed):
     """`[None] * count`."""
 
 
-def with_item(held: Series, index: Any, item: Any) -> Stored:
+class Shared(Computed):
+    """`[tensor] * count`, whose items are all one tensor."""
+
+
+def with_item(held: Series, index: Any, item: Any) -> Series:
     """The series after `items[index] = item`. If that is of another kind than the rest, those were placeholders."""
     index = held.position(index)
+    if isinstance(held, Shared) and item is held.nth(index):  # after `+=`, which has changed them all
+        return held
     if not has_slots(held):
         if not isinstance(held, Nones) and _kind(item) == _kind_of_items(stored := held.stored()):
             return stored.replaced(index, item)

@@ -24,7 +24,10 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 _N = TypeVar("_N", bound=ast.AST)
-_TELLING = re.compile(r"print|warn|(?i:log(ger|ging)?\b)|(check|assert|write)\w*$")
+_COMPILING = re.compile(r"^torch\.[\w.]*\b(cond|while_loop)$")
+_TELLING = re.compile(r"\b(p?print|warn|warning\w*|debug|info|error|critical|exception)$")
+_MAY_TELL = re.compile(r"print|warn|(?i:log(ger|ging)?\b)|(check|assert|write)\w*$")
+"""A model's own `check_cache(key)` has such a name too, but it is given no sentence."""
 
 
 def rewritten(code: CodeType, hooks: Any) -> CodeType | None:
@@ -94,12 +97,18 @@ def may_end_a_loop(code: CodeType, line: int, is_about_data: bool) -> bool:
 
 @lru_cache(1024)
 def is_a_message(code: CodeType, line: int) -> bool:
-    """Whether the statement on this line only raises, checks, prints or logs."""
+    """Whether this line only raises, checks, prints or logs."""
     found = (x for x in ast.walk(_parsed(code)) if isinstance(x, ast.stmt) and x.lineno <= line <= (x.end_lineno or 0))
-    *_, statement = None, *found
-    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-        return bool(_TELLING.search(ast.unparse(statement.value.func)))
-    return isinstance(statement, ast.Raise)
+    statements = [each for each in found if each.lineno == line or not hasattr(each, "body")]
+    return bool(statements) and all(map(_tells, statements))
+
+
+def _tells(statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.Expr) or not isinstance(statement.value, ast.Call):
+        return isinstance(statement, ast.Raise)
+    callee = ast.unparse(statement.value.func)
+    has_sentence = any(isinstance(x, ast.Constant) and " " in str(x.value) for x in ast.walk(statement))
+    return bool(_TELLING.search(callee) or (has_sentence and _MAY_TELL.search(callee)))
 
 
 def _parsed(code: CodeType) -> ast.Module:
@@ -185,6 +194,16 @@ class _Rewriter(ast.NodeTransformer):
         """The variables of the function that is being rewritten."""
         self.caches: set[str] = set()
         """The containers that it fills."""
+        self.compiled: set[Any] = set()
+        """The lambdas, and the names of the functions, that it hands to torch's compiler. That cannot run hooks."""
+
+    def visit(self, node: ast.AST) -> Any:
+        is_compiled = node in self.compiled or (isinstance(node, ast.FunctionDef) and node.name in self.compiled)
+        if isinstance(node, ast.Module):
+            calls = (x for x in ast.walk(node) if isinstance(x, ast.Call) and _COMPILING.search(ast.unparse(x.func)))
+            given = (x for call in calls for x in (*call.args, *(each.value for each in call.keywords)))
+            self.compiled = {getattr(x, "id", x) for x in given if isinstance(x, (ast.Lambda, ast.Name))}
+        return node if is_compiled else super().visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         own = list(_in_scope(node.body, (*_SCOPES, *_COMPREHENSIONS)))
@@ -192,7 +211,7 @@ class _Rewriter(ast.NodeTransformer):
         names |= {name for each in own if isinstance(each, ast.Nonlocal) for name in each.names}
         names -= {name for each in own if isinstance(each, ast.Global) for name in each.names}
         filled = (x.value for x in own if isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store))
-        defaulted = (x.value for x in own if isinstance(x, ast.Attribute) and x.attr == "setdefault")
+        defaulted = (x.value for x in own if isinstance(x, ast.Attribute) and x.attr in ("setdefault", "update"))
         self.caches |= {ast.unparse(x) for x in (*filled, *defaulted) if ast.unparse(x) not in names}
         names |= {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
         outer, self.names = self.names, sorted(names)
@@ -210,8 +229,14 @@ class _Rewriter(ast.NodeTransformer):
         is_cache = isinstance(node.func, ast.Attribute) and ast.unparse(node.func.value) in self.caches
         may_be_text = getattr(node.func, "id", getattr(node.func, "attr", "")) in ("str", "repr", "format", "join")
         self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "update" and not node.keywords:
+            match node.args:
+                case [ast.Dict([ast.expr() as key], [value])]:
+                    return _expression(f"HOOKS.update(A, B, C, {is_cache})", node, A=node.func.value, B=key, C=value)
         if getattr(node.func, "id", "") == "zip" and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
             return _expression("HOOKS.unzipped(F, A)", node, F=node.func, A=node.args[0].value)
+        if isinstance(node.func, ast.Attribute) and node.func.attr in ("astype", "item"):
+            node.func.value = _expression("HOOKS.with_methods(A)", node, A=node.func.value)
         node.func = _expression(f"HOOKS.pick(F, {is_cache})", node, F=node.func)
         return _expression("HOOKS.text(A)", node, A=node) if may_be_text else node
 
@@ -229,7 +254,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         op, last = node.ops[-1], node.comparators[-1]
-        is_cache, is_truth = ast.unparse(last) in self.caches, ast.unparse(last) in ("True", "False")
+        is_cache = ast.unparse(last).removesuffix(".keys()") in self.caches
+        is_truth = ast.unparse(last) in ("True", "False")
         self.generic_visit(node)
         if isinstance(op, (ast.In, ast.NotIn)):
             node.comparators[-1] = _expression(f"HOOKS.looked_up(A, {is_cache})", node, A=node.comparators[-1])
@@ -246,7 +272,7 @@ class _Rewriter(ast.NodeTransformer):
                     return _expression("HOOKS.repeated(A, B)", node, A=items, B=count)
         if isinstance(node.op, ast.Mod) and isinstance(node.left, ast.Constant) and isinstance(node.left.value, str):
             return _expression("HOOKS.filled(A, B)", node, A=node.left, B=node.right)
-        return node
+        return _expression("HOOKS.text(A)", node, A=node) if isinstance(node.op, ast.Mod) else node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
         for part in node.values:
@@ -260,7 +286,7 @@ class _Rewriter(ast.NodeTransformer):
         if first.is_async or any(isinstance(each, (ast.NamedExpr, *_SUSPENDING)) for each in ast.walk(node)):
             return node
         if isinstance(node, ast.ListComp) and ast.unparse(node.elt) == "None" and not others and not first.ifs:
-            return self.visit(_expression("[None] * len(list(A))", node, A=first.iter))
+            return _expression("HOOKS.nones(A)", node, A=self.visit(first.iter))
         if others:
             rest = ast.copy_location(ast.ListComp(node.elt, others), node)
             node.elt, node.generators = ast.Name("each", ast.Load()), [first]

@@ -11,27 +11,32 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial, partialmethod, reduce
 from itertools import product
-from types import FrameType
+from types import BuiltinMethodType, FrameType, FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from convkit.formats.torch import compat
-from convkit.formats.torch.dynamic.series import SYMBOLIC
+from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE
 from convkit.formats.torch.dynamic.syntax import is_a_message
 from convkit.formats.torch.frames import is_users, running_frames
 
 _MARK = "\N{INVISIBLE SEPARATOR}"
 """Stands before and after each number."""
 _CONVERSION = re.compile(r"%([+ 0]?\d*(?:\.\d+)?)([a-zA-Z%])")
+_EDITS = (
+    *("capitalize", "center", "ljust", "lower", "lstrip", "removeprefix", "removesuffix", "replace", "rjust"),
+    *("rstrip", "strip", "title", "upper", "zfill"),
+)
+"""The methods that make one string of another."""
 
 
 @dataclass
 class _Printer:
     follows: Callable[[FrameType], bool]
     numbers: dict[str, tuple[Any, str]] = field(default_factory=dict)
-    """For what stands between two marks, the number and its format."""
+    """For what stands between two marks, the number and its format, or the call that gives an edited text."""
 
     def printed(self, number: Any, spec: str, frame: FrameType) -> str:
         """In a message, the number is its symbol. Code that cannot be rewritten needs its value."""
@@ -39,6 +44,7 @@ class _Printer:
             if is_a_message(frame.f_code, frame.f_lineno):
                 return str(number.node.expr)
             if self.follows(frame):
+                TRACE.get().doubt(True)  # compiled code can read a string without asking it
                 self.numbers[name := f"{number.node.expr}:{spec}".removesuffix(":")] = number, spec
                 return _MARK + name + _MARK
         return _written(number, spec)
@@ -54,6 +60,8 @@ def printing(follows: Callable[[FrameType], bool]) -> Iterator[None]:
 
     def shown(native: Callable[..., str], value: Any, *spec: str) -> str:
         frame = sys._getframe(2)
+        while frame.f_back and frame.f_code.co_name == "either":  # stands in for the likes of `tuple(map(str, shape))`
+            frame = frame.f_back
         if not is_users(frame.f_code.co_filename) or (isinstance(value, Tensor) and value.ndim):
             return native(value, *spec)
         return printer.printed(value.item() if isinstance(value, Tensor) else value, "".join(spec), frame)
@@ -90,6 +98,29 @@ def filled(template: str, values: Any) -> Any:
     return text(_CONVERSION.sub(converted, template) % tuple(given))
 
 
+def reads_characters(function: Any) -> bool:
+    """Whether it is one of Python's own that would search or edit a text's marks, and not ask for its numbers."""
+    if isinstance(function, BuiltinMethodType) and type(function.__self__) in (str, re.Pattern):
+        return function.__name__ not in ("format", "join")
+    return isinstance(function, FunctionType) and function.__module__ in ("re", "fnmatch")
+
+
+def on_characters(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """An edit is put off until its result is read, which a message's never is."""
+    if function.__name__ in _EDITS and any(isinstance(each, Text) for each in args):
+        given = (*([function.__self__] if hasattr(function, "__self__") else []), *args, *kwargs.values())
+        shown = (repr(str.replace(each, _MARK, "") if isinstance(each, str) else each) for each in given)
+        name = f"{function.__name__}({', '.join(shown)})"
+        _PRINTER.get().numbers[name] = partial(_called_on_fixed, function, args, kwargs), ""
+        return Text(_MARK + name + _MARK)
+    return _called_on_fixed(function, args, kwargs)
+
+
+def _called_on_fixed(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    args, kwargs = compat.pytree.tree_map_only(Text, Text.fixed, (args, kwargs))
+    return function(*args, **kwargs)
+
+
 class Text(str):
     """Whatever needs its characters fixes its numbers. A function that passes it on is rewritten in its turn."""
 
@@ -101,7 +132,7 @@ class Text(str):
         are_whole = all(isinstance(n, torch.SymInt) and re.fullmatch(r"\d*d?", spec) for n, spec in numbers)
         if not are_whole or not all(word.strip("0123456789 ") for word in words[1:-1]):
             return self.fixed() == other
-        if _MARK in other:
+        if str.__contains__(other, _MARK):
             theirs, others = Text(other)._parts()
             if theirs == words and [spec for _, spec in numbers] == [spec for _, spec in others]:
                 return reduce(operator.and_, (m == n for (m, _), (n, _) in zip(numbers, others, strict=True)))
@@ -117,13 +148,16 @@ class Text(str):
         parts = str.split(self, _MARK)
         return parts[::2], [_PRINTER.get().numbers[name] for name in parts[1::2]]
 
+    def is_of_sizes(self) -> bool:
+        """Whether the sizes of the inputs decide it, and no value or round of a loop."""
+        return all(isinstance(n, torch.SymInt) and not compat.depends_on_data(n) for n, _ in self._parts()[1])
+
     def fixed(self) -> str:
         words, numbers = self._parts()
         return words[0] + "".join(_written(*number) + word for number, word in zip(numbers, words[1:], strict=True))
 
     def _passed_on(self) -> str:
-        frame = next((each for each in running_frames() if is_users(each.f_code.co_filename)), None)
-        printer = _PRINTER.get(None)
+        frame, printer = _users_frame(), _PRINTER.get(None)
         is_safe = not printer or not frame or is_a_message(frame.f_code, frame.f_lineno) or printer.follows(frame)
         return str.__str__(self) if is_safe else self.fixed()
 
@@ -134,7 +168,15 @@ class Text(str):
         return not self == other
 
     def __hash__(self) -> int:
-        return hash(self._passed_on())
+        """A container that `lookups` does not stand in for would miss the key that has these digits."""
+        caller = sys._getframe(1)
+        if not _PRINTER.get(None) or caller.f_globals.get("__name__", "").startswith(
+            ("convkit.formats", "convkit.system")
+        ):
+            return str.__hash__(self)
+        self._passed_on()
+        frame = _users_frame()
+        return str.__hash__(self) if not frame or is_a_message(frame.f_code, frame.f_lineno) else hash(self.fixed())
 
     def __str__(self) -> str:
         return self._passed_on()
@@ -143,7 +185,7 @@ class Text(str):
         return format(self.fixed(), spec) if spec else self._passed_on()
 
     def __bool__(self) -> bool:
-        return True
+        return not all(isinstance(number, partial) for number, _ in self._parts()[1]) or bool(self.fixed())
 
     def __add__(self, other: str) -> Any:
         return Text(str.__add__(self, other))
@@ -152,8 +194,12 @@ class Text(str):
         return Text(str.__add__(other, self))
 
 
-def _on_characters(text: Text, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return function(text.fixed(), *args, **kwargs)
+def _users_frame() -> FrameType | None:
+    return next((each for each in running_frames() if is_users(each.f_code.co_filename)), None)
+
+
+def _read(text: Text, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return on_characters(function, text, *args, **kwargs)
 
 
 _READERS = {"__int__": int, "__float__": float} | {
@@ -162,9 +208,11 @@ _READERS = {"__int__": int, "__float__": float} | {
     if name[0] != "_" or name.strip("_") in ("len", "getitem", "iter", "contains", "lt", "le", "gt", "ge", "mul")
 }
 for _name, _function in _READERS.items():
-    setattr(Text, _name, partialmethod(_on_characters, _function))
+    setattr(Text, _name, partialmethod(_read, _function))
 
 
 def _written(number: Any, spec: str) -> str:
+    if isinstance(number, partial):
+        return str(number())
     plain = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(number))
     return format(plain(number) if plain else number, spec)

@@ -47,6 +47,13 @@ def truncated(g: OnnxBuilder, x: Value) -> Value:
     return g.Mul(g.Floor(g.Abs(x)), g.Sign(x))
 
 
+def logarithm(g: OnnxBuilder, x: Value, base: int) -> Value:
+    """That of a power of `base` is whole. A quotient of two logarithms may just miss it, and `floor` then does by 1."""
+    near = g.Div(g.Log(x), math.log(base))
+    whole = g.Floor(g.Add(near, 0.5))
+    return g.Where(g.Equal(g.Pow(g.cast(base, x.dtype), whole), x), whole, near)
+
+
 def log1p(g: OnnxBuilder, x: Value) -> Value:
     """log(1 + x). The factor x / ((1 + x) - 1) undoes the rounding of the sum."""
     u = g.Add(x, 1)

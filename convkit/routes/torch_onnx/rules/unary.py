@@ -53,8 +53,8 @@ for _name, _row in _TWINS.items():
 
 _FORMULAS: dict[str, tuple[Callable[[OnnxBuilder, Value], Value], str]] = {
     "rsqrt": (lambda g, x: g.Reciprocal(g.Sqrt(x)), "One over the square root."),
-    "log2": (lambda g, x: g.Div(g.Log(x), math.log(2)), "The logarithm to base 2: log(x) / log(2)."),
-    "log10": (lambda g, x: g.Div(g.Log(x), math.log(10)), "The logarithm to base 10: log(x) / log(10)."),
+    "log2": (lambda g, x: formulas.logarithm(g, x, 2), "The logarithm to base 2: log(x) / log(2)."),
+    "log10": (lambda g, x: formulas.logarithm(g, x, 10), "The logarithm to base 10: log(x) / log(10)."),
     "exp2": (lambda g, x: g.Pow(g.cast(2, x.dtype), x), "2 to the power of x."),
     "log1p": (formulas.log1p, "log(1 + x). Written plainly it would give 0 for a tiny x, so the rounding is undone."),
     "expm1": (formulas.expm1, "exp(x) - 1. Near zero the difference would cancel, so there it goes through tanh."),
