@@ -75,16 +75,13 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def _mirrored_by(self, other: TracedArray) -> TracedArray:
         """NumPy's reversed array is a view, and torch's is a copy."""
         for each in (self, other):
-            setattr(each._owner(), _MIRRORED, True)
+            setattr(each.tensor.untyped_storage(), _MIRRORED, True)
         return other
 
     def writable(self) -> TracedArray:
-        if hasattr(self._owner(), _MIRRORED):
+        if hasattr(self.tensor.untyped_storage(), _MIRRORED):
             raise Unconvertible("NumPy's array of a dynamic size is written to, and shares memory with a reversed one")
         return self
-
-    def _owner(self) -> Any:
-        return self.tensor.untyped_storage()
 
     def __len__(self) -> Any:
         return self.shape[0]

@@ -128,12 +128,12 @@ class Text(str):
         """A condition on its numbers."""
         if not isinstance(other, str) or str.__eq__(self, other):
             return isinstance(other, str)
-        words, numbers = self._parts()
+        words, numbers = self.parts()
         are_whole = all(isinstance(n, torch.SymInt) and re.fullmatch(r"\d*d?", spec) for n, spec in numbers)
         if not are_whole or not all(word.strip("0123456789 ") for word in words[1:-1]):
             return self.fixed() == other
         if str.__contains__(other, _MARK):
-            theirs, others = Text(other)._parts()
+            theirs, others = Text(other).parts()
             if theirs == words and [spec for _, spec in numbers] == [spec for _, spec in others]:
                 return reduce(operator.and_, (m == n for (m, _), (n, _) in zip(numbers, others, strict=True)))
             may_match = all(map(operator.eq, words[0], theirs[0]))
@@ -144,16 +144,16 @@ class Text(str):
         are_spelled_so = all(format(int(digits), spec) == digits for (_, spec), digits in pairs)
         return are_spelled_so and reduce(operator.and_, (n == int(digits) for (n, _), digits in pairs))
 
-    def _parts(self) -> tuple[list[str], list[tuple[Any, str]]]:
+    def parts(self) -> tuple[list[str], list[tuple[Any, str]]]:
         parts = str.split(self, _MARK)
         return parts[::2], [_PRINTER.get().numbers[name] for name in parts[1::2]]
 
     def is_of_sizes(self) -> bool:
         """Whether the sizes of the inputs decide it, and no value or round of a loop."""
-        return all(isinstance(n, torch.SymInt) and not compat.depends_on_data(n) for n, _ in self._parts()[1])
+        return all(isinstance(n, torch.SymInt) and not compat.depends_on_data(n) for n, _ in self.parts()[1])
 
     def fixed(self) -> str:
-        words, numbers = self._parts()
+        words, numbers = self.parts()
         return words[0] + "".join(_written(*number) + word for number, word in zip(numbers, words[1:], strict=True))
 
     def _passed_on(self) -> str:
@@ -185,7 +185,7 @@ class Text(str):
         return format(self.fixed(), spec) if spec else self._passed_on()
 
     def __bool__(self) -> bool:
-        return not all(isinstance(number, partial) for number, _ in self._parts()[1]) or bool(self.fixed())
+        return not all(isinstance(number, partial) for number, _ in self.parts()[1]) or bool(self.fixed())
 
     def __add__(self, other: str) -> Any:
         return Text(str.__add__(self, other))
