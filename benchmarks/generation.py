@@ -3,7 +3,7 @@
     python benchmarks/generation.py --optimum PYTHON [--folder DIR] [--threads N] [ID ...]
 
 PYTHON is that of an environment with optimum-onnx and accelerate. One greedy loop drives every converter's files,
-which take turns at each token. Each round opens them anew and in another order, since where the weights come to lie
+which take turns at each token. Each round opens them anew, with another first, since where the weights come to lie
 in memory moves a figure by some percent. A token's time is the median over the rounds, and the first step counts too.
 transformers.exporters writes no encoder for Whisper, so encoders are timed apart. With --folder, files that are there
 already are used again. On one thread, all times are CPU times, which a busy machine disturbs less.
@@ -90,8 +90,8 @@ def measure(name, root, options):
     prompt = np.array([[50258, 50259, 50359, 50363]]) if "whisper" in name else np.arange(300, 316)[None]
     sound = {"input_features": np.random.default_rng(0).normal(0, 0.5, (1, 80, 3000)).astype(np.float32)}
     found, encoding, states, random = {each: [] for each in took}, {}, None, np.random.default_rng(0)
-    for _ in range(options.rounds):
-        files = {each: sessions(root / each, options.threads) for each in random.permutation(list(took)).tolist()}
+    for turn in range(options.rounds):
+        files = {each: sessions(root / each, options.threads) for each in np.roll(list(took), turn).tolist()}
         for each in [each for each in took if files[each]["encoder"]] * 2:
             start = clock()
             (states,) = files[each]["encoder"].run(None, sound)
@@ -121,7 +121,7 @@ def main():
     parser.add_argument("--optimum", metavar="PYTHON", required=True)
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--converters", type=lambda text: text.split(","), default=CONVERTERS)
-    for option, default in (("--threads", 2), ("--tokens", 64), ("--rounds", 3)):
+    for option, default in (("--threads", 2), ("--tokens", 64), ("--rounds", len(CONVERTERS))):
         parser.add_argument(option, type=int, default=default)
     options = parser.parse_args()
     for name in options.models:
