@@ -112,11 +112,13 @@ def holds_a_past(inputs: Any) -> bool:
 def with_a_past(name: str, module: Any, key: str, tokens: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:
     """The inputs of a later step, for ids or embeddings. The same tokens are run once to make the past."""
     mask = torch.ones(tokens.shape[:2], dtype=torch.int64) if mask is None else mask
-    before = tokens[:, torch.arange(3) % tokens.shape[1]]
+    would_restart = module.restart and 3 <= module.restart < 3 + tokens.shape[1]
+    count = module.restart + 1 if would_restart else 3
+    before = tokens[:, torch.arange(count) % tokens.shape[1]]
     mask = torch.cat([mask.new_ones(before.shape[:2]), mask], 1)
     call = {key: tokens, "attention_mask": mask}
     if "position_ids" in inspect.signature(module.model.forward).parameters:
-        call["position_ids"] = (mask.cumsum(1) - 1)[:, 3:]
+        call["position_ids"] = (mask.cumsum(1) - 1)[:, count:]
     return call | past_after(name, module, {key: before})
 
 

@@ -28,8 +28,8 @@ def load_pretrained(request: Request) -> TorchSource | Path:
     if request.path is None:
         task = Task.parse(request.task)
         loaded = checkpoint.from_object(request.what, task, adapters.unwrapped)
-        place = request.trust, request.revision, request.subfolder
-        origin = partial(origin_of, request.what, loaded.model.name_or_path, *place)
+        asked = request.trust, request.revision, request.subfolder
+        origin = partial(origin_of, request.what, loaded.model.name_or_path, *asked)
         return _kind(loaded, task, request)(type(loaded.model).__name__, loaded, request, origin, None)
     path = request.path.parent if os.path.isfile(request.path) else request.path
     location, place = str(path) if os.path.isdir(path) else request.what, PurePosixPath(request.subfolder or "")

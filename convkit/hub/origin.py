@@ -116,7 +116,8 @@ def _cosine(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     """The median over the rows that both have, since tokens may have been added. Trained rows share an offset."""
     count = min(len(ours), len(theirs))
     rows = [data.detach()[: count : count // _ROWS + 1].cpu().float().flatten(1) for data in (ours, theirs)]
-    return float(torch.cosine_similarity(*(data - data.mean(0) for data in rows)).median())
+    first, second = (data - data.mean(0) for data in rows)
+    return float(torch.cosine_similarity(first, second).median())
 
 
 def _on_the_hub(name: str, checkpoint: _Checkpoint, trust: bool) -> Repository:

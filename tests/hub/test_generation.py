@@ -113,7 +113,8 @@ def test_what_generate_does_between_steps_is_a_mismatch(monkeypatch):
 def test_a_cache_that_longer_rotary_positions_spoil_stops_the_file(tmp_path):
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [2.0, 3.0, 4.0, 5.0]}
     model = tiny("phi3", "AutoModelForCausalLM", rope_parameters=rope, original_max_position_embeddings=24)
-    conversion, ids = ck.map(ck.load(model, task="text-generation-with-past")), torch.randint(6, 99, (1, 21))
+    ids, longer = torch.randint(6, 99, (1, 21)), torch.randint(6, 99, (2, 30))
+    conversion = ck.map(ck.load(model, other_inputs=[longer], task="text-generation-with-past"))
     path, expected = conversion.save(tmp_path / "m.onnx"), model.generate(ids, max_new_tokens=12).numpy()
     with pytest.raises(Exception, match=r"assumption: .*past_sequence.*24"):
         greedy(path, ids.numpy(), 5)

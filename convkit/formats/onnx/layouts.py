@@ -119,7 +119,7 @@ def _free_head_size(graph: GraphProto) -> None:
     """Concat ignores the sizes of an empty cache. A fused attention does not, so it gets the right ones first."""
     nodes = list(all_nodes(graph.node))
     is_fused = any(node.op_type == "MultiHeadAttention" and node.input[6:] for node in nodes)
-    sizes = {}
+    sizes: dict[str, int] = {}
     for value in (value for value in graph.input if value.name.startswith("past_key_values")):
         last = value.type.tensor_type.shape.dim[3]
         sizes |= {value.name: last.dim_value} if is_fused and ".encoder." not in value.name else {}
