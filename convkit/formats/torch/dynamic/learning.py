@@ -8,6 +8,7 @@ import inspect
 import re
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
@@ -116,24 +117,34 @@ def rewrite_type_tests(module: nn.Module, lessons: Lessons) -> None:
 
 
 def _functions_near(module: nn.Module) -> list[FunctionType]:
-    """The methods and attributes of its parts, and the functions and methods that their files name."""
+    """Those that a call may come to by their names: of its parts, and of the files that define those."""
 
-    def functions(owners: Any) -> list[FunctionType]:
-        held = (getattr(x, "__func__", x) if type(x) is staticmethod else x for each in owners for x in each.values())
-        found = (inspect.unwrap(x) for x in held if type(x) is FunctionType and x.__name__ != "__init__")
-        return [x for x in found if type(x) is FunctionType and is_users(x.__code__.co_filename)]
+    def functions(owners: Any) -> list[tuple[str, FunctionType]]:
+        held = ((name, x.__func__ if type(x) is staticmethod else x) for each in owners for name, x in each.items())
+        found = ((name, inspect.unwrap(x)) for name, x in held if type(x) is FunctionType)
+        return [(name, x) for name, x in found if type(x) is FunctionType and is_users(x.__code__.co_filename)]
 
     kinds = {kind for part in module.modules() for kind in type(part).__mro__}
-    own = functions(map(vars, (*kinds, *module.modules())))
-    files = list({id(function.__globals__): dict(function.__globals__) for function in own}.values())
+    attributes = functions(map(vars, module.modules()))
+    own = attributes + functions(map(vars, kinds))
+    files = list({id(function.__globals__): dict(function.__globals__) for _, function in own}.values())
     classes = {x for names in files for x in names.values() if issubclass(type(x), type)} - kinds
-    return own + functions([*files, *map(vars, classes)])
+    by_name = defaultdict(list)
+    for name, function in own + functions([*files, *map(vars, classes)]):
+        by_name[name].append(function)
+    reached = [x for name in ("forward", "__call__", *dict(attributes)) for x in by_name.pop(name, ())]
+    for function in reached:
+        names = (name for code in syntax.inner_code(function.__code__) for name in code.co_names if name != "__init__")
+        reached += [x for name in names for x in by_name.pop(name, ())]
+    return reached
 
 
 def _tests_types(code: CodeType) -> bool:
     if "type" not in code.co_names:
         return False
-    names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    steps = [(step, step.positions and step.positions.lineno) for step in dis.get_instructions(code)]
+    in_messages = {line for step, line in steps if step.opname.startswith("FORMAT_")}
+    names = {step.argval for step, line in steps if step.opname == "LOAD_GLOBAL" and line not in in_messages}
     return "type" in names and not names.isdisjoint(("int", "float", "bool"))
 
 
