@@ -43,7 +43,10 @@ class Imports:
     def _is_inlined(self, op: str) -> bool:
         """In the native style, a file that no other imports from names Paddle's own at each use."""
         return (
-            bool(self.translation.shared.survey and (rows(op) or op in tables.PLAIN))
+            bool(
+                self.translation.shared.survey
+                and (rows(op) or op in tables.PLAIN or op.endswith(("Tensor", "_BatchNorm")))
+            )
             and len(self.names.project.documents) == 1
         )
 

@@ -44,6 +44,8 @@ class Shared:
     defined: set[str] = field(default_factory=set)
     swaps: dict[str, str] = field(default_factory=dict)
     """Helpers that stand in for Paddle's own classes, because the project does with one what Paddle's gets wrong."""
+    writes: bool = False
+    """Whether some change in place is left to the helpers, and may come while an operand waits."""
     survey: Survey | None = None
     """Only in the native style."""
 
@@ -61,6 +63,8 @@ class Ledger(ABC):
         self.mappings: list[Mapping] = []
         self.sites: dict[str, cst.CSTNode] = {}
         """Each node's place in the original tree. For a method, that is the whole call."""
+        self.late: set[cst.CSTNode] = set()
+        """The operations, lists and tuples whose operands are to be read again once all are computed."""
         self._calls: dict[cst.CSTNode, cst.Call] = {}
         self._comments: list[str] = []
         self._is_one_line = False

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from convkit.translate import families, native_tables, templates
+from convkit.translate import families, native_tables, tables, templates
 
 ADAPTER = "Paddle"
 """Before torch's name for a layer, the subclass of Paddle's own that takes torch's arguments."""
@@ -25,7 +25,7 @@ OUT = "with_out"
 """The helper that gives all others `out=`. Writing in place takes many lines, so it comes only where it may be used."""
 FORMAT = 2
 HEADER = f'"""PyTorch\'s behaviour on Paddle, for the code beside this file. Written by convkit (format {FORMAT})."""\n'
-_SEAL = "# convkit replaces this file only while it is unedited. SHA-256 of the lines above:\n# "
+_SEAL = "# Replaced only while unedited. SHA-256 of the above: "
 _UNCONVERTED = """\
 # `paddle.jit.save` rewrites the source of the functions that a model calls. These are to run as they are.
 for _helper in filter(inspect.isfunction, list(globals().values())):
@@ -212,8 +212,9 @@ def _from_tables(found: dict[str, Helper]) -> None:
         found[name] = _Written(name, layers, families.layer, found[row.partition(":")[0]])
     adapters = Part(names=found["mixed"].part.names, imports=imports)
     for name, row in native_tables.LAYERS.items():
-        if name != "Embedding" and row.startswith("paddle.nn"):
-            for new in (ADAPTER + name, name + BASE)[: 1 + name.startswith(tuple(native_tables.BASES))]:
+        if row.startswith(("paddle.nn", "unbiased")):
+            kinds = [ADAPTER + name, *([name + BASE] if name.startswith(tuple(native_tables.BASES)) else [])]
+            for new in kinds + ([name + templates.OVERWRITING] if tables.ACTIVATIONS.fullmatch(name.lower()) else []):
                 write = partial(templates.adapter, op=f"torch.nn.{name}", is_base=new.endswith(BASE))
                 found[new] = _Written(new, adapters, write, found[name])
 
@@ -275,7 +276,7 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
     lines = sorted(imports, key=lambda line: (line.startswith("from"), line))
     outside = [line for line in lines if re.search("numpy|paddle|PIL", line)]
     groups = ("\n".join(line for line in lines if line not in outside), "\n".join(outside))
-    return _sealed(HEADER + "\n" + "\n\n".join(filter(None, groups)) + "\n\n\n" + body + "\n\n\n")
+    return _sealed(HEADER + "\n" + "\n\n".join(filter(None, groups)) + "\n\n\n" + body + "\n\n")
 
 
 def _sealed(text: str) -> str:

@@ -17,8 +17,8 @@ from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
 from convkit.translate.ledger import Ledger
 from convkit.translate.library import BASE, helpers
 from convkit.translate.rules import NUMPY_KEYWORDS
-from convkit.translate.survey import LAYERS, Survey, classes_of, is_tested
-from convkit.translate.templates import HOLE, Unknown, defaults_of, rows
+from convkit.translate.survey import BATCH_NORMS, LAYERS, Survey, classes_of, is_tested
+from convkit.translate.templates import HOLE, OVERWRITING, Unknown, defaults_of, rows
 
 _WHOLE = re.compile(
     r"long|int|byte|bool|eq|ne|[gl][te]|arange|arg\w+|one_hot|\w*(Long|Int|Byte|Bool)Tensor|is(nan|inf|finite)|randint"
@@ -46,11 +46,13 @@ class Native:
             return ""
         has_inplace = bool(entry.helper and entry.helper.signature and "inplace" in entry.helper.signature.parameters)
         if op in LAYERS and is_tested(self.kinds, node):
-            return rows(op)[0].function if rows(op)[0].function.startswith("paddle.nn") else ""
+            return rows(op)[0].paddles if rows(op)[0].paddles.startswith("paddle.nn") else ""
+        if op == BATCH_NORMS and is_tested(self.kinds, node):
+            return "paddle.nn.layer.norm._BatchNormBase"
         if op in LAYERS and isinstance(self.scopes.parent[parent], cst.ClassDef):
             return entry.value + BASE
         if has_inplace and self.survey.facts.get("passes_inplace"):
-            return f"{entry.value}!"
+            return entry.value + (OVERWRITING if entry.value + OVERWRITING in helpers() else "!")
         if op.startswith("torch.nn.init.") and rows(op):
             return rows(op)[0].function
         keywords = entry.plain.keywords if entry.plain else {}
@@ -106,7 +108,7 @@ class Native:
         if not writes or "input" not in bound or self.ownership.is_spent(bound["input"][0]):
             return self._by_row(op, old, g, bound, helper.signature)
         target, written = bound["input"]
-        if not _is_simple(target):
+        if not _is_simple(target) or self.ownership.has_views(target):
             return None
         plain = self._by_row(op, old, g, bound, helper.signature)
         is_sure = flag is _FALSE or tree.literal(was) is True
@@ -118,13 +120,21 @@ class Native:
         made = self._by_row(op, old, g, bound, helper.signature)
         if made is None or plain is None:
             return None
+        if self.is_stored_data(target) and is_sure:
+            return g.call("paddle.assign", plain, Code(written.deep_clone()))
         made = g.call("overwritten", Code(written.deep_clone()), made)
         return made if is_sure else Code(cst.IfExp(tree.atom(flag), made.node, plain.node))
+
+    def is_stored_data(self, node: Any) -> bool:
+        """Whether this is the `data` of a weight, outside `forward`: no gradient and no export is concerned."""
+        return bool(re.search(r"\.(weight|bias)\.data$", tree.dotted(node))) and not self._runs_in_model(node)
 
     def statement(self, node: cst.Expr) -> Any:
         """`x.add_(y)` as `x = x + y`, if nothing else holds `x`."""
         if not isinstance(node.value, cst.Call):
             return None
+        if tree.dotted(getattr(node.value.func, "attr", None)) == "flatten_parameters" and self._runs_in_model(node):
+            return cst.Pass(node.semicolon)  # Paddle's layers do it themselves, and cannot while they are exported
         new = self.translation.inside(node)
         target = self._rebound.get(node.value)
         return new if target is None else cst.Assign([cst.AssignTarget(target.deep_clone())], new.value, new.semicolon)
@@ -156,6 +166,8 @@ class Native:
             case _ if kind == "whole":
                 return argument is not None and self.is_whole(argument)
             case _ if kind == "tensor" and parameter:
+                if isinstance(argument, (cst.List, cst.Tuple)):
+                    return any(self.kinds.of(item.value) in TENSORS for item in argument.elements)
                 return argument is not None and self.kinds.of(argument) in (*TENSORS, Kind.LIKELY)
             case _ if kind == "plain" and parameter:
                 return argument is not None and (

@@ -32,8 +32,8 @@ LAYERS = {
     "Embedding": f"{_NN}.Embedding(num_embeddings, embedding_dim)"
     " | PaddedEmbedding(num_embeddings, embedding_dim, padding_idx)",
     "PReLU": f"{_NN}.PReLU(num_parameters=num_parameters, init=init)",
-    **{name: f"{_NN}.{name}({_RECURRENT}); not packs" for name in ("LSTM", "GRU")},
-    "RNN": f"{_NN}.SimpleRNN({_RECURRENT}, activation=nonlinearity); not packs",
+    **{name: f"{_NN}.{name}({_RECURRENT})" for name in ("LSTM", "GRU")},
+    "RNN": f"{_NN}.SimpleRNN({_RECURRENT}, activation=nonlinearity)",
     "MultiheadAttention": f"{_COMPAT}.nn.MultiheadAttention(embed_dim, num_heads, dropout=dropout, bias=bias, "
     "kdim=kdim, vdim=vdim, batch_first=batch_first)",
     **{name: f"{_NN}.{name}()" for name in ("ReLU", "ReLU6", "SELU", "SiLU", "Mish", "Hardswish", "Hardsigmoid")},
@@ -56,7 +56,7 @@ LAYERS = {
     "Unflatten": f"{_NN}.Unflatten(dim, unflattened_size)",
     **{name: f"{_NN}.{name}(reduction=reduction)" for name in ("MSELoss", "L1Loss")},
     "SmoothL1Loss": f"{_NN}.SmoothL1Loss(reduction=reduction)",
-    "NLLLoss": f"{_NN}.NLLLoss({_CLASSES})",
+    "NLLLoss": f"{_NN}.NLLLoss({_CLASSES}); reduction != 'mean' | MeanNLLLoss({_CLASSES})",
     "CrossEntropyLoss": f"UnclippedCrossEntropy({_CLASSES})",
 }
 
@@ -71,7 +71,7 @@ FUNCTIONS = {
     "dropout": f"{_F}.dropout(input, p, training=training); not writes | passing_dropout(input, p, training)",
     "linear": f"{_COMPAT}.nn.functional.linear(input, weight, bias=bias)",
     "pad": f"{_COMPAT}.nn.functional.pad(input, pad, mode=mode, value=value or 0.0); "
-    "not crops and (not pads_round or mode != 'circular')",
+    "not crops and not tensor_pad and (not pads_round or mode != 'circular')",
     "unfold": f"{_COMPAT}.nn.functional.unfold(input, kernel_size, dilation=dilation, padding=padding, stride=stride)",
     "normalize": f"{_F}.normalize(input, p=p, axis=dim); {_HAS_AXES} | unit(input, p, dim, eps)",
     "layer_norm": f"{_F}.layer_norm(input, normalized_shape, weight=weight, bias=bias, epsilon=eps)",
@@ -81,18 +81,16 @@ FUNCTIONS = {
     "one_hot": f"{_F}.one_hot(input, num_classes).astype('int64')",
     "cosine_similarity": "cosine(x1, x2, dim, eps)",
     **{name: f"{_F}.{name}(input, target, reduction=reduction)" for name in ("mse_loss", "l1_loss", "smooth_l1_loss")},
-    "nll_loss": f"{_F}.nll_loss(input, target, {_CLASSES})",
-    "cross_entropy": f"{_F}.nll_loss(unclipped_log_softmax(input, 1), target, {_CLASSES})",
+    "nll_loss": f"{_F}.nll_loss(input, target, {_CLASSES}); reduction != 'mean' | mean_nll(input, target, {_CLASSES})",
+    "cross_entropy": f"mean_nll(unclipped_log_softmax(input, 1), target, {_CLASSES})",
     "scaled_dot_product_attention": f"{_COMPAT}.nn.functional.scaled_dot_product_attention(query, key, value, "
     "dropout_p=dropout_p, is_causal=is_causal, scale=scale)",
 }
 
 
-def _widen(name: str, condition: str, suffix: str) -> None:
-    """Keep Paddle's own layer where a condition holds, and elsewhere take the helper that derives from it."""
-    call, _, always = LAYERS[name].partition("; ")
-    derived = LAYERS[name].removeprefix(f"{_NN}.").replace("(", f"{suffix}(", 1)
-    LAYERS[name] = f"{call}; {condition} and ({always or True}) | {derived}"
+def _mended(row: str, helper: str) -> str:
+    """The row, with Paddle's class passed through a helper that derives from it."""
+    return f"{helper}({row.replace('(', ')(', 1)}"
 
 
 for _n in "123":
@@ -116,7 +114,7 @@ for _n in "123":
         f"ReflectionPad{_n}d": f"{_PAD}, mode='reflect')",
         f"ReplicationPad{_n}d": f"{_PAD}, mode='replicate')",
     }
-    _widen(f"BatchNorm{_n}d", "not trains", "Unbiased")
+    LAYERS[f"BatchNorm{_n}d"] = _mended(LAYERS[f"BatchNorm{_n}d"], "unbiased")
     _HELD = "input, weight, bias=bias"
     FUNCTIONS |= {
         f"conv{_n}d": f"{_F}.conv{_n}d({_HELD}, {_CONV.removeprefix('kernel_size, ')}); {_SAME}",
@@ -129,7 +127,8 @@ for _n in "123":
     }
 
 for _name in ("Conv1d", "ConvTranspose1d", "Conv3d", *(name for name in LAYERS if name.endswith("Pad1d"))):
-    _widen(_name, "has_batches", "AnyBatch")
+    _call, _, _condition = LAYERS[_name].partition("; ")
+    LAYERS[_name] = f"{_call}; has_batches and ({_condition or True}) | {_mended(LAYERS[_name], 'any_batch')}"
 
 _UNARY = "abs sign floor ceil round reciprocal log2 log10 log1p expm1 tan asin acos atan sinh cosh square neg erfinv"
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "multiply": "*", "div": "/", "true_divide": "/", "eq": "=="}
@@ -213,8 +212,8 @@ METHODS = {
     },
     **dict.fromkeys(("view_as", "reshape_as"), "input.reshape(other.shape)"),
     "type_as": "input.astype(other.dtype)",
-    "expand": "input.expand(sizes); not near_write",
-    "expand_as": "input.expand_as(other); not near_write",
+    "expand": "input.expand(sizes); not near_write or spent",
+    "expand_as": "input.expand_as(other); not near_write or spent",
     "contiguous": "input; not near_write",
     **{name: f"input.{name}(sizes, {_DEVICE})" for name in ("new_zeros", "new_ones")},
     "new_empty": f"input.new_zeros(sizes, {_DEVICE})",
@@ -315,6 +314,7 @@ BASES = {
     "self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups",
     "BatchNorm": "self.num_features, self.eps, self.momentum, self.affine = num_features, eps, momentum, affine\n"
     "vars(self).update(track_running_stats=True, running_mean=self._mean, running_var=self._variance)",
+    "Embedding": "vars(self).update(num_embeddings=num_embeddings, embedding_dim=embedding_dim)",
     "LayerNorm": "self.normalized_shape, self.eps = tuple(self._normalized_shape), eps",
     "GroupNorm": "self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine",
 }

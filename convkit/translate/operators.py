@@ -30,9 +30,14 @@ class Operators:
     def binary(self, node: cst.BinaryOperation) -> Any:
         new = self.translation.inside(node)
         name = _NAMES.get(type(node.operator).__name__)
-        if not name or not self._may_mix(node.left, node.right, name):
+        if not name or not (node in self.translation.late or self._may_mix(node.left, node.right, name)):
             return new
-        return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, new.right))
+        call = self._call(node, f"__{name}__", f"op_{name}", new.left, new.right)
+        if node in self.translation.late:
+            both = cst.List([cst.Element(argument.value) for argument in call.args[-2:]])
+            latest = cst.Call(self.translation.uses.refer("latest"), [cst.Arg(both)])
+            call = call.with_changes(args=[*call.args[:-2], cst.Arg(latest, star="*")])
+        return self.translation.replace(new, call)
 
     def comparison(self, node: cst.Comparison) -> Any:
         new = self.translation.inside(node)
@@ -65,6 +70,12 @@ class Operators:
             if not self._may_mix(target, node.value, name):
                 return new
             helper = f"op_{name}"
+        if self.native and self.native.is_stored_data(target) and self.kinds.of(node.value) not in TENSORS:
+            operator = getattr(cst, type(node.operator).__name__.removesuffix("Assign"))()
+            result = cst.Arg(cst.BinaryOperation(new.target.deep_clone(), operator, tree.atom(new.value)))
+            self.translation.record(node, f"torch.Tensor.__i{name}__", ["paddle.assign"])
+            call = cst.Call(self.translation.uses.refer("paddle.assign"), [result, cst.Arg(new.target)])
+            return self.translation.replace(new, cst.Expr(call, new.semicolon))
         if isinstance(target, cst.Subscript):
             if self.kinds.of(target.value) in TENSORS:  # assigning to a tensor's slice writes in place in Paddle too
                 if not self._may_mix(target, node.value, name):
@@ -95,9 +106,10 @@ class Operators:
 
     def _may_mix(self, left: Any, right: Any, name: str = "") -> bool:
         kinds = {self.kinds.of(left), self.kinds.of(right)}
-        if self.native and not (self.native.is_whole(left) or self.native.is_whole(right)):
-            return False
         is_bitwise = name in ("and", "or", "xor")
+        is_whole = self.native is None or self.native.is_whole(left) or self.native.is_whole(right)
+        if not is_whole and not (is_bitwise and Kind.PLAIN in kinds):
+            return False
         if is_bitwise and Kind.LIKELY in kinds and Kind.PLAIN in kinds:
             return True
         if Kind.TENSOR in kinds and (is_bitwise or any(map(self.kinds.is_from_numpy, (left, right)))):
@@ -108,7 +120,8 @@ class Operators:
 
     def _call(self, at: Any, method: str, helper: str, *operands: Any) -> cst.Call:
         if self.native and (match := re.fullmatch(r"op_(i?)(add|sub|mul|truediv|eq|ne|[lg][te])", helper)):
-            if match[1] or not any(map(self.kinds.is_from_numpy, tree.children(at))):
+            has_views = match[1] and self.translation.ownership.has_views(at.target)
+            if not has_views and (match[1] or not any(map(self.kinds.is_from_numpy, tree.children(at)))):
                 helper, operands = "updated" if match[1] else "mixed", (cst.SimpleString(f'"{match[2]}"'), *operands)
         self.translation.record(at, f"torch.Tensor.{method}", [f"compat.{helper}"])
         return cst.Call(self.translation.uses.refer(helper), [cst.Arg(_bare(operand)) for operand in operands])

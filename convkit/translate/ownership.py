@@ -11,13 +11,16 @@ from typing import Any
 import libcst as cst
 
 from convkit.formats.python.scopes import Binding
-from convkit.formats.python.tree import children, descendants, dotted
+from convkit.formats.python.tree import children, code, descendants, dotted, last_name
 from convkit.translate import tables
 from convkit.translate.catalogue import entries
-from convkit.translate.kinds import TENSORS, Kinds
+from convkit.translate.kinds import TENSORS, Kind, Kinds
 
 _COMPUTED = (cst.BinaryOperation, cst.UnaryOperation, cst.Comparison)
 _HOLDERS = (cst.Arg, cst.Element, cst.List, cst.Tuple, cst.IfExp)
+_CONVERTS = re.compile(
+    r"to|type\w*|cpu|cuda|float|double|half|long|int|bool|byte|\w*dropout\w*|\w*Tensor|\w*numpy|\w+_"
+)
 _FACTS = ("shape", "size", "dim", "ndim", "dtype", "device", "is_cuda")
 
 
@@ -40,6 +43,10 @@ class Ownership:
             return self.is_private(node) and not self._is_read_later(node)
         if isinstance(node, cst.IfExp):
             return self.is_spent(node.body) and self.is_spent(node.orelse)
+        if isinstance(node, cst.Tuple):  # of results
+            return len({code(each.value) for each in node.elements}) == len(node.elements) and all(
+                self.is_spent(each.value) for each in node.elements
+            )
         passed = self._passed(node)
         return passed is not None and all(map(self.is_spent, passed))
 
@@ -89,6 +96,26 @@ class Ownership:
             return (in_place and not self.is_spent(part.value)) or dotted(getattr(part, "keyword", None)) == "inplace"
 
         return self._once(lambda function: any(map(is_write, descendants(function))), self._function(node), True)
+
+    def viewed(self, node: Any) -> str:
+        """The name whose tensor an expression may be a view of, as `y` is for `y[0].t()`; or the name itself."""
+        if isinstance(node, cst.Call):
+            name = last_name(node.func)
+            is_view = tables.MAY_SHARE.fullmatch(name) and not _CONVERTS.fullmatch(name)
+            operand = next(iter(node.args), None) if self.names.torch(node.func) else node.func
+            return self.viewed(getattr(operand, "value", None)) if is_view else ""
+        if isinstance(node, cst.Subscript) or last_name(node) in ("T", "mT"):
+            return self.viewed(node.value) if self.kinds.of(node.value) in (*TENSORS, Kind.LIKELY) else ""
+        return dotted(node)
+
+    def has_views(self, target: Any) -> bool:
+        """Whether the function around a name shows that another name holds a view of its tensor, or its base."""
+        for node in descendants(self._function(target)):
+            if isinstance(node, cst.Assign) and not dotted(node.value) and (base := self.viewed(node.value)):
+                names = {base, *(dotted(part) for part in descendants(node.targets[0]) if part in self.scopes.targets)}
+                if len(names - {""}) > 1 and dotted(target) in names - {""}:
+                    return True
+        return False
 
     def _once(self, question: Callable[[Any], bool], node: Any, in_a_circle: bool) -> bool:
         key = question.__code__, node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -9,7 +10,7 @@ import libcst as cst
 
 from convkit.formats.python.depth import room_for
 from convkit.formats.python.project import Project
-from convkit.formats.python.tree import children, code
+from convkit.formats.python.tree import children, code, dotted
 from convkit.ir.graph import Graph
 from convkit.mapping.rules import RuleSet
 from convkit.mapping.source import Source
@@ -18,6 +19,7 @@ from convkit.system.progress import track
 from convkit.translate.catalogue import entries, namespaces
 from convkit.translate.kinds import Kind, Kinds
 from convkit.translate.ledger import Shared
+from convkit.translate.library import needed
 from convkit.translate.names import Names, is_torch
 from convkit.translate.ownership import Ownership
 from convkit.translate.survey import Survey
@@ -67,11 +69,14 @@ class PythonSource(Source):
 
     def _translate(self, overrides: RuleSet, survey: Survey | None = None) -> list[Translation]:
         with room_for(max((document.depth for document in self.project.documents), default=0)):
-            return self._translate_documents(overrides, survey)
+            found = self._translate_documents(overrides, survey, False)
+            used = (name for each in found for name in each.uses.helpers)
+            is_at_risk = any(each.order.waiting for each in found) and "_rebound" in needed(used)
+            return self._translate_documents(overrides, survey, True) if is_at_risk else found
 
-    def _translate_documents(self, overrides: RuleSet, survey: Survey | None) -> list[Translation]:
+    def _translate_documents(self, overrides: RuleSet, survey: Survey | None, writes: bool) -> list[Translation]:
         documents = self.project.documents
-        shared = Shared(overrides, self.helper_module, self.project.is_package, survey=survey)
+        shared = Shared(overrides, self.helper_module, self.project.is_package, writes=writes, survey=survey)
         shared.swaps = survey.swaps if survey else {}
         current, translations = documents[0], []
         try:
@@ -83,8 +88,12 @@ class PythonSource(Source):
                 shared.defined |= _layer_methods(self._analysed[document.name].names)
                 shared.passed_around |= _passed_around(self._analysed[document.name].names)
             files = list(self._analysed.values())
-            if any(_reshapes_chain(file.kinds, node) for file in files for node in file.scopes.order):
-                shared.swaps |= {"paddle.nn.Sequential": "Sequential"}
+            if uses := [node for file in files for node in file.scopes.order if _reshapes_chain(file.kinds, node)]:
+                reads = all(
+                    isinstance(node, cst.Subscript) and not any(node in f.scopes.targets for f in files)
+                    for node in uses
+                )
+                shared.swaps |= {"paddle.nn.Sequential": "Sliceable" if reads and survey else "Sequential"}
             if any(_imports_torch(file.names) for file in files):
                 for document in track(documents, "Translating"):
                     current = document
@@ -94,7 +103,7 @@ class PythonSource(Source):
             if len(documents) == 1:
                 raise ConvkitError(f"{current.path} {reason}") from error
             self.project, self._analysed = self.project.without(current, f"It {reason}"), {}
-            return self._translate_documents(overrides, survey)
+            return self._translate_documents(overrides, survey, writes)
         return translations
 
     def __repr__(self) -> str:
@@ -114,7 +123,7 @@ def _reshapes_chain(kinds: Kinds, node: cst.CSTNode) -> bool:
     """Whether a node slices, assigns into, extends or pops from anything that may be a `Sequential`."""
 
     def may_be_one(owner: Any) -> bool:
-        return kinds.of(owner) in (Kind.UNKNOWN, Kind.SETTING)
+        return kinds.of(owner) in (Kind.UNKNOWN, Kind.SETTING) and not re.search("(state_dict|kwargs)$", dotted(owner))
 
     def builds(part: Any, prefix: str) -> bool:
         return kinds.names.torch(getattr(part, "func", None)).startswith(prefix)

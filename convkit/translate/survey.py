@@ -16,7 +16,7 @@ from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind, Kinds
 from convkit.translate.library import ADAPTER, BASE, helpers, needed
 from convkit.translate.templates import rows
 
-LINEAR = "torch.nn.Linear"
+LINEAR, BATCH_NORMS = "torch.nn.Linear", "torch.nn._BatchNorm"
 LAYERS = {f"torch.nn.{name}" for name in native_tables.LAYERS}
 _OPTIMIZERS = {op for op in native_tables.ROWS if op.startswith("torch.optim")}
 _REACHES_WEIGHTS = re.compile(
@@ -54,14 +54,14 @@ class Survey:
             "pads_round": "circular" in text,
             "crops": bool(re.search(r"\bpad\(.*[\[(,] ?-", text)),
             "writes": False,
-            "trains": bool(re.search(r"\.(backward|train|(named_)?parameters)\(|\boptim\b", text)),
-            "takes_logs": bool(re.search(r"torch\.log\d*\(|\.log\d*_?\(\)", text)),
+            "takes_logs": bool(re.search(r"(torch|th|np)\.log\d*\(|\.log\d*_?\(\)|binary_cross|BCEL|xlogy", text)),
             "has_batches": bool(re.search(r"(?i)batch_?size|DataLoader", text)),
             "packs": bool(re.search(r"pack_(padded_)?sequence|PackedSequence", text)),
             "downloads": bool(re.search(r"load_url|_from_url", text)),
         }
         survey.exact |= _STATEFUL if survey.facts["downloads"] else set()  # what comes has torch's names and layout
         survey.exact |= _STATEFUL | {op for op in LAYERS if "Conv" in op} if "fuse_modules" in text else set()
+        survey.exact |= {f"torch.nn.{name}" for name in ("LSTM", "GRU", "RNN") if survey.facts["packs"]}
         survey.exact |= {LINEAR} if _REACHES_WEIGHTS.search(text) else set()
         for kinds in files:
             for node in kinds.scopes.order:
@@ -81,9 +81,13 @@ class Survey:
         names, before, wrote = needed(used), len(self.exact), self.facts["writes"]
         self.facts["writes"] |= bool(names & {"write", "overwritten"}) and self.has_dropout
         self.exact |= {op for op in self.tested & LAYERS if op.rpartition(".")[2] in names}
+        if "_BatchNorm" in names or any("BatchNorm" in op for op in self.exact & self.tested):
+            self.exact |= {BATCH_NORMS, *(op for op in self.tested if "BatchNorm" in op)}
         for op in self.compared & LAYERS:
             name = op.rpartition(".")[2]
-            self.exact |= {op} if names & {ADAPTER + name, name + BASE, rows(op)[-1].function} else set()
+            self.exact |= (
+                {op} if names & {ADAPTER + name, name + BASE, rows(op)[-1].function.partition("(")[0]} else set()
+            )
         self.exact |= _OPTIMIZERS if names & {"Optimizer", "LRScheduler"} else set()
         return len(self.exact) == before and self.facts["writes"] == wrote
 
@@ -123,7 +127,9 @@ class Survey:
             is_base = isinstance(kinds.scopes.parent[parent], cst.ClassDef)
             if is_base and op.rpartition(".")[2] + BASE in helpers():
                 return
-            if is_base or op not in LAYERS or isinstance(parent, cst.Attribute):
+            if op == BATCH_NORMS and is_tested(kinds, node):
+                self.tested |= kin
+            elif is_base or op not in LAYERS or isinstance(parent, cst.Attribute):
                 self.exact |= kin
             elif is_tested(kinds, node):
                 self.tested.add(op)
@@ -142,7 +148,8 @@ class Survey:
         given = {op for op in having if not is_stored and _is_provided(op, name)}
         if dotted(node.value) == "self" or dotted(getattr(node.value, "func", None)) == "super":
             classes = _bases(kinds, node)
-            having = having - given
+            is_own = is_stored and _computes_alone(kinds, node)  # then only its own code reads the setting
+            having = having - given - {op for op in having if is_own and _is_provided(op, name)}
         if classes is not None and not is_stored and name in native_tables.ATTRIBUTES:
             classes = {op for op in classes if "Conv" not in op}
         if name in ("weight", "bias") and (name == "bias" or _is_layout_blind(kinds, node)):
@@ -212,6 +219,14 @@ def _bases(kinds: Kinds, node: Any) -> set[str]:
         above = (binding.node for base in each.bases for binding in kinds.bindings(base.value))
         classes += [one for one in above if isinstance(one, cst.ClassDef) and one not in classes]
     return found & LAYERS
+
+
+def _computes_alone(kinds: Kinds, node: Any) -> bool:
+    """Whether the class around `node` has a `forward` that does without that of its base."""
+    scope = kinds.scopes.scope[node].enclosing(cst.ClassDef)
+    return (
+        scope is not None and "forward" in scope.bindings and not re.search(r"(\.|_conv_)forward\(", code(scope.node))
+    )
 
 
 def _having(name: str) -> set[str]:

@@ -239,6 +239,7 @@ HELPERS = {
     **_all("torch.compile torch.jit.script torch.jit.ignore torch.jit.unused torch.jit.export", "as_it_is"),
     **_all("torch.set_num_threads torch.set_float32_matmul_precision torch.autograd.set_detect_anomaly", "nothing"),
     **_all("torch.backends.mps.is_available torch.mps.is_available torch.xpu.is_available", "unavailable"),
+    **_all("torch._C._is_tracing torch.compiler.is_compiling", "unavailable"),
     **_all("torch.jit.is_scripting torch.jit.is_tracing torch.onnx.is_in_onnx_export", "unavailable"),
     **_all(" ".join(f"torchvision.models.ResNet{depth}_Weights" for depth in (18, 34, 50, 101, 152)), "Weights"),
     **_all(
@@ -323,7 +324,7 @@ MAY_SHARE = re.compile(
 )
 """The functions and methods whose result may share the memory of their first argument."""
 
-ACTIVATIONS = re.compile(r"\w*lu6?|mish|hard\w+|threshold")
+ACTIVATIONS = re.compile(r"(?!glu|prelu)\w*lu6?|mish|hard\w+|threshold")
 """The functions that take `inplace`."""
 
 MAKERS = re.compile(

@@ -6,6 +6,7 @@ import ast
 import copy
 import inspect
 import re
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +17,8 @@ from convkit.translate.native_tables import BASES, IGNORED, ROWS
 
 HOLE = "hole_"
 """Before the name of a parameter, where its argument is to stand."""
+OVERWRITING = "InPlace"
+"""After torch's name for an activation, the subclass of Paddle's own that also takes `inplace`."""
 
 
 class Unknown:
@@ -39,6 +42,11 @@ class Row:
     @property
     def function(self) -> str:
         return ast.unparse(self.call.func) if isinstance(self.call, ast.Call) else ""
+
+    @property
+    def paddles(self) -> str:
+        """Paddle's own class or function, also where a helper derives from it."""
+        return found[0] if (found := re.search(r"paddle\.[\w.]+", self.function)) else ""
 
     @property
     def names(self) -> set[str]:
@@ -114,20 +122,23 @@ def adapter(name: str, signature: inspect.Signature, op: str, is_base: bool) -> 
     assert isinstance(row.call, ast.Call)
     listed = [each for each in signature.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
     listed = [each for each in listed if each.name not in ("device", "dtype")]
-    fixed = [f"{each.name} == {each.default}" for each in listed if each.name not in row.names | IGNORED]
-    condition = re.sub(r"not (pads_same|resizes_oddly) or |not (packs|writes)|^True$", "", ast.unparse(row.condition))
+    free = row.names | IGNORED | ({"inplace"} if name.endswith(OVERWRITING) else set())
+    fixed = [f"{each.name} == {each.default}" for each in listed if each.name not in free]
+    condition = re.sub(r"not (pads_same|resizes_oddly) or |not writes|^True$", "", ast.unparse(row.condition))
     tests = " and ".join([*fixed, f"({condition})"] if condition else fixed)
     refusal = (
         f'        if not ({tests}):\n            raise NotImplementedError("Translate this in the exact style.")\n'
     )
-    written = [ast.unparse(each) for each in (*row.call.args, *row.call.keywords)]
-    arguments = "".join(f"            {', '.join(written[at : at + 3])},\n" for at in range(0, len(written), 3))
-    held = next((lines for kind, lines in BASES.items() if op.startswith(f"torch.nn.{kind}")), "") if is_base else ""
+    written = ", ".join(ast.unparse(each) for each in (*row.call.args, *row.call.keywords))
+    lines = textwrap.wrap(f"super().__init__({written})", 112, subsequent_indent=" " * 4)
+    lines += [line for kind, held in BASES.items() if is_base and kind in op for line in held.splitlines()]
+    if name.endswith(OVERWRITING):
+        lines.append("self.inplace = inplace\n\n    def forward(self, input):")
+        lines.append(f"result = {row.function}.forward(self, input.clone() if self.inplace else input)")
+        lines.append("return overwritten(input, result) if self.inplace else result")
     return (
-        f'class {name}({row.function}):\n    """Built from the arguments of `{op.removeprefix("torch.")}`."""\n\n'
-        f"{constructor(listed)}{refusal if tests else ''}"
-        + (f"        super().__init__(\n{arguments}        )" if arguments else "        super().__init__()")
-        + "".join(f"\n        {line}" for line in held.splitlines())
+        f"class {name}({row.function}):  # built from the arguments of {op.removeprefix('torch.')}\n"
+        f"{constructor(listed)}{refusal if tests else ''}" + "\n".join(f"        {line}" for line in lines)
     )
 
 

@@ -20,6 +20,7 @@ from convkit.translate.ledger import Ledger, Shared
 from convkit.translate.library import helpers
 from convkit.translate.native import Native
 from convkit.translate.operators import Operators
+from convkit.translate.order import Order
 from convkit.translate.ownership import Ownership
 from convkit.translate.rules import Misfit, built_in
 from convkit.translate.views import Views
@@ -31,7 +32,7 @@ class Translation(Ledger):
     def __init__(self, ownership: Ownership, shared: Shared) -> None:
         super().__init__(ownership, shared)
         self.imports = Imports(self)
-        self.views = Views(self)
+        self.views, self.order = Views(self), Order(self)
         self.native = Native(self, shared.survey) if shared.survey else None
         self.operators = Operators(self, self.native)
         self._handlers: dict[type, Any] = {
@@ -41,6 +42,9 @@ class Translation(Ledger):
             cst.Subscript: self.views.subscript,
             cst.Expr: lambda node: (self.native and self.native.statement(node)) or self.views.docstring(node),
             cst.Assign: self._assignment,
+            cst.List: self.order.display,
+            cst.Tuple: self.order.display,
+            cst.Return: self.order.result,
             cst.Annotation: self._annotation,
             cst.Import: self.imports.statement,
             cst.ImportFrom: self.imports.statement,
@@ -58,7 +62,7 @@ class Translation(Ledger):
     def rewrite(self, node: Any) -> Any:
         """The translation of any node."""
         if handler := self._handlers.get(type(node)):
-            return self.views.condition(node, handler(node))
+            return self.order.operand(node, self.views.condition(node, handler(node)))
         if not hasattr(node, "leading_lines") or isinstance(node, cst.SimpleStatementSuite):
             return self.inside(node)
         outer, self._comments = self._comments, []
@@ -158,9 +162,14 @@ class Translation(Ledger):
             for theirs, ours in tables.QUOTED_TYPES.items():
                 text = text.replace(theirs, ours)
             return node if text == node.annotation.value else node.with_changes(annotation=cst.SimpleString(text))
-        if self.names.torch(node.annotation).lower().endswith("tensor") and not self.imports.keeps(node.annotation):
-            return node.with_changes(annotation=self.uses.refer("paddle.Tensor"))
-        return self.inside(node)
+        return self._tensors_named(node)
+
+    def _tensors_named(self, node: Any) -> Any:
+        """An annotation, or a part of one, in which every type of tensor is Paddle's one class."""
+        if self.names.torch(node).lower().endswith("tensor") and not self.imports.keeps(node):
+            return self.uses.refer("paddle.Tensor")
+        is_leaf = isinstance(node, (cst.Name, cst.Attribute, cst.Call))
+        return self.rewrite(node) if is_leaf else tree.rebuilt(node, self._tensors_named)
 
     def _assignment(self, node: cst.Assign) -> Any:
         ops = [self.names.torch(target.target) for target in node.targets]

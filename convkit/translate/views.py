@@ -39,7 +39,12 @@ class Views:
         if picks and is_alone and len(items) == 1 and self._is_dense(node.value):
             return new
         is_tensor = is_sure or kind is Kind.LIKELY or (items == [None] and self.kinds.is_in_forward(node))
-        return self._through("writing", "__setitem__", node, new) if picks or (is_tensor and not is_alone) else new
+        if not picks and (is_alone or not is_tensor):
+            return new
+        is_simple = not is_shift and (not picks or sum(item is not None for item in items) == 1)
+        is_simple &= bool(tree.dotted(node.value)) and not self.translation.ownership.has_views(node.value)
+        helper = "changing" if is_simple and self.translation.shared.survey else "writing"
+        return self._through(helper, "__setitem__", node, new)
 
     def _is_being_built(self, node: Any) -> bool:
         """Whether this is a layer's own tensor in its `__init__`, where no gradient and no export is concerned."""

@@ -9,6 +9,7 @@ import pytest
 import convkit as ck
 from convkit import cli
 from convkit.system.worker import worker
+from convkit.translate import library
 from tests.translate import exporting
 
 MODELS = Path(__file__).parents[1] / "data" / "source" / "models.txt"
@@ -66,10 +67,10 @@ def test_older_habits_export(style, tmp_path):
 def test_a_usual_network_is_plain_paddle(project):
     conversion = native(project, text_of("Residual"))
     after = conversion.target.files["model.py"].after
-    assert not conversion.target.helper
+    assert library.contents(conversion.target.helper)[0] == {"unbiased"}
     for line in (
         "paddle.nn.Conv2D(3, 8, 3, padding=1, bias_attr=False)",
-        "paddle.nn.BatchNorm2D(8, momentum=0.8)",
+        "compat.unbiased(paddle.nn.BatchNorm2D)(8, momentum=0.8)",
         "paddle.nn.ReLU()",
         "paddle.nn.Linear(8, 4)",
         "out += x",
@@ -119,6 +120,11 @@ def test_a_usual_network_is_plain_paddle(project):
             "self.register_buffer('a', torch.ones(4, 4).t()); self.a[1:, 2] = 0",
             "return x * self.a, torch.var_mean(x, 1)",
         ),
+        ("self.a = [nn.LeakyReLU][0](0.5, inplace=True)", "y = x * 2; return self.a(y) + y"),
+        ("self.a = nn.Linear(4, 4); self.a.weight.data *= 0; self.a.bias.data.clamp_(1)", "return self.a(x)"),
+        ("self.a = nn.BatchNorm1d(4)", "return self.a(x) * isinstance(self.a, nn.modules.batchnorm._BatchNorm)"),
+        ("self.a = nn.Sequential(nn.Tanh(), nn.Linear(4, 4))[1:]", "x[1] += 2; x[x > 1] = 0; return self.a(x), x"),
+        ("self.a = torch.tensor([1])", "return F.pad(x, [self.a, 2 * self.a]), torch.FloatTensor(x.tolist())"),
         ("self.a = 2", "y = x * 1; y.mul_(self.a); y.masked_fill_(x.gt(0).flip(0), x.size(0)); return y"),
         ("self.a = 2", "y = torch.zeros(4, 5); y.scatter_(1, x.argmax(1, True), 1); return y, torch.mul(x, x > 0)"),
         ("self.a = 2", "y = x.clone(); y.addmm_(1, -2, x, x.t()); return y, torch.addmm(3, x, self.a, x, x)"),
@@ -157,6 +163,38 @@ def test_native_losses_have_no_cap_reach_their_targets_and_export(project, tmp_p
     )
     session = onnxruntime.InferenceSession(ck.map(ck.load(saved)).save(tmp_path / "model.onnx"))
     np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-5)
+
+
+def test_a_native_mean_of_no_labels_is_nan(project):
+    text = """class Net(nn.Linear):
+        def forward(self, x):
+            y, labels, weight = F.linear(x, self.weight), torch.tensor([1, 1, 1, 1]), torch.tensor([1.0, 0, 1, 1])
+            return (
+                F.nll_loss(y, labels, ignore_index=1), F.cross_entropy(y, labels - 101), F.nll_loss(y, labels, weight),
+                nn.NLLLoss(ignore_index=1)(y, labels), nn.CrossEntropyLoss(weight)(y, labels),
+                nn.NLLLoss(weight, reduction="sum")(y, labels), F.cross_entropy(y, x.argmax(1), weight, ignore_index=2),
+            )
+    """
+    parity = ck.verify(native(project, text), drawn(4, 4), entry="Net(4, 4)")
+    assert parity.ok, parity
+
+
+@pytest.mark.parametrize("made", ["nn.BatchNorm1d(3)", "Derived(3)"])
+def test_a_native_model_that_is_trained_elsewhere_keeps_torchs_variance(project, tmp_path, made):
+    text = f"""import copy
+class Derived(nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x) * 2
+def seen():
+    norm, x = copy.deepcopy({made}), torch.linspace(-1, 2, 6).reshape(2, 3)
+    norm(x * 9)
+    norm.eval()
+    return norm(x).tolist()
+"""
+    out = native(project, text).save(tmp_path / "out")
+    ours = worker("Paddle code").call(exporting.called, out / "model.py", "seen")
+    theirs = worker("torch code").call(exporting.called, tmp_path / "source" / "model.py", "seen")
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def test_native_gradients_reach_a_fill_value_and_pass_a_bounded_norm(project):
@@ -213,41 +251,74 @@ def padding():
     assert worker("torch code").call(exporting.called, tmp_path / "source" / "model.py", "padding") == [0] * 4
 
 
-HIDDEN_VIEW = """
-import types
+HIDDEN_VIEWS = """
+import collections, logging, queue, threading, types
+import numpy as np
+from google.protobuf.json_format import Error
 class Box: pass
 class Slots: __slots__ = ("view",)
-net, box, slots, space = nn.Sequential(nn.Identity()), Box(), Slots(), types.SimpleNamespace(deep=[{{}}])
-def keep(y):
+net, box, slots, space = nn.Sequential(nn.Identity()), Box(), Slots(), types.SimpleNamespace(deep=[{}])
+numbers, records, cells = [0] * 20_000, [[0] for _ in range(3000)], np.empty(1, object)
+chain, local, waiting = collections.ChainMap(), threading.local(), queue.Queue()
+"""
+HIDING = """
+def keep_{index}(view):
     global kept
-    {place} = y[0]
-def gradient():
+    {hide}
+def gradient_{index}():
     x = torch.ones(2, 3, requires_grad=True)
     y = x * 2
-    keep(y)
+    keep_{index}(y[0])
     y *= 5
-    {place}.sum().backward()
+    {find}.sum().backward()
     return x.grad.tolist()
 """
+PLACES = "kept net[0].view box.view Box.view slots.view space.deep[0]['a'] numbers[7] records[7][0] chain['a']"
+HIDDEN = [(f"{place} = view", place) for place in [*PLACES.split(), "local.view"]] + [
+    ("kept = lambda: view", "kept()"),
+    ("kept = (each for each in [view])", "next(kept)"),
+    ("waiting.put(view)", "waiting.get()"),
+    ("kept = logging.makeLogRecord({'view': view})", "kept.view"),
+    ("kept = Error(view)", "kept.args[0]"),
+    ("cells.fill([view])", "cells[0][0]"),
+]
 
 
-@pytest.mark.parametrize("place", ["kept", "net[0].view", "box.view", "Box.view", "slots.view", "space.deep[0]['a']"])
-def test_a_gradient_follows_a_view_in_an_attribute_or_a_global(project, tmp_path, place):
-    conversion = project(model=PREAMBLE + HIDDEN_VIEW.format(place=place))
+def test_a_gradient_follows_a_view_whatever_holds_it(project, tmp_path):
+    cases = (HIDING.format(index=index, hide=hide, find=find) for index, (hide, find) in enumerate(HIDDEN))
+    conversion = project(model=PREAMBLE + HIDDEN_VIEWS + "".join(cases))
     exact, own = (conversion.remap(style=style).save(tmp_path / style) / "model.py" for style in ("exact", "native"))
-    assert worker("Paddle code").call(exporting.called, exact, "gradient") == [[10] * 3, [0] * 3]
-    with pytest.raises(ck.ConvkitError, match="would miss this change"):
-        worker("Paddle code").call(exporting.called, own, "gradient")
+    for index, case in enumerate(HIDDEN):
+        assert worker("Paddle code").call(exporting.called, exact, f"gradient_{index}") == [[10] * 3, [0] * 3], case
+        with pytest.raises(ck.ConvkitError, match="would miss this change"):
+            worker("Paddle code").call(exporting.called, own, f"gradient_{index}")
 
 
-@pytest.mark.parametrize(
-    ("hide", "find"), [("(lambda v: lambda: v)(y[0])", "held()"), ("(v for v in [y[0]])", "next(held)")]
-)
-def test_a_gradient_follows_a_view_in_a_closure_or_a_generator(project, tmp_path, hide, find):
-    text = "def gradient():\n x = torch.ones(2, 3, requires_grad=True)\n y = x * 2\n"
-    text += f" held = {hide}\n y *= 5\n {find}.sum().backward()\n return x.grad.tolist()\n"
-    file = project(model=PREAMBLE + text).save(tmp_path / "out") / "model.py"
-    assert worker("Paddle code").call(exporting.called, file, "gradient") == [[10] * 3, [0] * 3]
+def test_a_gradient_follows_a_view_that_waits_in_an_expression(project):
+    text = """class Net(nn.Linear):
+        def forward(self, x):
+            y = F.linear(x, self.weight)
+            return y[0] + y.mul_(3), torch.cat([y.t(), F.relu(y, inplace=True)])
+    """
+    parity = ck.verify(project(model=PREAMBLE + text), drawn(4, 4), entry="Net(4, 4)", gradients=True)
+    assert parity.ok, parity
+
+
+@pytest.mark.parametrize("style", ["exact", "native"])
+def test_an_export_follows_a_change_to_an_earlier_operand_and_keeps_repeated_results(project, tmp_path, style):
+    text = """class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.act = nn.LeakyReLU(0.5, inplace=True)
+        def forward(self, x):
+            y = x - 2 * self.act(x)
+            z = torch.cat([y, self.act(y)], 1)
+            return z, z
+    """
+    conversion, x = project(model=PREAMBLE + text).remap(style=style), drawn(2, 3)
+    saved = worker("Paddle code").call(exporting.saved, conversion.save(tmp_path / "out") / "model.py", "Net", {}, x)
+    found = onnxruntime.InferenceSession(ck.map(ck.load(saved)).save(tmp_path / "model.onnx")).run(None, {"x": x})
+    np.testing.assert_allclose(found, [np.tile(-0.5 * x, 2)] * 2)
 
 
 TRAINING = """
@@ -301,6 +372,7 @@ def test_optimizers_are_paddles_own_unless_the_code_needs_torchs(project, tmp_pa
     [
         "row = y[:, 0]; row += 1; return y",
         "self.row = y[:, 0]; y += 1; return self.row",
+        "return y[:, :2] + y.mul_(2)[:, 1:]",
         "return y[:, np.squeeze(np.argwhere(y[0].numpy()))]",
     ],
 )

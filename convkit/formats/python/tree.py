@@ -72,6 +72,11 @@ def comments(node: cst.CSTNode) -> list[str]:
     return [text for child in node.children for text in comments(child)]
 
 
+def last_name(node: Any) -> str:
+    """The attribute that an expression ends in, as `b` of `f(x).b`, or nothing."""
+    return node.attr.value if isinstance(node, cst.Attribute) else ""
+
+
 def dotted(node: cst.CSTNode | None) -> str:
     """`a.b.c` for a chain of attributes on a name, else nothing."""
     if isinstance(node, cst.Name):

@@ -223,6 +223,7 @@ _RESULTS = {
 _SETTINGS = {
     """torch.is_grad_enabled torch.cuda.is_available torch.cuda.device_count torch.accelerator.is_available
     torch.accelerator.device_count torch.backends.mps.is_available torch.mps.is_available torch.xpu.is_available
+    torch._C._is_tracing torch.compiler.is_compiling
     torch.jit.is_scripting torch.jit.is_tracing torch.onnx.is_in_onnx_export torch.distributed.is_initialized
     torch.distributed.is_available torch.distributed.get_rank torch.distributed.get_world_size""": "return {op}()",
     _in(

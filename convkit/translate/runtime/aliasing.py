@@ -1,7 +1,6 @@
 """Writing in place, and indexing that may write. Paddle's views share values with their base, but no gradient."""
 
 import gc
-import itertools
 import sys
 import traceback
 from typing import Any
@@ -28,45 +27,38 @@ def write(target: Any, value: Any, *bases: Any) -> Any:
 
 def overwritten(target: Any, value: Any) -> Any:
     """As `write`, for the native style: where it would need to mend the gradient of a view, it raises."""
-    value = value.astype(target.dtype)
     if not paddle.in_dynamic_mode():
-        return _rebound(target, value)
+        return _rebound(target, value.astype(target.dtype))
     views = (x for x, _ in _held() if x is not target and x.stop_gradient == target.stop_gradient)
     if not value.stop_gradient and any(map(target._is_shared_buffer_with, views)):
         raise NotImplementedError("Paddle's gradient would miss this change to a view. Use the exact style.")
-    return paddle.assign(value, target)
+    return paddle.assign(value.astype(target.dtype), target)
 
 
-def _is_own(value: Any) -> bool:
-    """Whether this is the project's module, class, function or object, or one of Python's that only holds others."""
-    named = value if type(value) in (type, type(_is_own), type(sys)) else type(value)
-    top = str(named.__name__ if type(named) is type(sys) else named.__module__).partition(".")[0]
-    holds = named is not value and top in ("builtins", "types", "argparse", "functools", "itertools", "queue")
-    is_known = top in sys.stdlib_module_names or top in ("convkit", __name__)
-    return holds or not (is_known or "-packages" in str(getattr(sys.modules.get(top), "__file__", "")))
+def _is_library(value: Any) -> bool:
+    """Whether this is an installed package's class or namespace, or a notebook's shell. They lead to everything."""
+    space = vars(sys.modules.get(value.__module__, sys)) if issubclass(type(value), type) else value
+    if type(space) is not dict or "__spec__" not in space:
+        return str(type(value).__module__).startswith(("IPython", "ipykernel"))
+    top, file = space["__name__"].partition(".")[0], str(space.get("__file__"))
+    is_installed = "-packages" in file and not file.startswith(__file__.rpartition("paddle_compat")[0])
+    return is_installed or top in sys.stdlib_module_names or top in ("paddle", "convkit", __name__)
 
 
 def _held() -> Any:
-    """The tensors that the callers can reach, each with whether a container holds it. Paddle lists no views."""
-    frames = [(f, f.f_globals.get("__name__", "")) for f, _ in traceback.walk_stack(sys._getframe())]
-    callers = [f for f, name in frames if f.f_globals is not globals() and not name.startswith("paddle.")]
-    spaces = {id(x): x for f in callers for x in (f.f_globals, f.f_locals)}
-    waiting, seen = [(x, False) for space in spaces.values() for x in list(space.values())], {id(__builtins__), *spaces}
-    plain, usual = {int, float, bool, str, type(None)}, vars(paddle.nn.Layer()).keys() - {"_buffers", "_sub_layers"}
-    for value, contained in waiting:
-        if issubclass(kind := type(value), (paddle.Tensor, paddle.pir.Value)):
-            yield value, contained
-        elif id(value) not in seen:
-            seen.add(id(value))
-            if issubclass(kind, paddle.nn.Layer):
-                waiting += [(x, False) for name, x in vars(value).items() if name not in usual and type(x) not in plain]
-            elif issubclass(kind, (dict, list, tuple)) or kind.__name__ == "deque":
-                items = value.values() if issubclass(kind, dict) else value
-                if items and (len(items) < 50 or type(next(reversed(items))) not in plain):
-                    waiting += [(x, True) for x in itertools.islice(reversed(items), 1000) if type(x) not in plain]
-            elif _is_own(value):
-                inner = vars(value).values() if kind.__dictoffset__ and not callable(value) else gc.get_referents(value)
-                waiting += [(x, False) for x in inner if type(x) not in plain]
+    """The tensors that running code can reach, each with whether a container holds it. Paddle lists no views."""
+    frames = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    waiting = [space for f in frames if not _is_library(f.f_globals) for space in (f.f_globals, f.f_locals)]
+    names, seen = set(map(id, waiting)), {id(each): each for each in waiting}
+    for holder in waiting:
+        names.add(id(getattr(holder, "__dict__", 0)) if (kind := type(holder)).__dictoffset__ else 0)
+        items = [*holder.flat] if kind.__name__ == "ndarray" and holder.dtype == object else gc.get_referents(holder)
+        is_data = len(items) > 10_000 and len(set(map(type, items))) == 1 and not paddle.is_tensor(items[0])
+        for item in items[-1000:] if is_data else items:
+            if issubclass(type(item), (paddle.Tensor, paddle.pir.Value)):
+                yield item, id(holder) not in names and hasattr(kind, "__getitem__")
+            elif type(item) not in (int, float, bool, str) and id(item) not in seen and not _is_library(item):
+                waiting.append(seen.setdefault(id(item), item))
 
 
 def _places(tensor: Any) -> Any:
@@ -107,12 +99,23 @@ def _rebound(target: Any, value: Any) -> Any:
     for each in kin:  # what is held is only compared: it may be left from an earlier export
         ops = [op for op in each.all_used_ops() if op.name().rstrip("_").endswith(views)]
         kin += [op.result(0) for op in ops if op.operand_source(0).is_same(each)]
-    for other, contained in _held():
-        if isinstance(other, paddle.pir.Value) and (contained or not other.is_same(target)):
-            if any(map(other.is_same, kin)):
-                raise NotImplementedError("A change in place to a shared tensor cannot be exported. Change a clone().")
+    others = [x for x, contained in _held() if isinstance(x, paddle.pir.Value) and (contained or not x.is_same(target))]
+    if any(other.is_same(each) for other in others for each in kin):
+        raise NotImplementedError("A change in place to a shared tensor cannot be exported. Change a clone().")
     parameter_recorder._global_inplace_map.add(paddle.static.default_main_program(), target, value)
     return value
+
+
+def latest(operands: Any) -> Any:
+    """A list or tuple, of which a later item may have changed an earlier one in place. An export would miss that."""
+    return operands if paddle.in_dynamic_mode() else type(operands)(map(paddle.jit.dy2static.Ld, operands))
+
+
+def distinct(results: Any) -> Any:
+    """What a model returns. Paddle's exporter would keep only one of the places where a tensor stands."""
+    if paddle.in_dynamic_mode():
+        return results
+    return paddle.utils.map_structure(lambda each: each.clone() if paddle.is_tensor(each) else each, results)
 
 
 def viewing(copy: Any, input: Any, strides: Any, offset: Any = None) -> Any:

@@ -26,7 +26,7 @@ def sizes_of(input: Any) -> Any:
 
 def whole(size: Any) -> Any:
     """A size as a Python number, unless it is not known until an exported model runs."""
-    return size if isinstance(size, paddle.pir.Value) else int(size)
+    return size if isinstance(size, paddle.pir.Value) else int(size.item() if paddle.is_tensor(size) else size)
 
 
 def deliver(result: Any, out: Any) -> Any:

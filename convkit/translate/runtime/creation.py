@@ -39,15 +39,12 @@ def _like(input: Any, options: Any) -> Any:
     return {**options, "dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
 
 
-def _plain_data(data: Any, dtypes: Any) -> Any:
-    """Nested lists of numbers; `dtypes` gets the dtype that each leaf asks for."""
-    if isinstance(data, (paddle.Tensor, np.ndarray, np.generic)):
-        dtypes.add(dtype_name(data.dtype))
-        return data.item() if paddle.is_tensor(data) and math.prod(sizes_of(data)) == 1 else data.tolist()
-    if isinstance(data, numbers.Number):
-        dtypes.add(common_dtype(data))
-        return data
-    return [_plain_data(item, dtypes) for item in data]
+def _plain_data(data: Any, leaves: Any) -> Any:
+    """Nested lists of numbers. `leaves` gets the numbers, arrays and tensors that they come from."""
+    if not isinstance(data, (paddle.Tensor, np.ndarray, np.generic, numbers.Number)):
+        return [_plain_data(item, leaves) for item in data]
+    leaves.append(data)
+    return data.item() if isinstance(data, paddle.Tensor) and data.size == 1 else np.asarray(data).tolist()
 
 
 def tensor(data: Any, **options: Any) -> Any:
@@ -56,8 +53,9 @@ def tensor(data: Any, **options: Any) -> Any:
         return finish(data.detach().clone(), **options)
     if isinstance(data, np.ndarray):
         return finish(paddle.to_tensor(np.array(data, order="C")), **options)
-    dtypes: set[str] = set()
-    array = np.array(_plain_data(data, dtypes))
+    leaves: list[Any] = []
+    array = np.array(_plain_data(data, leaves))
+    dtypes = {dtype_name(leaf.dtype) if hasattr(leaf, "dtype") else common_dtype(leaf) for leaf in leaves}
     return _computed(array, options, functools.reduce(wider_dtype, dtypes) if dtypes else None)
 
 
@@ -291,13 +289,14 @@ class _TensorType(type):
     device: Any
 
     def __call__(cls, *args: Any, device: Any = None, size: Any = None, data: Any = None) -> Any:
-        options = {"dtype": cls.dtype, "device": device or cls.device}
-        args = args if data is None else (data,)
-        if len(args) == 1 and paddle.is_tensor(args[0]):
-            return as_tensor(args[0], **options)
-        if len(args) == 1 and not isinstance(args[0], (numbers.Integral, paddle.Size)):
-            return tensor(args[0], **{**options, "dtype": _dtype(options)})
-        return zeros(*(args or [0]), size=size, **options)
+        dtype, given = cls.dtype or paddle.get_default_dtype(), args[0] if len(args) == 1 else data
+        if paddle.is_tensor(given):
+            made = (given if "float" in (cls.dtype or "float") else given.detach()).astype(cls.dtype or given.dtype)
+        elif given is None or isinstance(given, (numbers.Integral, paddle.Size)):
+            made = paddle.zeros(given if isinstance(given, paddle.Size) else size or args or [0], dtype)
+        else:
+            made = paddle.to_tensor(np.array(_plain_data(given, []))).astype(dtype)
+        return moved(made, device or cls.device)
 
     def __instancecheck__(cls, value: Any) -> bool:
         same = paddle.is_tensor(value) and cls.dtype in (None, dtype_name(value.dtype))

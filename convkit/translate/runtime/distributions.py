@@ -5,8 +5,8 @@ from typing import Any
 
 import paddle
 
-from convkit.translate.runtime.base import as_float, broadcast_tensors, promote
-from convkit.translate.runtime.creation import rand, randn
+from convkit.translate.runtime.base import broadcast_tensors, promote
+from convkit.translate.runtime.creation import rand
 from convkit.translate.runtime.losses import binary_cross_entropy_with_logits
 
 SERVES = ("torch.distributions",)
@@ -16,11 +16,13 @@ class Normal:
     """The normal distribution. `sample` has no gradient and `rsample` has one."""
 
     def __init__(self, loc: Any, scale: Any, validate_args: Any = None) -> None:
-        self.loc, self.scale = self.mean, self.stddev = broadcast_tensors(*map(as_float, promote(loc, scale)))
+        dtype = next((x.dtype for x in (loc, scale) if paddle.is_tensor(x)), paddle.get_default_dtype())
+        given = (x if paddle.is_tensor(x) else paddle.full([], x, dtype) for x in (loc, scale))
+        self.loc, self.scale = self.mean, self.stddev = broadcast_tensors(*given)
         self.variance = self.scale * self.scale
 
     def rsample(self, sample_shape: Any = ()) -> Any:
-        return self.loc + self.scale * randn([*sample_shape, *self.loc.shape], dtype=self.loc.dtype)
+        return self.loc + self.scale * paddle.randn([*sample_shape, *self.loc.shape], self.loc.dtype)
 
     def sample(self, sample_shape: Any = ()) -> Any:
         return self.rsample(sample_shape).detach()

@@ -1,6 +1,7 @@
 """What the native style lacks in Paddle. Each is small, and builds on Paddle's own layers and kernels."""
 
 import collections
+import functools
 import operator
 from typing import Any
 
@@ -22,6 +23,24 @@ def updated(function: str, target: Any, value: Any) -> Any:
     if not paddle.is_tensor(target):
         return getattr(operator, f"i{function}")(target, value)
     return overwritten(target, getattr(operator, function)(target.clone(), value.clone() if value is target else value))
+
+
+class changing:
+    """`target[index] = value`. In Paddle it corrupts memory on a view, and an export loses it for other names."""
+
+    def __init__(self, target: Any) -> None:
+        self.target, self.copy = target, target.clone() if paddle.is_tensor(target) else target
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.copy[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(self.copy, paddle.pir.Value):
+            self.copy = paddle.static.setitem(self.copy, index, value)
+        else:
+            self.copy[index] = value
+        if self.copy is not self.target:
+            overwritten(self.target, self.copy)
 
 
 class InPlace(paddle.nn.Layer):
@@ -52,64 +71,53 @@ class UnclippedSoftmax(paddle.nn.Softmax):
         return unclipped_log_softmax(input, self._axis).exp()
 
 
+def mean_nll(input: Any, target: Any, weight: Any = None, ignore_index: int = -100, reduction: str = "mean") -> Any:
+    """Paddle's `nll_loss`. Where no label counts, the mean is NaN, as in torch; Paddle's is 0."""
+    loss, counts = paddle.nn.functional.nll_loss(input, target, weight, ignore_index, reduction), target != ignore_index
+    if weight is not None:
+        counts = counts & (weight[target * counts.astype(target.dtype)] != 0)
+    return paddle.where(counts.any(), loss, paddle.full_like(loss, float("nan"))) if reduction == "mean" else loss
+
+
+class MeanNLLLoss(paddle.nn.NLLLoss):
+    def forward(self, input: Any, target: Any) -> Any:
+        return mean_nll(input, target, self._weight, self._ignore_index, self._reduction)
+
+
 class UnclippedCrossEntropy(paddle.nn.NLLLoss):
     def forward(self, input: Any, target: Any) -> Any:
-        return paddle.nn.NLLLoss.forward(self, unclipped_log_softmax(input, 1), target)
+        return mean_nll(unclipped_log_softmax(input, 1), target, self._weight, self._ignore_index, self._reduction)
 
 
-class _Unbiased(paddle.nn.layer.norm._BatchNormBase):
-    """The running variance is unbiased, which that of Paddle's CPU kernel is not. The statistics are no parameters."""
+@functools.cache
+def unbiased(kind: Any) -> Any:
+    """Paddle's batch norm with torch's statistics: they are no parameters, and the running variance is unbiased."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def start(self: Any, *args: Any, **kwargs: Any) -> None:
+        kind.__init__(self, *args, **kwargs)
         for name in ("_mean", "_variance"):
             self.register_buffer(name, self._parameters.pop(name).detach())
 
-    def forward(self, input: Any) -> Any:
-        mends = self.training and paddle.in_dynamic_mode() and input.place.is_cpu_place()
-        kept = self._variance.numpy() * self._momentum if mends else None
-        result = paddle.nn.layer.norm._BatchNormBase.forward(self, input)
-        if mends:
+    def forward(self: Any, input: Any) -> Any:
+        kept, result = self._variance * self._momentum, kind.forward(self, input)
+        if self.training and paddle.in_dynamic_mode() and input.place.is_cpu_place():  # the CPU's kernel is at fault
             count = input.size // input.shape[1]
-            self._variance.set_value(kept + (self._variance.numpy() - kept) * (count / (count - 1)))
+            self._variance.set_value(kept + (self._variance - kept) * (count / (count - 1)))
         return result
 
-
-class BatchNorm1DUnbiased(_Unbiased, paddle.nn.BatchNorm1D):
-    pass
+    return type(kind)(kind.__name__, (kind,), {"__init__": start, "forward": forward})
 
 
-class BatchNorm2DUnbiased(_Unbiased, paddle.nn.BatchNorm2D):
-    pass
+@functools.cache
+def any_batch(kind: Any) -> Any:
+    """One of Paddle's layers, made to take an input with no batch axis too, as torch's does."""
 
+    def forward(self: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+        if input.ndim == (4 if "3D" in kind.__name__ else 2):
+            return kind.forward(self, input[None], *args, **kwargs)[0]
+        return kind.forward(self, input, *args, **kwargs)
 
-class BatchNorm3DUnbiased(_Unbiased, paddle.nn.BatchNorm3D):
-    pass
-
-
-def _any_batch(forward: Any, layer: Any, input: Any, rank: int, *more: Any) -> Any:
-    """torch's layers also take an input with no batch axis."""
-    return forward(layer, input[None], *more)[0] if input.ndim == rank + 1 else forward(layer, input, *more)
-
-
-class Conv1DAnyBatch(paddle.nn.Conv1D):
-    def forward(self, input: Any) -> Any:
-        return _any_batch(paddle.nn.Conv1D.forward, self, input, 1)
-
-
-class Conv1DTransposeAnyBatch(paddle.nn.Conv1DTranspose):
-    def forward(self, input: Any, output_size: Any = None) -> Any:
-        return _any_batch(paddle.nn.Conv1DTranspose.forward, self, input, 1, output_size)
-
-
-class Conv3DAnyBatch(paddle.nn.Conv3D):
-    def forward(self, input: Any) -> Any:
-        return _any_batch(paddle.nn.Conv3D.forward, self, input, 3)
-
-
-class Pad1DAnyBatch(paddle.nn.Pad1D):
-    def forward(self, input: Any) -> Any:
-        return _any_batch(paddle.nn.Pad1D.forward, self, input, 1)
+    return type(kind)(kind.__name__, (kind,), {"forward": forward})
 
 
 class PaddedEmbedding(paddle.nn.Embedding):

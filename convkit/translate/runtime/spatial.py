@@ -8,8 +8,8 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from convkit.translate.runtime.base import along, cast, category, ntuple, sizes_of, whole
-from convkit.translate.runtime.indexing import index_select, scatter
+from convkit.translate.runtime.base import along, cast, category, ntuple, sizes_of, whole, widened
+from convkit.translate.runtime.indexing import scatter
 from convkit.translate.runtime.reductions import max
 
 SERVES = ("torch.nn.functional",)
@@ -39,7 +39,7 @@ def pad(input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
                 cells = (cells.abs() - (cells - last).abs() + last) // 2
             else:
                 cells = last - (last - cells.abs()).abs()
-            input = index_select(input, dim, cells)
+            input = widened(paddle.index_select, input, cells, dim)
     return input
 
 

@@ -1,0 +1,123 @@
+"""Tensors that wait within an expression, where no helper can find them, and results that repeat."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import libcst as cst
+
+from convkit.formats.python import tree
+from convkit.translate import tables
+from convkit.translate.catalogue import entries
+from convkit.translate.kinds import TENSORS, Kind
+from convkit.translate.ledger import Ledger
+
+_ARITHMETIC = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide)
+_DISPLAYS = (cst.List, cst.Tuple)
+_PASSING = (cst.Arg, cst.Element, *_DISPLAYS)
+
+
+class Order:
+    """In `y + f(y)`, `f` may change `y` in place. An export would miss that, and so would a view's gradient."""
+
+    def __init__(self, translation: Ledger) -> None:
+        self.translation, self.kinds, self.ownership = translation, translation.kinds, translation.ownership
+        self.parent, self.order = translation.scopes.parent, translation.scopes.order
+        self.waiting = 0
+        """How many operands were found to wait."""
+
+    def operand(self, node: Any, new: Any) -> Any:
+        """A name is read again where that is simple. Anything else that waits gets a name, for the helpers to see."""
+        if not (user := self._waits_in(node)):
+            return new
+        self.waiting += 1
+        if not self.translation.shared.writes:
+            return new
+        is_term = isinstance(getattr(user, "operator", None), _ARITHMETIC) and user.left is node
+        if tree.dotted(node) and (is_term or (isinstance(user, _DISPLAYS) and self.parent[self.parent[node]] is user)):
+            self.translation.late.add(user)
+            return new
+        held = tree.atom(cst.NamedExpr(cst.Name(f"_waiting{self.waiting}"), cst.List([cst.Element(new)])))
+        return cst.Subscript(held, [cst.SubscriptElement(cst.Index(cst.Integer("0")))])
+
+    def display(self, node: Any) -> Any:
+        new = self.translation.inside(node)
+        return self._through("latest", new) if node in self.translation.late else new
+
+    def result(self, node: cst.Return) -> Any:
+        """What a `forward` returns, which may hold one tensor twice."""
+        new, scope = self.translation.inside(node), self.translation.scopes.scope[node]
+        if not isinstance(node.value, _DISPLAYS) or tree.dotted(getattr(scope.node, "name", None)) != "forward":
+            return new
+        groups = [self._kin(leaf) for leaf in _leaves(node.value) if self.kinds.of(leaf) is not Kind.PLAIN]
+        wholes = [tree.dotted(leaf) for leaf in _leaves(node.value)]
+        repeats = any(sum(name in group for group in groups) > 1 for name in wholes if name)
+        return new.with_changes(value=self._through("distinct", new.value)) if repeats else new
+
+    def _through(self, helper: str, value: Any) -> Any:
+        return cst.Call(self.translation.uses.refer(helper), [cst.Arg(tree.atom(value))])
+
+    def _kin(self, node: Any) -> set[str]:
+        """The names whose very tensor an expression may be, or hold."""
+        if isinstance(node, cst.Subscript):
+            return self._kin(node.value) if self.kinds.of(node.value) not in (Kind.TENSOR, Kind.LIKELY) else set()
+        bindings = [each for each in self.kinds.bindings(node) if each.value is not None]
+        sources = [leaf for each in bindings for leaf in _leaves(each.value)]
+        for each in bindings if self.kinds.of(node) is Kind.CONTAINER else ():
+            calls = tree.descendants(self.translation.scopes.scope[each.node].node)
+            adds = (call for call in calls if tree.dotted(getattr(call, "func", None)) == f"{each.name}.append")
+            sources += [argument.value for call in adds for argument in call.args]  # type: ignore[attr-defined]
+        return {tree.dotted(each) for each in (node, *sources)} - {""}
+
+    def _waits_in(self, node: Any) -> Any:
+        """The expression in which a tensor, or a view of it, is followed by a call that may change it."""
+        parent = self.parent.get(node)
+        is_receiver = isinstance(parent, cst.Attribute) and f"torch.Tensor.{parent.attr.value}" in entries()
+        if not is_receiver and not isinstance(parent, (cst.BinaryOperation, cst.Comparison, cst.Arg, cst.Element)):
+            return None
+        if node in self.translation.scopes.targets or self.kinds.of(node) not in (*TENSORS, Kind.LIKELY):
+            return None
+        if not (name := self.ownership.viewed(node)):
+            return None
+        step = parent if is_receiver else node
+        while isinstance(user := self.parent[step], (*_PASSING, cst.BinaryOperation, cst.Comparison, cst.Call)):
+            later = (each for each in tree.children(user) if self.order.get(each, -1) > self.order[step])
+            calls = [call for each in later for call in tree.descendants(each) if isinstance(call, cst.Call)]
+            if any(self._may_change(call, self._kin(node) | {name}) for call in calls):
+                return user if self._can_be_named(user) else None
+            if not isinstance(step := user, _PASSING):
+                break
+        return None
+
+    def _can_be_named(self, node: Any) -> bool:
+        """Python allows no `:=` in what a comprehension goes through."""
+        while (node := self.parent[node]) is not None and not isinstance(node, cst.CompFor):
+            pass
+        return node is None
+
+    def _may_change(self, call: cst.Call, names: set[str]) -> bool:
+        op, method = self.translation.names.of(call.func), tree.last_name(call.func)
+        operands = [argument.value for argument in call.args]
+        if op.startswith("torch.") or (f"torch.Tensor.{method}" in entries() and "self." not in tree.dotted(call.func)):
+            name = op.rpartition(".")[2] or method
+            if not name.endswith("_") and not (len(operands) > 1 and tables.ACTIVATIONS.fullmatch(name)):
+                return False
+            operands = operands[:1] if op else [call.func.value]  # type: ignore[attr-defined]
+        elif self._only_reads(call.func):
+            return False
+        return any(({self.ownership.viewed(each)} | self._kin(each)) & names for each in operands)
+
+    def _only_reads(self, layer: Any) -> bool:
+        """Whether this is a built-in, or a layer or a chain that starts by making a new tensor."""
+        if isinstance(layer, cst.Call):
+            op = self.translation.names.torch(layer.func)
+            is_chain = op == "torch.nn.Sequential" and bool(layer.args)
+            return self._only_reads(layer.args[0].value) if is_chain else bool(tables.MAKERS.match(op))
+        made = [binding.value for binding in self.kinds.bindings(layer)]
+        if not made:
+            return isinstance(layer, cst.Name)
+        return all(isinstance(value, cst.Call) and self._only_reads(value) for value in made)
+
+
+def _leaves(node: Any) -> list[Any]:
+    return [leaf for item in node.elements for leaf in _leaves(item.value)] if isinstance(node, _DISPLAYS) else [node]
