@@ -287,7 +287,7 @@ MISSING_ATTRIBUTES = {"H", "mH", "is_cpu", "is_meta", "is_mps", "nbytes", "volat
 NEEDS_TORCH = r"timm|apex|kornia|lightning|pytorch_\w+|\w+_pytorch|torch(audio|text|metrics|info|summary|_\w+)|xformers"
 NEEDS_TORCH += r"|flash_attn|deepspeed|fairscale"
 QUOTED_TYPES = {"torch.nn.Module": "paddle.nn.Layer", "torch.Tensor": "paddle.Tensor"}
-TEXT_METHODS = {"to", "type", "norm", "cuda"}
+TEXT_METHODS = {"to", "type", "norm", "cuda", "scatter_reduce", "scatter_reduce_"}
 """The tensor methods that take a string; any other that is given one belongs to some other object."""
 
 # What `kinds.py` knows of results.
