@@ -102,27 +102,31 @@ def _save_and_run(folder, program, given, result, data, offsets=None):
 
 
 def quantized(folder, kind, data):
-    """Two convolutions: `linear` as after PaddleSlim's calibration, and `fake` as after quantization-aware training."""
+    """Convolutions and products: `linear` as after PaddleSlim's calibration, `fake` as after quantized training."""
     import paddle
+
+    def rounded(x):
+        if kind == "fake":
+            op = "fake_quantize_dequantize_moving_average_abs_max"
+            return p.op(op, "Out OutScale", {"is_test": True}, X=x, InScale=p.weight([3.1]))
+        held = {"Scale": p.weight([3.1]), "ZeroPoint": p.weight([0])}
+        x = p.op("quantize_linear", "Y", {"quant_axis": -1}, X=x, **held)
+        return p.op("dequantize_linear", "Y", {"quant_axis": -1}, X=x, **held)
+
+    def weight(*shape, axis=0):
+        if kind == "fake":
+            op = "fake_channel_wise_quantize_dequantize_abs_max"
+            return p.op(op, "Out OutScale", {"quant_axis": axis}, X=p.weight(p.random.standard_normal(shape) / 9))
+        held = {"Scale": p.weight(p.random.uniform(0.1, 0.3, shape[axis])), "ZeroPoint": p.weight([0] * shape[axis])}
+        whole = p.weight(p.random.integers(-127, 128, shape))
+        return p.op("dequantize_linear", "Y", {"quant_axis": axis}, X=whole, **held)
 
     with _legacy() as p:
         x = given = paddle.static.data("x", [-1, 3, 16, 16])
-        for shape, largest in (((8, 3, 3, 3), 3.1), ((4, 8, 1, 1), 1.7)):
-            scale = p.weight([largest])
-            if kind == "linear":
-                held = {"Scale": scale, "ZeroPoint": p.weight([0])}
-                x = p.op("quantize_linear", "Y", {"quant_axis": -1}, X=x, **held)
-                x = p.op("dequantize_linear", "Y", {"quant_axis": -1}, X=x, **held)
-                held = {"Scale": p.weight(p.random.uniform(0.1, 0.3, shape[0])), "ZeroPoint": p.weight([0] * shape[0])}
-                whole = p.weight(p.random.integers(-127, 128, shape))
-                weight = p.op("dequantize_linear", "Y", {"quant_axis": 0}, X=whole, **held)
-            else:
-                op = "fake_quantize_dequantize_moving_average_abs_max"
-                x = p.op(op, "Out OutScale", {"is_test": True}, X=x, InScale=scale)
-                weight = p.weight(p.random.standard_normal(shape) / 9)
-                weight = p.op("fake_channel_wise_quantize_dequantize_abs_max", "Out OutScale", X=weight)
-            x = p.op("conv2d", "Output", {"data_format": "NCHW"}, Input=x, Filter=weight)
-        return _save_and_run(folder, p, given, x, data)
+        for filters in (weight(8, 3, 3, 3), p.weight((8, 8, 1, 1)), weight(4, 8, 1, 1)):
+            x = p.op("conv2d", "Output", {"data_format": "NCHW"}, Input=rounded(x), Filter=filters)
+        x = p.op("matmul_v2", X=rounded(x), Y=weight(14, 32, axis=1))
+        return _save_and_run(folder, p, given, p.op("matmul_v2", X=x, Y=weight(32, 32, axis=1)), data)
 
 
 def tagger(folder, words, lengths):

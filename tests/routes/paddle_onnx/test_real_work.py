@@ -40,15 +40,16 @@ def test_two_stage_detector_matches_on_other_images_and_when_it_finds_nothing(tm
 
 
 @pytest.mark.parametrize("kind", ["linear", "fake"])
-def test_quantized_model_has_int8_weights_and_real_quantize_nodes(kind, tmp_path):
+def test_quantized_model_has_real_quantize_nodes_and_is_right_in_a_default_session(kind, tmp_path):
     x = np.random.default_rng(0).standard_normal((2, 3, 16, 16), "float32")
     expected = worker("Paddle models").call(networks.quantized, tmp_path / "net", kind, x)
     conversion = ck.map(ck.load(tmp_path / "net"))
     (found,) = session(conversion, tmp_path).run(None, {"x": x})
     graph = onnx.load(tmp_path / "model.onnx").graph
     ops = [node.op_type for node in graph.node]
-    assert (ops.count("QuantizeLinear"), ops.count("DequantizeLinear")) == (2, 4) and "Round" not in ops
-    assert {each.data_type for each in graph.initializer if len(each.dims) == 4} == {onnx.TensorProto.INT8}
+    assert (ops.count("QuantizeLinear"), ops.count("DequantizeLinear")) == (4, 8)
+    floats = [each.dims for each in graph.initializer if len(each.dims) > 1 and each.data_type != onnx.TensorProto.INT8]
+    assert floats == [[8, 8, 1, 1]]
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert ck.verify(conversion, {"x": x}).ok
 

@@ -55,20 +55,25 @@ def _steps(g: PaddleBuilder, x: Value, scale: Value, axis: int, low: int, top: i
 
 
 def _quantized(g: PaddleBuilder, x: Value, scale: Value, axis: int, low: int, top: int, to_even: bool) -> Value:
-    """In int8. A weight is rounded now, so that the file holds one byte for each."""
+    """In int8. A weight is rounded now, so that the file holds one byte for each.
+
+    Anything else is rounded before its QuantizeLinear, which would break ties otherwise. That also keeps onnxruntime
+    from folding the layer into an integer kernel: those round its bias, and on x86 their sums saturate.
+    """
+    steps = _steps(g, x, scale, axis, low, top, to_even)
     if x.const is not None or not _has_ops(g, scale, axis) or top != 127:
-        steps = _steps(g, x, scale, axis, low, top, to_even)
         return g.cast(steps, np.int8) if steps.const is None else g.constant(steps.const, np.int8)
-    if low > -128:
-        x = g.larger(x, g.Mul(_aligned(g, x, scale, axis), low / top))
-    return _linear(g, "QuantizeLinear", x, scale, axis, top)
+    step = g.Div(g.Add(_aligned(g, x, scale, axis), _TINY), top)
+    return _linear(g, "QuantizeLinear", g.Mul(steps, step), scale, axis, top)
 
 
 def _dequantized(g: PaddleBuilder, x: Value, scale: Value, axis: int, top: int) -> Value:
+    """A stored matrix ends in a Sum of itself alone, or onnxruntime would round what it is multiplied with."""
     if x.const is not None and np.array_equal(x.const, whole := x.const.clip(-128, 127).astype(np.int8)):
         x = g.constant(whole)
     if x.dtype == np.int8 and _has_ops(g, scale, axis):
-        return _linear(g, "DequantizeLinear", x, scale, axis, top)
+        result = _linear(g, "DequantizeLinear", x, scale, axis, top)
+        return g.Sum(result) if x.const is not None and x.rank == 2 else result
     return g.Mul(g.cast(x, scale.dtype), g.Div(_aligned(g, x, scale, axis), top))
 
 
