@@ -101,21 +101,23 @@ def compare_speed(path, feeds, outputs):
         print(f"  {what}: {ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ms, {ours / theirs:.2f}×", flush=True)
 
 
-def compare_int8(path):
+def compare_int8(path, verify):
     sys.path.insert(0, str(Path(__file__).parent))
     source = ck.load(path)
     feeds, files = inputs_for(source), {"float": ck.map(source).save(path.with_suffix(".float.mnn"))}
     files["MNN's 8-bit weights"] = path.with_suffix(".theirs8.mnn")
     worker("theirs").call("mnn_models:convert_theirs", path, files["MNN's 8-bit weights"], "--weightQuantBits", "8")
     for name, calibration in (("int8", None), ("int8, calibrated", [feeds])):
-        quantized = ck.quantize(path, "int8", calibration=calibration).save(path.with_suffix(".int8.onnx"))
+        if not (quantized := path.with_suffix(f".int8.{len(files)}.onnx")).exists():
+            ck.quantize(path, "int8", calibration=calibration).save(quantized)
         conversion = ck.map(ck.load(quantized, feeds))
         files[name] = conversion.save(path.with_suffix(f".{len(files)}.mnn"))
-        print(f"{name}: {ck.verify(conversion, layers=False)!r}", flush=True)
+        if verify:
+            print(f"{name}: {ck.verify(conversion, layers=False)!r}", flush=True)
     times = worker("ours").call("mnn_models:latencies", list(files.values()), feeds, source.graph.output_names)
     for (name, file), taken in zip(files.items(), times, strict=True):
         size, share = file.stat().st_size, file.stat().st_size / files["float"].stat().st_size
-        print(f"{name}: {size / 1e6:.1f} MB, {share:.3f}× float; {taken * 1e3:.0f} ms, {taken / times[1]:.2f}× MNN's")
+        print(f"{name}: {size / 1e6:.1f} MB, {share:.3f}× float; {taken * 1e3:.1f} ms, {taken / times[1]:.3f}× MNN's")
 
 
 def main():
@@ -134,7 +136,7 @@ def main():
         if not path.exists():
             export(name, path, options.ocr)
         if options.int8:
-            return compare_int8(path)
+            return compare_int8(path, not options.no_verify)
         source = ck.load(path)
         feeds, conversion = inputs_for(source), ck.map(source)
         print(

@@ -17,7 +17,7 @@ from convkit.ir.graph import Graph, Node, Value
 def fuse(graph: Graph) -> Graph:
     """LayerNorm, GELU and SiLU become one node each, and a product with a weight becomes a convolution."""
     graph = Rewriter(graph).run(_layer_norm, _norm_weights, _activation, _whole_float)
-    return _Linears(Rewriter(graph).run(_bias)).run(_Linears.product, _Linears.activation)
+    return _Linears(Rewriter(graph).run(_bias, _no_zero_point, _one_clip)).run(_Linears.product, _Linears.activation)
 
 
 def _whole_float(g: Rewriter, node: Node) -> Value | None:
@@ -25,6 +25,25 @@ def _whole_float(g: Rewriter, node: Node) -> Value | None:
     integers = g.made_by(node.args[0], "Cast", dstT="DT_INT32") if is_op(node, "Cast", dstT="DT_FLOAT") else None
     rounded = g.operands(integers.args[0], "SUB") if integers else ()
     return integers.args[0] if integers and rounded and g.beside(rounded[0], "ADD", NO_FRACTIONS) else None
+
+
+def _no_zero_point(g: Rewriter, node: Node) -> Value | None:
+    """Quantizing adds the zero point to the rounded steps, and dequantizing takes it off again."""
+    if not is_op(node, "BinaryOp", opType="SUB") or not (inner := g.operands(node.args[0], "SUB")):
+        return None
+    steps, numbers = g.beside(inner[0], "ADD", NO_FRACTIONS), [number_in(x, inner[0]) for x in (inner[1], node.args[1])]
+    return g.sub(inner[0], NO_FRACTIONS) if steps and None not in numbers and sum(numbers) == NO_FRACTIONS else None  # type: ignore[arg-type]
+
+
+def _one_clip(g: Rewriter, node: Node) -> Value | None:
+    """Steps that are about to be rounded are clipped in one pass. It may lose a NaN, which has no step anyway."""
+    if not is_op(node, "BinaryOp", opType="ADD") or not is_number(node.args[1], NO_FRACTIONS, node.args[0]):
+        return None
+    high, inner = g.operands(node.args[0], "MINIMUM") or (None, None)
+    low, x = g.operands(inner, "MAXIMUM") or (None, None)
+    if x is None or None in (bounds := [number_in(low, x), number_in(high, x)]):
+        return None
+    return g.add(g.make("ReLU6", [x], x.dtype, x.dims, minValue=bounds[0], maxValue=bounds[1]), NO_FRACTIONS)
 
 
 def _last_axis_mean(g: Rewriter, value: Value | None) -> Value | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from convkit.formats.mnn.dtypes import NO_FRACTIONS
 from convkit.formats.mnn.emitter import is_real
 from convkit.formats.mnn.rewriting import Rewriter, constant_operand, is_number, is_op, number_in
 from convkit.formats.mnn.schema import PREFIX
@@ -20,6 +22,7 @@ _CONVOLUTIONS = ("mnn.Convolution", "mnn.ConvolutionDepthwise", "mnn.Deconvoluti
 def place_conversions(graph: Graph) -> Graph:
     """Move each unpacking past the ops that work in either layout, until it meets a packing and both go."""
     graph = Rewriter(Rewriter(graph).run(_stay_packed)).run(_fold_scale, _fold_activation)
+    graph = Rewriter(graph).run(_fold_step)
     return Rewriter(graph).run(_fold_shortcut)  # last, because the other steps take an ADD for a plain sum
 
 
@@ -108,6 +111,19 @@ def _fold_scale(g: Rewriter, node: Node) -> Value | None:
         following = weight.ndim - (2 if maker.op == "mnn.Deconvolution" else 1)
         weight = weight * np.reshape(scale, (-1, *[1] * following))
     return _again(g, maker, weight=weight, bias=old["bias"] * scale + shift)
+
+
+def _fold_step(g: Rewriter, node: Node) -> Value | None:
+    """The step of a quantized image goes into the weights of the convolutions that make it and that read it."""
+    if is_op(node, "ReLU6") and (pair := g.operands(node.args[0], "REALDIV")) and g.readers[node.args[0]] == 1:
+        maker, step = _sole_maker(g, pair[0], *_CONVOLUTIONS), number_in(pair[1], pair[0]) or 0
+        if maker and step > 0 and {"weight", "bias"} <= maker.kwargs.keys() and not maker.kwargs.get("relu6"):
+            steps = _again(g, maker, weight=maker.kwargs["weight"] / step, bias=maker.kwargs["bias"] / step)
+            return g.make("ReLU6", [steps], steps.dtype, steps.dims, **node.kwargs)
+    if node.op in _CONVOLUTIONS and "weight" in node.kwargs and (pair := g.operands(node.args[0], "MUL")):
+        if g.beside(pair[0], "SUB", NO_FRACTIONS) and (step := number_in(pair[1], pair[0]) or 0) > 0:
+            return _again(g, replace(node, args=(pair[0], *node.args[1:])), weight=node.kwargs["weight"] * step)
+    return None
 
 
 def _fold_activation(g: Rewriter, node: Node) -> Value | None:

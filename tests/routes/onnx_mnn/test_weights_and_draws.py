@@ -83,6 +83,22 @@ def test_quantized_table_and_linear_layer_take_a_byte_a_weight(tmp_path):
     assert size < 1.2 * (2 * table.size + weight.size)
 
 
+def test_the_step_of_a_quantized_image_goes_into_the_convolutions_beside_it(tmp_path):
+    proto = model(
+        """g (float[1,32,4,4] x) => (float[1,32,4,4] y) {
+            w = DequantizeLinear(whole, fine)  a = Conv(x, w)  r = Relu(a)
+            q = QuantizeLinear(r, step, zero)  d = DequantizeLinear(q, step, zero)  y = Conv(d, w) }""",
+        whole=RANDOM.integers(-127, 128, (32, 32, 1, 1), "int8"),
+        fine=np.float32(2**-8),
+        step=np.float32(2**-6),
+        zero=np.uint8(100),
+    )
+    x = RANDOM.integers(-8, 9, (1, 32, 4, 4)).astype("float32") / 4  # every sum is exact, and many are ties
+    np.testing.assert_array_equal(in_mnn(proto, tmp_path, x=x)[0], in_onnxruntime(proto, x=x))
+    ops = [node.op for node in ck.map(ck.load(proto)).target.graph.nodes if node.op != "mnn.ConvertTensor"]
+    assert ops == ["mnn.Convolution", "mnn.ReLU6", "mnn.BinaryOp", "mnn.BinaryOp", "mnn.Convolution"]
+
+
 def test_float_weights_are_not_rounded(tmp_path):
     weight = RANDOM.integers(-127, 128, (64, 32, 1, 1)).astype("float32")
     weight[3, 5] += 0.01
