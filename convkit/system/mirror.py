@@ -51,12 +51,12 @@ class Mirror:
         global _active
         _install()
         self._copy_first()
-        _active = self
+        _active, known = self, sys.modules.copy()
         try:
             yield
         finally:
             _active = None
-            for name, module in list(sys.modules.items()):
+            for name, module in [item for item in sys.modules.copy().items() if known.get(item[0]) is not item[1]]:
                 if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(self.scratch)):
                     del sys.modules[name]
 

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
-_PADS = {"Zero": "constant", "Reflection": "reflect", "Replication": "replicate", "Circular": "circular"}
+from convkit.translate.one_liners import ONE_LINERS
 
-FUNCTIONS = {
+_RANKS = "1 2 3"
+_TYPES = "Float:float32 Double:float64 Half:float16 Long:int64 Int:int32 Byte:uint8 Bool:bool"
+
+_ELEMENTWISE = {
     "{0} = _floating(paddle.{0}, '{0}')": """sqrt rsqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan
         sinh cosh tanh asinh acosh atanh erf erfinv reciprocal lgamma deg2rad rad2deg sinc i0""",
     "{0} = _rounding(paddle.{0}, '{0}')": "floor ceil trunc",
     "{0} = _unary(paddle.{0}, '{0}')": "abs sign sgn",
-    "{0} = _binary(paddle.{0}, '{0}')": "fmax fmin hypot gcd lcm",
+    "{0} = _binary(paddle.{0}, '{0}')": "fmax fmin hypot gcd lcm maximum minimum logaddexp",
+    "{0} = _binary(operator.{1}, '{0}')": "mul:mul floor_divide:floordiv remainder:mod",
+    "logical_{0} = _test(lambda a, b: paddle.logical_{0}(a.bool(), b.bool()), 'logical_{0}')": "and or xor",
     "{0} = _bitwise(paddle.{0}, '{0}')": "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift",
-    "{0} = _test(operator.{1}, '{0}')": "ne:ne le:le ge:ge",
+    "{0} = _test(operator.{0}, '{0}')": "eq ne lt le gt ge",
     "{0} = op({1}, '{0}')": """arcsin:asin arccos:acos arctan:atan arcsinh:asinh arccosh:acosh arctanh:atanh
         arctan2:atan2 fix:trunc absolute:abs negative:neg multiply:mul subtract:sub divide:div true_divide:div
         clip:clamp not_equal:ne less:lt less_equal:le greater:gt greater_equal:ge bmm:mm ger:outer concat:cat
@@ -27,17 +33,102 @@ FUNCTIONS = {
         scatter_reduce sigmoid sign sin sinh sqrt square sub subtract tan tanh tril triu true_divide trunc xlogy""",
     "{0}_ = in_place({0}, tracked=False)": "logical_and logical_not logical_or logical_xor",
 }
-"""Functions that are also methods: a definition, and the words that it is filled in with."""
 
-PADS = {
-    **{f"ConstantPad{n}d": f"(_ConstantPad):\n    rank = {n}" for n in "123"},
-    **{f"{kind}Pad{n}d": f'(_Pad):\n    mode, rank = "{mode}", {n}' for kind, mode in _PADS.items() for n in "123"},
+DEFINITIONS = {
+    "elementwise": _ELEMENTWISE,
+    "operators": {
+        "op_{0} = _promoting(operator.{0})": "add sub mul truediv floordiv mod pow eq ne lt le gt ge",
+        "op_i{0} = _updating(operator.{0}, operator.i{0})": "add sub mul truediv floordiv mod pow",
+        "op_{0} = _promoting(operator.__{0}__, numbers.Integral)": "and or xor",
+        "op_i{0} = _updating(operator.__{0}__, operator.i{0})": "and or xor",
+    },
+    "creation": {
+        "{0}Tensor = _tensor_type('{1}')": f"{_TYPES} BFloat16:bfloat16 Short:int16 Char:int8",
+        "Cuda{0}Tensor = _tensor_type('{1}', 'cuda')": _TYPES,
+    },
+    "methods": {
+        "tensor_{0} = _converter('{0}', '{1}')": """long:int64 int:int32 short:int16 char:int8 byte:uint8 bool:bool
+            cfloat:complex64 cdouble:complex128""",
+        "layer_{0} = _floats_to('{0}', paddle.{1})": "float:float32 double:float64 half:float16 bfloat16:bfloat16",
+    },
+    "fourier": {
+        "{0}n = _over_axes(paddle.fft.{0}n, None)": "fft ifft rfft irfft",
+        "{0}2 = _over_axes(paddle.fft.{0}n, (-2, -1))": "fft ifft rfft irfft",
+    },
+    "functional": {"{0}_ = in_place({0})": "elu selu leaky_relu hardtanh threshold"},
+    "spatial": {
+        "conv{0}d = _convolution(F.conv{0}d, {0})": _RANKS,
+        "conv_transpose{0}d = _transposed(F.conv{0}d_transpose, {0})": _RANKS,
+        "max_pool{0}d = _max_pool(F.max_pool{0}d, {0})": _RANKS,
+        "avg_pool{0}d = _avg_pool(F.avg_pool{0}d, {0})": _RANKS,
+        "adaptive_avg_pool{0}d = _adaptive_avg(F.adaptive_avg_pool{0}d, {0})": _RANKS,
+        "adaptive_max_pool{0}d = _adaptive_max(F.adaptive_max_pool{0}d, {0})": _RANKS,
+        "max_unpool{0}d = _max_unpool(scatter, {0})": _RANKS,
+        "lp_pool{0}d = _lp_pool(avg_pool{0}d, {0})": "1 2",
+    },
+    "layers": {
+        "class Conv{0}d(_ConvNd):\n    rank, function = {0}, staticmethod(conv{0}d)": _RANKS,
+        "class ConvTranspose{0}d(_ConvTransposeNd):\n"
+        "    rank, function = {0}, staticmethod(conv_transpose{0}d)": _RANKS,
+        "class BatchNorm{0}d(_BatchNorm):\n    pass": _RANKS,
+        "class InstanceNorm{0}d(_InstanceNorm):\n    rank = {0}": _RANKS,
+        "class {0}(_RNNBase):\n    mode = '{0}'": "LSTM GRU",
+        "class {0}Cell(RNNCellBase):\n    mode = '{0}'": "LSTM GRU",
+        "class ConstantPad{0}d(_ConstantPad):\n    rank = {0}": _RANKS,
+        "class {0}Pad{2}d(_Pad):\n    mode, rank = '{1}', {2}": " ".join(
+            f"{kind}:{rank}"
+            for kind in ("Zero:constant", "Reflection:reflect", "Replication:replicate", "Circular:circular")
+            for rank in "123"
+        ),
+    },
+    "vision_models": {
+        f"vgg{{0}}{norm} = _vgg('vgg{{0}}{norm}', ({{1}}))": "11:1,1,2,2,2 13:2,2,2,2,2 16:2,2,3,3,3 19:2,2,4,4,4"
+        for norm in ("", "_bn")
+    },
 }
+"""By the runtime module that it belongs with: a definition, and the words that it is filled in with."""
+
+OPTIMIZERS = {
+    "SGD": "lr=0.001, momentum=0, dampening=0, weight_decay=0, nesterov=False, *, maximize=False, foreach=None, "
+    "differentiable=False, fused=None",
+    "Adam": "lr=0.001, betas=(0.9, 0.999), eps=1e-08, weight_decay=0, amsgrad=False, *, foreach=None, maximize=False, "
+    "capturable=False, differentiable=False, fused=None, decoupled_weight_decay=False",
+    "AdamW": "lr=0.001, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.01, amsgrad=False, *, maximize=False, "
+    "foreach=None, capturable=False, differentiable=False, fused=None, decoupled_weight_decay=True",
+    "Adamax": "lr=0.002, betas=(0.9, 0.999), eps=1e-08, weight_decay=0, foreach=None, *, maximize=False",
+    "RAdam": "lr=0.001, betas=(0.9, 0.999), eps=1e-08, weight_decay=0, decoupled_weight_decay=False, *, foreach=None, "
+    "maximize=False",
+    "NAdam": "lr=0.002, betas=(0.9, 0.999), eps=1e-08, weight_decay=0, momentum_decay=0.004, "
+    "decoupled_weight_decay=False, *, foreach=None, maximize=False",
+    "RMSprop": "lr=0.01, alpha=0.99, eps=1e-08, weight_decay=0, momentum=0, centered=False, capturable=False, "
+    "foreach=None, maximize=False",
+    "Adagrad": "lr=0.01, lr_decay=0, weight_decay=0, initial_accumulator_value=0, eps=1e-10, foreach=None, *, "
+    "maximize=False",
+    "Adadelta": "lr=1.0, rho=0.9, eps=1e-06, weight_decay=0, foreach=None, *, maximize=False",
+}
+"""What each takes after `params`. Its step is the function of its name in `runtime.optimizers`."""
+
+TRANSFORMS = {
+    "ToTensor": "to_tensor: pic",
+    "PILToTensor": "pil_to_tensor: pic",
+    "ToPILImage": "to_pil_image: pic",
+    "Normalize": "image_normalize: tensor",
+    "Resize": "image_resize: img",
+    "Pad": "image_pad: img",
+}
+"""torchvision's, written as `LAYERS` are."""
 
 LAYERS = {
     **{name: f"{name.lower()}: input" for name in ("SELU", "SiLU", "Mish", "Hardswish", "Hardsigmoid", "Hardtanh")},
+    **{name: f"{name.lower()}: input" for name in ("ReLU", "ReLU6", "Dropout")},
     **{name: f"{name.lower()}: input" for name in ("ELU", "CELU", "RReLU", "GLU", "Threshold", "Fold")},
     **{f"Dropout{n}d": f"dropout{n}d: input" for n in "123"},
+    **{
+        f"MaxPool{n}d": f"max_pool{n}d: input; kernel_size stride padding dilation return_indices ceil_mode"
+        for n in "123"
+    },
+    **{f"AvgPool{n}d": f"avg_pool{n}d: input" for n in "123"},
+    **{f"AdaptiveAvgPool{n}d": f"adaptive_avg_pool{n}d: input" for n in "123"},
     **{f"AdaptiveMaxPool{n}d": f"adaptive_max_pool{n}d: input" for n in "123"},
     **{f"MaxUnpool{n}d": f"max_unpool{n}d: input, indices, output_size=None" for n in "123"},
     **{f"LPPool{n}d": f"lp_pool{n}d: input" for n in "12"},
@@ -77,10 +168,30 @@ LAYERS = {
 """Layers that only hold a function's settings: `function: what forward takes; the settings, if not all the rest`."""
 
 
-def functions() -> dict[str, str]:
-    """The source of each function, by its name."""
-    sources = (form.format(*word.split(":")) for form, words in FUNCTIONS.items() for word in words.split())
-    return {source.partition(" ")[0]: source.replace("'", '"') for source in sources}
+def sources() -> Iterator[tuple[str, str]]:
+    """The runtime module and the source of each helper that needs no other's signature."""
+    for module, forms in DEFINITIONS.items():
+        for form, words in forms.items():
+            yield from ((module, form.format(*word.split(":")).replace("'", '"')) for word in words.split())
+    for module, rows in ONE_LINERS.items():
+        for row, doc in rows.items():
+            signature, _, expression = row.partition(" = ")
+            start = signature.replace("@", "@op\ndef ") if signature.startswith("@") else f"def {signature}"
+            yield module, f'{start}:\n    """{doc}"""\n    return {expression}'
+    yield from (("optimizers", _optimizer(name, parameters)) for name, parameters in OPTIMIZERS.items())
+
+
+def _optimizer(name: str, parameters: str) -> str:
+    step, hints = name.lower().removesuffix("w"), ("foreach", "fused", "capturable", "differentiable")
+    settings = "".join(
+        f'            "{each}": {each},\n' for each in re.findall(r"(\w+)=", parameters) if each not in hints
+    )
+    return (
+        f"class {name}({'Adam' if name == 'AdamW' else 'Optimizer'}):\n    def __init__(self, params, {parameters}):\n"
+        + ("        refuse(differentiable=differentiable)\n" if "differentiable" in parameters else "")
+        + f"        settings = {{\n{settings}        }}\n        Optimizer.__init__(self, params, settings)\n\n"
+        f"    def _direction(self, gradient, state, group):\n        return _{step}(gradient, state, group)"
+    )
 
 
 def constructor(parameters: Iterable[inspect.Parameter]) -> str:
@@ -91,14 +202,14 @@ def constructor(parameters: Iterable[inspect.Parameter]) -> str:
 
 def layer(name: str, signature: inspect.Signature) -> str:
     """The source of a layer, given the signature of its function."""
-    function, _, rest = LAYERS[name].partition(": ")
+    function, _, rest = (LAYERS | TRANSFORMS)[name].partition(": ")
     fed, _, listed = rest.partition("; ")
     inputs, known = [each.partition("=")[0] for each in fed.split(", ")], signature.parameters
     settings = listed.split() or [each for each in known if each not in (*inputs, "training")]
     kept = (
         f'self.register_buffer("{each}", None if {each} is None else {each}.detach())'
         if each.endswith("weight")
-        else f"self.{each} = {each}"
+        else f"self.{each} = {each}{' or kernel_size' if each == 'stride' and re.match('Max|Avg', name) else ''}"
         for each in settings
     )
     passed = [each if each in inputs else f"self.{each}" for each in known if each in (*inputs, *settings, "training")]

@@ -113,7 +113,7 @@ class Helper:
         """Its own docstring, else that of the function that a layer hands its work to, else an ancestor's."""
         if own := ast.get_docstring(self.node) if isinstance(self.node, (ast.FunctionDef, ast.ClassDef)) else "":
             return own
-        applied = re.search(r"def (?:forward|__call__)\(.*\n(?:.*\n)*? +return (\w+)\(", self.source)
+        applied = re.search(r"def (?:forward|__call__|_direction)\(.*\n(?:.*\n)*? +return (\w+)\(", self.source)
         others = [helpers()[applied[1]]] if applied and applied[1] in self.part.names else self.lineage[1:]
         found = next(filter(None, (helper.doc for helper in others)), "")
         return f"{found} This form writes the result into its first argument." if "in_place" in self.needs else found
@@ -175,8 +175,9 @@ class Helper:
 def helpers() -> dict[str, Helper]:
     """Every definition of the runtime. They share one module in the output, so names are unique."""
     found: dict[str, Helper] = {}
-    for file in sorted(Path(__file__).with_name("runtime").glob("*.py")):
-        text, part = file.read_text(encoding="utf-8"), Part()
+    parts: dict[str, Part] = {}
+    for file in sorted(Path(__file__).with_name("runtime").glob("[a-z]*.py")):
+        text, part = file.read_text(encoding="utf-8"), parts.setdefault(file.stem, Part())
         starts = list(_DEFINITION.finditer(text))
         bounds = [*(match.start() for match in starts), len(text)]
         for node in ast.parse(text[: bounds[0]]).body:
@@ -196,20 +197,23 @@ def helpers() -> dict[str, Helper]:
             else:
                 found[name] = Helper(name, source, part)
                 part.names.add(name)
-    _from_tables(found)
+    _from_tables(found, parts)
     return found
 
 
-def _from_tables(found: dict[str, Helper]) -> None:
-    """Add the helpers that `families` and the native style's rows describe."""
-    imports = {"paddle": ["import paddle"], "operator": ["import operator"]}
-    sources = families.functions()
-    names = {*found, *sources}
-    functions, layers = (Part(serves, "", names, imports) for serves in (("torch", "torch.Tensor"), ("torch.nn",)))
-    found |= {name: Helper(name, source, functions) for name, source in sources.items()}
-    found |= {name: Helper(name, f"class {name}{rest}", layers) for name, rest in families.PADS.items()}
-    for name, row in families.LAYERS.items():
-        found[name] = _Written(name, layers, families.layer, found[row.partition(":")[0]])
+def _from_tables(found: dict[str, Helper], parts: dict[str, Part]) -> None:
+    """Add the helpers that `families` and the native style's rows describe. They may use any other."""
+    imports = {name: [f"import {name}"] for name in ("paddle", "operator", "numbers", "math", "functools")}
+    imports |= {"np": ["import numpy as np"], "F": ["import paddle.nn.functional as F"]}
+    names = set(found)
+    parts = {module: Part(part.serves, part.prefix, names, imports) for module, part in parts.items()}
+    for module, source in families.sources():
+        (name,) = _defined(source)
+        found[name] = Helper(name, source, parts[module])
+    names |= {*found, *families.LAYERS}
+    for module, rows in (("layers", families.LAYERS), ("transforms", families.TRANSFORMS)):
+        for name, row in rows.items():
+            found[name] = _Written(name, parts[module], families.layer, found[row.partition(":")[0]])
     adapters = Part(names=found["mixed"].part.names, imports=imports)
     for name, row in native_tables.LAYERS.items():
         if row.startswith(("paddle.nn", "unbiased")):
@@ -293,12 +297,15 @@ def is_unsealed(text: str) -> bool:
     return text.startswith(HEADER.replace(f"format {FORMAT}", "format 1"))
 
 
+def _defined(text: str) -> set[str]:
+    return {a or b for a, b in _DEFINITION.findall(text)}
+
+
 def retired(text: str) -> set[str]:
     """The helpers in an earlier release's module that this one no longer has."""
-    return {name for a, b in _DEFINITION.findall(text) if (name := a or b) not in helpers() and "_names" not in name}
+    return {name for name in _defined(text) - helpers().keys() if "_names" not in name}
 
 
 def contents(text: str) -> tuple[set[str], set[str]]:
     """The helpers and the namespaces in a module that `helper_module` wrote."""
-    defined = {a or b for a, b in _DEFINITION.findall(text)}
-    return defined & helpers().keys(), set(re.findall(r"^(\w+_names) = types\.SimpleNamespace\($", text, re.MULTILINE))
+    return _defined(text) & helpers().keys(), set(re.findall(r"(?m)^(\w+_names) = types\.SimpleNamespace\($", text))

@@ -74,7 +74,7 @@ def reference(job: Job) -> Record:
     """Build the torch model and run it."""
     import torch
 
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
     record = Record()
@@ -178,7 +178,7 @@ def candidate(job: Job, expected: Record) -> Record:
     """Build the Paddle model, give it the reference's weights, and run it. A failure is part of the record."""
     import paddle
 
-    from convkit.translate.runtime.optimizers import SGD
+    from convkit.translate.runtime import SGD
     from convkit.translate.weights import as_torch_has_them, copy_weights
 
     paddle.seed(0)
@@ -360,15 +360,15 @@ def _project(job: Job) -> Iterator[None]:
     """Import the project as a script in its folder would, and forget it afterwards: the child is used again."""
     before = sys.path[:], sys.argv, os.getcwd(), sys.dont_write_bytecode
     tops = (job.module.partition(".")[0], "paddle_compat")
-    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
+    alike = [name for name in list(sys.modules) if name.startswith(tops)]
+    hidden = {name: sys.modules.pop(name) for name in alike if name.partition(".")[0] in tops}
     sys.path[:0], sys.argv, sys.dont_write_bytecode = job.folders, [job.module], True
     os.chdir(job.folders[0])
-    importlib.invalidate_caches()
     known = set(sys.modules)
     try:
         yield
     finally:
-        added = {name: vars(sys.modules[name]) for name in set(sys.modules) - known if sys.modules[name]}
+        added = {name: vars(sys.modules[name]) for name in sys.modules.keys() - known if sys.modules[name]}
         places = {name: str(v.get("__file__") or next(iter(v.get("__path__") or ()), "")) for name, v in added.items()}
         for name, place in places.items():
             if place.startswith(tuple(job.folders)) and "site-packages" not in place:

@@ -79,6 +79,10 @@ def results(file, unfilled=()):
         exec(compile(file.read_text(encoding="utf-8"), str(file), "exec"), names)
         while function := names.get(f"case_{len(found)}"):
             skipped = dict.fromkeys(("init_uniform_", "init_normal_") * (len(found) in unfilled), lambda *_: None)
+            if skipped and snippets("torchvision")[len(found)].startswith("[layout"):  # no weight is even read
+                skipped["new_parameter"] = lambda *shape, **_: names["paddle"].nn.Parameter(
+                    names["paddle"].empty(shape)
+                )
             try:
                 with mock.patch.dict(vars(names["compat"]) if skipped else {}, skipped):
                     found.append(leaves(function()))

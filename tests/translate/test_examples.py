@@ -1,14 +1,16 @@
 """Every name on the source route is torch's own, has a meaning, and has examples that match."""
 
+import builtins
 import importlib
 import itertools
+import symtable
 
 import numpy as np
 import pytest
 
 from convkit.teaching.ops import ops_of
 from convkit.teaching.trial import Trial
-from convkit.translate import ROUTE
+from convkit.translate import ROUTE, library
 
 BY_LETTER = {
     letter: list(ops)
@@ -57,3 +59,14 @@ def test_examples_match_or_say_why_they_are_not_run(letter):
                 assert pairs and all((a.dtype, np.shape(a)) == (b.dtype, np.shape(b)) for a, b in pairs), name
             else:
                 assert trial.ok and trial.results, (name, trial.problem, [each.check for each in trial.results])
+
+
+def test_every_helper_defines_the_names_that_it_reads():
+    text = library.helper_module(library.helpers(), {})
+    top = symtable.symtable(text, "paddle_compat.py", "exec")
+    scopes = [top]
+    for scope in scopes:
+        scopes += scope.get_children()
+    read = {symbol.get_name() for scope in scopes for symbol in scope.get_symbols() if symbol.is_global()}
+    bound = {symbol.get_name() for symbol in top.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
+    assert read - bound - set(dir(builtins)) == {"__file__"}

@@ -6,6 +6,23 @@
 - top-level names are unique across the package, and each statement defines one;
 - a module's public names stand for the same names in the torch namespaces that its `SERVES` lists,
   after `PREFIX` is taken off; a module without `SERVES` is internal;
-- `families.py` adds the helpers that differ only in a name or two;
+- `families.py` adds the helpers that differ only in a name or two, or are one call; import those from here;
 - signatures are torch's, and `refuse(name=name)` makes a true value of that parameter a gap.
 """
+
+from functools import cache
+from typing import Any
+
+from convkit.translate import library
+
+
+@cache
+def __getattr__(name: str) -> Any:
+    """A helper whose source is written from a table."""
+    if name not in library.helpers():
+        raise AttributeError(name)
+    exec(
+        library.helper_module([name], {}),
+        space := {"__name__": "paddle_compat", "__file__": __file__, "__spec__": None},
+    )
+    return space[name]

@@ -7,11 +7,11 @@ from typing import Any
 
 import paddle
 
-from convkit.translate.runtime.activation_layers import Dropout
+from convkit.translate.runtime import Dropout, zeros_
 from convkit.translate.runtime.base import cast, finish, new_parameter, refuse, sizes_of
 from convkit.translate.runtime.elementwise import masked_fill
 from convkit.translate.runtime.functional import dropout, gelu, linear, relu, softmax
-from convkit.translate.runtime.initializers import xavier_normal_, xavier_uniform_, zeros_
+from convkit.translate.runtime.initializers import xavier_normal_, xavier_uniform_
 from convkit.translate.runtime.layers import Linear
 from convkit.translate.runtime.norm_layers import LayerNorm
 from convkit.translate.runtime.shapes import split, transpose

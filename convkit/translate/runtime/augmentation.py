@@ -7,9 +7,10 @@ import numpy as np
 import paddle
 from PIL import Image, ImageEnhance
 
+from convkit.translate.runtime import conv2d
 from convkit.translate.runtime.base import as_float, cast, category, ntuple
 from convkit.translate.runtime.resizing import grid_sample
-from convkit.translate.runtime.spatial import conv2d, pad
+from convkit.translate.runtime.spatial import pad
 from convkit.translate.runtime.transforms import (
     Compose,
     Grayscale,

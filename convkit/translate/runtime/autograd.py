@@ -136,11 +136,6 @@ def _asserted(condition: Any, message: Any) -> None:
         raise AssertionError(message)
 
 
-def is_tensor(obj: Any) -> Any:
-    """Whether this is a tensor."""
-    return paddle.is_tensor(obj)
-
-
 def set_device(device: Any) -> None:
     """Make a GPU the default. A negative number does nothing, as in torch."""
     if not isinstance(device, int) or device >= 0:

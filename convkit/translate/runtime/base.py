@@ -230,21 +230,6 @@ def along(input: Any, dim: Any, index: Any) -> Any:
     return input[(slice(None),) * (dim % input.ndim) + (index,)]
 
 
-def as_single(value: Any) -> Any:
-    """A number as a tuple of one; a sequence as a tuple."""
-    return ntuple(value, 1)
-
-
-def as_pair(value: Any) -> Any:
-    """A number as a tuple of two; a sequence as a tuple."""
-    return ntuple(value, 2)
-
-
-def as_triple(value: Any) -> Any:
-    """A number as a tuple of three; a sequence as a tuple."""
-    return ntuple(value, 3)
-
-
 def as_tuples(n: int, name: str = "parse") -> Any:
     """A function that gives a number as a tuple of `n`, and a sequence as a tuple."""
     return lambda value: tuple(value) if isinstance(value, (tuple, list)) else (value,) * n

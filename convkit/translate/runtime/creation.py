@@ -203,11 +203,6 @@ def manual_seed(seed: Any) -> Any:
     return default_generator.manual_seed(seed)
 
 
-def initial_seed() -> Any:
-    """The last seed that `manual_seed` was given."""
-    return default_generator.initial_seed()
-
-
 def get_rng_state() -> Any:
     """Paddle's own record of its generator, which only `set_rng_state` can read; torch's is a tensor."""
     return paddle.get_rng_state("cpu")
@@ -309,20 +304,3 @@ def _tensor_type(dtype: Any, device: Any = None) -> Any:
 
 
 Tensor = _tensor_type(None)
-FloatTensor = _tensor_type("float32")
-DoubleTensor = _tensor_type("float64")
-HalfTensor = _tensor_type("float16")
-BFloat16Tensor = _tensor_type("bfloat16")
-LongTensor = _tensor_type("int64")
-IntTensor = _tensor_type("int32")
-ShortTensor = _tensor_type("int16")
-CharTensor = _tensor_type("int8")
-ByteTensor = _tensor_type("uint8")
-BoolTensor = _tensor_type("bool")
-CudaFloatTensor = _tensor_type("float32", "cuda")
-CudaDoubleTensor = _tensor_type("float64", "cuda")
-CudaHalfTensor = _tensor_type("float16", "cuda")
-CudaLongTensor = _tensor_type("int64", "cuda")
-CudaIntTensor = _tensor_type("int32", "cuda")
-CudaByteTensor = _tensor_type("uint8", "cuda")
-CudaBoolTensor = _tensor_type("bool", "cuda")

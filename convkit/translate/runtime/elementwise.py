@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
+from convkit.translate.runtime import eq, floor_divide, gt, logaddexp, lt, mul
 from convkit.translate.runtime.base import (
     all_learning,
     as_float,
@@ -85,31 +86,7 @@ exp2 = _floating(lambda x: 2.0**x, "exp2")
 erfc = _floating(lambda x: 1 - paddle.erf(x), "erfc")
 frac = _floating(lambda x: x - paddle.trunc(x), "frac")
 neg = _unary(operator.neg, "neg")
-mul = _binary(operator.mul, "mul")
-floor_divide = _binary(operator.floordiv, "floor_divide")
-remainder = _binary(operator.mod, "remainder")
 fmod = _binary(lambda a, b: paddle.sign(a) * (paddle.abs(a) % paddle.abs(b)), "fmod")
-maximum = _binary(paddle.maximum, "maximum")
-minimum = _binary(paddle.minimum, "minimum")
-logaddexp = _binary(paddle.logaddexp, "logaddexp")
-eq = _test(operator.eq, "eq")
-lt = _test(operator.lt, "lt")
-gt = _test(operator.gt, "gt")
-logical_and = _test(lambda a, b: paddle.logical_and(a.astype("bool"), b.astype("bool")), "logical_and")
-logical_or = _test(lambda a, b: paddle.logical_or(a.astype("bool"), b.astype("bool")), "logical_or")
-logical_xor = _test(lambda a, b: paddle.logical_xor(a.astype("bool"), b.astype("bool")), "logical_xor")
-
-
-@op
-def bitwise_not(input: Any) -> Any:
-    """Flip every bit; for booleans that is `not`."""
-    return paddle.bitwise_not(input)
-
-
-@op
-def logical_not(input: Any) -> Any:
-    """True where an element is zero."""
-    return paddle.logical_not(cast(input, "bool"))
 
 
 @op
@@ -164,12 +141,6 @@ def float_power(input: Any, exponent: Any) -> Any:
 
 
 @op
-def ldexp(input: Any, other: Any) -> Any:
-    """`input * 2 ** other`."""
-    return mul(input, pow(2.0, other))
-
-
-@op
 def logaddexp2(input: Any, other: Any) -> Any:
     """`log2(2 ** input + 2 ** other)`, without overflow."""
     return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
@@ -200,18 +171,6 @@ def heaviside(input: Any, values: Any) -> Any:
     return where(input == 0, values, (input > 0).astype(input.dtype))
 
 
-@op
-def isposinf(input: Any) -> Any:
-    """Whether each element is +inf. Integers never are."""
-    return eq(input, math.inf)
-
-
-@op
-def isneginf(input: Any) -> Any:
-    """Whether each element is -inf. Integers never are."""
-    return eq(input, -math.inf)
-
-
 def real(input: Any) -> Any:
     """The real part. A tensor that is not complex is its own, where Paddle raises."""
     return input.real() if input.is_complex() else input
@@ -234,18 +193,6 @@ def clamp(input: Any, min: Any = None, max: Any = None) -> Any:
     if min is not None:
         input = where(lt(input, min), min, input)
     return input if max is None else where(gt(input, max), max, input)
-
-
-@op
-def clamp_min(input: Any, min: Any) -> Any:
-    """Raise each element to at least `min`."""
-    return clamp(input, min=min)
-
-
-@op
-def clamp_max(input: Any, max: Any) -> Any:
-    """Lower each element to at most `max`."""
-    return clamp(input, max=max)
 
 
 def where(condition: Any, input: Any = None, other: Any = None) -> Any:

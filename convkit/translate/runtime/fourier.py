@@ -29,16 +29,6 @@ def _over_axes(function: Any, default: Any) -> Any:
     return op(call, f"fft_{function.__name__}")
 
 
-fftn = _over_axes(paddle.fft.fftn, None)
-ifftn = _over_axes(paddle.fft.ifftn, None)
-rfftn = _over_axes(paddle.fft.rfftn, None)
-irfftn = _over_axes(paddle.fft.irfftn, None)
-fft2 = _over_axes(paddle.fft.fftn, (-2, -1))
-ifft2 = _over_axes(paddle.fft.ifftn, (-2, -1))
-rfft2 = _over_axes(paddle.fft.rfftn, (-2, -1))
-irfft2 = _over_axes(paddle.fft.irfftn, (-2, -1))
-
-
 def fftshift(input: Any, dim: Any = None) -> Any:
     """Move the frequency zero to the middle."""
     axes = list(range(input.ndim) if dim is None else ntuple(dim, 1))

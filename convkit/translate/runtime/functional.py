@@ -8,7 +8,7 @@ import paddle
 import paddle.nn.functional as F
 
 from convkit.translate.runtime.aliasing import write
-from convkit.translate.runtime.base import broadcast_tensors, cast, in_place, kept, op, refuse, sizes_of
+from convkit.translate.runtime.base import broadcast_tensors, cast, kept, op, refuse, sizes_of
 from convkit.translate.runtime.elementwise import clamp, masked_fill, where
 from convkit.translate.runtime.indexing import scatter_add, scatter_reduce
 from convkit.translate.runtime.products import matmul
@@ -95,13 +95,6 @@ def rrelu(input: Any, lower: Any = 1 / 8, upper: Any = 1 / 3, training: bool = F
     """A leaky ReLU whose slope is random in training, and the middle of its range otherwise."""
     slope = paddle.uniform(sizes_of(input), input.dtype, lower, upper) if training else (lower + upper) / 2
     return _activated(lambda x: paddle.where(x > 0, x, x * slope), input, inplace)
-
-
-elu_ = in_place(elu)
-selu_ = in_place(selu)
-leaky_relu_ = in_place(leaky_relu)
-hardtanh_ = in_place(hardtanh)
-threshold_ = in_place(threshold)
 
 
 def gelu(input: Any, approximate: str = "none") -> Any:

@@ -54,12 +54,6 @@ def nonzero(input: Any, *, as_tuple: bool = False) -> Any:
 
 
 @op
-def argwhere(input: Any) -> Any:
-    """The positions of the elements that are not zero, a row for each."""
-    return nonzero(input)
-
-
-@op
 def masked_select(input: Any, mask: Any) -> Any:
     """The elements where `mask` holds, as a vector. The two are broadcast."""
     return widened(paddle.masked_select, *broadcast_tensors(input, cast(mask, "bool")))

@@ -9,7 +9,7 @@ import paddle
 
 from convkit.translate.runtime.aliasing import write
 from convkit.translate.runtime.creation import rand_like, randn
-from convkit.translate.runtime.methods import fill_, normal_, uniform_
+from convkit.translate.runtime.methods import normal_, uniform_
 
 SERVES = ("torch.nn.init",)
 PREFIX = "init_"
@@ -28,21 +28,6 @@ def init_uniform_(tensor: Any, a: Any = 0.0, b: Any = 1.0, generator: Any = None
 def init_normal_(tensor: Any, mean: Any = 0.0, std: Any = 1.0, generator: Any = None) -> Any:
     """Fill with normal numbers."""
     return _filled(normal_, tensor, mean, std, generator=generator)
-
-
-def constant_(tensor: Any, val: Any) -> Any:
-    """Fill with one value."""
-    return _filled(fill_, tensor, val)
-
-
-def ones_(tensor: Any) -> Any:
-    """Fill with ones."""
-    return constant_(tensor, 1)
-
-
-def zeros_(tensor: Any) -> Any:
-    """Fill with zeros."""
-    return constant_(tensor, 0)
 
 
 def eye_(tensor: Any) -> Any:

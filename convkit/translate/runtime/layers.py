@@ -1,25 +1,16 @@
-"""Layers with weights. Their names, shapes and initial values are torch's, so a checkpoint fits as it is."""
+"""Layers that are more than a function with settings. Their weights' names, shapes and initial values are torch's."""
 
 import math
 from typing import Any
 
 import paddle
 
+from convkit.translate.runtime import constant_, zeros_
 from convkit.translate.runtime.base import new_parameter, ntuple, refuse
-from convkit.translate.runtime.functional import bilinear, embedding, embedding_bag, linear, prelu
-from convkit.translate.runtime.initializers import constant_, init_normal_, init_uniform_, zeros_
+from convkit.translate.runtime.functional import bilinear, embedding, embedding_bag, linear, prelu, softmax
+from convkit.translate.runtime.initializers import init_normal_, init_uniform_
 from convkit.translate.runtime.shapes import unflatten
-from convkit.translate.runtime.spatial import (
-    _last_first,
-    _margins,
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-    pad,
-)
+from convkit.translate.runtime.spatial import _last_first, _margins, pad
 
 SERVES = ("torch.nn",)
 
@@ -172,30 +163,6 @@ class _ConvTransposeNd(_ConvNd):
         )
 
 
-class Conv1d(_ConvNd):
-    rank, function = 1, staticmethod(conv1d)
-
-
-class ConvTranspose1d(_ConvTransposeNd):
-    rank, function = 1, staticmethod(conv_transpose1d)
-
-
-class Conv2d(_ConvNd):
-    rank, function = 2, staticmethod(conv2d)
-
-
-class ConvTranspose2d(_ConvTransposeNd):
-    rank, function = 2, staticmethod(conv_transpose2d)
-
-
-class Conv3d(_ConvNd):
-    rank, function = 3, staticmethod(conv3d)
-
-
-class ConvTranspose3d(_ConvTransposeNd):
-    rank, function = 3, staticmethod(conv_transpose3d)
-
-
 class Embedding(paddle.nn.Layer):
     """Look rows up in a table.
 
@@ -296,3 +263,29 @@ class Unflatten(paddle.nn.Layer):
 
     def forward(self, input: Any) -> Any:
         return unflatten(input, self.dim, self.unflattened_size)
+
+
+class Softmax2d(paddle.nn.Layer):
+    """A softmax over the channels of each pixel."""
+
+    def forward(self, input: Any) -> Any:
+        return softmax(input, -3)
+
+
+class _Pad(paddle.nn.Layer):
+    """Widen the edges. Widths run from the last axis back. A negative one crops, and the batch axis may be missing."""
+
+    mode, rank, value = "constant", 2, None
+
+    def __init__(self, padding: Any) -> None:
+        super().__init__()
+        self.padding = ntuple(padding, 2 * self.rank)
+
+    def forward(self, input: Any) -> Any:
+        return pad(input, self.padding, self.mode, self.value)
+
+
+class _ConstantPad(_Pad):
+    def __init__(self, padding: Any, value: Any) -> None:
+        super().__init__(padding)
+        self.value = value

@@ -7,9 +7,10 @@ from typing import Any
 
 import paddle
 
+from convkit.translate.runtime import mul
 from convkit.translate.runtime.base import all_learning, cast, op, refuse, sizes_of
 from convkit.translate.runtime.creation import as_tensor
-from convkit.translate.runtime.elementwise import div, masked_fill, mul, real, where
+from convkit.translate.runtime.elementwise import div, masked_fill, real, where
 from convkit.translate.runtime.products import cross, matmul
 from convkit.translate.runtime.reductions import norm
 from convkit.translate.runtime.shapes import adjoint, transpose
@@ -48,12 +49,6 @@ def matrix_norm(input: Any, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool
 def linalg_cross(input: Any, other: Any, *, dim: Any = -1) -> Any:
     """The cross product, by default along the last axis."""
     return cross(input, other, dim)
-
-
-@op
-def vecdot(x: Any, y: Any, *, dim: Any = -1) -> Any:
-    """Sums of products along one axis."""
-    return (paddle.conj(x) * y).sum(dim)
 
 
 @op

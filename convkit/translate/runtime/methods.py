@@ -33,16 +33,6 @@ def _converter(name: Any, dtype: Any) -> Any:
     return op(call, name)
 
 
-tensor_long = _converter("long", "int64")
-tensor_int = _converter("int", "int32")
-tensor_short = _converter("short", "int16")
-tensor_char = _converter("char", "int8")
-tensor_byte = _converter("byte", "uint8")
-tensor_bool = _converter("bool", "bool")
-tensor_cfloat = _converter("cfloat", "complex64")
-tensor_cdouble = _converter("cdouble", "complex128")
-
-
 def to(input: Any, *args: Any, **kwargs: Any) -> Any:
     """Move or cast a tensor or a layer. A layer's integer buffers keep their dtype, as in torch."""
     is_layer = isinstance(input, paddle.nn.Layer) and type(input).to is paddle.nn.Layer.to
@@ -84,12 +74,6 @@ def _floats_to(name: Any, dtype: Any) -> Any:
     return call
 
 
-layer_float = _floats_to("float", paddle.float32)
-layer_double = _floats_to("double", paddle.float64)
-layer_half = _floats_to("half", paddle.float16)
-layer_bfloat16 = _floats_to("bfloat16", paddle.bfloat16)
-
-
 def tensor_type(input: Any, *args: Any, **kwargs: Any) -> Any:
     """Cast to a dtype or a tensor type; with no argument, the type's name. In Paddle, `type` is no method."""
     if not isinstance(input, (paddle.Tensor, paddle.pir.Value, paddle.nn.Layer)):
@@ -108,12 +92,6 @@ def tensor_type(input: Any, *args: Any, **kwargs: Any) -> Any:
         return to(input, dtype=wanted)
     dtype = paddle.get_default_dtype() if wanted is paddle.Tensor else wanted.dtype
     return to(input, dtype=dtype, device=None if wanted is paddle.Tensor else wanted.device)
-
-
-@op
-def type_as(input: Any, other: Any) -> Any:
-    """Cast and move to match another tensor."""
-    return to(input, other)
 
 
 def _numpy(input: Any, *, force: bool = False) -> Any:
@@ -213,12 +191,6 @@ def fill_(input: Any, value: Any) -> Any:
 
 
 @op
-def zero_(input: Any) -> Any:
-    """Set every element to zero."""
-    return fill_(input, 0)
-
-
-@op
 def fill_diagonal_(input: Any, fill_value: Any, wrap: bool = False) -> Any:
     """Set the diagonal to one value. With `wrap`, it starts again further down a tall matrix."""
     mask = np.zeros(input.shape, "bool")
@@ -237,12 +209,6 @@ def apply_(input: Any, callable: Any) -> Any:
 def log_normal_(input: Any, mean: Any = 1.0, std: Any = 2.0, *, generator: Any = None) -> Any:
     """Fill with numbers whose logarithm is normal."""
     return write(input, paddle.exp(mean + std * randn_like(input, generator=generator)))
-
-
-@op
-def resize_as(input: Any, tensor: Any) -> Any:
-    """The old name of `reshape_as`."""
-    return input.reshape(sizes_of(tensor))
 
 
 @op
@@ -328,12 +294,6 @@ def backward(input: Any, gradient: Any = None, retain_graph: Any = None, create_
 def is_floating_point(input: Any) -> Any:
     """Whether the elements are floats. Of a tensor or of a dtype."""
     return category(getattr(input, "dtype", input)) == 2
-
-
-@op
-def unsqueeze_(input: Any, dim: Any) -> Any:
-    """Add an axis of size 1 to the tensor itself."""
-    return input.unsqueeze_(dim)
 
 
 @op

@@ -5,15 +5,9 @@ from typing import Any
 
 import paddle
 
+from convkit.translate.runtime import constant_, ones_, zeros_
 from convkit.translate.runtime.base import new_parameter, ntuple
-from convkit.translate.runtime.initializers import constant_, ones_, zeros_
-from convkit.translate.runtime.normalisation import (
-    batch_norm,
-    group_norm,
-    instance_norm,
-    layer_norm,
-    rms_norm,
-)
+from convkit.translate.runtime.normalisation import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from convkit.translate.runtime.spatial import _batched
 
 SERVES = ("torch.nn",)
@@ -151,18 +145,6 @@ class _BatchNorm(_NormBase):
         return batch_norm(input, *statistics, self.weight, self.bias, from_batch, momentum, self.eps)
 
 
-class BatchNorm1d(_BatchNorm):
-    pass
-
-
-class BatchNorm2d(_BatchNorm):
-    pass
-
-
-class BatchNorm3d(_BatchNorm):
-    pass
-
-
 class _InstanceNorm(_NormBase):
     """Normalise each channel of each sample.
 
@@ -189,18 +171,6 @@ class _InstanceNorm(_NormBase):
         held = self.running_mean, self.running_var, self.weight, self.bias
         from_input = self.training or not self.track_running_stats
         return _batched(instance_norm, self.rank, input, *held, from_input, self.momentum or 0.0, self.eps)
-
-
-class InstanceNorm1d(_InstanceNorm):
-    rank = 1
-
-
-class InstanceNorm2d(_InstanceNorm):
-    rank = 2
-
-
-class InstanceNorm3d(_InstanceNorm):
-    rank = 3
 
 
 def _fuse_modules(model: Any, modules_to_fuse: Any, inplace: bool = False) -> Any:

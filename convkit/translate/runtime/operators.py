@@ -58,34 +58,6 @@ def op_number(value: Any) -> Any:
     return value.item() if isinstance(value, (paddle.Tensor, np.generic)) else value
 
 
-op_add = _promoting(operator.add)
-op_sub = _promoting(operator.sub)
-op_mul = _promoting(operator.mul)
-op_truediv = _promoting(operator.truediv)
-op_floordiv = _promoting(operator.floordiv)
-op_mod = _promoting(operator.mod)
-op_pow = _promoting(operator.pow)
-op_and = _promoting(operator.and_, numbers.Integral)
-op_or = _promoting(operator.or_, numbers.Integral)
-op_xor = _promoting(operator.xor, numbers.Integral)
-op_eq = _promoting(operator.eq)
-op_ne = _promoting(operator.ne)
-op_lt = _promoting(operator.lt)
-op_le = _promoting(operator.le)
-op_gt = _promoting(operator.gt)
-op_ge = _promoting(operator.ge)
-op_iadd = _updating(operator.add, operator.iadd)
-op_isub = _updating(operator.sub, operator.isub)
-op_imul = _updating(operator.mul, operator.imul)
-op_itruediv = _updating(operator.truediv, operator.itruediv)
-op_ifloordiv = _updating(operator.floordiv, operator.ifloordiv)
-op_imod = _updating(operator.mod, operator.imod)
-op_ipow = _updating(operator.pow, operator.ipow)
-op_iand = _updating(operator.and_, operator.iand)
-op_ior = _updating(operator.or_, operator.ior)
-op_ixor = _updating(operator.xor, operator.ixor)
-
-
 def real_part(value: Any) -> Any:
     """`value.real`, which in Paddle is a method."""
     if paddle.is_tensor(value):

@@ -28,24 +28,6 @@ def matmul(input: Any, other: Any) -> Any:
 
 
 @op
-def mm(input: Any, mat2: Any) -> Any:
-    """The product of two matrices, or of two batches of them."""
-    return matmul(input, mat2)
-
-
-@op
-def mv(input: Any, vec: Any) -> Any:
-    """A matrix times a vector."""
-    return matmul(input, vec)
-
-
-@op
-def dot(input: Any, tensor: Any) -> Any:
-    """The sum of the products of two vectors' elements."""
-    return matmul(input, tensor)
-
-
-@op
 def outer(input: Any, vec2: Any) -> Any:
     """Every element of one vector times every element of another."""
     input, vec2 = promote(input, vec2)
@@ -113,12 +95,6 @@ def cross(input: Any, other: Any, dim: Any = None) -> Any:
     return paddle.cross(
         *all_learning(*broadcast_tensors(input, other)), list(sizes_of(input)).index(3) if dim is None else dim
     )
-
-
-@op
-def trace(input: Any) -> Any:
-    """The sum of a matrix's diagonal."""
-    return sum(paddle.diagonal(input))
 
 
 def einsum(equation: Any, *operands: Any) -> Any:

@@ -160,14 +160,6 @@ class _RNNBase(RNNBase):
         return output, tuple(final) if self.mode == "LSTM" else final[0]
 
 
-class LSTM(_RNNBase):
-    mode = "LSTM"
-
-
-class GRU(_RNNBase):
-    mode = "GRU"
-
-
 class RNN(_RNNBase):
     def __init__(
         self,
@@ -207,14 +199,6 @@ class RNNCellBase(_Recurrent):
         state = [blank, blank] if hx is None else list(hx) if self.mode == "LSTM" else [hx]
         state = _step(self.mode, linear(input, weight_ih, bias_ih), state, weight_hh, bias_hh)
         return tuple(state) if self.mode == "LSTM" else state[0]
-
-
-class LSTMCell(RNNCellBase):
-    mode = "LSTM"
-
-
-class GRUCell(RNNCellBase):
-    mode = "GRU"
 
 
 class RNNCell(RNNCellBase):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import paddle
 
+from convkit.translate.runtime import maximum, minimum
 from convkit.translate.runtime.base import along, as_float, cast, category, op, refuse, sizes_of, widened
-from convkit.translate.runtime.elementwise import maximum, minimum, real, where
+from convkit.translate.runtime.elementwise import real, where
 
 SERVES = ("torch", "torch.Tensor")
 
@@ -61,12 +62,6 @@ def nanmean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = 
     """The mean of the elements that are not NaN."""
     total = nansum(input, dim, keepdim, dtype=dtype)
     return total / sum(input == input, dim, keepdim).astype(total.dtype)
-
-
-@op
-def count_nonzero(input: Any, dim: Any = None) -> Any:
-    """How many elements are not zero."""
-    return sum(cast(input, "bool"), dim)
 
 
 @op
@@ -247,12 +242,6 @@ def norm(input: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False, dty
     total = sum(size ** float(p), dim, keepdim)
     zero = (total == 0).astype(total.dtype)  # keeps the gradient of a zero vector at zero, not NaN
     return (total + zero) ** (1 / p) * (1 - zero)
-
-
-@op
-def dist(input: Any, other: Any, p: Any = 2) -> Any:
-    """The norm of a difference."""
-    return norm(input - other, p)
 
 
 @op

@@ -8,9 +8,9 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
+from convkit.translate.runtime import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 from convkit.translate.runtime.base import all_learning, ntuple, refuse, sizes_of
 from convkit.translate.runtime.indexing import index_select
-from convkit.translate.runtime.spatial import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 
 SERVES = ("torch.nn.functional",)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from convkit.translate.runtime import reshape_as
 from convkit.translate.runtime.aliasing import viewing
 from convkit.translate.runtime.base import (
     along,
@@ -41,12 +42,6 @@ def stack(tensors: Any, dim: Any = 0) -> Any:
 def hstack(tensors: Any) -> Any:
     """Join along the second axis, or vectors along their only one."""
     return paddle.hstack(promote(*tensors))
-
-
-@op
-def vstack(tensors: Any) -> Any:
-    """Join along the first axis, with each vector as a row."""
-    return paddle.vstack(promote(*tensors))
 
 
 @op
@@ -135,12 +130,6 @@ def hsplit(input: Any, indices_or_sections: Any) -> Any:
 
 
 @op
-def vsplit(input: Any, indices_or_sections: Any) -> Any:
-    """Cut between rows."""
-    return tensor_split(input, indices_or_sections, 0)
-
-
-@op
 def unbind(input: Any, dim: Any = 0) -> Any:
     """The slices along one axis, without that axis, as views."""
     return tuple(along(input, dim, index) for index in range(sizes_of(input)[dim]))
@@ -189,21 +178,9 @@ def expand(input: Any, *sizes: Any, size: Any = None) -> Any:
 
 
 @op
-def expand_as(input: Any, other: Any) -> Any:
-    """Stretch to another tensor's shape, as a view."""
-    return expand(input, sizes_of(other))
-
-
-@op
 def view_as(input: Any, other: Any) -> Any:
     """Take another tensor's shape. Paddle's own method cannot be exported."""
     return reshape_as(input, other)
-
-
-@op
-def reshape_as(input: Any, other: Any) -> Any:
-    """Take another tensor's shape."""
-    return input.reshape(sizes_of(other))
 
 
 @op
@@ -214,12 +191,6 @@ def squeeze(input: Any, dim: Any = None, *more: Any) -> Any:
         return input.squeeze(list(dims))  # only the exported model will know the size
     gone = {axis % input.ndim for axis in dims if input.ndim and input.shape[axis] == 1}
     return input.squeeze(sorted(gone)) if gone else input.reshape(sizes_of(input))
-
-
-@op
-def unsqueeze(input: Any, dim: Any) -> Any:
-    """Add an axis of size 1."""
-    return input.unsqueeze(int(dim))
 
 
 @op
@@ -257,18 +228,6 @@ def flip(input: Any, *axes: Any, dims: Any = None) -> Any:
 
 
 @op
-def fliplr(input: Any) -> Any:
-    """Reverse the second axis."""
-    return flip(input, 1)
-
-
-@op
-def flipud(input: Any) -> Any:
-    """Reverse the first axis."""
-    return flip(input, 0)
-
-
-@op
 def roll(input: Any, shifts: Any, dims: Any = None) -> Any:
     """Shift along axes, and wrap round. With no axis, the flattened tensor is shifted."""
     return widened(paddle.roll, input, list(ntuple(shifts, 1)), None if dims is None else list(ntuple(dims, 1)))
@@ -284,18 +243,6 @@ def rot90(input: Any, k: Any = 1, dims: Any = (0, 1)) -> Any:
 def tile(input: Any, *sizes: Any, dims: Any = None) -> Any:
     """Repeat the whole tensor along each axis."""
     return widened(paddle.tile, input, shape_of(sizes, dims))
-
-
-@op
-def tril(input: Any, diagonal: Any = 0) -> Any:
-    """Zero all that lies above a diagonal."""
-    return widened(paddle.tril, input, int(diagonal))
-
-
-@op
-def triu(input: Any, diagonal: Any = 0) -> Any:
-    """Zero all that lies below a diagonal."""
-    return widened(paddle.triu, input, int(diagonal))
 
 
 @op

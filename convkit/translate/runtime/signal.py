@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import paddle
 
+from convkit.translate.runtime import mul
 from convkit.translate.runtime.base import op, sizes_of
 from convkit.translate.runtime.creation import _computed
-from convkit.translate.runtime.elementwise import div, mul
+from convkit.translate.runtime.elementwise import div
 from convkit.translate.runtime.indexing import unfold
 from convkit.translate.runtime.shapes import transpose
 from convkit.translate.runtime.spatial import pad

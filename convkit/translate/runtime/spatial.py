@@ -9,7 +9,6 @@ import paddle
 import paddle.nn.functional as F
 
 from convkit.translate.runtime.base import along, cast, category, ntuple, sizes_of, whole, widened
-from convkit.translate.runtime.indexing import scatter
 from convkit.translate.runtime.reductions import max
 
 SERVES = ("torch.nn.functional",)
@@ -101,14 +100,6 @@ def _transposed(function: Any, rank: int) -> Any:
         return result if bias is None else result + bias.reshape([-1] + [1] * rank)
 
     return call
-
-
-conv1d = _convolution(F.conv1d, 1)
-conv2d = _convolution(F.conv2d, 2)
-conv3d = _convolution(F.conv3d, 3)
-conv_transpose1d = _transposed(F.conv1d_transpose, 1)
-conv_transpose2d = _transposed(F.conv2d_transpose, 2)
-conv_transpose3d = _transposed(F.conv3d_transpose, 3)
 
 
 def _pool_layout(
@@ -244,23 +235,6 @@ def _max_unpool(function: Any, rank: int) -> Any:
     return call
 
 
-max_pool1d = _max_pool(F.max_pool1d, 1)
-avg_pool1d = _avg_pool(F.avg_pool1d, 1)
-adaptive_avg_pool1d = _adaptive_avg(F.adaptive_avg_pool1d, 1)
-adaptive_max_pool1d = _adaptive_max(F.adaptive_max_pool1d, 1)
-max_unpool1d = _max_unpool(scatter, 1)
-max_pool2d = _max_pool(F.max_pool2d, 2)
-avg_pool2d = _avg_pool(F.avg_pool2d, 2)
-adaptive_avg_pool2d = _adaptive_avg(F.adaptive_avg_pool2d, 2)
-adaptive_max_pool2d = _adaptive_max(F.adaptive_max_pool2d, 2)
-max_unpool2d = _max_unpool(scatter, 2)
-max_pool3d = _max_pool(F.max_pool3d, 3)
-avg_pool3d = _avg_pool(F.avg_pool3d, 3)
-adaptive_avg_pool3d = _adaptive_avg(F.adaptive_avg_pool3d, 3)
-adaptive_max_pool3d = _adaptive_max(F.adaptive_max_pool3d, 3)
-max_unpool3d = _max_unpool(scatter, 3)
-
-
 def _lp_pool(function: Any, rank: int) -> Any:
     """The `norm_type`th root of each window's sum of powers."""
 
@@ -269,10 +243,6 @@ def _lp_pool(function: Any, rank: int) -> Any:
         return (means * math.prod(ntuple(kernel_size, rank))) ** (1 / norm_type)
 
     return call
-
-
-lp_pool1d = _lp_pool(avg_pool1d, 1)
-lp_pool2d = _lp_pool(avg_pool2d, 2)
 
 
 def _as_images(function: Any, input: Any, factor: int) -> Any:

@@ -165,53 +165,6 @@ class Lambda:
         return self.lambd(img)
 
 
-class ToTensor:
-    """A tensor of an image. Channels first. Bytes are scaled to [0, 1], and other types are left as they are."""
-
-    def __call__(self, pic: Any) -> Any:
-        return to_tensor(pic)
-
-
-class PILToTensor:
-    def __call__(self, pic: Any) -> Any:
-        return pil_to_tensor(pic)
-
-
-class ToPILImage:
-    def __init__(self, mode: Any = None) -> None:
-        self.mode = mode
-
-    def __call__(self, pic: Any) -> Any:
-        return to_pil_image(pic, self.mode)
-
-
-class Normalize(paddle.nn.Layer):
-    """`(image - mean) / std` for each channel.
-
-    A single mean or deviation serves every channel; Paddle's assumes three.
-    """
-
-    def __init__(self, mean: Any, std: Any, inplace: bool = False) -> None:
-        super().__init__()
-        self.mean, self.std, self.inplace = mean, std, inplace
-
-    def forward(self, tensor: Any) -> Any:
-        return image_normalize(tensor, self.mean, self.std, self.inplace)
-
-
-class Resize(paddle.nn.Layer):
-    """Resize an image. One number is the shorter side. Tensors are antialiased, which Paddle's are not."""
-
-    def __init__(
-        self, size: Any, interpolation: Any = InterpolationMode.BILINEAR, max_size: Any = None, antialias: bool = True
-    ) -> None:
-        super().__init__()
-        self.size, self.interpolation, self.max_size, self.antialias = size, interpolation, max_size, antialias
-
-    def forward(self, img: Any) -> Any:
-        return image_resize(img, self.size, self.interpolation, self.max_size, self.antialias)
-
-
 class CenterCrop(paddle.nn.Layer):
     """Cut out the middle. An image that is too small is padded; Paddle's is not."""
 
@@ -221,15 +174,6 @@ class CenterCrop(paddle.nn.Layer):
 
     def forward(self, img: Any) -> Any:
         return center_crop(img, self.size)
-
-
-class Pad(paddle.nn.Layer):
-    def __init__(self, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> None:
-        super().__init__()
-        self.padding, self.fill, self.padding_mode = padding, fill, padding_mode
-
-    def forward(self, img: Any) -> Any:
-        return image_pad(img, self.padding, self.fill, self.padding_mode)
 
 
 class Grayscale(paddle.nn.Layer):

@@ -5,13 +5,21 @@ from typing import Any
 import paddle
 import paddle.nn.functional as F
 
-from convkit.translate.runtime.activation_layers import Dropout, ReLU, ReLU6
+from convkit.translate.runtime import (
+    AdaptiveAvgPool2d,
+    AvgPool2d,
+    BatchNorm2d,
+    Conv2d,
+    Dropout,
+    MaxPool2d,
+    ReLU,
+    ReLU6,
+    zeros_,
+)
 from convkit.translate.runtime.functional import dropout
-from convkit.translate.runtime.initializers import init_normal_, kaiming_normal_, kaiming_uniform_, zeros_
-from convkit.translate.runtime.layers import Conv2d, Linear
-from convkit.translate.runtime.norm_layers import BatchNorm2d
+from convkit.translate.runtime.initializers import init_normal_, kaiming_normal_, kaiming_uniform_
+from convkit.translate.runtime.layers import Linear
 from convkit.translate.runtime.sequential import Sequential
-from convkit.translate.runtime.spatial_layers import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
 from convkit.translate.runtime.vision_models import _pretrained, _reset_convolutions
 
 SERVES = ("torchvision.models",)

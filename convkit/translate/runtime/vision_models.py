@@ -6,14 +6,12 @@ from typing import Any
 
 import paddle
 
-from convkit.translate.runtime.activation_layers import Dropout, ReLU
+from convkit.translate.runtime import AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Dropout, MaxPool2d, ReLU, zeros_
 from convkit.translate.runtime.checkpoints import load_state_dict_from_url
-from convkit.translate.runtime.initializers import init_normal_, kaiming_normal_, zeros_
-from convkit.translate.runtime.layers import Conv2d, Linear
+from convkit.translate.runtime.initializers import init_normal_, kaiming_normal_
+from convkit.translate.runtime.layers import Linear
 from convkit.translate.runtime.modules import load_state_dict
-from convkit.translate.runtime.norm_layers import BatchNorm2d
 from convkit.translate.runtime.sequential import Sequential
-from convkit.translate.runtime.spatial_layers import AdaptiveAvgPool2d, MaxPool2d
 
 SERVES = ("torchvision.models",)
 
@@ -214,14 +212,6 @@ def _resnet(name: Any, block: Any, layers: Any, **settings: Any) -> Any:
     return build
 
 
-vgg11 = _vgg("vgg11", (1, 1, 2, 2, 2))
-vgg11_bn = _vgg("vgg11_bn", (1, 1, 2, 2, 2))
-vgg13 = _vgg("vgg13", (2, 2, 2, 2, 2))
-vgg13_bn = _vgg("vgg13_bn", (2, 2, 2, 2, 2))
-vgg16 = _vgg("vgg16", (2, 2, 3, 3, 3))
-vgg16_bn = _vgg("vgg16_bn", (2, 2, 3, 3, 3))
-vgg19 = _vgg("vgg19", (2, 2, 4, 4, 4))
-vgg19_bn = _vgg("vgg19_bn", (2, 2, 4, 4, 4))
 resnet18 = _resnet("resnet18", BasicBlock, (2, 2, 2, 2))
 resnet34 = _resnet("resnet34", BasicBlock, (3, 4, 6, 3))
 resnet50 = _resnet("resnet50", Bottleneck, (3, 4, 6, 3))
