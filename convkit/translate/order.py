@@ -1,4 +1,4 @@
-"""Tensors that wait within an expression, where no helper can find them, and results that repeat."""
+"""Tensors that wait within an expression, where no helper can find them, and results that an export would lose."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from convkit.translate import tables
 from convkit.translate.catalogue import entries
 from convkit.translate.kinds import TENSORS, Kind
 from convkit.translate.ledger import Ledger
+from convkit.translate.ownership import FACTS
 
 _ARITHMETIC = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide)
 _DISPLAYS = (cst.List, cst.Tuple)
@@ -45,17 +46,31 @@ class Order:
         return self._through("latest", new) if node in self.translation.late else new
 
     def result(self, node: cst.Return) -> Any:
-        """What a `forward` returns, which may hold one tensor twice."""
+        """What a `forward` returns, if that may hold one tensor twice, or need not all of its inputs."""
         new, scope = self.translation.inside(node), self.translation.scopes.scope[node]
-        if not isinstance(node.value, _DISPLAYS) or tree.dotted(getattr(scope.node, "name", None)) != "forward":
+        if node.value is None or tree.dotted(getattr(scope.node, "name", None)) != "forward":
             return new
-        groups = [self._kin(leaf) for leaf in _leaves(node.value) if self.kinds.of(leaf) is not Kind.PLAIN]
-        wholes = [tree.dotted(leaf) for leaf in _leaves(node.value)]
-        repeats = any(sum(name in group for group in groups) > 1 for name in wholes if name)
-        return new.with_changes(value=self._through("distinct", new.value)) if repeats else new
+        leaves, unused = _leaves(node.value), self._unused(scope.node)
+        groups = [self._kin(leaf) for leaf in leaves if self.kinds.of(leaf) is not Kind.PLAIN]
+        repeats = any(sum(name in group for group in groups) > 1 for name in map(tree.dotted, leaves) if name)
+        return new.with_changes(value=self._through("returned", new.value, *unused)) if repeats or unused else new
 
-    def _through(self, helper: str, value: Any) -> Any:
-        return cst.Call(self.translation.uses.refer(helper), [cst.Arg(tree.atom(value))])
+    def _unused(self, forward: Any) -> list[cst.Name]:
+        """The inputs of which a `forward` reads the shape at most, unless its file uses the class as a part."""
+        scopes, (first, *rest) = self.translation.scopes, [*forward.params.params, None]
+        owner = scopes.scope[forward].node
+        if not isinstance(owner, cst.ClassDef) or first is None or first.name.value != "self":
+            return []
+        parts = (scopes.scope[name].enclosing(cst.ClassDef) for name in scopes.reads if name.value == owner.name.value)
+        if any(part and part.node is not owner for part in parts):
+            return []
+        names = (each for each in tree.descendants(forward.body) if isinstance(each, cst.Name) and each in self.parent)
+        read = {each.value for each in names if tree.last_name(self.parent[each]) not in (*FACTS, each.value)}
+        return [cst.Name(each.name.value) for each in rest if each and not each.default and each.name.value not in read]
+
+    def _through(self, helper: str, *values: Any) -> Any:
+        arguments = [cst.Arg(tree.atom(each) if isinstance(each, cst.Tuple) else each) for each in values]
+        return cst.Call(self.translation.uses.refer(helper), arguments)
 
     def _kin(self, node: Any) -> set[str]:
         """The names whose very tensor an expression may be, or hold."""

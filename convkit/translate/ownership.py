@@ -21,7 +21,7 @@ _HOLDERS = (cst.Arg, cst.Element, cst.List, cst.Tuple, cst.IfExp)
 _CONVERTS = re.compile(
     r"to|type\w*|cpu|cuda|float|double|half|long|int|bool|byte|\w*dropout\w*|\w*Tensor|\w*numpy|\w+_"
 )
-_FACTS = ("shape", "size", "dim", "ndim", "dtype", "device", "is_cuda")
+FACTS = ("shape", "size", "dim", "ndim", "dtype", "device", "is_cuda")
 
 
 class Ownership:
@@ -174,7 +174,7 @@ class Ownership:
             if self._repeats(name, binding) and not rebinds:
                 return True
             for read in self._reads[binding]:
-                is_fact = dotted(getattr(self.parent[read], "attr", None)) in _FACTS
+                is_fact = dotted(getattr(self.parent[read], "attr", None)) in FACTS
                 if read is not name and not is_fact and self.scopes.order[read] > start:
                     return True
         return False
@@ -188,7 +188,7 @@ class Ownership:
             target = parent.targets[0].target
             copied = isinstance(target, cst.Subscript) and self.kinds.of(target.value) in TENSORS
             return len(parent.targets) == 1 and (copied or dotted(target) == name.value)
-        if node in self.scopes.targets or dotted(getattr(parent, "attr", None)) in _FACTS:
+        if node in self.scopes.targets or dotted(getattr(parent, "attr", None)) in FACTS:
             return True
         if isinstance(parent, cst.Call):
             passed = self._passed(parent)

@@ -250,7 +250,7 @@ HELPERS = {
     "torch.Tensor.__array_wrap__": "through_numpy",
     **dict.fromkeys(SETTINGS, "settings"),
     "torch.device": "named_device",
-    **_all("torch.jit.script_method torch.fx.wrap", "as_it_is"),
+    **_all("torch.jit.script_method torch.jit._overload_method torch.fx.wrap", "as_it_is"),
     f"{_F}.unfold": "unfold_patches",
     "torch.nn.Module.type": "tensor_type",
     "torch.nn.Module.train": "layer_train",

@@ -16,7 +16,7 @@ from convkit.translate.names import canonical
 from tests.translate import differential
 
 FILES = ("tensors", "layers", "training", "torchvision")
-LARGE_MODELS = re.compile(r"\[layout|fixed\(models\.(vgg|resnext)")
+LARGE_MODELS = re.compile(r"\[layout|fixed\(models\.(vgg|resnext|mobilenet|alexnet)")
 
 
 @functools.cache

@@ -383,6 +383,14 @@ def test_what_an_export_would_lose_raises(project, tmp_path, style, body):
         worker("Paddle code").call(exporting.saved, out / "model.py", "Net", {}, drawn(2, 3))
 
 
+def test_a_model_exports_with_an_input_that_it_does_not_use(project, tmp_path):
+    text = "class Net(nn.Module):\n def forward(self, x):\n  n = torch.arange(x.size(1))\n  return n, n > 0, n.sum()\n"
+    out, x = project(model=PREAMBLE + text).save(tmp_path / "out"), drawn(2, 3)
+    saved = worker("Paddle code").call(exporting.saved, out / "model.py", "Net", {}, x)
+    session = onnxruntime.InferenceSession(ck.map(ck.load(saved)).save(tmp_path / "model.onnx"))
+    assert [each.tolist() for each in session.run(None, {"x": x})] == [[0, 1, 2], [False, True, True], 3]
+
+
 @pytest.mark.parametrize("shift", ["y[:, 1:] = y[:, :-1]", "y[:, 1:].copy_(y[:, :-1])"])
 def test_a_copy_that_torch_leaves_undefined_raises(project, tmp_path, shift):
     conversion = project(model=f"{PREAMBLE}def shifted():\n y = torch.rand(2, 3)\n {shift}\n")

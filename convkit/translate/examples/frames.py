@@ -178,7 +178,7 @@ _MODULES = {
     "torch.nn.utils._ntuple": "return torch.nn.modules.utils._ntuple(2)({arguments})",
     _in("torch.nn.utils", "_single _pair _triple"): "return torch.nn.modules.utils.{name}({arguments})",
     """torch.compile torch.jit.script torch.jit.ignore torch.jit.unused torch.jit.export torch.jit.script_method
-    torch.fx.wrap""": "@{op}\ndef twice(x):\n    return x * 2\nreturn twice(x0)",
+    torch.jit._overload_method torch.fx.wrap""": "@{op}\ndef twice(x):\n    return x * 2\nreturn twice(x0)",
 }
 
 _RESULTS = {

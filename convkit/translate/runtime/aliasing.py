@@ -111,11 +111,12 @@ def latest(operands: Any) -> Any:
     return operands if paddle.in_dynamic_mode() else type(operands)(map(paddle.jit.dy2static.Ld, operands))
 
 
-def distinct(results: Any) -> Any:
-    """What a model returns. Paddle's exporter would keep only one of the places where a tensor stands."""
+def returned(results: Any, *unused: Any) -> Any:
+    """What a model returns. Paddle's exporter keeps a tensor only once, and refuses an input that no result needs."""
     if paddle.in_dynamic_mode():
         return results
-    return paddle.utils.map_structure(lambda each: each.clone() if paddle.is_tensor(each) else each, results)
+    tie = sum((paddle.shape(each).sum() for each in unused if paddle.is_tensor(each)), paddle.zeros([], "int64")) < 0
+    return paddle.utils.map_structure(lambda x: paddle.where(tie, x, x) if paddle.is_tensor(x) else x, results)
 
 
 def viewing(copy: Any, input: Any, strides: Any, offset: Any = None) -> Any:

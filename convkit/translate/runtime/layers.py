@@ -35,7 +35,7 @@ class Linear(paddle.compat.nn.Linear):
         self.in_features, self.out_features = in_features, out_features
         self.weight = new_parameter(out_features, in_features, device=device, dtype=dtype)
         self.add_parameter("bias", new_parameter(out_features, device=device, dtype=dtype) if bias else None)
-        Linear.reset_parameters(self)
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         _reset_uniform(self, self.in_features)
@@ -96,7 +96,7 @@ class _ConvNd(paddle.nn.Layer):
         first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
         self.weight = new_parameter(first, second // groups, *self.kernel_size, device=device, dtype=dtype)
         self.add_parameter("bias", new_parameter(out_channels, device=device, dtype=dtype) if bias else None)
-        _ConvNd.reset_parameters(self)
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         _reset_uniform(self, math.prod(self.weight.shape[1:]))
@@ -190,7 +190,7 @@ class Embedding(paddle.nn.Layer):
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is None:
             self.weight = new_parameter(num_embeddings, embedding_dim, device=device, dtype=dtype)
-            Embedding.reset_parameters(self)
+            self.reset_parameters()
         else:
             self.weight = paddle.nn.Parameter(_weight)
         self.weight.stop_gradient = _freeze

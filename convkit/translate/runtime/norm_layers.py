@@ -21,6 +21,11 @@ class _Affine(paddle.nn.Layer):
         self.add_parameter("weight", new_parameter(*shape, device=device, dtype=dtype, fill=1) if weight else None)
         self.add_parameter("bias", new_parameter(*shape, device=device, dtype=dtype) if weight and bias else None)
 
+    def _start(self) -> None:
+        """The weights have torch's initial values already, unless a subclass has its own."""
+        if type(self).reset_parameters.__module__ != __name__:
+            self.reset_parameters()
+
     def reset_parameters(self) -> None:
         for held, value in ((self.weight, 1), (self.bias, 0)):
             if held is not None:
@@ -44,6 +49,7 @@ class LayerNorm(_Affine):
     ) -> None:
         super().__init__(ntuple(normalized_shape, 1), elementwise_affine, bias, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = ntuple(normalized_shape, 1), eps, elementwise_affine
+        self._start()
 
     def forward(self, input: Any) -> Any:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -82,6 +88,7 @@ class GroupNorm(_Affine):
     ) -> None:
         super().__init__([num_channels], affine, bias, device, dtype)
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+        self._start()
 
     def forward(self, input: Any) -> Any:
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
@@ -107,6 +114,7 @@ class _NormBase(_Affine):
             start = new_parameter(num_features, device=device, dtype=dtype, fill=fill).detach()
             self.register_buffer(name, start if track_running_stats else None)
         self.register_buffer("num_batches_tracked", paddle.zeros([], "int64") if track_running_stats else None)
+        self._start()
 
     def _check_input_dim(self, input: Any) -> None:
         """Subclasses call this. A wrong rank shows as soon as the channels do not fit."""

@@ -96,7 +96,7 @@ class _RNNBase(RNNBase):
             width = (proj_size or hidden_size) * len(self._directions) if layer else input_size
             for direction in self._directions:
                 self._add_weights(f"_l{layer}{direction}", width, proj_size or hidden_size, device=device, dtype=dtype)
-        _Recurrent.reset_parameters(self)
+        self.reset_parameters()
 
     @property
     def _all_weights(self) -> Any:
@@ -191,7 +191,7 @@ class RNNCellBase(_Recurrent):
         super().__init__()
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         self._add_weights("", input_size, hidden_size, device=device, dtype=dtype)
-        _Recurrent.reset_parameters(self)
+        self.reset_parameters()
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         weight_ih, weight_hh, bias_ih, bias_hh, _ = self._held("")
