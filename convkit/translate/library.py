@@ -30,6 +30,7 @@ _UNCONVERTED = """\
 # `paddle.jit.save` rewrites the source of the functions that a model calls. These are to run as they are.
 for _helper in filter(inspect.isfunction, list(globals().values())):
     paddle.jit.not_to_static(_helper)"""
+_PLAIN = (ast.FunctionDef, ast.ClassDef)
 _PACKAGE = f"{__package__}.runtime"
 _Parameter = inspect.Parameter
 # Parsing the whole package would take as long as translating 300 lines, so each helper is parsed when it is needed.
@@ -259,6 +260,7 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
                 add(need)
             chosen[name] = helpers()[name]
 
+    names = set(names)
     listed = {value for table in namespaces.values() for value in table.values() if value in helpers()}
     wanted = needed({*names, *listed})
     for name in ("op", OUT, *sorted(wanted)) if OUT in wanted else sorted(wanted):
@@ -272,7 +274,18 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
         rows = "".join(f'        "{key}": {value},\n' for key, value in sorted(table.items()))
         blocks.append(f"{name} = types.SimpleNamespace(\n    **{{\n{rows}    }}\n)")
         imports |= {"import types", "import paddle"}
-    if any(block.startswith(("def ", "@")) for block in blocks):
+    called = {*names, *(need for each in chosen.values() if each.is_class for need in each.needs)}
+    marked = [at for at, each in enumerate(chosen.values()) if each.name in called and each.source.startswith("def ")]
+    if (
+        len(marked) < 5
+        and not namespaces
+        and "op" not in chosen
+        and all(isinstance(h.node, _PLAIN) for h in chosen.values())
+    ):
+        for at in marked:  # a few are marked one by one
+            blocks[at] = f"@paddle.jit.not_to_static\n{blocks[at]}"
+        imports |= {"import paddle"}
+    elif any(block.startswith(("def ", "@")) for block in blocks):
         blocks.append(_UNCONVERTED)
         imports |= {"import inspect", "import paddle"}
     body = "\n\n\n".join(blocks)

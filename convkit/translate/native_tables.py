@@ -114,7 +114,8 @@ for _n in "123":
         f"ReflectionPad{_n}d": f"{_PAD}, mode='reflect')",
         f"ReplicationPad{_n}d": f"{_PAD}, mode='replicate')",
     }
-    LAYERS[f"BatchNorm{_n}d"] = _mended(LAYERS[f"BatchNorm{_n}d"], "unbiased")
+    _NORM = _mended(LAYERS[f"BatchNorm{_n}d"], "unbiased")
+    LAYERS[f"BatchNorm{_n}d"] = f"{_NORM}; not trains | buffered({_NORM})"
     _HELD = "input, weight, bias=bias"
     FUNCTIONS |= {
         f"conv{_n}d": f"{_F}.conv{_n}d({_HELD}, {_CONV.removeprefix('kernel_size, ')}); {_SAME}",

@@ -57,16 +57,16 @@ class Order:
 
     def _unused(self, forward: Any) -> list[cst.Name]:
         """The inputs of which a `forward` reads the shape at most, unless its file uses the class as a part."""
-        scopes, (first, *rest) = self.translation.scopes, [*forward.params.params, None]
+        scopes, taken = self.translation.scopes, forward.params.params
         owner = scopes.scope[forward].node
-        if not isinstance(owner, cst.ClassDef) or first is None or first.name.value != "self":
+        if not isinstance(owner, cst.ClassDef) or not taken or taken[0].name.value != "self":
             return []
         parts = (scopes.scope[name].enclosing(cst.ClassDef) for name in scopes.reads if name.value == owner.name.value)
         if any(part and part.node is not owner for part in parts):
             return []
         names = (each for each in tree.descendants(forward.body) if isinstance(each, cst.Name) and each in self.parent)
         read = {each.value for each in names if tree.last_name(self.parent[each]) not in (*FACTS, each.value)}
-        return [cst.Name(each.name.value) for each in rest if each and not each.default and each.name.value not in read]
+        return [cst.Name(each.name.value) for each in taken[1:] if not each.default and each.name.value not in read]
 
     def _through(self, helper: str, *values: Any) -> Any:
         arguments = [cst.Arg(tree.atom(each) if isinstance(each, cst.Tuple) else each) for each in values]
@@ -94,7 +94,7 @@ class Order:
             return None
         if not (name := self.ownership.viewed(node)):
             return None
-        step = parent if is_receiver else node
+        step: Any = parent if is_receiver else node
         while isinstance(user := self.parent[step], (*_PASSING, cst.BinaryOperation, cst.Comparison, cst.Call)):
             later = (each for each in tree.children(user) if self.order.get(each, -1) > self.order[step])
             calls = [call for each in later for call in tree.descendants(each) if isinstance(call, cst.Call)]

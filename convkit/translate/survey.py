@@ -54,6 +54,7 @@ class Survey:
             "pads_round": "circular" in text,
             "crops": bool(re.search(r"\bpad\(.*[\[(,] ?-", text)),
             "writes": False,
+            "trains": bool(re.search(r"\.(backward|train|(named_)?parameters)\(|\boptim\b", text)),
             "takes_logs": bool(re.search(r"(torch|th|np)\.log\d*\(|\.log\d*_?\(\)|binary_cross|BCEL|xlogy", text)),
             "has_batches": bool(re.search(r"(?i)batch_?size|DataLoader", text)),
             "packs": bool(re.search(r"pack_(padded_)?sequence|PackedSequence", text)),
@@ -86,7 +87,9 @@ class Survey:
         for op in self.compared & LAYERS:
             name = op.rpartition(".")[2]
             self.exact |= (
-                {op} if names & {ADAPTER + name, name + BASE, rows(op)[-1].function.partition("(")[0]} else set()
+                {op}
+                if names & {ADAPTER + name, name + BASE, *(row.function.partition("(")[0] for row in rows(op))}
+                else set()
             )
         self.exact |= _OPTIMIZERS if names & {"Optimizer", "LRScheduler"} else set()
         return len(self.exact) == before and self.facts["writes"] == wrote

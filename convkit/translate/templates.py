@@ -19,6 +19,7 @@ HOLE = "hole_"
 """Before the name of a parameter, where its argument is to stand."""
 OVERWRITING = "InPlace"
 """After torch's name for an activation, the subclass of Paddle's own that also takes `inplace`."""
+_BUFFERS = 'self._buffers.update((name, self._parameters.pop(name).detach()) for name in ("_mean", "_variance"))'
 
 
 class Unknown:
@@ -118,19 +119,21 @@ def defaults_of(signature: inspect.Signature) -> dict[str, Any]:
 
 def adapter(name: str, signature: inspect.Signature, op: str, is_base: bool) -> str:
     """A subclass of Paddle's layer that takes torch's arguments, for code that passes the class around."""
-    row = rows(op)[-1]  # the one that assumes least
+    is_norm = "BatchNorm" in op
+    row = rows(op)[0 if is_norm else -1]  # the one that assumes least
     assert isinstance(row.call, ast.Call)
     listed = [each for each in signature.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
     listed = [each for each in listed if each.name not in ("device", "dtype")]
     free = row.names | IGNORED | ({"inplace"} if name.endswith(OVERWRITING) else set())
     fixed = [f"{each.name} == {each.default}" for each in listed if each.name not in free]
-    condition = re.sub(r"not (pads_same|resizes_oddly) or |not writes|^True$", "", ast.unparse(row.condition))
+    condition = re.sub(r"not (pads_same|resizes_oddly) or |not (writes|trains)|^True$", "", ast.unparse(row.condition))
     tests = " and ".join([*fixed, f"({condition})"] if condition else fixed)
     refusal = (
         f'        if not ({tests}):\n            raise NotImplementedError("Translate this in the exact style.")\n'
     )
     written = ", ".join(ast.unparse(each) for each in (*row.call.args, *row.call.keywords))
     lines = textwrap.wrap(f"super().__init__({written})", 112, subsequent_indent=" " * 4)
+    lines += [_BUFFERS] if is_norm else []
     lines += [line for kind, held in BASES.items() if is_base and kind in op for line in held.splitlines()]
     if name.endswith(OVERWRITING):
         lines.append("self.inplace = inplace\n\n    def forward(self, input):")

@@ -16,13 +16,15 @@ from typing import Any
 from convkit.translate import library
 
 
-@cache
 def __getattr__(name: str) -> Any:
     """A helper whose source is written from a table."""
     if name not in library.helpers():
         raise AttributeError(name)
-    exec(
-        library.helper_module([name], {}),
-        space := {"__name__": "paddle_compat", "__file__": __file__, "__spec__": None},
-    )
+    return _built(name)
+
+
+@cache
+def _built(name: str) -> Any:
+    space = {"__name__": "paddle_compat", "__file__": __file__, "__spec__": None}
+    exec(library.helper_module([name], {}), space)
     return space[name]

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import paddle
-from paddle.jit.dy2static import parameter_recorder
 
 
 def write(target: Any, value: Any, *bases: Any) -> Any:
@@ -48,7 +47,7 @@ def _is_library(value: Any) -> bool:
 def _held() -> Any:
     """The tensors that running code can reach, each with whether a container holds it. Paddle lists no views."""
     frames = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
-    waiting = [space for f in frames if not _is_library(f.f_globals) for space in (f.f_globals, f.f_locals)]
+    waiting: Any = [space for f in frames if not _is_library(f.f_globals) for space in (f.f_globals, f.f_locals)]
     names, seen = set(map(id, waiting)), {id(each): each for each in waiting}
     for holder in waiting:
         names.add(id(getattr(holder, "__dict__", 0)) if (kind := type(holder)).__dictoffset__ else 0)
@@ -102,7 +101,7 @@ def _rebound(target: Any, value: Any) -> Any:
     others = [x for x, contained in _held() if isinstance(x, paddle.pir.Value) and (contained or not x.is_same(target))]
     if any(other.is_same(each) for other in others for each in kin):
         raise NotImplementedError("A change in place to a shared tensor cannot be exported. Change a clone().")
-    parameter_recorder._global_inplace_map.add(paddle.static.default_main_program(), target, value)
+    paddle.jit.dy2static.parameter_recorder._global_inplace_map.add(paddle.static.default_main_program(), target, value)
     return value
 
 

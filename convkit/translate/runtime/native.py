@@ -91,12 +91,7 @@ class UnclippedCrossEntropy(paddle.nn.NLLLoss):
 
 @functools.cache
 def unbiased(kind: Any) -> Any:
-    """Paddle's batch norm with torch's statistics: they are no parameters, and the running variance is unbiased."""
-
-    def start(self: Any, *args: Any, **kwargs: Any) -> None:
-        kind.__init__(self, *args, **kwargs)
-        for name in ("_mean", "_variance"):
-            self.register_buffer(name, self._parameters.pop(name).detach())
+    """One of Paddle's batch norms, made to keep an unbiased running variance, as torch's does."""
 
     def forward(self: Any, input: Any) -> Any:
         kept, result = self._variance * self._momentum, kind.forward(self, input)
@@ -105,7 +100,13 @@ def unbiased(kind: Any) -> Any:
             self._variance.set_value(kept + (self._variance - kept) * (count / (count - 1)))
         return result
 
-    return type(kind)(kind.__name__, (kind,), {"__init__": start, "forward": forward})
+    return type(kind)(kind.__name__, (kind,), {"forward": forward})
+
+
+def buffered(norm: Any) -> Any:
+    """A batch norm whose statistics are buffers. Paddle's lists them among its parameters."""
+    norm._buffers.update((name, norm._parameters.pop(name).detach()) for name in ("_mean", "_variance"))
+    return norm
 
 
 @functools.cache
