@@ -25,8 +25,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Gt: operator.gt, ast.GtE: operator.ge},
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "max": lambda *sizes: reduce(torch.sym_max, sizes),
-    "min": lambda *sizes: reduce(torch.sym_min, sizes),
+    **dict.fromkeys(("max", "torch.sym_max"), lambda *sizes: reduce(torch.sym_max, sizes)),
+    **dict.fromkeys(("min", "torch.sym_min"), lambda *sizes: reduce(torch.sym_min, sizes)),
     **{"math.trunc": math.trunc, "math.floor": math.floor, "math.ceil": math.ceil, "abs": abs, "round": round},
     **{"torch.sym_float": torch.sym_float, "math.sqrt": torch.sym_sqrt, "torch._sym_sqrt": torch.sym_sqrt},
 }

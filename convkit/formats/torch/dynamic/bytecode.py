@@ -58,7 +58,9 @@ def may_still_hold(code: CodeType, then: int, now: int) -> bool:
 def _raising_answer(code: CodeType, offset: int) -> bool | None:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     running = max(index for index, step in enumerate(steps) if step.offset <= offset)
-    jump = steps[running + (steps[running].opname == "TO_BOOL")]
+    # From Python 3.13 a comparison takes the truth itself. An equality may be of shapes, and ask of each size.
+    takes_the_truth = steps[running].opname == "TO_BOOL" or steps[running].argrepr.startswith(("bool(<", "bool(>"))
+    jump = steps[running + takes_the_truth]
     if not (found := re.fullmatch(r"POP_JUMP_(?:\w+_)?IF_(TRUE|FALSE)", jump.opname)):
         return None
     for answer, start in ((found[1] == "TRUE", jump.argval), (found[1] != "TRUE", jump.offset + 1)):
