@@ -64,8 +64,8 @@ class Ownership:
             return not isinstance(parent, cst.BooleanOperation) or self.gets_spent_inputs(parent, chains_are_closed)
         if isinstance(parent, cst.IfExp):
             return self.gets_spent_inputs(parent, chains_are_closed)
-        if isinstance(parent, cst.Assign) and len(parent.targets) == 1:
-            uses = self._uses(parent.targets[0].target)
+        if (target := self._targets.get(layer)) is not None:
+            uses = self._uses(target)
             return uses is not None and all(self.gets_spent_inputs(use, chains_are_closed) for use in uses)
         if not chains_are_closed or not isinstance(parent, (cst.Arg, cst.Element)):
             return False
@@ -140,6 +140,23 @@ class Ownership:
                 for binding in self.scopes.reaching(name):
                     found[binding].append(name)
         return found
+
+    @cached_property
+    def _targets(self) -> dict[Any, Any]:
+        """What each value is assigned to, also in `a, b = c, d`."""
+        found = {
+            n.value: n.targets[0].target for n in self.scopes.order if isinstance(n, cst.Assign) and not n.targets[1:]
+        }
+        for values, targets in list(found.items()):
+            if isinstance(values, cst.Tuple) and isinstance(targets, cst.Tuple):
+                if all(isinstance(each, cst.Element) for each in (*values.elements, *targets.elements)):
+                    found |= dict(zip(self._members(values), self._members(targets), strict=False))
+        return found
+
+    def _value(self, binding: Binding, name: Any) -> Any:
+        """What a binding gives to `name`."""
+        own = [each for each in self._members(binding.value) if dotted(self._targets.get(each)) == dotted(name)]
+        return own[-1] if own and isinstance(binding.value, cst.Tuple) else binding.value
 
     def _repeats(self, name: cst.Name, binding: Binding) -> bool:
         """Whether a loop may come back to `name` while it holds the same tensor."""
@@ -231,7 +248,8 @@ class Ownership:
         if isinstance(node, cst.IfExp):
             return all(self.makes(side) for side in (node.body, node.orelse) if dotted(side) != "None")
         if not isinstance(node, cst.Call):
-            values = [b.value for b in self.kinds.bindings(node) if b.how != "update" and dotted(b.value) != "None"]
+            given = (self._value(binding, node) for binding in self.kinds.bindings(node) if binding.how != "update")
+            values = [value for value in given if dotted(value) != "None"]
             is_list = bool(values) and all(isinstance(value, cst.List) for value in values)
             return any(map(self.makes, self._added(node))) if is_list else bool(values) and all(map(self.makes, values))
         op = self.names.of(node.func)

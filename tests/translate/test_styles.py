@@ -152,6 +152,15 @@ class Net(nn.Module):
 """
 
 
+def test_layers_that_are_assigned_in_pairs_need_no_helper(project):
+    text = "class Net(nn.Module):\n def __init__(self):\n  super().__init__()\n"
+    text += (
+        "  self.a, self.b, self.c = nn.Linear(4, 4), nn.ReLU(True), nn.Identity()\n def forward(self, x):\n  return "
+    )
+    assert not native(project, text + "self.b(self.a(x))").target.helper
+    assert "InPlace" in native(project, text + "self.b(self.c(x))").target.helper
+
+
 def test_native_losses_have_no_cap_reach_their_targets_and_export(project, tmp_path):
     conversion, x = native(project, LOSSES), drawn(4, 4)
     parity = ck.verify(conversion, x, entry="Net()", gradients=True)

@@ -48,16 +48,16 @@ def _held() -> Any:
     """The tensors that running code can reach, each with whether a container holds it. Paddle lists no views."""
     frames = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
     waiting: Any = [space for f in frames if not _is_library(f.f_globals) for space in (f.f_globals, f.f_locals)]
-    names, seen = set(map(id, waiting)), {id(each): each for each in waiting}
+    names, seen, plain = set(map(id, waiting)), {id(each): each for each in waiting}, {int, float, bool, str}
     for holder in waiting:
         names.add(id(getattr(holder, "__dict__", 0)) if (kind := type(holder)).__dictoffset__ else 0)
         items = [*holder.flat] if kind.__name__ == "ndarray" and holder.dtype == object else gc.get_referents(holder)
         is_data = len(items) > 10_000 and len(set(map(type, items))) == 1 and not paddle.is_tensor(items[0])
-        for item in items[-1000:] if is_data else items:
+        for item in [x for x in (items[-1000:] if is_data else items) if type(x) not in plain and id(x) not in seen]:
             if issubclass(type(item), (paddle.Tensor, paddle.pir.Value)):
                 yield item, id(holder) not in names and hasattr(kind, "__getitem__")
-            elif type(item) not in (int, float, bool, str) and id(item) not in seen and not _is_library(item):
-                waiting.append(seen.setdefault(id(item), item))
+            elif (type(seen.setdefault(id(item), item)).__name__ != "OrderedDict" or item) and not _is_library(item):
+                waiting.append(item)
 
 
 def _places(tensor: Any) -> Any:
