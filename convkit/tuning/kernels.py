@@ -16,7 +16,6 @@ from convkit.routes.torch_onnx.rules.quantization import quantized, rounded
 from convkit.tuning.matching import FUSED
 
 DOMAIN = "com.microsoft"
-_HIDDEN = -10_000.0  # onnxruntime's own filler: its exponential is 0, and it fits float16
 _JOINED: WeakKeyDictionary[OnnxBuilder, dict[tuple[Value, ...], Value]] = WeakKeyDictionary()
 
 
@@ -77,19 +76,25 @@ def attention(
 
 
 def _as_bias(g: OnnxBuilder, mask: Value, zero_blind_rows: bool) -> tuple[Value, Value | None]:
-    """What to add to the scores, and where a token may look, if that can be nowhere."""
+    """What to add to the scores, and which tokens see anything, if some may not.
+
+    Only -inf hides a key whatever its score: onnxruntime's usual -10,000 lets a large one through. A row that
+    hides every key would become NaN, so it hides none.
+    """
     if mask.dtype == bool:
-        return g.Where(mask, g.constant(0.0), g.constant(_HIDDEN)), g.cast(mask, np.float32)
-    if zero_blind_rows and (mask.const is None or np.isinf(mask.const).any()):
+        visible, mask = mask, g.Where(mask, g.constant(0.0), g.constant(-math.inf))
+    elif zero_blind_rows and (mask.const is None or np.isinf(mask.const).any()):
         visible = g.Greater(mask, -math.inf)
-        return g.Where(visible, mask, _HIDDEN), g.cast(visible, np.float32)
-    return mask, None
+    else:
+        return mask, None
+    seeing = g.reduce("ReduceMax", g.cast(visible, np.float32), [3], keepdims=True)
+    return g.Where(g.cast(seeing, bool), mask, g.constant(0.0)), seeing
 
 
 def _blind_rows_zeroed(g: OnnxBuilder, result: Value, seeing: Value | None, heads: int) -> Value:
     if seeing is None:
         return result
-    keep, width = g.transpose(g.reduce("ReduceMax", seeing, [3]), [0, 2, 1]), result.shape[2]
+    keep, width = g.transpose(g.squeeze(seeing, [3]), [0, 2, 1]), result.shape[2]
     if seeing.shape[1] != 1:  # one flag for each head, spread over that head's columns
         assert isinstance(width, int)
         keep = g.Gather(keep, g.constant(np.arange(width) // (width // heads)), axis=2)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import convkit as ck
-from tests.hub.tiny import assert_matches, tiny, tokens
+from tests.hub.tiny import assert_matches, run, tiny, tokens
 
 
 def contrib_ops(path):
@@ -86,6 +86,17 @@ def test_masks_keep_their_meaning_and_a_value_that_is_read_elsewhere_prevents_fu
     optimized = ck.optimize(ck.map(ck.load(module.eval(), (torch.randn(3, 5, 8), mask))))
     assert optimized.fused["Attention"] == count
     assert ck.verify(optimized).ok
+
+
+@pytest.mark.parametrize("mask", [None, torch.ones(5, 5).tril(-1).bool(), BLIND_HEAD], ids=["causal", "bool", "float"])
+def test_a_mask_hides_a_key_however_large_its_score(mask, tmp_path):
+    module, x = Attend(causal=mask is None).eval(), torch.randn(3, 5, 8)
+    for part in module.parts[:2]:
+        part.weight.data *= 1000
+    optimized = ck.optimize(ck.map(ck.load(module, (x, mask), dynamic_shapes={})))
+    assert optimized.fused["Attention"] == 1
+    (got,) = run(optimized.save(tmp_path / "m.onnx"), {"x": x} | ({} if mask is None else {"mask": mask})).values()
+    torch.testing.assert_close(torch.from_numpy(got), module(x, mask))
 
 
 def test_a_users_rule_is_not_fused_away(bert):
