@@ -106,6 +106,19 @@ def test_a_live_model_that_may_be_from_two_places_gets_no_guessed_tokenizer(tmp_
     assert cat_and_width(ck.load(model, subfolder="sub"), tmp_path / "c") == (6, 6)
 
 
+def test_a_checkpoint_keeps_the_config_and_tokenizer_that_convkit_wrote_first(tmp_path):
+    checkpoint(tmp_path / "first", 5)
+    checkpoint(tmp_path / "other", 6)
+    model, out = transformers.AutoModel.from_pretrained(tmp_path / "first"), tmp_path / "out"
+    ck.map(ck.load(model)).save(out)
+    model.save_pretrained(out)
+    before = {name: (out / name).read_bytes() for name in ("config.json", "tokenizer.json", "model.safetensors")}
+    with pytest.raises(ck.ConvkitError, match="Cannot replace .*config.json"):
+        ck.map(ck.load(tmp_path / "other")).save(out)
+    assert cat_and_width(ck.load(out), out) == (5, 5)
+    assert {name: (out / name).read_bytes() for name in before} == before
+
+
 def test_a_subfolder_needs_no_model_above_it(tmp_path):
     checkpoint(tmp_path / "top" / "sub", 6)
     (tmp_path / "top" / "train.py").write_text("import torch\n")

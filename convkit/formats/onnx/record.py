@@ -17,6 +17,7 @@ from convkit.system.writer import Staging, digest
 RECORD, RECORD_VERSION = "convkit.json", 1
 _LOADED_FIRST = "model.onnx"
 _DATA = re.compile(r"(?<=\.onnx)[._]data$")
+_CHECKPOINTS = ("*model*.safetensors", "*model*.bin")
 _FOR_BROWSERS = "transformers.js_config"
 _SAMPLES = 256
 
@@ -38,6 +39,9 @@ def record(staging: Staging, identity: str, *, dtype: str = "", named: Collectio
     folder = staging.folder
     new = sorted(path.relative_to(staging.new).as_posix() for path in staging.new.rglob("*") if path.is_file())
     earlier, written_for = _read(folder / RECORD)
+    if "config.json" not in new or any(any(folder.glob(pattern)) for pattern in _CHECKPOINTS):
+        # The config and the tokenizer now belong to the user's checkpoint, whoever wrote them first.
+        earlier = {name: known for name, known in earlier.items() if _DATA.sub("", name).endswith(".onnx")}
     models = {name: model for name in earlier if (model := _DATA.sub("", name)).endswith(".onnx") and model not in new}
     kept = {name: earlier[name] for name in models if written_for == identity and (folder / name).is_file()}
     _tell_browsers(staging, [*kept, *new], dtype)
