@@ -127,13 +127,11 @@ def test_dynamic_rotary_positions_forget_the_texts_that_a_live_model_saw(tmp_pat
     rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 8.0}
     model = tiny("llama", "AutoModelForCausalLM", rope_parameters=rope, max_position_embeddings=16, eos_token_id=None)
     model.model.layers[0].self_attn.q_proj.weight.data *= 20  # so that positions matter
-    ids = torch.randint(6, 99, (1, 20))
-    expected = model(ids).logits.detach()
-    model(ids.repeat(1, 3))
-    source = ck.load(model, ids, dynamic_shapes={}, assume=True, state=False)
-    assert "earlier long text" in source.notes[-1] and model.model.rotary_emb.max_seq_len_cached == 60
-    got = run(ck.map(source).save(tmp_path / "m.onnx"), {"input_ids": ids})
-    np.testing.assert_allclose(got["logits"], expected, atol=1e-4)
+    ids = torch.randint(6, 99, (1, 14))
+    expected = model.generate(ids, max_new_tokens=30)
+    source = ck.load(model, task="text-generation-with-past")
+    assert "earlier long text" in source.notes[0] and model.model.rotary_emb.max_seq_len_cached > 16
+    np.testing.assert_array_equal(greedy(ck.map(source).save(tmp_path / "m.onnx"), ids.numpy(), 30), expected)
 
 
 def test_the_parts_take_the_given_names(tmp_path):
