@@ -67,6 +67,17 @@ def commit_of(model_id: str, revision: str | None) -> str:
     return ""
 
 
+def file_if_any(model_id: str, name: str, revision: str | None) -> Path | None:
+    """A file that few models have; the cache's, if the Hub does not answer at once."""
+    offline = True
+    with suppress(Exception), quiet_client():
+        hf.get_hf_file_metadata(hf.hf_hub_url(model_id, name, revision=revision), timeout=PROBE_SECONDS)
+        offline = False
+    with suppress(ConvkitError):
+        return download(model_id, name, revision=revision, local_files_only=offline)
+    return None
+
+
 def status_of(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 

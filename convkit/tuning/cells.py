@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import pickle
 import time
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 import cloudpickle
@@ -74,24 +75,36 @@ class Job:
         name = name or (os.fspath(what) if named else type(what).__name__)
         state = [(key, value) for key, value in sorted(options.items()) if isinstance(value, (str, bool))]
         state += [(key, digest(value)) for key, value in sorted(options.items()) if _is_live(key, value)]
-        if named and what not in DEMOS and os.path.exists(path := as_path(what)):
-            files = _files_of(path)
-            state += [(f.name, f"{f.stat().st_size} {f.stat().st_mtime_ns}") for f in files if f.is_file()]
-            options["what"] = os.path.abspath(path)  # a cluster's workers may start in another folder
-        elif isinstance(what, str) and what not in DEMOS and TorchToOnnx.is_name(what, as_path(what)):
-            state.append(("commit", _commit(what, options.get("revision"))))
+        if named and what not in DEMOS:
+            stamps, adapter = _stamps(what, options.get("revision"), options.get("subfolder"))
+            state += [*stamps, *_stamps_of_base(adapter)]
+            if os.path.exists(path := as_path(what)):
+                options["what"] = os.path.abspath(path)  # a cluster's workers may start in another folder
         try:
             return cls(name, cloudpickle.dumps(options), hashlib.sha256(repr(state).encode()).hexdigest()[:16])
         except Exception as error:
             raise ConvkitError(f"{name} cannot be sent to another process: {first_line(error)}") from error
 
 
-def _commit(model_id: str, revision: str | None) -> str:
-    try:
-        from convkit.hub.downloads import commit_of
-    except ImportError:  # its cell will say what to install
-        return ""
-    return commit_of(model_id, revision)
+def _stamps(what: Any, revision: str | None, subfolder: Any = None) -> tuple[list[tuple[str, str]], Path | None]:
+    """What changes with a path's files or an id's commit, and where its config is if it is an adapter."""
+    adapter = PurePosixPath(str(subfolder or "").strip("/"), "adapter_config.json")
+    if os.path.exists(path := as_path(what)):
+        stamps = [(f.name, f"{f.stat().st_size} {f.stat().st_mtime_ns}") for f in _files_of(path) if f.is_file()]
+        return stamps, path / adapter
+    if isinstance(what, str) and TorchToOnnx.is_name(what, path):
+        with suppress(ImportError):  # its cell will say what to install
+            from convkit.hub.downloads import commit_of, file_if_any
+
+            return [("commit", commit_of(what, revision))], file_if_any(what, str(adapter), revision)
+    return [], None
+
+
+def _stamps_of_base(adapter: Path | None) -> list[tuple[str, str]]:
+    with suppress(OSError, ValueError, LookupError, TypeError, ConvkitError):  # no adapter, or one that will not load
+        if adapter and adapter.is_file() and (settings := json.loads(adapter.read_bytes()))["base_model_name_or_path"]:
+            return _stamps(settings["base_model_name_or_path"], settings.get("revision"))[0]
+    return []
 
 
 def _is_live(key: str, value: Any) -> bool:

@@ -1,6 +1,7 @@
 """The tokenizer beside a saved model is the one from that model's revision and subfolder."""
 
 import copy
+import json
 import sys
 
 import pytest
@@ -90,6 +91,21 @@ def test_a_sweep_notices_a_new_commit_and_with_no_hub_goes_by_the_cache(hub, mon
     assert fingerprint() != before
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert fingerprint() == before
+
+
+def test_a_sweep_notices_a_change_in_the_base_of_an_adapter(hub, tmp_path):
+    def fingerprints():
+        places = (tmp_path / "of_id", tmp_path / "of_folder", {"what": MODEL, "revision": "of_id"})
+        return {Job.of(None, place, {}).fingerprint for place in places}
+
+    for name, base in (("of_id", MODEL), ("of_folder", str(tmp_path / "v1"))):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": base}))
+    before = fingerprints()
+    assert fingerprints() == before
+    checkpoint(tmp_path / "v1", 9)
+    hub.main = "v1"
+    assert fingerprints().isdisjoint(before)
 
 
 def test_a_live_model_that_may_be_from_two_places_gets_no_guessed_tokenizer(tmp_path):
