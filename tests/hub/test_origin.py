@@ -129,7 +129,7 @@ def test_a_checkpoint_keeps_the_config_and_tokenizer_that_convkit_wrote_first(tm
     ck.map(ck.load(model)).save(out)
     model.save_pretrained(out)
     before = {name: (out / name).read_bytes() for name in ("config.json", "tokenizer.json", "model.safetensors")}
-    with pytest.raises(ck.ConvkitError, match="Cannot replace .*config.json"):
+    with pytest.raises(ck.ConvkitError, match=r"Cannot replace .*config\.json"):
         ck.map(ck.load(tmp_path / "other")).save(out)
     assert cat_and_width(ck.load(out), out) == (5, 5)
     assert {name: (out / name).read_bytes() for name in before} == before
