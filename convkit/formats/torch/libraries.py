@@ -30,7 +30,7 @@ def only_picks_a_kernel(frame: FrameType) -> bool:
         return frame.f_code.co_qualname == "DynamicLayer.get_seq_length"
     if frame.f_globals.get("__name__") != "transformers.integrations.sdpa_attention":
         return False
-    names = frame.f_locals
+    names = dict(frame.f_locals)
     if frame.f_code.co_name != "sdpa_attention_forward" or not {"query", "key", "attention_mask"} <= names.keys():
         return False
     causal = getattr(names.get("module"), "is_causal", True) if names.get("is_causal") is None else names["is_causal"]

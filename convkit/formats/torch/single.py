@@ -24,7 +24,10 @@ _PUBLIC_FORMS: dict[str, Callable[..., Any]] = {
     "higher_order.scan": scan,
     "higher_order.map_impl": map_slices,
     "convkit.loop": programs.running_sums,
-    **{f"convkit.{name}.default": programs.growing_rows for name in ("empty_list", "inserted", "item_at", "joined")},
+    **{
+        f"convkit.{name}.default": programs.growing_rows
+        for name in ("empty_list", "inserted", "replaced", "item_at", "joined")
+    },
     "convkit.pieces.default": Pieces,
     "aten.embedding_bag.default": lambda *args: torch.ops.aten.embedding_bag.default(*args)[0],
     "aten.embedding_bag.padding_idx": lambda *args: torch.ops.aten.embedding_bag.padding_idx(*args)[0],
