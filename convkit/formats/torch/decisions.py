@@ -23,12 +23,14 @@ from torch.overrides import TorchFunctionMode
 from convkit.formats.torch import boxes, compat, dynamic
 from convkit.formats.torch.axes import Guard
 from convkit.formats.torch.dynamic.arithmetic import rounded
+from convkit.formats.torch.dynamic.arrays import TracedArray, untraced
 from convkit.formats.torch.dynamic.bytecode import raising_answer
 from convkit.formats.torch.dynamic.markers import ASKED
 from convkit.formats.torch.dynamic.series import as_tensor
 from convkit.formats.torch.dynamic.situations import Pending, Situation
 from convkit.formats.torch.frames import current_line, is_model_code, is_users, running_frames
 from convkit.formats.torch.libraries import only_picks_a_kernel
+from convkit.formats.torch.shared import SharedArrays
 from convkit.ir.origin import Origin
 
 _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.ops.aten.squeeze)
@@ -37,6 +39,7 @@ _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _ASKING = (torch.nn.functional.gaussian_nll_loss,)
 """torch's own functions that look at their data in Python."""
 _PASSING = (__name__, "convkit.formats.torch.frames", "convkit.formats.torch.dynamic.indexing")
+_FROM_NUMPY = torch.from_numpy
 _MAX_DECISIONS = 2000
 
 
@@ -123,28 +126,32 @@ class Steering(TorchFunctionMode):
         self._pending: list[tuple[Any, Origin]] = []
         self._inside = 0
         self._unstored = Pending()
+        self._shared = SharedArrays()
 
     @contextmanager
     def asking(self, inputs: Sequence[torch.Tensor], sizes: list[torch.SymInt]) -> Iterator[None]:
         """The model runs in here, on inputs of these dynamic sizes."""
         for each in (self.decisions, self.flags, self.doubts, self._visits, self._asked, self._unstored):
             each.clear()  # below autograd, torch calls the model twice
-        self.inputs = inputs
+        self.inputs, self._shared = inputs, SharedArrays()
         self.sizes = {compat.first_expression(size): size for size in sizes}
         with (
             self,
             compat.intercepted_numbers(self._truth, self._number),
             compat.passing_for_numbers(is_users),
             compat.comparing_floats(_compared),
+            compat.in_this_thread(torch, "from_numpy", self._from_numpy),
             compat.in_this_thread(torch.SymFloat, "__round__", partial(_rounded, vars(torch.SymFloat)["__round__"])),
         ):
             yield
+        self._shared.finish()
         self._flush()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling() or self._inside:
             return func(*args, **kwargs)
+        self._shared.before_reading((args, kwargs))
         if func in _GRADIENTS or compat.is_in_transform():
             self.listener.transform()
         if func in _RECURRENT and torch.is_grad_enabled():
@@ -154,8 +161,15 @@ class Steering(TorchFunctionMode):
                 return self._decide(known)
             flag = args[0].clone() if args[0].dtype == torch.bool else args[0] != 0
             return self._about_data(flag, lambda: bool(compat.real_value(args[0])))
-        if func is torch.Tensor.numpy and compat.is_fake(args[0]) and compat.follows_from_weights(args[0], self.inputs):
-            return self._fixed_array(args[0])
+        if func is torch.Tensor.numpy and compat.is_fake(args[0]):
+            if compat.follows_from_weights(args[0], self.inputs):
+                return self._fixed_array(args[0])
+            if not args[0].is_floating_point() and not args[0].is_complex():  # counts, indices or a mask
+                self.listener.number()
+                self.doubt(sympy.true)
+                return TracedArray(args[0])
+        if func is torch.as_tensor and args and isinstance(args[0], np.ndarray):
+            return self._shared.tensor_of(func, *args, **kwargs)
         if func in _SQUEEZES and args:
             return self._squeeze(*args, **kwargs)
         if func is torch.Tensor.__contains__ and compat.lacks_data(args[0]):
@@ -169,8 +183,14 @@ class Steering(TorchFunctionMode):
             result = func(*args, **kwargs)
         finally:
             self._inside -= 1
+        self._shared.require_current()
         self._flush()
         return result
+
+    def _from_numpy(self, array: Any) -> Any:
+        if (tensor := untraced(array)) is not array:
+            return tensor
+        return _FROM_NUMPY(array) if self._inside else self._shared.tensor_of(_FROM_NUMPY, array)
 
     def _fixed_array(self, x: torch.Tensor) -> Any:
         """NumPy may work on what the weights alone decide. The tensor is the flag, so a wrong answer is put right."""
@@ -179,10 +199,12 @@ class Steering(TorchFunctionMode):
         is_plain = all(isinstance(size, int) for size in x.shape)
         if self.guess is not None and is_plain and (array is None or array.shape != x.shape):
             array = np.ones(x.shape, str(x.dtype).removeprefix("torch."))
+            if x.ndim > 1 and x.is_floating_point():  # so that it can be inverted or factored
+                array += np.eye(*x.shape[-2:], dtype=array.dtype)
         if array is None:
             raise self._unanswered()
         self._note(x.clone(), key, array, branches=False)
-        return array.copy()
+        return self._shared.array_of(x, array.copy())
 
     def _squeeze(self, x: torch.Tensor, *listed: Any, **named: Any) -> torch.Tensor:
         """The rank of the result depends on each dynamic axis that it may drop."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from convkit.formats.torch import complex_ops, distributions
+from convkit.formats.torch import complex_ops, distributions, windows
 from convkit.formats.torch.compat import (
     DisableTorchFunction,
     FakeTensorMode,
@@ -60,6 +60,7 @@ class Decomposer:
             return None
         recipes: list[Callable[..., Any]] = [partial(_composite, op)] if is_composite(op) else []
         recipes += [decomposition_table[op]] if op in decomposition_table else []
+        recipes += filter(None, [windows.recipe(op)])
         own = complex_ops.recipe(op, _dtype(node.outputs[0])) if node.op.startswith(complex_ops.COMPLEX) else None
         recipes[:0] = filter(None, [own, distributions.recipe(op, distributions.from_torch)])
         failure = None

@@ -77,6 +77,7 @@ def explain(
             f"{name} does not run on the example inputs{place}{type(eager).__name__}: {first_line(eager)}"
         )
     origin = error.decision.origin if isinstance(error, Unconverted) else _users_line(error)
+    origin = error.origin if isinstance(error, Unconvertible) and error.origin else origin
     cause, rewrite = _classify(error, origin)
     rewrite = _ROUNDS if "a round " in cause else rewrite
     lines = [*_statement(name, origin), f"  cause: {cause}"]
@@ -144,10 +145,8 @@ def _users_line(error: BaseException) -> Origin:
 
 
 def _classify(error: Exception, origin: Origin) -> tuple[str, str]:
-    if isinstance(error, Unconvertible) and str(error).startswith("NumPy"):
-        return str(error), _NUMPY[1]
-    if isinstance(error, Unconvertible) and str(error).startswith("a dict or a set"):
-        return str(error), "use a list, or keys that are the same for all inputs"
+    if isinstance(error, Unconvertible) and error.rewrite:
+        return str(error), error.rewrite
     if isinstance(error, Unconvertible) or (isinstance(error, Unconverted) and error.decision.end):
         return str(error), "" if "TorchScript" in str(error) else _ROUNDS
     if isinstance(error, Unconverted):

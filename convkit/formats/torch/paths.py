@@ -310,6 +310,7 @@ class _Explorer:
         self.draws |= other.draws
         self.written += other.written
         self.assigns |= bool(captured.assigned)
+        self.inferred_at = self.inferred_at or next((doubt.origin for doubt in captured.doubts), None)
         if (decision := trace.decisions[index]).condition is None and not is_a_shortcut(decision.origin):
             for name, change in captured.assigned.items():
                 self.assigned.setdefault(name, Suspect(change.store, change.key, decision.origin))

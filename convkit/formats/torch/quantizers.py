@@ -43,6 +43,7 @@ def _learnt(x: Tensor, scale: Tensor, zero: Tensor, axis: int | None, low: int, 
 SPELLINGS: dict[Any, Callable[..., Any]] = {
     torch.fake_quantize_per_tensor_affine: _per_tensor,
     torch.fake_quantize_per_channel_affine: _per_channel,
+    compat.function("_fake_quantize_learnable_per_channel_affine"): _learnt,
     compat.function("_fake_quantize_learnable_per_tensor_affine"): lambda x, scale, zero, *more: _learnt(
         x, scale, zero, None, *more
     ),

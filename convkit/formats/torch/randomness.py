@@ -76,6 +76,8 @@ class _Redirect(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self.draw and _is_seeded(func) and (made := recipe(func, self.draw)):
+            if func is torch.ops.aten.multinomial.default:  # it raises on weights that are no distribution, such as NaN
+                func(*args, **kwargs | {"generator": self.generator})
             result = made(*args, **kwargs)
             return args[0].copy_(result) if schema(func).is_mutable else result
         if _is_seeded(func) and (seeded := _with_generator(func)):

@@ -20,7 +20,9 @@ from convkit.formats.torch import (
     packed,
     quantizers,
     scaling,
+    sliding,
     statistics,
+    windows,
 )
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
@@ -43,24 +45,6 @@ def _einsum(equation: Any, *operands: Any) -> Tensor:
     if isinstance(equation, str) and len(listed) > 2 and any(isinstance(x.numel(), torch.SymInt) for x in listed):
         return torch.ops.aten.einsum(equation, list(listed))
     return torch.einsum(equation, *operands)
-
-
-def _max_pool1d(
-    input: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Tensor:
-    """Its kernel for the CPU reads the length as a plain number, and that of two dimensions does not."""
-    settings = (kernel_size, stride or kernel_size, padding, dilation)
-    if not any(isinstance(size, torch.SymInt) for size in input.shape):
-        return torch.max_pool1d(input, kernel_size, stride or [], padding, dilation, ceil_mode)
-    lengths = (each[0] if isinstance(each, (list, tuple)) else each for each in settings)
-    kernel, steps, pads, gaps = ([first, length] for first, length in zip((1, 1, 0, 1), lengths, strict=True))
-    return torch.max_pool2d(input.unsqueeze(-2), kernel, steps, pads, gaps, ceil_mode).select(-2, 0)
 
 
 def _on_any_number_of_rows(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -150,6 +134,8 @@ _ASKING_FOR_ROWS: tuple[Any, ...] = (
     *(F.bilinear, torch.cdist, F.multi_head_attention_forward, F.group_norm),
     *(getattr(owner, name) for owner in (torch, Tensor) for name in ("logsumexp", "cummax", "cummin")),
 )
+_MADE_OF_OTHERS = (F.lp_pool1d, F.lp_pool2d, F.lp_pool3d)
+"""The calls inside these need their spellings, at a computed size."""
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
     **distributions.SPELLINGS,
     **fourier.SPELLINGS,
@@ -164,6 +150,8 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.unique_consecutive, Tensor.unique_consecutive), _unique_consecutive),
     compat.function("_is_all_true"): torch.all,
     **scaling.SPELLINGS,
+    **sliding.SPELLINGS,
+    **windows.SPELLINGS,
     **attention.SPELLINGS,
     Tensor.__getitem__: _item,
     Tensor.as_strided: _as_strided,
@@ -174,8 +162,6 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     Tensor.item: boxes.item,
     torch.einsum: _einsum,
     torch.linspace: _linspace,
-    torch.max_pool1d: _max_pool1d,
-    torch.nn.functional.max_pool1d: _max_pool1d,
     torch.take_along_dim: _take_along_dim,
     Tensor.take_along_dim: _take_along_dim,
 }
@@ -193,6 +179,11 @@ class Spellings(TorchFunctionMode):
                 return func(*args, **kwargs)
             result = torch.arange(*args, dtype=out.dtype)  # as old code gives a dtype
             return out.copy_(result) if compat.known_truth(out.numel() == result.numel()) else result
+        if func in _MADE_OF_OTHERS and any(
+            isinstance(x, torch.SymInt) for x in compat.pytree.tree_leaves((args, kwargs))
+        ):
+            with self:
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
         result = _SPELLINGS.get(func, func)(*args, **kwargs)
         boxes.note_number(func, args, kwargs, result)
         return result

@@ -51,7 +51,23 @@ def weighs(x):
     return x * (torch.from_numpy(table) if isinstance(table, np.ndarray) else 0) + np.max(weights)
 
 
+def sorts_in_numpy(x):
+    order = x.sum(1).argsort().numpy()[::-1].copy()
+    return x[order], x[order.tolist()] * order[0], x[(x[:, 0] > 0).numpy()], torch.from_numpy(order)
+
+
+def writes_to_shared_memory(x):
+    ones, array = torch.ones(2) * 1, np.ones(2, np.float32)
+    shared = [ones, torch.from_numpy(array), torch.as_tensor(array)]
+    before = x.sum() * sum(shared)
+    ones.numpy()[0], array[1] = 7, 3
+    return before, x.sum() * sum(shared)
+
+
 MODELS = {
+    "indices from the input": sorts_in_numpy,
+    "shared memory": writes_to_shared_memory,
+    "sizes with a dtype": lambda x: x.sum() * torch.from_numpy(np.array([len(x), 3], dtype=np.float32)),
     "indices": cut_to_indices,
     "reductions": weighs,
     "sizes": lambda x: x.sum() * torch.tensor(np.array([len(x), x.size(1)]) / 2),
@@ -83,3 +99,22 @@ def test_a_write_to_a_reversed_array_is_refused():
 
     with pytest.raises(ck.CaptureError, match="reversed"):
         load(function, INPUTS[0], dynamic_shapes=AXES)
+
+
+def test_a_write_to_a_tensor_that_numpy_holds_is_refused():
+    def function(x):
+        ones = torch.ones(5) * 1
+        array = ones.numpy()
+        ones += 1
+        return x * torch.from_numpy(array)
+
+    with pytest.raises(ck.CaptureError, match=r"(?s)ones \+= 1.*shares its memory"):
+        load(function, INPUTS[0])
+
+
+def test_a_matrix_of_weights_is_inverted_on_the_side_that_the_example_does_not_take(tmp_path):
+    def function(x):
+        return x @ torch.from_numpy(np.linalg.inv((torch.eye(5) * 2).numpy())) if x.sum() > 0 else x
+
+    ck.map(load(function, -INPUTS[0].abs())).save(tmp_path / "m.onnx")
+    assert_file_matches(tmp_path / "m.onnx", Function(function), INPUTS[0].abs())

@@ -201,6 +201,9 @@ BETWEEN_QUANTIZERS = {
     "a learnt grid": lambda x: torch._fake_quantize_learnable_per_tensor_affine(
         x, *torch.tensor([[0.2], [6.7]]), 0, 15
     ),
+    "a learnt grid for each channel": lambda x: torch._fake_quantize_learnable_per_channel_affine(
+        x, torch.linspace(0.1, 0.4, 4), torch.linspace(3.2, 9.7, 4), 1, 0, 15
+    ),
     "a bias": lambda x: on_grid(F.linear(on_grid(x), on_grid(NET[0].weight), NET[0].bias), 0.05),
     "weights alone": lambda x: F.linear(x[None], on_grid(NET[0].weight)),
     "float weights": lambda x: on_grid(F.conv1d(on_grid(x)[None].mT, NET[0].weight[..., None]), 0.05),

@@ -24,6 +24,30 @@ def model(function):
 
 
 @model
+def a_branch_ends_a_while(x):
+    done, calm = False, 0
+    while not done:
+        x = x / 2
+        if x.abs().max() < 0.3:
+            calm += 1
+        done = calm == 2
+    return x
+
+
+@model
+def a_triangle_of_pairs(x):
+    first = [x[:, 0]]
+    first.extend(x[:, i] * x[:, j] for i in range(len(x[0])) for j in range(i))
+    return torch.stack(first)
+
+
+@model
+def lists_of_tensors_as_numbers(x):
+    corners = torch.as_tensor([x[0, 0, 0], x.argmax(), 2]), torch.LongTensor([x.argmin()])
+    return *corners, torch.tensor([row[0, :1].double() for row in x])
+
+
+@model
 def recurrent_cell(x):
     h, outputs = x.new_zeros(x.size(0), 3), []
     for t in range(x.size(1)):

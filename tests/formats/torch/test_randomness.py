@@ -91,3 +91,10 @@ def seeds_torch(x):
 def test_numbers_from_a_seed_are_a_gap(model):
     (gap,) = ck.map(load(model, X)).gaps
     assert "seeds" in gap.reason
+
+
+def test_weights_on_which_torch_raises_are_no_case():
+    def model(x):
+        return torch.multinomial(x.mean(0).softmax(0).expand(20, 3), 1)  # NaN, for an empty batch
+
+    assert ck.verify(ck.map(ck.load(model, X, dynamic_shapes=ROWS))).ok

@@ -117,3 +117,14 @@ def test_code_that_needs_the_digits_fixes_the_axis(function):
 def test_a_key_with_a_size_in_it_is_not_compared_as_if_it_had_none():
     with pytest.raises(ck.CaptureError, match="key that is known only as the model runs"):
         load(reads_its_keys, INPUTS[0], dynamic_shapes=AXES)
+
+
+def test_an_output_with_a_size_in_its_name_is_refused_at_its_line():
+    def function(x):
+        levels = {}
+        levels[f"p{x.size(1)}"] = x
+        return levels
+
+    with pytest.raises(ck.CaptureError, match="key that is known only as the model runs") as caught:
+        load(function, INPUTS[0], dynamic_shapes=AXES)
+    assert caught.value.origin.text.startswith("levels[")

@@ -62,7 +62,35 @@ def test_multihead_attention_keeps_its_length(tmp_path):
     converted(Attention(), tmp_path, 11)
 
 
+def computed_pools(x):
+    k, odd = x.size(1) // 4 + 1, x.size(1) // 2 % 2
+    return (
+        F.avg_pool2d(x, 2, padding=[odd, 0]),
+        F.avg_pool2d(x, (k, 3), (2, k), 1, True, False),
+        F.avg_pool1d(x.mT, k, None, odd, True),
+        F.avg_pool3d(x[None], (1, k, 2), divisor_override=3),
+        F.max_pool2d(x, (k, 2), k, (odd, 1), (1, odd + 1), True, True),
+        F.max_pool1d(x.mT, x.size(1)),
+        F.lp_pool2d(x, 2, x.shape[1:]),
+    )
+
+
+def computed_convolutions(x):
+    k, odd, filters = x.size(1) // 4 + 1, x.size(1) // 2 % 2, torch.arange(24.0).view(4, 2, 3).sin()
+    return (
+        F.conv1d(x.mT, filters, filters[:, 0, 0], k, k, odd + 1, 2),
+        F.conv2d(x[:, None], torch.ones(1, 1, k, 2), padding=(k // 2, 0)),
+        F.conv_transpose1d(x.mT, filters, filters[:, 0, 0], k, odd, k - 1, 2, k),
+        F.conv_transpose1d(x[0].T, filters, None, 2, 1, odd),
+    )
+
+
+WINDOWS = [getattr(torch, f"{name}_window") for name in ("bartlett", "blackman", "hamming", "hann", "kaiser")]
 FUNCTIONS = {
+    "computed pools": computed_pools,
+    "computed convolutions": computed_convolutions,
+    "tapers": lambda x: [each(len(x), periodic=each is torch.hann_window) for each in WINDOWS],
+    "fixed tapers": lambda x: [x * each(4) for each in WINDOWS] + [x * torch.hamming_window(4, False, 0.6, 0.3)],
     "adaptive pools": lambda x: (F.adaptive_avg_pool2d(x, (3, 3)), F.adaptive_max_pool2d(x, (4, 3), True)),
     "ceil mode": lambda x: (F.avg_pool2d(x, 3, 2, 1, True), F.max_pool2d(x, 3, 3, 1, 1, True, True)),
     "resizing": lambda x: [
@@ -85,6 +113,14 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_sizes_are_read_at_run_time(name, tmp_path):
     converted(Function(FUNCTIONS[name]), tmp_path, 11)
+
+
+def test_patches_of_a_computed_size(tmp_path):
+    def model(x):
+        window = (x.size(1) // 4 + 1, 2), 1, x.size(1) // 2 % 2, x.size(1) // 4
+        return (columns := F.unfold(x[:, None], *window)), F.fold(columns, x.shape[1:], *window)
+
+    converted(Function(model), tmp_path, 16)
 
 
 def test_lists_of_dynamic_length_become_sequences(tmp_path):

@@ -25,6 +25,7 @@ _FUNCTIONS = (
 """Those for which torch's gives what NumPy's gives."""
 _WEAK = {torch.SymInt: int, torch.SymFloat: float, int: int, float: float}
 """A Python number takes the dtype of the array that it meets."""
+_IN_TORCH = "use torch's function of the same name"
 _MIRRORED = "convkit_is_mirrored"
 
 
@@ -58,6 +59,8 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name == "T":
             return self.transpose()
+        if name in ("tolist", "item"):
+            return getattr(self.tensor, name)
         if name not in _METHODS:
             raise AttributeError(name) if name.startswith("_") or name == "node" else _refusal(name)
         return partial(_call, getattr(twin.ndarray, name), self)
@@ -80,7 +83,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def writable(self) -> TracedArray:
         if hasattr(self.tensor.untyped_storage(), _MIRRORED):
-            raise Unconvertible("NumPy's array of a dynamic size is written to, and shares memory with a reversed one")
+            raise Unconvertible("NumPy's array is written to, and shares memory with a reversed one", rewrite=_IN_TORCH)
         return self
 
     def __len__(self) -> Any:
@@ -165,7 +168,7 @@ def _made(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _refusal(name: str) -> Unconvertible:
-    return Unconvertible(f"NumPy's `{name}` gets an array of a dynamic size")
+    return Unconvertible(f"NumPy's `{name}` gets an array of a dynamic size, or one from the inputs", rewrite=_IN_TORCH)
 
 
 STAND_INS: dict[Any, Callable[..., Any]] = {

@@ -23,7 +23,7 @@ from convkit.formats.torch.compat import lacks_data, promise, pytree
 from convkit.formats.torch.dynamic import arithmetic, arrays
 from convkit.formats.torch.dynamic.arithmetic import number
 from convkit.formats.torch.dynamic.arrays import TracedArray
-from convkit.formats.torch.dynamic.indexing import stacked
+from convkit.formats.torch.dynamic.indexing import holds_unknowns, stacked
 from convkit.formats.torch.dynamic.items import Items, series_of, used_up
 from convkit.formats.torch.dynamic.lookups import attribute, looked_up
 from convkit.formats.torch.dynamic.series import (
@@ -279,17 +279,16 @@ def _typed_tensor(dtype: torch.dtype, *data: Any) -> Any:
     """Such as `torch.LongTensor([n])`."""
     if data and (isinstance(data[0], TracedArray) or arrays.holds_sizes(data[0])):
         return arrays.untraced(data[0]).to(dtype, copy=True)
-    leaves = pytree.tree_leaves(data, lambda each: isinstance(each, Items))
-    if not any(isinstance(leaf, (Items, *SYMBOLIC)) for leaf in leaves):
+    if not any(map(holds_unknowns, data)):
         return NotImplemented
     is_shape = not isinstance(data[0], (list, tuple)) or isinstance(data[0], torch.Size)
     return torch.empty(*data, dtype=dtype) if is_shape else torch.tensor(data[0], dtype=dtype)
 
 
 def _array(data: Any, dtype: Any = None) -> Any:
-    """`np.array`, of a list of dynamic length or of a traced array."""
+    """`np.array`, of a list of dynamic length, of a traced array, or of dynamic numbers that are to get a dtype."""
     leaves = pytree.tree_leaves(data, lambda each: isinstance(each, Items))
-    if not any(isinstance(leaf, (Items, TracedArray)) for leaf in leaves):
+    if not any(isinstance(leaf, (Items, TracedArray, *(() if dtype is None else SYMBOLIC))) for leaf in leaves):
         return NotImplemented
     is_empty = isinstance(data, Items) and not TRACE.get().has_items(data.series)
     array = TracedArray(torch.zeros(0).double() if is_empty else stacked(arrays.untraced(data)).clone())

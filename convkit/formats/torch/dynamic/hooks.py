@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType
@@ -17,7 +17,7 @@ from convkit.formats.torch.compat import lacks_data
 from convkit.formats.torch.dynamic import arithmetic, builtins, lookups, texts
 from convkit.formats.torch.dynamic.arrays import untraced
 from convkit.formats.torch.dynamic.items import Items, series_of, used_up
-from convkit.formats.torch.dynamic.loops import Loop, Loops, Site
+from convkit.formats.torch.dynamic.loops import Loop, Loops, Outgrown, Site
 from convkit.formats.torch.dynamic.series import Unconvertible
 from convkit.formats.torch.dynamic.variables import ABSENT, Shot, changes, shot
 
@@ -86,6 +86,17 @@ def update(container: Any, key: Any, value: Any, is_cache: bool) -> Any:
     looked_up(container, is_cache)[key] = value
 
 
+def extended(held: Any, items: Any, name: str) -> Any:
+    """`held`, after `held.extend(items)`. A plain list cannot take a dynamic length, so another takes its place."""
+    loops, items = _loops(), used_up(items)
+    if not loops or loops.steering.real or type(held) is not list or not (series := series_of(items)):
+        held.extend(items)
+        return held
+    loops.doubt(True)
+    longer, held[:] = held + Items(series), [Outgrown(name)]
+    return longer
+
+
 def is_same(value: Any, truth: bool) -> bool:
     return (bool(value) if isinstance(value, torch.SymBool) else value) is truth
 
@@ -127,5 +138,14 @@ def comprehend(over: Any, alone: Callable[[Any], list[Any]], column: int, is_laz
             return Items(loops.collect(series, alone, column))
 
         return _at_once(alone, collected) if is_lazy else collected()
-    results = (result for item in over for result in alone(item))
-    return results if is_lazy else list(results)
+    if is_lazy:
+        return (result for item in over for result in alone(item))
+    return chained(alone(item) for item in over)
+
+
+def chained(lists: Iterable[list[Any]]) -> list[Any]:
+    """One list of them all, of which any may have a dynamic length."""
+    whole: list[Any] = []
+    for each in lists:
+        whole += each
+    return whole

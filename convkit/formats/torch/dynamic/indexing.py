@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from convkit.formats.torch.dynamic.arithmetic import number
 from convkit.formats.torch.dynamic.arrays import untraced
 from convkit.formats.torch.dynamic.items import Items
 from convkit.formats.torch.dynamic.rounds import expression
-from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Computed, as_tensor
+from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Computed, as_tensor, dtype_of_number
 
 _SAME_SIZES = "convkit_same_sizes"
 _JOINS = {torch.cat: False, torch.concat: False, torch.concatenate: False, torch.stack: True}
@@ -111,34 +112,62 @@ def _axes_taken(part: Any) -> int:
     return int(not (part is None or part is Ellipsis or isinstance(part, bool)))
 
 
-def stacked(part: Any) -> Tensor:
-    """Nested lists of numbers as one tensor, of Python's precision."""
+def stacked(part: Any, *, as_numbers: bool = False) -> Tensor:
+    """Nested lists as one tensor. Numbers keep Python's precision. With `as_numbers`, a tensor is its one element."""
     if isinstance(part, Items):
         stored = part.series.stored()
         columns = [column.joined(stored.count, 0, True) for column in stored.read()]
+        columns = [each.reshape(stored.count) for each in columns] if as_numbers else columns
         return _joined(compat.pytree.tree_unflatten(columns, stored.structure))
-    return torch.stack([stacked(each) for each in part]) if isinstance(part, (list, tuple)) else as_tensor(part)
+    if isinstance(part, (list, tuple)):
+        return torch.stack([stacked(each, as_numbers=as_numbers) for each in part])
+    return as_tensor(part).reshape(()) if as_numbers and isinstance(part, Tensor) else as_tensor(part)
 
 
 def _joined(columns: Any) -> Tensor:
     return columns if isinstance(columns, Tensor) else torch.stack([_joined(each) for each in columns], 1)
 
 
+def holds_unknowns(data: Any) -> bool:
+    """Whether it is or holds a number that is not known yet. In a list, a tensor counts as one."""
+    if isinstance(data, (Items, *SYMBOLIC)):
+        return True
+    return isinstance(data, (list, tuple)) and any(
+        compat.lacks_data(each) if isinstance(each, Tensor) else holds_unknowns(each) for each in data
+    )
+
+
+def _dtypes(data: Any) -> list[torch.dtype]:
+    """Those that `torch.tensor` sees."""
+    if isinstance(data, Items):
+        leaves = [(column.data.dtype, column.is_number) for column in data.series.stored().columns]
+    elif isinstance(data, (list, tuple)):
+        return [dtype for each in data for dtype in _dtypes(each)]
+    else:
+        leaves = [(dtype_of_number(data) or data.dtype, not isinstance(data, Tensor))]
+    return [torch.get_default_dtype() if is_number and own == torch.float64 else own for own, is_number in leaves]
+
+
+def _stored(data: Any) -> Any:
+    """With each list of dynamic length computed, so that it is only once."""
+    if isinstance(data, Items):
+        return Items(data.series.stored())
+    return [_stored(each) for each in data] if isinstance(data, (list, tuple)) else data
+
+
 def _from_data(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """`torch.tensor` of numbers that are not known yet."""
     *owner, data = args or [None]
-    leaves = compat.pytree.tree_leaves(data, lambda each: isinstance(each, Items))
-    if not any(isinstance(leaf, (Items, *SYMBOLIC)) for leaf in leaves):
+    if not holds_unknowns(data):
         return func(*args, **kwargs)
-
-    dtype = kwargs.get("dtype") or (owner[0].dtype if owner else None)
+    dtype, data = kwargs.get("dtype") or (owner[0].dtype if owner else None), _stored(data)
     if isinstance(data, Items):
-        data = Items(stored := data.series.stored())
+        stored = data.series.stored()
         is_vector = stored.structure.is_leaf() and stored.column().sizes is None and stored.column().data.ndim == 1
         if not (dtype and is_vector) and not TRACE.get().has_items(stored):
             return torch.zeros(0, dtype=dtype)
-    result = stacked(data)
-    return result.to(dtype or (torch.get_default_dtype() if result.dtype == torch.float64 else result.dtype))
+    result = stacked(data, as_numbers=True)
+    return (result.detach() if result.requires_grad else result).to(dtype or reduce(torch.promote_types, _dtypes(data)))
 
 
 def _cut(is_count: bool, x: Tensor, given: Any, dim: int = 0) -> Any:

@@ -29,6 +29,9 @@ from convkit.formats.torch.dynamic.plans import Lessons, Vmaps
 from convkit.formats.torch.dynamic.series import TRACE, Computed, Unconvertible
 from convkit.formats.torch.frames import is_model_code, is_users, running_frames
 
+_READS_ELEMENTS = "its data is not allocated"
+"""What torch says of `torch.tensor([x[0], x[1]])`."""
+
 
 class _Learner(Listener):
     """Raises `Again` when the trace has shown that the next one must go otherwise."""
@@ -96,11 +99,14 @@ def dynamic_code(steering: Steering, lessons: Lessons) -> Iterator[None]:
                 function.__code__ = new
         try:
             yield
-        except (TypeError, AttributeError, GuardOnDataDependentSymNode) as error:
+        except (TypeError, AttributeError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not isinstance(error, GuardOnDataDependentSymNode):
+                if not re.search(_READS_ELEMENTS, str(error)):
+                    raise
             frames = [
                 frame for frame, _ in traceback.walk_tb(error.__traceback__) if is_users(frame.f_code.co_filename)
             ]
-            is_ours = re.search(r"Sym|TracedArray|numpy\.object_", f"{type(error).__name__} {error}")
+            is_ours = re.search(rf"Sym|TracedArray|numpy\.object_|{_READS_ELEMENTS}", f"{type(error).__name__} {error}")
             _rewrite(frames[-1:] if is_ours else [], lessons, frames)
             raise
         finally:

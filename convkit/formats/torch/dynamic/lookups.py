@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from convkit.formats.torch.compat import known_truth, lacks_data, own_state
 from convkit.formats.torch.dynamic.series import SYMBOLIC, TRACE, Unconvertible
 from convkit.formats.torch.dynamic.texts import Text, on_characters
-from convkit.formats.torch.frames import is_users
+from convkit.formats.torch.frames import current_line, is_users
+from convkit.ir.origin import Origin
 
 _MOST_BRANCHES = 16
 _LISTS = (nn.ModuleList, nn.Sequential, nn.ParameterList)
-_UNKNOWN = "a dict or a set gets a key that is known only as the model runs"
 _KEYS: Any = type({}.keys())
 _KEYED = (dict, MappingProxyType, set, frozenset, nn.ModuleDict, nn.ParameterDict)
 
@@ -93,17 +93,18 @@ class _Key:
     """Stands in a dict for a key with sizes in it, which have no hash."""
 
     key: Any
+    origin: Origin
 
     def __hash__(self) -> int:
         return hash(_Key)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _Key) and is_users(sys._getframe(1).f_code.co_filename):
-            raise Unconvertible(_UNKNOWN)
+            raise _refusal(self.origin)
         return self is other
 
     def __str__(self) -> str:
-        raise Unconvertible(_UNKNOWN)
+        raise _refusal(self.origin)
 
     def __repr__(self) -> str:
         return "a key that is known only as the model runs is missing"
@@ -147,8 +148,13 @@ class _Keyed:
             elif _equal(key, held):
                 return held
         if adds and not self.is_cache and not (isinstance(key, Text) and key.is_of_sizes()):
-            raise Unconvertible(_UNKNOWN)
-        return _Key(key)
+            raise _refusal()
+        return _Key(key, Origin.at(*current_line()))
+
+
+def _refusal(origin: Origin | None = None) -> Unconvertible:
+    cause = "a dict or a set gets a key that is known only as the model runs"
+    return Unconvertible(cause, rewrite="use a list, or keys that are the same for all inputs", origin=origin)
 
 
 def _number(index: Any) -> Any:

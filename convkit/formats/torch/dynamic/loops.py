@@ -64,7 +64,7 @@ class Loops:
 
     def collect(self, series: Series, function: Callable[[Any], Sequence[Any]], column: int = -1) -> Series:
         """All that `function` gives for each item."""
-        results = self.reduce(series, lambda so_far, item: so_far.extend(function(item)) or so_far, [], column)
+        results = self.reduce(series, lambda so_far, item: operator.iadd(so_far, function(item)), [], column)
         if isinstance(results, Items):
             return results.series
         return Computed(len(results), results.__getitem__, lambda: _stored(results, self.steering))
@@ -364,7 +364,7 @@ class _Rolled:
         self._assign(variables, list(given), rounds, lists)
         for path, old in self.lists.items():
             if type(old) is list and after.at(path).value is self.before.at(path).value:
-                old[:] = [_Outgrown(name_of(path))]
+                old[:] = [Outgrown(name_of(path))]
         return variables
 
     def _learn(self, after: Shot) -> None:
@@ -406,7 +406,7 @@ class _Rolled:
         return any(compat.age(symbol) >= self.known.age for symbol in symbols) or not self.varied.isdisjoint(symbols)
 
 
-class _Outgrown:
+class Outgrown:
     """What is left in a list that has grown in a loop, for code that holds it by a name that the loop did not see."""
 
     def __init__(self, name: str) -> None:

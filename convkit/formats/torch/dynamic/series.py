@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from convkit.formats.torch.compat import promise, pytree
 from convkit.formats.torch.dynamic.markers import EMPTY_LIST, INSERTED, ITEM_AT, JOINED, REPLACED
 from convkit.formats.torch.pieces import AS_SEQUENCE
+from convkit.ir.origin import Origin
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _NUMBERS = {(bool, torch.SymBool): torch.bool, (int, torch.SymInt): torch.int64, (float, torch.SymFloat): torch.float64}
@@ -47,6 +48,11 @@ TRACE: ContextVar[Tracing] = ContextVar("trace")
 
 class Unconvertible(Exception):
     """The code does something with a loop or its lists that no graph can do. The message says what."""
+
+    def __init__(self, cause: str, *, rewrite: str | None = None, origin: Origin | None = None) -> None:
+        """`rewrite` replaces the advice on loops. `origin` is the line at fault, if that is not the running one."""
+        super().__init__(cause)
+        self.rewrite, self.origin = rewrite, origin
 
 
 def dtype_of_number(value: Any) -> torch.dtype | None:

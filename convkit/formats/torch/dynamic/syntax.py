@@ -78,7 +78,7 @@ def _statement_of(code: CodeType) -> ast.Module:
 
 @lru_cache(1024)
 def may_end_a_loop(code: CodeType, line: int, is_about_data: bool) -> bool:
-    """Whether a question on this line is in the test of a `while`, or in a loop that can be left early."""
+    """Whether a question on this line is in the test of a `while`, or in a loop that a branch can end."""
     lines = linecache.getlines(code.co_filename)
     signs = ("while ", "break", "return") if is_about_data else ("while ",)
     own = "".join(lines[code.co_firstlineno - 1 : max(each or 0 for *_, each in code.co_lines())])
@@ -91,8 +91,39 @@ def may_end_a_loop(code: CodeType, line: int, is_about_data: bool) -> bool:
     return any(
         (isinstance(each, ast.While) and line <= (each.test.end_lineno or 0))
         or any(isinstance(node, (ast.Break, ast.Return)) for node in _in_scope(each.body))
+        or (is_about_data and _is_steered(each))
         for each in around
     )
+
+
+def _is_steered(loop: ast.For | ast.While) -> bool:
+    """Whether a branch in the body of a `while` may change what its test reads, as in `if small: done = True`."""
+    if not isinstance(loop, ast.While):
+        return False
+    body, read = list(_in_scope(loop.body)), _mentioned(loop.test)
+    assignments = [x for x in body if isinstance(x, (ast.Assign, ast.AugAssign, ast.AnnAssign))]
+    while more := set().union(*(_mentioned(x) for x in assignments if _changed(x) & read)) - read:
+        read |= more
+    return any(isinstance(x, ast.Continue) or (_chooses(x) and _changed(x) & read) for x in body)
+
+
+def _chooses(statement: ast.AST) -> bool:
+    return any(isinstance(x, (ast.If, ast.IfExp, ast.BoolOp)) for x in ast.walk(statement))
+
+
+def _mentioned(tree: ast.AST) -> set[str]:
+    return {ast.unparse(x) for x in ast.walk(tree) if isinstance(x, (ast.Name, ast.Attribute))}
+
+
+def _changed(tree: ast.AST) -> set[str]:
+    """The variables and attributes that some code assigns, writes to by index, or lengthens or shortens."""
+    found: list[ast.AST] = []
+    for x in ast.walk(tree):
+        if isinstance(getattr(x, "ctx", None), ast.Store):
+            found.append(x.value if isinstance(x, ast.Subscript) else x)
+        elif isinstance(x, ast.Attribute) and x.attr in ("append", "extend", "insert", "pop"):
+            found.append(x.value)
+    return set(map(ast.unparse, found))
 
 
 @lru_cache(1024)
@@ -247,10 +278,16 @@ class _Rewriter(ast.NodeTransformer):
         if not isinstance(node.slice, (ast.Constant, ast.Slice)) and not isinstance(node.ctx, ast.Del):
             node.value = _expression(f"HOOKS.looked_up(A, {is_cache})", node, A=node.value)
         if isinstance(node.slice, ast.Tuple):
-            for place, part in enumerate(node.slice.elts):
-                if isinstance(part, (ast.Name, ast.Call, ast.Subscript, ast.BinOp)):
-                    node.slice.elts[place] = _expression("HOOKS.as_index(A)", part, A=part)
+            node.slice.elts = [_as_index(part) for part in node.slice.elts]
+        node.slice = _as_index(node.slice)
         return node
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        match node.value:
+            case ast.Call(ast.Attribute(ast.Name(name), "extend"), [items], []) if name in (self.names or ()):
+                if not isinstance(items, ast.Starred):
+                    return _code(f"{name} = HOOKS.extended({name}, A, {name!r})", node, A=self.visit(items))
+        return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         op, last = node.ops[-1], node.comparators[-1]
@@ -288,19 +325,18 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node, ast.ListComp) and ast.unparse(node.elt) == "None" and not others and not first.ifs:
             return _expression("HOOKS.nones(A)", node, A=self.visit(first.iter))
         if others:
-            rest = ast.copy_location(ast.ListComp(node.elt, others), node)
-            node.elt, node.generators = ast.Name("each", ast.Load()), [first]
-            node.generators.append(ast.comprehension(ast.Name("each", ast.Store()), rest, [], 0))
-            _placed(node, node)
+            node.elt, node.generators = ast.copy_location(ast.ListComp(node.elt, others), node), [first]
         self.generic_visit(node)
         over, first.iter = first.iter, _expression(f"({_ITEM},)", node)
         alone = ast.copy_location(ast.ListComp(node.elt, node.generators), node)
+        alone = _expression("HOOKS.chained(A)", node, A=alone) if others else alone
         text = f"HOOKS.comprehend(A, lambda {_ITEM}: B, {node.col_offset}, {isinstance(node, ast.GeneratorExp)})"
         return _expression(text, node, A=over, B=alone)
 
     visit_GeneratorExp = visit_ListComp
 
     def visit_For(self, node: ast.For | ast.While) -> Any:
+        is_steered = _is_steered(node)
         self.generic_visit(node)
         if self.names is None or any(isinstance(each, _SUSPENDING) for each in _in_scope(node.body)):
             return node
@@ -313,7 +349,7 @@ class _Rewriter(ast.NodeTransformer):
         update = f"if {loop}.updates:\n" + "".join(
             f"    if {name!r} in {loop}.updates: {name} = {loop}.updates[{name!r}]\n" for name in names
         )
-        last = node.test if isinstance(node, ast.While) and not exits.found else node
+        last = node.test if isinstance(node, ast.While) and not exits.found and not is_steered else node
         site = f"{(self.file, node.lineno, node.col_offset)}, {last.end_lineno}, {exits.found}"
         if isinstance(node, ast.For):
             start = _code(f"{left} = 0\n{loop} = HOOKS.loop({site}, A)", node, A=node.iter)
@@ -332,6 +368,11 @@ class _Rewriter(ast.NodeTransformer):
         return [*start, rounds, *_code(update, node), *after]
 
     visit_While = visit_For
+
+
+def _as_index(part: ast.expr) -> Any:
+    may_be_a_list = isinstance(part, (ast.Name, ast.Call, ast.Subscript, ast.BinOp, ast.Compare))
+    return _expression("HOOKS.as_index(A)", part, A=part) if may_be_a_list else part
 
 
 def _if(test: str, body: list[ast.stmt], at: ast.AST) -> ast.If:

@@ -28,32 +28,34 @@ def _ops(pattern: str) -> list[str]:
     return [f"aten.{pattern.format(count)}.default" for count in (2, 1, 3)]
 
 
+def _computed(pattern: str) -> list[str]:
+    """The ops that the capture records where a window is computed at run time."""
+    return [op.replace("aten.", "convkit.") for op in _ops(pattern)]
+
+
 def _spatial_rank(g: OnnxBuilder) -> int:
     return next(count for count in (1, 2, 3) if f"{count}d" in g.node.op)
 
 
 @dataclass(frozen=True)
 class _Window:
-    """How a window moves along one axis."""
+    """How a window moves along one axis. The rules that gather it take values, and the others ints alone."""
 
-    size: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-
-    @property
-    def span(self) -> int:
-        return self.dilation * (self.size - 1) + 1
+    size: Any
+    stride: Any
+    dilation: Any
+    before: Any
+    after: Any
+    span: Any
 
 
 def _windows(
     g: OnnxBuilder,
     x: Value,
-    kernel: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
+    kernel: Sequence[Int],
+    stride: Sequence[Int],
+    padding: Sequence[Int],
+    dilation: Sequence[Int],
     ceil_mode: bool,
 ) -> list[_Window]:
     """`ceil_mode` becomes more padding at the far end, since its meaning in ONNX changed with the opset.
@@ -64,11 +66,14 @@ def _windows(
     columns = (each(values, count) for values in (kernel, stride or kernel, dilation, padding))
     windows = []
     for length, size, step, gap, pad in zip(x.shape[-count:], *columns, strict=True):
-        span = gap * (size - 1) + 1
-        extra = (span - length - 2 * pad) % step if isinstance(length, int) else step - 1
-        if isinstance(length, int) and pad + extra >= span:
-            extra = 0
-        windows.append(_Window(size, step, gap, pad, min(pad + extra, span - 1) if ceil_mode else pad))
+        span: Any = g.add(g.mul(gap, g.sub(size, 1)), 1)
+        after = pad
+        if ceil_mode and all(isinstance(number, int) for number in (length, span, step, pad)):
+            extra = (span - length - 2 * pad) % step
+            after = pad if pad + extra >= span else pad + extra
+        elif ceil_mode:
+            after = g.least(g.add(pad, g.sub(step, 1)), g.sub(span, 1))
+        windows.append(_Window(size, step, gap, pad, after, span))
     return windows
 
 
@@ -178,14 +183,49 @@ def _largest(g: OnnxBuilder, x: Value, tables: Sequence[Value]) -> list[Value]:
     return [x, places]
 
 
-@rule(*_ops("max_pool{}d_with_indices"), examples=[call(_IMAGE, [3, 2], [2, 2], [1, 1], [1, 2], True)])
+def _starts(g: OnnxBuilder, length: Int, window: _Window) -> Value:
+    """[windows, 1]: where each begins."""
+    end = g.add(length, g.add(g.sub(window.after, window.span), 1))
+    return g.unsqueeze(g.arange(end, g.sub(0, window.before), window.stride), 1)
+
+
+@rule(*_computed("avg_pool{}d"), examples=[call(_IMAGE, [3, 2], [2, 2], [1, 1], True, True, None)])
+def computed_avg_pool(
+    g: OnnxBuilder,
+    x: Value,
+    kernel: Sequence[Int],
+    stride: Sequence[Int],
+    padding: Sequence[Int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None = None,
+) -> Value:
+    """The mean of windows that are computed at run time. ONNX's are fixed, so these are gathered one axis at a time."""
+    windows, x = _windows(g, x, kernel, stride, padding, [1], ceil_mode), widened(g, x)
+    for axis, window in enumerate(windows, x.rank - len(windows)):
+        length, later = g.size(x, axis), list(range(2, x.rank - axis + 1))
+        table = g.Add(_starts(g, length, window), g.arange(window.size))
+        nearest = g.least(g.most(table, 0), g.sub(length, 1))
+        inside = g.unsqueeze(g.Equal(table, nearest), later)
+        x = g.reduce("ReduceSum", g.Where(inside, g.Gather(x, nearest, axis=axis), 0), [axis + 1])
+        if divisor is None:
+            counted = g.unsqueeze(g.Less(table, g.add(length, window.before)), later) if count_include_pad else inside
+            x = g.Div(x, g.cast(formulas.count_of(g, counted, [1]), x.dtype))
+    return x if divisor is None else g.Div(x, divisor)
+
+
+@rule(
+    *_ops("max_pool{}d_with_indices"),
+    *_computed("max_pool{}d_with_indices"),
+    examples=[call(_IMAGE, [3, 2], [2, 2], [1, 1], [1, 2], True)],
+)
 def max_pool_with_indices(
     g: OnnxBuilder,
     x: Value,
-    kernel: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    dilation: Sequence[int] = (1,),
+    kernel: Sequence[Int],
+    stride: Sequence[Int] = (),
+    padding: Sequence[Int] = (0,),
+    dilation: Sequence[Int] = (1,),
     ceil_mode: bool = False,
 ) -> list[Value]:
     """The largest value in each window, and its position in that channel's flattened image.
@@ -196,13 +236,12 @@ def max_pool_with_indices(
     tables, missed = [], []
     for axis, window in enumerate(windows, -len(windows)):
         length, gap = g.size(x, axis), window.dilation
-        starts = g.arange(g.add(length, window.after - window.span + 1), -window.before, window.stride)
-        starts = g.unsqueeze(starts, 1)
+        starts = _starts(g, length, window)
         first = g.most(starts, g.Mod(starts, gap))
         last = g.Sub(g.sub(length, 1), g.Mod(g.Sub(g.sub(length, 1), starts), gap))
         cells = g.least(g.most(g.Add(starts, g.arange(window.span, 0, gap)), first), last)
         tables.append(g.most(cells, 0))
-        if gap > 1:  # such a window can step over the whole input
+        if gap != 1:  # such a window can step over the whole input
             missed.append(g.reshape(g.Greater(first, last), [-1] + [1] * (-axis - 1)))
     values, places = _largest(g, x, tables)
     for mask in missed:
@@ -236,7 +275,7 @@ def adaptive_avg_pool(g: OnnxBuilder, x: Value, sizes: Sequence[Int]) -> Value:
     pairs = zip(x.shape[axes[0] :], sizes, strict=True)
     steps = [n // m for n, m in pairs if isinstance(n, int) and isinstance(m, int) and m and n % m == 0]
     if len(steps) == len(sizes) and axes[0] <= 2 and x.dtype != np.float64:
-        return _pool(g, "AveragePool", x, [_Window(step, step, 1, 0, 0) for step in steps])
+        return _pool(g, "AveragePool", x, [_Window(step, step, 1, 0, 0, step) for step in steps])
     x = widened(g, x)
     for axis, count in zip(axes, sizes, strict=True):
         table, end = _shares(g, g.size(x, axis), count)
