@@ -47,7 +47,7 @@ def _is_library(value: Any) -> bool:
 def _held() -> Any:
     """The tensors that running code can reach, each with whether a container holds it. Paddle lists no views."""
     frames = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
-    waiting: Any = [space for f in frames if not _is_library(f.f_globals) for space in (f.f_globals, f.f_locals)]
+    waiting: Any = [space for f in frames if not _is_library(f.f_globals) for space in (f.f_globals, {**f.f_locals})]
     names, seen, plain = set(map(id, waiting)), {id(each): each for each in waiting}, {int, float, bool, str}
     for holder in waiting:
         names.add(id(getattr(holder, "__dict__", 0)) if (kind := type(holder)).__dictoffset__ else 0)
