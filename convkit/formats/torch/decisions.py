@@ -126,14 +126,14 @@ class Steering(TorchFunctionMode):
         self._pending: list[tuple[Any, Origin]] = []
         self._inside = 0
         self._unstored = Pending()
-        self._shared = SharedArrays()
+        self._shared = SharedArrays(partial(self.doubt, sympy.true))
 
     @contextmanager
     def asking(self, inputs: Sequence[torch.Tensor], sizes: list[torch.SymInt]) -> Iterator[None]:
         """The model runs in here, on inputs of these dynamic sizes."""
         for each in (self.decisions, self.flags, self.doubts, self._visits, self._asked, self._unstored):
             each.clear()  # below autograd, torch calls the model twice
-        self.inputs, self._shared = inputs, SharedArrays()
+        self.inputs, self._shared = inputs, SharedArrays(partial(self.doubt, sympy.true))
         self.sizes = {compat.first_expression(size): size for size in sizes}
         with (
             self,

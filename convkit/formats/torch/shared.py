@@ -19,18 +19,21 @@ class _Pair:
     array: np.ndarray
     agreed: np.ndarray
     """The array's elements when the tensor last had them too."""
-    version: int | None
-    """The tensor's, if the array was made from it."""
+    version: int
+    """The tensor's at that time."""
+    is_from_tensor: bool
 
 
 @dataclass
 class SharedArrays:
     """Those that the model has been given in one trace."""
 
+    doubt: Callable[[], None]
+    """Asks for real runs, to show whether an array is read that has missed a write to its tensor."""
     pairs: list[_Pair] = field(default_factory=list)
 
     def array_of(self, tensor: torch.Tensor, array: np.ndarray) -> np.ndarray:
-        self.pairs.append(_Pair(tensor, array, array.copy(), compat.version(tensor)))
+        self.pairs.append(_Pair(tensor, array, array.copy(), compat.version(tensor), True))
         return array
 
     def tensor_of(self, make: Callable[..., Any], array: Any, *args: Any, **kwargs: Any) -> Any:
@@ -40,7 +43,7 @@ class SharedArrays:
         agreed = array.copy()
         tensor = make(agreed.copy(), *args, **kwargs)
         if str(tensor.dtype) == f"torch.{array.dtype}":
-            self.pairs.append(_Pair(tensor, array, agreed, None))
+            self.pairs.append(_Pair(tensor, array, agreed, compat.version(tensor), False))
         return tensor
 
     def before_reading(self, values: Any) -> None:
@@ -52,15 +55,18 @@ class SharedArrays:
                 is_written = torch.tensor(pair.array != pair.agreed)
                 pair.agreed = pair.array.copy()
                 pair.tensor.copy_(torch.where(is_written, torch.tensor(pair.agreed), pair.tensor))
-                pair.version = None if pair.version is None else compat.version(pair.tensor)
+                pair.version = compat.version(pair.tensor)
 
     def require_current(self) -> None:
         """The other way round is not possible, since the tensor has no elements yet."""
-        if any(pair.version not in (None, compat.version(pair.tensor)) for pair in self.pairs):
-            raise Unconvertible(
-                "a tensor is changed in place after numpy(), whose array shares its memory",
-                rewrite="give NumPy a tensor of its own, as in x.clone().numpy()",
-            )
+        for pair in (pair for pair in self.pairs if pair.version != compat.version(pair.tensor)):
+            if pair.is_from_tensor:
+                raise Unconvertible(
+                    "a tensor is changed in place after numpy(), whose array shares its memory",
+                    rewrite="give NumPy a tensor of its own, as in x.clone().numpy()",
+                )
+            pair.version = compat.version(pair.tensor)
+            self.doubt()
 
     def finish(self) -> None:
         """The model may return any of the tensors."""

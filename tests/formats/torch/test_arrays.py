@@ -118,3 +118,13 @@ def test_a_matrix_of_weights_is_inverted_on_the_side_that_the_example_does_not_t
 
     ck.map(load(function, -INPUTS[0].abs())).save(tmp_path / "m.onnx")
     assert_file_matches(tmp_path / "m.onnx", Function(function), INPUTS[0].abs())
+
+
+def test_an_array_that_is_read_after_a_write_to_its_tensor_is_refused():
+    def totals(x):
+        array = np.zeros(1, np.float32)
+        torch.from_numpy(array).add_(x.sum())
+        return x + torch.tensor(array)
+
+    with pytest.raises(ck.CaptureError, match=r"(?s)from_numpy.*an array"):
+        load(totals, INPUTS[0])
