@@ -69,6 +69,12 @@ class OnnxBuilder(Emitter):
             return max(a, b)
         return self.op("Max", a, b) if self.opset >= 12 else self.op("Where", self.op("Less", a, b), b, a)
 
+    def matmul(self, a: Value, b: Value) -> Value:
+        """MatMul, with a vector on the right as a column. onnxruntime wrongly fuses a Transpose of `a` otherwise."""
+        if b.rank == 1 < a.rank:
+            return self.squeeze(self.op("MatMul", a, self.unsqueeze(b, 1)), a.rank - 1)
+        return self.op("MatMul", a, b)
+
     def unsqueeze(self, x: Value, *axes: Any) -> Value:
         """`x` with new axes of length 1, at these positions of the result."""
         listed = list(leaves(axes))

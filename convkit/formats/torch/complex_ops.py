@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convkit.formats.torch.compat import OpOverload, pytree, schema, short_name
+from convkit.formats.torch.compat import OpOverload, known_truth, pytree, schema, short_name
 from convkit.ir.graph import Value, leaves
 
 COMPLEX = "complex."
@@ -216,6 +216,23 @@ _times_i = _on_parts(lambda a, b: (-b, a))
 _over_i = _on_parts(lambda a, b: (b, -a))
 
 
+def _solve(matrix: Tensor, right: Tensor, *, left: bool = True) -> Tensor:
+    """(a + bi)x = c + di is a real system of twice the size."""
+    if not left:
+        return _solve(matrix.mT, right.mT).mT
+    same_sizes = (known_truth(m == n) for m, n in zip(right.shape, matrix.shape, strict=False))
+    if right.ndim == 1 or (right.ndim == matrix.ndim - 1 and all(same_sizes)):
+        return _solve(matrix, right[..., None].expand(*matrix.shape[:-1], 1))[..., 0]
+    (a, b), size = _parts(matrix), matrix.shape[-1]
+    blocks = torch.cat([torch.cat([a, -b], -1), torch.cat([b, a], -1)], -2)
+    both = torch.linalg.inv(blocks) @ torch.cat(_parts(right), -2)
+    return torch.complex(both.narrow(-2, 0, size), both.narrow(-2, size, size))
+
+
+def _inverse(z: Tensor) -> Tensor:
+    return _solve(z, torch.eye(z.shape[-1]).to(z.dtype).expand(z.shape))
+
+
 def _complex_transform(z: Tensor, axes: list[int], norm: int, forward: bool) -> Tensor:
     return torch.fft.fftn(z, None, axes, _NORMS[norm]) if forward else torch.fft.ifftn(z, None, axes, _NORMS[2 - norm])
 
@@ -228,6 +245,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("div", "divide", "true_divide"), _divide),
     **dict.fromkeys(("mH", "adjoint"), lambda z: z.transpose(-2, -1).conj_physical() if z.ndim else z.conj_physical()),
     "_fft_r2c": lambda x, axes, norm, half: (torch.fft.rfftn if half else torch.fft.fftn)(x, None, axes, _NORMS[norm]),
+    **{"linalg_solve": _solve, "linalg_inv": _inverse, "inverse": _inverse},
     "_fft_c2c": _complex_transform,
     "_fft_c2r": lambda z, axes, norm, n: torch.fft.irfftn(z, [-1] * (len(axes) - 1) + [n], axes, _NORMS[2 - norm]),
     "matrix_H": lambda z: z.t().conj_physical(),

@@ -372,7 +372,9 @@ def _conditions(decisions: Sequence[Decision]) -> list[Any]:
 
 
 def _is_raised_by_the_model(error: BaseException) -> bool:
-    """Whether a `raise` or an `assert` in the model's code is the cause."""
+    """Whether a `raise` or an `assert` in the model's code is the cause, or a `stack` or `cat` of no tensors."""
+    if re.search("non-empty (TensorList|list of Tensors)", str(error)):
+        return True
     if error.__cause__ or error.__context__:  # it may pass on a failure of the capture
         return False
     last = error.__traceback__

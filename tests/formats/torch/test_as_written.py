@@ -59,6 +59,13 @@ def policy(x):
     return normal.log_prob(x[:, 1:3]), normal.entropy(), torch.distributions.Categorical(logits=x).entropy()
 
 
+def complex_system(x):
+    z = torch.complex(x, x.flip(1))
+    a = z.T @ z.conj() + torch.eye(4) * (1 + 1j)
+    found = torch.linalg.solve(a, z.T), torch.linalg.solve(a, z[0]), torch.linalg.solve(a, z, left=False), a.inverse()
+    return [torch.view_as_real(each) for each in found]
+
+
 ON_ROWS = {
     "gradient": forces,
     "vmap": lambda x: torch.vmap(lambda row: row.outer(row).sum(0) + NET(row))(x),
@@ -68,6 +75,9 @@ ON_ROWS = {
     "gradient of a spectrum": torch.func.grad(lambda x: torch.fft.ifft(torch.fft.rfft(x, dim=0)).abs().square().sum()),
     "a branch beside vmap": lambda x: torch.vmap(torch.sin)(x) if x.sum() > 0 else -x,
     "a loop in inference mode": torch.inference_mode()(lambda x: sum(row.relu() for row in x * 2)),
+    "transposed matrix times vector": lambda x: (x.T @ x[:, 0], F.linear(x.T, x[:, 1]), x[None].mT @ x[:, 2]),
+    "complex system": complex_system,
+    "a list that may stay empty": lambda x: torch.stack([x[:, i] * i for i in range(2) if x[0, i].abs() < 9]).sum(0),
     "distributions": policy,
     "equal": lambda x: x if torch.equal(x.sign(), x.abs().sign()) or torch.allclose(x, x * 0) else -x,
     "partial": partial(torch.softmax, dim=1),

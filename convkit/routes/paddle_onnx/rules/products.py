@@ -32,7 +32,7 @@ def matmul(
     """NumPy's matrix product. Paddle can transpose either side on the way in, and the oldest form scales too."""
     x = g.swap(x, -1, -2) if transpose_x and x.rank > 1 else x
     y = g.swap(y, -1, -2) if transpose_y and y.rank > 1 else y
-    return g.MatMul(x, y) if alpha == 1 else g.Mul(g.MatMul(x, y), alpha)
+    return g.matmul(x, y) if alpha == 1 else g.Mul(g.matmul(x, y), alpha)
 
 
 @rule("linear_v2", examples=[call(tensor(2, 3, 4), tensor(4, 5), tensor(5))])

@@ -27,7 +27,7 @@ def linear(g: OnnxBuilder, x: Value, weight: Value, bias: Value | None = None) -
     """x·Wᵀ + b. torch stores W as [out, in]; the transpose is folded into the saved weight."""
     if x.rank == weight.rank == 2 and bias is not None and is_float(x.dtype):
         return g.Gemm(x, weight, bias, transB=1)
-    product = g.MatMul(x, g.swap(weight, 0, -1))
+    product = g.matmul(x, g.swap(weight, 0, -1))
     return product if bias is None else g.Add(product, bias)
 
 
@@ -47,7 +47,7 @@ def matmul(g: OnnxBuilder, a: Value, b: Value) -> Value:
             g.reduce("ReduceSum", a, [-1], b.rank > 1),
             g.reduce("ReduceSum", b, [max(b.rank - 2, 0)], a.rank > 1 < b.rank),
         )
-    return g.MatMul(a, b)
+    return g.matmul(a, b)
 
 
 def _plus(g: OnnxBuilder, bias: Value, product: Value, beta: Any, alpha: Any) -> Value:
