@@ -83,6 +83,15 @@ def test_quantized_table_and_linear_layer_take_a_byte_a_weight(tmp_path):
     assert size < 1.2 * (2 * table.size + weight.size)
 
 
+def test_an_integer_product_of_many_rows_is_exact(tmp_path):
+    a, weight = RANDOM.integers(0, 8, (1024, 768), "uint8"), RANDOM.integers(72, 80, (768, 768), "int8")
+    a[512:] += 248
+    weight[384:, ::2] *= -1
+    weight[:, 384:] *= -1
+    proto = model("g (uint8[N,768] a) => (int32[N,768] y) { y = MatMulInteger(a, weight) }", weight=weight)
+    np.testing.assert_array_equal(in_mnn(proto, tmp_path, a=a)[0][0], a.astype(float) @ weight.astype(float))
+
+
 def test_the_step_of_a_quantized_image_goes_into_the_convolutions_beside_it(tmp_path):
     proto = model(
         """g (float[1,32,4,4] x) => (float[1,32,4,4] y) {

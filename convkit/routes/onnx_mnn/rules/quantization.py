@@ -81,7 +81,8 @@ def _by_row(g: Builder, parameter: Value) -> Value:
 def matmul_integer(g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
     """MNN multiplies matrices of floats only. They are exact for 256 terms, so the sum is taken in such pieces.
 
-    Stored weights that are small enough need only one.
+    One row needs only one, if the stored weights are small enough. With many rows, MNN's partial sums can be larger
+    than any of the result's.
     """
     a = g.sub(g.cast(a, FLOAT), _by_row(g, g.cast(a_zero, FLOAT)) if a_zero else 0)
     b = g.sub(g.cast(b, FLOAT), g.cast(b_zero, FLOAT) if b_zero else 0)
@@ -89,7 +90,7 @@ def matmul_integer(g: Builder, a: Value, b: Value, a_zero: Value | None = None, 
     if not isinstance(inner, int):
         return g.matmul(g.cast(a, INT), g.cast(b, INT))
     is_exact = b.const is not None and 255 * np.abs(b.const).sum(-min(2, b.rank)).max(initial=0) <= 2**24
-    terms = (inner or 1) if is_exact else _EXACT_TERMS
+    terms = (inner or 1) if is_exact and all(size == 1 for size in a.dims[:-1]) else _EXACT_TERMS
     bounds = [(start, start + terms) for start in range(0, inner or 1, terms)]
     return g.add(*(g.cast(g.matmul(g.slice(a, -1, *part), g.slice(b, -min(2, b.rank), *part)), INT) for part in bounds))
 
