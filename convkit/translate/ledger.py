@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +47,8 @@ class Shared:
     """Helpers that stand in for Paddle's own classes, because the project does with one what Paddle's gets wrong."""
     writes: bool = False
     """Whether some change in place is left to the helpers, and may come while an operand waits."""
+    opens_chains: Callable[[], bool] = lambda: True
+    """Whether the project calls the layers of a `Sequential` one by one, and so may keep what lies between them."""
     survey: Survey | None = None
     """Only in the native style."""
 

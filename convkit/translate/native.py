@@ -99,7 +99,7 @@ class Native:
                 return g.redirect(helper.name)
             if made is None:
                 return None if entries()[op].plain and flag is _FALSE else g.redirect(f"{helper.name}!")
-            if not writes or self.ownership.gets_spent_inputs(old, not self.survey.opens_chains):
+            if not writes or self.ownership.gets_spent_inputs(old, not self.translation.shared.opens_chains()):
                 return made
             return g.call("InPlace", made, *([] if tree.literal(was) is True else [Code(flag)]))
         if op.endswith("_") and (made := self._by_row(op, old, g, bound, helper.signature)) is not None:

@@ -56,7 +56,7 @@ LAYERS = {
     "Unflatten": f"{_NN}.Unflatten(dim, unflattened_size)",
     **{name: f"{_NN}.{name}(reduction=reduction)" for name in ("MSELoss", "L1Loss")},
     "SmoothL1Loss": f"{_NN}.SmoothL1Loss(reduction=reduction)",
-    "NLLLoss": f"{_NN}.NLLLoss({_CLASSES}); reduction != 'mean' | MeanNLLLoss({_CLASSES})",
+    "NLLLoss": f"{_NN}.NLLLoss({_CLASSES}); reduction == 'none' | ReducedNLLLoss({_CLASSES})",
     "CrossEntropyLoss": f"UnclippedCrossEntropy({_CLASSES})",
 }
 
@@ -81,8 +81,9 @@ FUNCTIONS = {
     "one_hot": f"{_F}.one_hot(input, num_classes).astype('int64')",
     "cosine_similarity": "cosine(x1, x2, dim, eps)",
     **{name: f"{_F}.{name}(input, target, reduction=reduction)" for name in ("mse_loss", "l1_loss", "smooth_l1_loss")},
-    "nll_loss": f"{_F}.nll_loss(input, target, {_CLASSES}); reduction != 'mean' | mean_nll(input, target, {_CLASSES})",
-    "cross_entropy": f"mean_nll(unclipped_log_softmax(input, 1), target, {_CLASSES})",
+    "nll_loss": f"{_F}.nll_loss(input, target, {_CLASSES}); reduction == 'none'"
+    f" | reduced_nll(input, target, {_CLASSES})",
+    "cross_entropy": f"reduced_nll(unclipped_log_softmax(input, 1), target, {_CLASSES})",
     "scaled_dot_product_attention": f"{_COMPAT}.nn.functional.scaled_dot_product_attention(query, key, value, "
     "dropout_p=dropout_p, is_causal=is_causal, scale=scale)",
 }
@@ -238,7 +239,8 @@ CREATION = {
         for name in ("std", "var")
     },
     "where": "paddle.where(condition, input, other); input is not None",
-    "einsum": "paddle.einsum(equation, *operands); equation == equation.lower()",
+    "einsum": "paddle.einsum(equation, *operands); equation == equation.lower()"
+    " and (',' in equation or not near_write)",
     **{n: f"paddle.{n}(sizes, {_DEVICE}) | paddle.{n}(size, {_DEVICE})" for n in ("zeros", "ones", "rand", "randn")},
     "full": f"paddle.full(size, fill_value, {_DEVICE}); dtype is not None or fill_value.__class__ is float",
     "full_like": f"paddle.full_like(input, fill_value, {_DEVICE})",

@@ -18,6 +18,7 @@ _NAMES = {
     **{"Equal": "eq", "NotEqual": "ne", "LessThan": "lt", "LessThanEqual": "le"},
     **{"GreaterThan": "gt", "GreaterThanEqual": "ge"},
 }
+_UNSHARED = cst.ensure_type(cst.parse_expression("f(unshared=True)"), cst.Call).args[0]
 
 
 class Operators:
@@ -86,6 +87,8 @@ class Operators:
         if any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(target)):
             return new  # the target would be computed twice
         value = self._call(node, f"__i{name}__", helper, new.target, new.value)
+        if not self.native and self.translation.ownership.is_private(target):
+            value = value.with_changes(args=[*value.args, _UNSHARED])
         return self.translation.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
 
     def builtin(self, node: cst.Call, new: cst.Call) -> Any:

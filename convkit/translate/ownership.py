@@ -31,6 +31,8 @@ class Ownership:
         self.kinds, self.names, self.scopes, self.parent = kinds, kinds.names, kinds.scopes, kinds.scopes.parent
         self.is_watched = False
         """Whether the project has hooks, which may keep what a layer gives."""
+        self.project = [self]
+        """The same for every file of the project."""
         self._known: dict[tuple[Any, Any], bool] = {}
 
     def is_private(self, node: Any) -> bool:
@@ -228,6 +230,8 @@ class Ownership:
         if isinstance(function, cst.Attribute) and not name and dotted(function.value) != "self":
             name, operands = function.attr.value, [function.value]
             space = "torch" if f"torch.Tensor.{name}" in entries() and name not in self.scopes.defined else ""
+        if name == "einsum" and "," not in "".join(map(code, operands[:1])) and len(operands) == 2:
+            return operands[1:]
         if space in tables.TENSOR_NAMESPACES:
             takes_inplace = space != "torch" and (len(operands) > 1 and bool(tables.ACTIVATIONS.fullmatch(name)))
             return (operands[:1] or None) if tables.MAY_SHARE.fullmatch(name) or takes_inplace else []
@@ -300,10 +304,11 @@ class Ownership:
             scope = self.scopes.scope[target]
             found = [read for binding in scope.bindings.get(target.value, ()) for read in self._reads[binding]]
             return found if isinstance(scope.node, cst.FunctionDef) else None
-        own = self.kinds.bindings(target)
-        alike = (
-            n for n in self._attributes.get(dotted(getattr(target, "attr", None)), ()) if n not in self.scopes.targets
-        )
+        own, name = self.kinds.bindings(target), dotted(getattr(target, "attr", None))
+        others = (file for file in self.project if file is not self)
+        if any(not file.kinds.bindings(node) for file in others for node in file._attributes.get(name, ())):
+            return None  # as where a subclass in another file calls the layer
+        alike = (node for node in self._attributes.get(name, ()) if node not in self.scopes.targets)
         return [node for node in alike if self.kinds.bindings(node) in (own, [])] if own else None
 
     @cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -22,7 +23,7 @@ from convkit.translate.ledger import Shared
 from convkit.translate.library import needed
 from convkit.translate.names import Names, is_torch
 from convkit.translate.ownership import Ownership
-from convkit.translate.survey import Survey
+from convkit.translate.survey import Survey, opens_chains
 from convkit.translate.tables import SETTINGS
 from convkit.translate.translation import Translation
 
@@ -88,6 +89,9 @@ class PythonSource(Source):
                 shared.defined |= _layer_methods(self._analysed[document.name].names)
                 shared.passed_around |= _passed_around(self._analysed[document.name].names)
             files = list(self._analysed.values())
+            for file in files:
+                file.project = files
+            shared.opens_chains = cache(lambda: opens_chains([file.kinds for file in files]))
             if uses := [node for file in files for node in file.scopes.order if _reshapes_chain(file.kinds, node)]:
                 reads = all(
                     isinstance(node, cst.Subscript) and not any(node in f.scopes.targets for f in files)

@@ -9,7 +9,7 @@ from typing import Any
 
 import libcst as cst
 
-from convkit.formats.python.tree import code, descendants, dotted, literal
+from convkit.formats.python.tree import code, descendants, dotted, last_name, literal
 from convkit.translate import native_tables
 from convkit.translate.catalogue import entries, namespaces
 from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind, Kinds
@@ -41,8 +41,6 @@ class Survey:
     facts: dict[str, bool] = field(default_factory=dict)
     """What the conditions of the rows may ask."""
     has_dropout: bool = False
-    opens_chains: bool = False
-    """Whether it calls the layers of a `Sequential` one by one, and so may keep what lies between them."""
 
     @classmethod
     def of(cls, files: list[Kinds]) -> Survey:
@@ -118,9 +116,6 @@ class Survey:
             self._note_attribute(kinds, node)
         elif isinstance(node, cst.Arg) and dotted(node.keyword) == "inplace" and not kinds.names.torch(parent.func):
             self.facts["passes_inplace"] = True
-        if isinstance(node, (cst.For, cst.CompFor, cst.Subscript)) and kinds.is_in_forward(parent):
-            parts = descendants(node.value if isinstance(node, cst.Subscript) else node.iter)
-            self.opens_chains |= any(_may_be_chain(kinds, part) for part in parts)
 
     def _note_class(self, kinds: Kinds, node: Any, op: str) -> None:
         parent = kinds.scopes.parent[node]
@@ -143,7 +138,6 @@ class Survey:
     def _note_attribute(self, kinds: Kinds, node: cst.Attribute) -> None:
         name, is_stored = node.attr.value, node in kinds.scopes.targets
         self.exact |= _OPTIMIZERS if name in native_tables.OPTIMIZER_STATE else set()
-        self.opens_chains |= name in ("children", "named_children", "_modules")
         having = _having(name) if name != "p" else set()  # Paddle's dropout layers have it too
         if not having or (name in ("stride", "dilation") and kinds.of(node.value) in TENSORS):
             return
@@ -256,6 +250,34 @@ def _is_layout_blind(kinds: Kinds, weight: Any) -> bool:
         space, _, name = kinds.names.torch(getattr(kinds.scopes.parent[parent], "func", None)).rpartition(".")
         return space == "torch.nn.init" and bool(native_tables.LAYOUT_BLIND.fullmatch(name))
     return isinstance(parent, cst.Comparison) and dotted(parent.comparisons[0].comparator) == "None"
+
+
+def opens_chains(files: list[Kinds]) -> bool:
+    """Whether a project calls the layers of a `Sequential` one by one, and so may keep what lies between them."""
+    nodes = [(kinds, node) for kinds in files for node in kinds.scopes.order]
+    built = (node for kinds, node in nodes if isinstance(node, cst.Assign) and _builds_chain(kinds, node.value))
+    chains = {_end(node.targets[0].target) for node in built} - {""}
+    for kinds, node in nodes:
+        if isinstance(node, cst.Attribute) and node.attr.value in ("children", "named_children", "_modules"):
+            return True
+        if isinstance(node, (cst.For, cst.CompFor, cst.Subscript)):
+            opened = node.value if isinstance(node, cst.Subscript) else node.iter
+            parts, parent = list(descendants(opened)), kinds.scopes.parent[node]
+            if kinds.is_in_forward(opened) and any(_may_be_chain(kinds, part) for part in parts):
+                return True
+            held = (part for part in parts if _end(part) in chains and not dotted(part).startswith("self."))
+            users = (kinds.scopes.parent.get(part) for part in held)
+            if not last_name(parent) and any(user and not last_name(user) for user in users):  # `net.features`
+                return True
+    return False
+
+
+def _end(node: Any) -> str:
+    return last_name(node) or dotted(node)
+
+
+def _builds_chain(kinds: Kinds, node: Any) -> bool:
+    return kinds.names.torch(getattr(node, "func", None)) == "torch.nn.Sequential"
 
 
 def _may_be_chain(kinds: Kinds, node: Any) -> bool:

@@ -290,6 +290,8 @@ class Translation(Ledger):
                 return (
                     call if made.node is call else self.replace(call, made.node if is_loose else tree.atom(made.node))
                 )
+        if not self.native and not custom:
+            call = self.views.unshared(op, old, call)
         kept = not custom and self.imports.keeps(old.func) and not (entries()[op].renamed and entries()[op].helper)
         plain = not kept and (
             op not in self.shared.passed_around or (self.native is not None and op not in self.native.survey.exact)

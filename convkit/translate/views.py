@@ -8,6 +8,8 @@ from typing import Any
 import libcst as cst
 
 from convkit.formats.python import tree
+from convkit.translate import tables
+from convkit.translate.catalogue import entries
 from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
 from convkit.translate.ledger import Ledger
 
@@ -45,6 +47,25 @@ class Views:
         is_simple &= bool(tree.dotted(node.value)) and not self.translation.ownership.has_views(node.value)
         helper = "changing" if is_simple and self.translation.shared.survey else "writing"
         return self._through(helper, "__setitem__", node, new)
+
+    def unshared(self, op: str, old: cst.Call, new: cst.Call) -> cst.Call:
+        """An activation with `inplace="unshared"` for `True`, if its input has no view for the helpers to look for."""
+        space, _, name = op.rpartition(".")
+        if space not in ("torch.nn", "torch.nn.functional") or not tables.ACTIVATIONS.fullmatch(name.lower()):
+            return new
+        helper, ownership = entries()[op].helper, self.translation.ownership
+        if not helper or not helper.signature or any(argument.star for argument in old.args):
+            return new
+        given = [tree.dotted(a.keyword) or each for a, each in zip(old.args, helper.signature.parameters, strict=False)]
+        if "inplace" not in given or tree.literal(old.args[at := given.index("inplace")].value) is not True:
+            return new
+        if space == "torch.nn":
+            is_read = any(".inplace" in each.text for each in self.translation.names.project.documents)
+            is_alone = not is_read and ownership.gets_spent_inputs(old, not self.translation.shared.opens_chains())
+        else:
+            is_alone = given[0] == "input" and ownership.is_spent(old.args[0].value)
+        flag = new.args[at].with_changes(value=cst.SimpleString('"unshared"'))
+        return new.with_changes(args=[*new.args[:at], flag, *new.args[at + 1 :]]) if is_alone else new
 
     def _is_being_built(self, node: Any) -> bool:
         """Whether this is a layer's own tensor in its `__init__`, where no gradient and no export is concerned."""

@@ -54,3 +54,17 @@ def loaded(file, name, checkpoint, x):
     assert model.set_state_dict(paddle.load(checkpoint)) == ([], [])
     model.eval()
     return model(paddle.to_tensor(x)).numpy()
+
+
+def hooked(file):
+    """The gradient through a view that a hook keeps of what a ReLU then overwrites, and what it should be."""
+    import paddle
+
+    model, kept = called(file, "Block"), []
+    first, x = model.chain[0], paddle.eye(4)
+    paddle.assign(x - 0.5, first.weight)
+    paddle.assign(paddle.zeros([4]), first.bias)
+    first.register_forward_post_hook(lambda layer, inputs, output: kept.append(output.flatten()))
+    model.chain(x)
+    kept[0].sum().backward()
+    return first.weight.grad.numpy(), np.eye(4)

@@ -128,6 +128,9 @@ def test_a_usual_network_is_plain_paddle(project):
         ("self.a = 2", "y = x * 1; y.mul_(self.a); y.masked_fill_(x.gt(0).flip(0), x.size(0)); return y"),
         ("self.a = 2", "y = torch.zeros(4, 5); y.scatter_(1, x.argmax(1, True), 1); return y, torch.mul(x, x > 0)"),
         ("self.a = 2", "y = x.clone(); y.addmm_(1, -2, x, x.t()); return y, torch.addmm(3, x, self.a, x, x)"),
+        ("self.a = 2", "y = x + 1; v = torch.einsum('ij->ji', y); y *= 3; return v, torch.einsum('ii', y)"),
+        ("self.a = 2", "y = x + 1; torch.einsum('...ii->...i', y[None]).mul_(2); return y"),
+        ("self.a = 2", "return [each * n for n in (1, 2) for each in (x, -x)]"),
         ("self.a = 2", "y = x * 0; torch.add(x, 1, out=y[:]); add = torch.addcmul; add(x, x, y, out=x); return x, y"),
     ],
 )
@@ -185,6 +188,22 @@ def test_a_native_mean_of_no_labels_is_nan(project):
             )
     """
     parity = ck.verify(native(project, text), drawn(4, 4), entry="Net(4, 4)")
+    assert parity.ok, parity
+
+
+def test_native_losses_of_many_ignored_labels_leave_memory_intact(project):
+    text = """class Net(nn.Conv2d):
+        def forward(self, x):
+            y, labels = super().forward(x), x.argmax(1).masked_fill(x[:, 0] > 0, 255)
+            rows, weight = y.permute(0, 2, 3, 1).reshape(-1, 3), torch.tensor([1.0, 2, 3])
+            return torch.stack([
+                F.cross_entropy(y, labels, ignore_index=255),
+                nn.CrossEntropyLoss(weight, ignore_index=255)(rows, labels.flatten()),
+                F.nll_loss(y, labels, weight, ignore_index=255, reduction="sum") / 1000,
+                nn.NLLLoss(ignore_index=255, reduction="sum")(rows, labels.flatten()) / 1000,
+            ])
+    """
+    parity = ck.verify(native(project, text), drawn(2, 3, 32, 32), entry="Net(3, 3, 1)", gradients=True)
     assert parity.ok, parity
 
 
@@ -301,6 +320,44 @@ def test_a_gradient_follows_a_view_whatever_holds_it(project, tmp_path):
         assert worker("Paddle code").call(exporting.called, exact, f"gradient_{index}") == [[10] * 3, [0] * 3], case
         with pytest.raises(ck.ConvkitError, match="would miss this change"):
             worker("Paddle code").call(exporting.called, own, f"gradient_{index}")
+
+
+BLOCK = """
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.act = nn.Linear(4, 4), nn.LeakyReLU(0.3, inplace=True)
+        self.chain = nn.Sequential(nn.Linear(4, 4), nn.ReLU(True), nn.Linear(4, 4))
+    def forward(self, x):
+        out = self.chain(x)
+        out += F.relu(self.a(x), inplace=True)
+        return self.act(out)
+"""
+
+
+def test_a_usual_block_needs_no_search_for_views_until_it_is_hooked(project, tmp_path):
+    conversion = project(model=PREAMBLE + BLOCK)
+    assert conversion.target.files["model.py"].after.count("unshared") == 4
+    parity = ck.verify(conversion, drawn(4, 4), entry="Block()", gradients=True)
+    assert parity.ok, parity
+    seen, expected = worker("Paddle code").call(exporting.hooked, conversion.save(tmp_path / "out") / "model.py")
+    np.testing.assert_allclose(seen, expected)
+
+
+@pytest.mark.parametrize("style", ["exact", "native"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = self.a(x); self.act(y); return y",
+        "seen, block = [x], self\n  for layer in block.chain: seen.append(layer(seen[-1]))\n  return seen[1]",
+    ],
+)
+def test_a_change_in_place_is_kept_where_another_file_calls_the_layer(project, style, body):
+    text = f"from block import Block\nclass Net(Block):\n def forward(self, x):\n  {body}\n"
+    conversion = project(block=PREAMBLE + BLOCK, model=text).remap(style=style)
+    assert conversion.target.files["block.py"].after.count("unshared") == (3 if style == "exact" else 0)
+    parity = ck.verify(conversion, drawn(4, 4), entry="model:Net()")
+    assert parity.ok, parity
 
 
 def test_a_gradient_follows_a_view_that_waits_in_an_expression(project):

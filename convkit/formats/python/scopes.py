@@ -190,7 +190,7 @@ class Scopes:
     def _comprehension(self, node: Any, scope: Scope, block: cst.CSTNode) -> None:
         inner, loop, parent = Scope(node, scope), node.for_in, node
         while loop:
-            self.parent[loop], self.order[loop] = parent, len(self.order)
+            self.parent[loop], self.scope[loop], self.order[loop] = parent, inner, len(self.order)
             self._visit(loop.iter, loop, scope if loop is node.for_in else inner, block)
             self._assign(loop.target, inner, "loop", loop, node, loop.iter)
             for part in (loop.target, *loop.ifs):

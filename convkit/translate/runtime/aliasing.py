@@ -9,8 +9,11 @@ import numpy as np
 import paddle
 
 
-def write(target: Any, value: Any, *bases: Any) -> Any:
-    """Put `value` into the memory of `target`, so that its aliases and views see it, and their gradients too."""
+def write(target: Any, value: Any, *bases: Any, unshared: bool = False) -> Any:
+    """Put `value` into the memory of `target`, so that its aliases and views see it, and their gradients too.
+
+    `unshared` says that the code makes no view of `target`. That saves the search for one, unless a hook may have.
+    """
     if value is target or 0 in target.shape:
         return target
     value = (value if "int" not in str(target.dtype) else value.detach()).astype(target.dtype)
@@ -21,7 +24,8 @@ def write(target: Any, value: Any, *bases: Any) -> Any:
         paddle.assign(value.detach(), target.detach())
         return target
     paddle.assign(value if constant or not value.stop_gradient else value.detach().requires_grad_(), target)
-    return _rejoined(target, constant, bases)
+    is_alone = unshared and not paddle.nn.layer.layers.HookRemoveHelper.next_hook_id
+    return target if is_alone else _rejoined(target, constant, bases)
 
 
 def overwritten(target: Any, value: Any) -> Any:

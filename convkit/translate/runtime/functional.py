@@ -20,7 +20,7 @@ SERVES = ("torch.nn.functional",)
 
 def _activated(function: Any, input: Any, inplace: Any) -> Any:
     """`inplace` matters: code that reads the input afterwards sees the result."""
-    return write(input, function(kept(input))) if inplace else function(input)
+    return write(input, function(kept(input)), unshared=inplace == "unshared") if inplace else function(input)
 
 
 @op
@@ -30,7 +30,7 @@ def relu(input: Any, inplace: bool = False) -> Any:
     With `inplace`, the input is overwritten, and code that reads it later sees that. Paddle has no such argument.
     """
     result = F.relu(input) if input.is_floating_point() else clamp(input, 0)
-    return write(input, result) if inplace else result
+    return write(input, result, unshared=inplace == "unshared") if inplace else result
 
 
 def relu6(input: Any, inplace: bool = False) -> Any:

@@ -71,22 +71,23 @@ class UnclippedSoftmax(paddle.nn.Softmax):
         return unclipped_log_softmax(input, self._axis).exp()
 
 
-def mean_nll(input: Any, target: Any, weight: Any = None, ignore_index: int = -100, reduction: str = "mean") -> Any:
-    """Paddle's `nll_loss`. Where no label counts, the mean is NaN, as in torch; Paddle's is 0."""
-    loss, counts = paddle.nn.functional.nll_loss(input, target, weight, ignore_index, reduction), target != ignore_index
-    if weight is not None:
-        counts = counts & (weight[target * counts.astype(target.dtype)] != 0)
-    return paddle.where(counts.any(), loss, paddle.full_like(loss, float("nan"))) if reduction == "mean" else loss
+def reduced_nll(input: Any, target: Any, weight: Any = None, ignore_index: int = -100, reduction: str = "mean") -> Any:
+    """Where Paddle's `nll_loss` reduces, an ignored label corrupts memory, and the mean of none is 0 and not NaN."""
+    losses, counts = paddle.nn.functional.nll_loss(input, target, weight, ignore_index, "none"), target != ignore_index
+    if reduction != "mean":
+        return {"none": losses, "sum": losses.sum()}[reduction]
+    shares = counts.astype(losses.dtype) * (1 if weight is None else weight[target * counts.astype(target.dtype)])
+    return losses.sum() / shares.sum()
 
 
-class MeanNLLLoss(paddle.nn.NLLLoss):
+class ReducedNLLLoss(paddle.nn.NLLLoss):
     def forward(self, input: Any, target: Any) -> Any:
-        return mean_nll(input, target, self._weight, self._ignore_index, self._reduction)
+        return reduced_nll(input, target, self._weight, self._ignore_index, self._reduction)
 
 
 class UnclippedCrossEntropy(paddle.nn.NLLLoss):
     def forward(self, input: Any, target: Any) -> Any:
-        return mean_nll(unclipped_log_softmax(input, 1), target, self._weight, self._ignore_index, self._reduction)
+        return reduced_nll(unclipped_log_softmax(input, 1), target, self._weight, self._ignore_index, self._reduction)
 
 
 @functools.cache

@@ -29,14 +29,14 @@ def _promoting(function: Any, kinds: Any = np.floating) -> Any:
 def _updating(function: Any, fallback: Any) -> Any:
     """An augmented assignment that changes a tensor in place, so that its aliases see it. Paddle's rebinds."""
 
-    def call(a: Any, b: Any) -> Any:
+    def call(a: Any, b: Any, unshared: bool = False) -> Any:
         if not paddle.is_tensor(a):
             return fallback(a, b)
         old = a if function in (operator.add, operator.sub) else kept(a, b)
         operands = (
             promote(old, old if b is a else b) if paddle.is_tensor(b) or isinstance(b, numbers.Number) else (old, b)
         )
-        return write(a, function(*operands))
+        return write(a, function(*operands), unshared=unshared)
 
     return call
 

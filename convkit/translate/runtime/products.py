@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import paddle
 
+from convkit.translate.runtime.aliasing import viewing
 from convkit.translate.runtime.base import (
     all_learning,
     broadcast_tensors,
@@ -114,5 +116,18 @@ def einsum(equation: Any, *operands: Any) -> Any:
     used = sorted({letter for letter in equation if letter.isalpha()})
     equation = equation.translate({ord(letter): ord("a") + index for index, letter in enumerate(used)})
     if all(category(x.dtype) >= 2 for x in operands):
-        return paddle.einsum(equation, *operands)
-    return paddle.einsum(equation, *(x.astype("float64") for x in operands)).astype(promote(*operands)[0].dtype)
+        product = paddle.einsum(equation, *operands)
+    else:
+        product = paddle.einsum(equation, *(x.astype("float64") for x in operands)).astype(promote(*operands)[0].dtype)
+    return product if len(operands) > 1 else _rearranged(product, equation, operands[0])
+
+
+def _rearranged(result: Any, equation: str, input: Any) -> Any:
+    """An `einsum` of one operand that sums nothing is a view of it."""
+    given, arrow, wanted = equation.partition("->")
+    wanted = wanted if arrow else "..." + "".join(sorted(each for each in given if given.count(each) == 1))
+    others = "".join(chr(ord("A") + axis) for axis in range(input.ndim - len(given.replace("...", ""))))
+    given, wanted = given.replace("...", others), wanted.replace("...", others)
+    if set(given) != set(wanted):
+        return result
+    return viewing(result, input, lambda: [np.dot([a == b for a in given], input.strides).item() for b in wanted])
