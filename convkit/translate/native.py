@@ -183,8 +183,10 @@ class Native:
                 return is_init or (".data." in tree.code(call.func) and not self._runs_in_model(call))
             case "sized":
                 return len(call.args) > 1 or any(self._is_size(each.value) for each in call.args)
+            case "typed" if len(call.args) != 1:
+                return False
             case "typed":
-                given = call.args[0].value if len(call.args) == 1 else _FALSE
+                given = call.args[0].value
                 values = [binding.value or given for binding in self.kinds.bindings(given)] or [given]
                 return all(_DTYPE.search(tree.code(value)) for value in values)
             case "in_layer":  # or in a function that a layer may call

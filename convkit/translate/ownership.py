@@ -58,6 +58,9 @@ class Ownership:
 
     def gets_spent_inputs(self, layer: Any, chains_are_closed: bool) -> bool:
         """Whether a layer that is built or named here is only ever given tensors that nothing reads afterwards."""
+        return self._once(lambda node: self._gets_spent_inputs(node, chains_are_closed), layer, False)
+
+    def _gets_spent_inputs(self, layer: Any, chains_are_closed: bool) -> bool:
         parent = self.parent[layer]
         above = self.parent[parent]
         if isinstance(parent, cst.Call) and parent.func is layer:

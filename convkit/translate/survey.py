@@ -256,7 +256,7 @@ def opens_chains(files: list[Kinds]) -> bool:
     """Whether a project calls the layers of a `Sequential` one by one, and so may keep what lies between them."""
     nodes = [(kinds, node) for kinds in files for node in kinds.scopes.order]
     built = (node for kinds, node in nodes if isinstance(node, cst.Assign) and _builds_chain(kinds, node.value))
-    chains = {_end(node.targets[0].target) for node in built} - {""}
+    chains = {last_name(node.targets[0].target) for node in built} - {""}
     for kinds, node in nodes:
         if isinstance(node, cst.Attribute) and node.attr.value in ("children", "named_children", "_modules"):
             return True
@@ -265,15 +265,19 @@ def opens_chains(files: list[Kinds]) -> bool:
             parts, parent = list(descendants(opened)), kinds.scopes.parent[node]
             if kinds.is_in_forward(opened) and any(_may_be_chain(kinds, part) for part in parts):
                 return True
-            held = (part for part in parts if _end(part) in chains and not dotted(part).startswith("self."))
+            held = (part for part in parts if _is_chain(kinds, part, chains))
             users = (kinds.scopes.parent.get(part) for part in held)
             if not last_name(parent) and any(user and not last_name(user) for user in users):  # `net.features`
                 return True
     return False
 
 
-def _end(node: Any) -> str:
-    return last_name(node) or dotted(node)
+def _is_chain(kinds: Kinds, node: Any, attributes: set[str]) -> bool:
+    """Whether this is a `Sequential` that another object holds as one of `attributes`, or a name for one."""
+    is_read = isinstance(node, cst.Name) and node in kinds.scopes.scope
+    values = [binding.value for binding in kinds.bindings(node)] if is_read else [node]
+    held = (each for each in values if last_name(each) in attributes and (is_read or dotted(each.value) != "self"))
+    return any(held) or (is_read and any(_builds_chain(kinds, each) for each in values))
 
 
 def _builds_chain(kinds: Kinds, node: Any) -> bool:

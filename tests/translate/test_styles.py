@@ -130,6 +130,8 @@ def test_a_usual_network_is_plain_paddle(project):
         ("self.a = 2", "y = x.clone(); y.addmm_(1, -2, x, x.t()); return y, torch.addmm(3, x, self.a, x, x)"),
         ("self.a = 2", "y = x + 1; v = torch.einsum('ij->ji', y); y *= 3; return v, torch.einsum('ii', y)"),
         ("self.a = 2", "y = x + 1; torch.einsum('...ii->...i', y[None]).mul_(2); return y"),
+        ("self.a = 2", "return x * (x.type() == x.t().type()), x.type(torch.float64, True)"),
+        ("self.a = nn.ReLU(True); other = self; self.a = other.a", "return self.a(x) + x"),
         ("self.a = 2", "return [each * n for n in (1, 2) for each in (x, -x)]"),
         ("self.a = 2", "y = x * 0; torch.add(x, 1, out=y[:]); add = torch.addcmul; add(x, x, y, out=x); return x, y"),
     ],

@@ -24,7 +24,7 @@ def _activated(function: Any, input: Any, inplace: Any) -> Any:
 
 
 @op
-def relu(input: Any, inplace: bool = False) -> Any:
+def relu(input: Any, inplace: Any = False) -> Any:
     """Zero below zero, and `x` above.
 
     With `inplace`, the input is overwritten, and code that reads it later sees that. Paddle has no such argument.
