@@ -63,7 +63,7 @@ def complex_system(x):
     z = torch.complex(x, x.flip(1))
     a = z.T @ z.conj() + torch.eye(4) * (1 + 1j)
     found = torch.linalg.solve(a, z.T), torch.linalg.solve(a, z[0]), torch.linalg.solve(a, z, left=False), a.inverse()
-    return [torch.view_as_real(each) for each in found]
+    return [(each.real, each.imag) for each in found]
 
 
 ON_ROWS = {
