@@ -63,7 +63,7 @@ def complex_system(x):
     z = torch.complex(x, x.flip(1))
     a = z.T @ z.conj() + torch.eye(4) * (1 + 1j)
     found = torch.linalg.solve(a, z.T), torch.linalg.solve(a, z[0]), torch.linalg.solve(a, z, left=False), a.inverse()
-    return [(each.real, each.imag) for each in found]
+    return [torch.view_as_real(each.resolve_conj()) for each in found]
 
 
 ON_ROWS = {
@@ -76,6 +76,7 @@ ON_ROWS = {
     "a branch beside vmap": lambda x: torch.vmap(torch.sin)(x) if x.sum() > 0 else -x,
     "a loop in inference mode": torch.inference_mode()(lambda x: sum(row.relu() for row in x * 2)),
     "transposed matrix times vector": lambda x: (x.T @ x[:, 0], F.linear(x.T, x[:, 1]), x[None].mT @ x[:, 2]),
+    "a one with more axes": lambda x: torch.ones(1, 1, 1) / x.exp() * 2,
     "complex system": complex_system,
     "a list that may stay empty": lambda x: torch.stack([x[:, i] * i for i in range(2) if x[0, i].abs() < 9]).sum(0),
     "distributions": policy,

@@ -81,6 +81,8 @@ def div(g: OnnxBuilder, x: Value, y: Any, *, rounding_mode: str | None = None) -
     if rounding_mode == "floor":
         return floor_divide(g, x, y)
     x, y = _factors(g, x, y)
+    if isinstance(x, Value) and isinstance(y, Value) and set(x.shape) == {1}:
+        y = g.unsqueeze(y, [*range(x.rank - y.rank)])  # onnxruntime makes z / y of 1 / y * z, whatever axes the 1 has
     quotient = g.Div(x, _divisor(g, x, y))
     if rounding_mode is None or not is_float(quotient.dtype):
         return quotient
