@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +52,7 @@ class ByProvenance(GraphPairing):
                 "and other operand, which now and then moves a value by a step."
             )
         if runtime.is_thread_safe and not options.providers:  # only the whole model tells if a provider takes part
-            self.head_start = self._run_ahead
-        self._ahead: dict[str, list[Any]] = {}
+            self.head_start = partial(self.runner.prepare, optimize=self._may_optimize)
         self._probes = options.inputs is None and self.source.resumes and not self.target.lossy
         self._first_case = ""
         graphs = [self.source.graph, *(graph for node in self.source.graph.walk() for graph in node.subgraphs)]
@@ -75,13 +75,7 @@ class ByProvenance(GraphPairing):
             each for each in mapping.inner if not each.node.subgraphs and self.source.shows_inside and not _draws(each)
         ]
 
-    def _run_ahead(self, case: Case) -> None:
-        self.runner.prepare(optimize=self._may_optimize)
-        self._ahead[case.name] = self.run(case, True)
-
     def run(self, case: Case, optimize: bool) -> list[Any]:
-        if optimize and case.name in self._ahead:
-            return self._ahead.pop(case.name)
         if self._drawing:  # the file as it is saved must run too
             self._drawing.run(case.feeds, optimize=optimize)
         return self.runner.run(case.feeds, optimize=optimize and self._may_optimize)
@@ -132,7 +126,6 @@ class ByProvenance(GraphPairing):
         self.target.write_reproducer(mapping, reference, chosen, folder)
 
     def close(self) -> None:
-        self._ahead.clear()
         self.runner.close()
         if self._drawing:
             self._drawing.close()

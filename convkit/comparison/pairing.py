@@ -69,8 +69,8 @@ class Pairing(ABC):
     runtime: str
     """What runs the second side, for messages."""
     providers: Sequence[Any] | None = None
-    head_start: Callable[[Case], object] | None = None
-    """Work towards `outputs` that another thread can do while `layers` runs, such as opening and running a file."""
+    head_start: Callable[[], object] | None = None
+    """Work towards `outputs` that another thread can do while `layers` runs, such as writing and opening a file."""
 
     def __init__(self, conversion: Correspondence) -> None:
         self.conversion = conversion

@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from convkit.comparison.agreement import Score, score
@@ -138,11 +137,11 @@ def _run(
 
 
 def _layers_ahead(pairing: Pairing, case: Case, options: VerifyOptions) -> _Layers | None:
-    """Layers that are wanted whatever the outputs do come first, while one core is busy with the file."""
+    """Layers that are wanted whatever the outputs do come first, while one core is busy opening the file."""
     are_wanted = options.layers and case.expected is None and not (case.generated or case.probe)
     if not (pairing.head_start and are_wanted) or pairing.broken(case):
         return None
-    with meanwhile(partial(pairing.head_start, case), "Running the file"):
+    with meanwhile(pairing.head_start, "Opening the file"):
         return _layers(pairing, case, until_a_fault=False)
 
 

@@ -58,6 +58,7 @@ class OrtSession(Session):
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the source runs next
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the file is opened meanwhile
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         wanted = _providers(providers)
         names = [provider if isinstance(provider, str) else provider[0] for provider in wanted]
