@@ -100,6 +100,11 @@ _OTHERS = {
     "onnx.Scatter": call(_X, _INDEX, literal([[10], [20]]), axis=1, opset=10),
 }
 
+for _rank in (1, 3):
+    _window = _SPACES[_rank], [2] * _rank, [1] * _rank, [0] * _rank
+    _OTHERS[f"convkit.avg_pool{_rank}d.default"] = call(*_window, False, True, *[None] * (_rank > 1))
+    _OTHERS[f"convkit.max_pool{_rank}d_with_indices.default"] = call(*_window, [1] * _rank, False)
+
 OWN_EXAMPLES = {op: example for ops, example in _OTHERS.items() for op in ops.split()} | {
     f"aten.{op}" if "." in op else f"aten.{op}.default": example for ops, example in _ATEN.items() for op in ops.split()
 }

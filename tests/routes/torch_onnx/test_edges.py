@@ -60,7 +60,7 @@ def test_a_convolutional_block_stays_in_onnxruntimes_blocked_layout(tmp_path):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: torch.linalg.inv(torch.fft.fft(x)).abs(), "no rule"),
+        (lambda x: torch.linalg.det(torch.fft.fft(x)).abs(), "no rule"),
         (lambda x: torch.linalg.svd(x)[0], "up to their signs"),
         (lambda x: x.as_strided((2,), (1,), 1), "storage_offset"),
         (lambda x: x[:, 1:].as_strided((2,), (1,)), "not contiguous"),
