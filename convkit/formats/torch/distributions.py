@@ -71,6 +71,11 @@ class _Call:
         return torch.view_as_complex(pairs if kind == "uniform" else pairs * math.sqrt(0.5))
 
 
+def _shifted(draws: Tensor, by: Any) -> Tensor:
+    """A number moves both parts of a complex draw."""
+    return (complex(by, by) if draws.is_complex() and not isinstance(by, Tensor) else by) + draws
+
+
 def _exponential(uniform: Tensor) -> Tensor:
     """It is never 0, as its logarithm is often taken."""
     return (-torch.log1p(-uniform)).clamp(min=torch.finfo(torch.float32).tiny)
@@ -132,8 +137,8 @@ _RECIPES: dict[str, Callable[[_Call], Any]] = {
     "randint": lambda call: _whole(call, call.given.get("low", 0), call["high"]),
     "random": _random,
     "randperm": lambda call: call.draw("uniform", [call["n"]], torch.float64).argsort(stable=True),
-    "uniform": lambda call: call["from"] + call.numbers() * (call["to"] - call["from"]),
-    "normal": lambda call: call["mean"] + call.numbers("normal") * call["std"],
+    "uniform": lambda call: _shifted(call.numbers() * (call["to"] - call["from"]), call["from"]),
+    "normal": lambda call: _shifted(call.numbers("normal") * call["std"], call["mean"]),
     "log_normal": lambda call: (call["mean"] + call.numbers("normal") * call["std"]).exp(),
     "bernoulli": lambda call: call.numbers() < call.given.get("p", call["self"]),
     "exponential": lambda call: _exponential(call.numbers()) / call["lambd"],

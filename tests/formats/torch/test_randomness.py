@@ -98,3 +98,14 @@ def test_weights_on_which_torch_raises_are_no_case():
         return torch.multinomial(x.mean(0).softmax(0).expand(20, 3), 1)  # NaN, for an empty batch
 
     assert ck.verify(ck.map(ck.load(model, X, dynamic_shapes=ROWS))).ok
+
+
+@pytest.mark.parametrize(("method", "mean"), [("uniform_", 3.5), ("normal_", 3)])
+def test_both_parts_of_a_complex_draw_are_moved(method, mean, tmp_path):
+    def draw(x):
+        return torch.view_as_real(getattr(torch.complex(x, x), method)(3, 4))
+
+    x = torch.zeros(10_000)
+    session = onnxruntime.InferenceSession(ck.map(ck.load(draw, x)).save(tmp_path / "m.onnx"))
+    for drawn in (draw(x).numpy(), *session.run(None, {"x": x.numpy()})):
+        assert drawn.mean(0) == pytest.approx([mean, mean], abs=0.2)
