@@ -6,21 +6,33 @@ import inspect
 import re
 from collections.abc import Iterable, Iterator
 
-from convkit.translate.one_liners import ONE_LINERS
+from convkit.translate.one_liners import MIXING, ONE_LINERS
 
 _RANKS = "1 2 3"
 _TYPES = "Float:float32 Double:float64 Half:float16 Long:int64 Int:int32 Byte:uint8 Bool:bool"
+_ENDS = "max:largest min:smallest"
+_DRAWS = "rand:uniform randn:normal"
+_COMPARING = "A comparison of two operands, which may be numbers or differ in dtype."
 
 _ELEMENTWISE = {
-    "{0} = _floating(paddle.{0}, '{0}')": """sqrt rsqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan
-        sinh cosh tanh asinh acosh atanh erf erfinv reciprocal lgamma deg2rad rad2deg sinc i0""",
-    "{0} = _rounding(paddle.{0}, '{0}')": "floor ceil trunc",
-    "{0} = _unary(paddle.{0}, '{0}')": "abs sign sgn",
-    "{0} = _binary(paddle.{0}, '{0}')": "fmax fmin hypot gcd lcm maximum minimum logaddexp",
-    "{0} = _binary(operator.{1}, '{0}')": "mul:mul floor_divide:floordiv remainder:mod",
-    "logical_{0} = _test(lambda a, b: paddle.logical_{0}(a.bool(), b.bool()), 'logical_{0}')": "and or xor",
-    "{0} = _bitwise(paddle.{0}, '{0}')": "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift",
-    "{0} = _test(operator.{0}, '{0}')": "eq ne lt le gt ge",
+    "@{0}(input) = paddle.{0}(as_float(input))"
+    " # A function of each element. Integers and booleans become floats first.": """sqrt rsqrt exp expm1 log log2 log10
+        log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfinv reciprocal lgamma deg2rad rad2deg
+        sinc i0""",
+    "@{0}(input) = paddle.{0}(input) if category(input.dtype) >= 2 else input.clone()"
+    " # Rounding of each element. Integers stay as they are, with their dtype.": "floor ceil trunc",
+    "@{0}(input) = widened(paddle.{0}, input) # A function of each element that keeps the dtype.": "abs sign sgn",
+    f"@{{0}}(input, other) = _binary(paddle.{{0}}, input, other) # {MIXING}": """fmax fmin hypot gcd lcm maximum minimum
+        logaddexp""",
+    "@{0}(input, other) = _binary(operator.{1}, input, other)"
+    f" # {MIXING}": "mul:mul floor_divide:floordiv remainder:mod",
+    "@{0}(input, other, *scaled, alpha=1) = _added(operator.{0}, input, other, scaled, alpha) # `input {1} alpha * "
+    "other`, with torch's type promotion. The old form `{0}(input, alpha, other)` works too.": "add:+ sub:-",
+    f"@{{0}}(input, other) = _test(operator.{{0}}, input, other) # {_COMPARING}": "eq ne lt le gt ge",
+    "@logical_{0}(input, other) = _test(lambda a, b: paddle.logical_{0}(a.bool(), b.bool()), input, other)"
+    f" # {_COMPARING}": "and or xor",
+    "@bitwise_{0}(input, other) = paddle.bitwise_{0}(*promote(input, other)) # A function of the bits of integers or "
+    "booleans; either operand may be a number.": "and or xor left_shift right_shift",
     "{0} = op({1}, '{0}')": """arcsin:asin arccos:acos arctan:atan arcsinh:asinh arccosh:acosh arctanh:atanh
         arctan2:atan2 fix:trunc absolute:abs negative:neg multiply:mul subtract:sub divide:div true_divide:div
         clip:clamp not_equal:ne less:lt less_equal:le greater:gt greater_equal:ge bmm:mm ger:outer concat:cat
@@ -42,21 +54,65 @@ DEFINITIONS = {
         "op_{0} = _promoting(operator.__{0}__, numbers.Integral)": "and or xor",
         "op_i{0} = _updating(operator.__{0}__, operator.i{0})": "and or xor",
     },
+    "reductions": {
+        "@a{0}(input, dim=None, keepdim=False) = widened(paddle.a{0}, input, _axes(input, dim), keepdim)"
+        " # The {1} value, without its index. Equal ones share the gradient.": _ENDS,
+        "@arg{0}(input, dim=None, keepdim=False) = _position(paddle.arg{0}, input, dim, keepdim)"
+        " # The index of the first {1} value; with no axis, in the flattened tensor. A NaN wins.": _ENDS,
+        "@cum{0}(input, dim) = _Ranked(*paddle.cum{0}(input, dim))"
+        " # The {1} value so far and its index, as `values` and `indices`.": _ENDS,
+        "@cum{0}(input, dim, *, dtype=None) = cast(paddle.cum{0}(_summable(input, dtype), dim), dtype)"
+        " # A running {1}. Integers and booleans become int64.": "sum:sum prod:product",
+        "@{0}(input, dim=None, keepdim=False) = _logical(paddle.{0}, input, dim, keepdim)"
+        " # Whether {1} element is nonzero. Bytes give a byte, and any other dtype a boolean.": "all:every any:some",
+        "{0}_mean(input, dim=None, unbiased=True, keepdim=False, *, correction=None) = {0}(input, dim, unbiased, "
+        "keepdim, correction=correction), mean(input, None if isinstance(dim, bool) else dim, keepdim)"
+        " # The {1} and the mean. A lone boolean is `unbiased`, not an axis.": "var:variance std:deviation",
+    },
+    "products": {
+        "@{0}(input, {1}, {2}, *, beta=1, alpha=1) = _blended(input, {3}({1}, {2}), beta, alpha)"
+        " # `beta * input + alpha * {3}({1}, {2})`.": "addmv:mat:vec:matmul addr:vec1:vec2:outer",
+    },
     "creation": {
+        "@{0}(*sizes, size=None, **options) = finish(paddle.{0}(shape_of(sizes, size), _dtype(options)), **options)"
+        " # A tensor of {0}. The sizes may come one by one or as a tuple; Paddle takes a list.": "zeros ones",
+        "{0}_like(input, **options) = full_like(input, {1}, **options)"
+        " # {1} throughout, in the shape, dtype and device of `input` unless told otherwise.": "zeros:0 ones:1 empty:0",
+        "{0} = op({1}, '{0}')": "empty:zeros",
+        "@{0}(*sizes, size=None, generator=None, **options) = _draw(paddle.{0}, shape_of(sizes, size), generator, "
+        "options) # Numbers from the standard {1} distribution. They are not torch's, even with its seed.": _DRAWS,
+        "{0}_like(input, *, generator=None, **options) = {0}(sizes_of(input), generator=generator, **_like(input, "
+        "options)) # Numbers from the standard {1} distribution, in the shape and dtype of `input`.": _DRAWS,
+        "{0}_indices(row, col, offset=0, **options) = finish(paddle.to_tensor(np.array(np.{0}_indices(row, offset, "
+        "col))), **options) # The rows and the columns of the {1} triangle.": "tril:lower triu:upper",
         "{0}Tensor = _tensor_type('{1}')": f"{_TYPES} BFloat16:bfloat16 Short:int16 Char:int8",
         "Cuda{0}Tensor = _tensor_type('{1}', 'cuda')": _TYPES,
     },
     "methods": {
+        "@new_{0}(input, *sizes, size=None, **options) = full(shape_of(sizes, size), {1}, **_like(input, options))"
+        " # {1} throughout, with this tensor's dtype and device.": "zeros:0 ones:1 empty:0",
         "tensor_{0} = _converter('{0}', '{1}')": """long:int64 int:int32 short:int16 char:int8 byte:uint8 bool:bool
             cfloat:complex64 cdouble:complex128""",
         "layer_{0} = _floats_to('{0}', paddle.{1})": "float:float32 double:float64 half:float16 bfloat16:bfloat16",
     },
+    "modules": {
+        "remove_{0}_norm(module, name='weight') = _made_plain(module, name, ({1}))"
+        " # Keep what the {0} norm now gives as an ordinary weight.": "weight:'g','v' spectral:'orig','u','v'",
+    },
     "fourier": {
+        "{0}freq(n, d=1.0, **options) = _computed(np.fft.{0}freq(n, d), options)"
+        " # The frequency of each element that `{0}` gives.": "fft rfft",
         "{0}n = _over_axes(paddle.fft.{0}n, None)": "fft ifft rfft irfft",
         "{0}2 = _over_axes(paddle.fft.{0}n, (-2, -1))": "fft ifft rfft irfft",
     },
-    "functional": {"{0}_ = in_place({0})": "elu selu leaky_relu hardtanh threshold"},
+    "functional": {
+        "{0}_ = in_place({0})": "elu selu leaky_relu hardtanh threshold",
+        "dropout{0}d(input, p=0.5, training=True, inplace=False) = _dropped(input, p, training, inplace, "
+        "_one_a_channel(input, {0})) # Drops whole channels of {1}.": "1:sequences 2:images 3:volumes",
+    },
     "spatial": {
+        "pixel_{0}(input, {1}scale_factor) = _as_images(F.pixel_{0}, input, {1}scale_factor)"
+        " # Trade between channels and resolution, with any number of batch axes.": "shuffle:up unshuffle:down",
         "conv{0}d = _convolution(F.conv{0}d, {0})": _RANKS,
         "conv_transpose{0}d = _transposed(F.conv{0}d_transpose, {0})": _RANKS,
         "max_pool{0}d = _max_pool(F.max_pool{0}d, {0})": _RANKS,
@@ -86,7 +142,23 @@ DEFINITIONS = {
         for norm in ("", "_bn")
     },
 }
-"""By the runtime module that it belongs with: a definition, and the words that it is filled in with."""
+"""By the runtime module that it belongs with: a definition, and the words that it is filled in with.
+
+One with a `#` is a function, written as in `ONE_LINERS`, and then its docstring.
+"""
+
+ACTIVATIONS = {
+    "relu6": ("", "A ReLU that stops at 6"),
+    "leaky_relu": ("negative_slope=0.01", "A small slope below zero, and `x` above"),
+    "elu": ("alpha=1.0", "`alpha * (exp(x) - 1)` below zero, and `x` above"),
+    "celu": ("alpha=1.0", "`alpha * (exp(x / alpha) - 1)` below zero, and `x` above"),
+    "selu": ("", "An ELU, scaled to keep the mean and the variance"),
+    "silu": ("", "`x * sigmoid(x)`"),
+    "mish": ("", "`x * tanh(softplus(x))`"),
+    "hardswish": ("", "`x * relu6(x + 3) / 6`"),
+    "hardtanh": ("min_val=-1.0 max_val=1.0", "Clamp between two bounds"),
+}
+"""Paddle has these functions, but without `inplace`: their settings, and what they compute."""
 
 OPTIMIZERS = {
     "SGD": "lr=0.001, momentum=0, dampening=0, weight_decay=0, nesterov=False, *, maximize=False, foreach=None, "
@@ -172,13 +244,25 @@ def sources() -> Iterator[tuple[str, str]]:
     """The runtime module and the source of each helper that needs no other's signature."""
     for module, forms in DEFINITIONS.items():
         for form, words in forms.items():
-            yield from ((module, form.format(*word.split(":")).replace("'", '"')) for word in words.split())
+            for word in words.split():
+                code, _, doc = form.format(*word.split(":")).partition(" # ")
+                yield module, _function(code, doc) if doc else code.replace("'", '"')
     for module, rows in ONE_LINERS.items():
-        for row, doc in rows.items():
-            signature, _, expression = row.partition(" = ")
-            start = signature.replace("@", "@op\ndef ") if signature.startswith("@") else f"def {signature}"
-            yield module, f'{start}:\n    """{doc}"""\n    return {expression}'
+        yield from ((module, _function(row, doc)) for row, doc in rows.items())
+    yield from (("functional", _activation(name, *row)) for name, row in ACTIVATIONS.items())
     yield from (("optimizers", _optimizer(name, parameters)) for name, parameters in OPTIMIZERS.items())
+
+
+def _function(row: str, doc: str) -> str:
+    signature, _, expression = row.replace("'", '"').partition(" = ")
+    start = signature.replace("@", "@op\ndef ") if signature.startswith("@") else f"def {signature}"
+    return f'{start}:\n    """{doc}"""\n    return {expression}'
+
+
+def _activation(name: str, settings: str, doc: str) -> str:
+    taken = ", ".join(["input", *settings.split(), "inplace=False"])
+    passed = ", ".join([f"F.{name}", "input", "inplace", *re.findall(r"(\w+)=", settings)])
+    return _function(f"{name}({taken}) = _activated({passed})", f"{doc}. With `inplace`, the input is overwritten.")
 
 
 def _optimizer(name: str, parameters: str) -> str:

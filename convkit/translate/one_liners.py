@@ -3,6 +3,8 @@
 They stand under the name of the runtime module that they belong with. An `@` gives one the decorator `op`.
 """
 
+MIXING = "A function of two operands, which may be numbers or differ in dtype: Paddle mixes no integers with floats."
+
 ONE_LINERS = {
     "autograd": {
         "is_tensor(obj) = paddle.is_tensor(obj)": "Whether this is a tensor.",
@@ -16,6 +18,12 @@ ONE_LINERS = {
         "initial_seed() = default_generator.initial_seed()": "The last seed that `manual_seed` was given.",
     },
     "elementwise": {
+        "@sigmoid(input) = F.sigmoid(as_float(input))": "`1 / (1 + exp(-x))`. Integers become floats first.",
+        "@exp2(input) = 2.0 ** as_float(input)": "Two to the power of each element. Integers become floats first.",
+        "@erfc(input) = 1 - erf(input)": "One less the error function. Integers become floats first.",
+        "@frac(input) = as_float(input) - trunc(as_float(input))": "What follows the decimal point, with its sign.",
+        "@neg(input) = widened(operator.neg, input)": "Change the sign of each element. The dtype stays.",
+        "@fmod(input, other) = _binary(lambda a, b: a.sign() * (a.abs() % b.abs()), input, other)": MIXING,
         "@bitwise_not(input) = paddle.bitwise_not(input)": "Flip every bit; for booleans that is `not`.",
         "@logical_not(input) = paddle.logical_not(cast(input, 'bool'))": "True where an element is zero.",
         "@ldexp(input, other) = mul(input, pow(2.0, other))": "`input * 2 ** other`.",

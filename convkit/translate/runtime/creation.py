@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from convkit.translate.runtime import rand, randn
 from convkit.translate.runtime.base import (
     cast,
     category,
@@ -80,37 +81,9 @@ def full(size: Any, fill_value: Any, **options: Any) -> Any:
     return finish(paddle.full(shape_of((), size), op_number(fill_value), dtype), **options)
 
 
-@op
-def zeros(*sizes: Any, size: Any = None, **options: Any) -> Any:
-    """A tensor of zeros. The sizes may come one by one or as a tuple; Paddle takes a list."""
-    return finish(paddle.zeros(shape_of(sizes, size), _dtype(options)), **options)
-
-
-@op
-def ones(*sizes: Any, size: Any = None, **options: Any) -> Any:
-    """A tensor of ones. The sizes may come one by one or as a tuple; Paddle takes a list."""
-    return finish(paddle.ones(shape_of(sizes, size), _dtype(options)), **options)
-
-
-empty = op(zeros, "empty")
-
-
 def full_like(input: Any, fill_value: Any, **options: Any) -> Any:
     """One value throughout, in the shape, dtype and device of `input` unless told otherwise."""
     return full(sizes_of(input), fill_value, **_like(input, options))
-
-
-def zeros_like(input: Any, **options: Any) -> Any:
-    """Zeros in the shape, dtype and device of `input` unless told otherwise."""
-    return full_like(input, 0, **options)
-
-
-def ones_like(input: Any, **options: Any) -> Any:
-    """Ones in the shape, dtype and device of `input` unless told otherwise."""
-    return full_like(input, 1, **options)
-
-
-empty_like = zeros_like
 
 
 def scalar_tensor(s: Any, **options: Any) -> Any:
@@ -122,16 +95,6 @@ def scalar_tensor(s: Any, **options: Any) -> Any:
 def eye(n: Any, m: Any = None, **options: Any) -> Any:
     """Ones on the diagonal, and zeros elsewhere."""
     return finish(paddle.eye(int(n), None if m is None else int(m)), **{**options, "dtype": _dtype(options)})
-
-
-def tril_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:
-    """The rows and the columns of the lower triangle."""
-    return finish(paddle.to_tensor(np.array(np.tril_indices(row, offset, col))), **options)
-
-
-def triu_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:
-    """The rows and the columns of the upper triangle."""
-    return finish(paddle.to_tensor(np.array(np.triu_indices(row, offset, col))), **options)
 
 
 @op
@@ -213,38 +176,16 @@ def set_rng_state(new_state: Any) -> None:
     paddle.set_rng_state(new_state, "cpu")
 
 
-def _draw(native: Any, name: Any, shape: Any, generator: Any, options: Any) -> Any:
-    dtype = _dtype(options)
+def _draw(native: Any, shape: Any, generator: Any, options: Any) -> Any:
+    dtype, name = _dtype(options), "standard_normal" if native is paddle.randn else "random"
     if category(dtype) == 3:
-        real, imaginary = (_draw(native, name, shape, generator, {}) for _ in range(2))
+        real, imaginary = (_draw(native, shape, generator, {}) for _ in range(2))
         values = paddle.complex(real, imaginary) * (0.5**0.5 if name == "standard_normal" else 1.0)
     elif generator is None:
         values = native(shape, "float64" if dtype == "float64" else "float32")
     else:
         values = paddle.to_tensor(np.asarray(getattr(generator.stream, name)(shape)))
     return finish(cast(values, dtype), **options)
-
-
-@op
-def rand(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) -> Any:
-    """Uniform numbers in [0, 1). They are not torch's numbers, even with its seed."""
-    return _draw(paddle.rand, "random", shape_of(sizes, size), generator, options)
-
-
-@op
-def randn(*sizes: Any, size: Any = None, generator: Any = None, **options: Any) -> Any:
-    """Standard normal numbers. They are not torch's numbers, even with its seed."""
-    return _draw(paddle.randn, "standard_normal", shape_of(sizes, size), generator, options)
-
-
-def rand_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
-    """Uniform numbers in [0, 1), in the shape and dtype of `input`."""
-    return rand(sizes_of(input), generator=generator, **_like(input, options))
-
-
-def randn_like(input: Any, *, generator: Any = None, **options: Any) -> Any:
-    """Standard normal numbers, in the shape and dtype of `input`."""
-    return randn(sizes_of(input), generator=generator, **_like(input, options))
 
 
 @op

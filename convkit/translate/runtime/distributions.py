@@ -5,8 +5,8 @@ from typing import Any
 
 import paddle
 
+from convkit.translate.runtime import rand
 from convkit.translate.runtime.base import broadcast_tensors, promote
-from convkit.translate.runtime.creation import rand
 from convkit.translate.runtime.losses import binary_cross_entropy_with_logits
 
 SERVES = ("torch.distributions",)

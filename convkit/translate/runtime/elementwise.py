@@ -1,14 +1,12 @@
 """Elementwise arithmetic, comparison and logic."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 import paddle
-import paddle.nn.functional as F
 
-from convkit.translate.runtime import eq, floor_divide, gt, logaddexp, lt, mul
+from convkit.translate.runtime import add, eq, floor_divide, fmod, gt, logaddexp, lt, mul, sub
 from convkit.translate.runtime.base import (
     all_learning,
     as_float,
@@ -24,85 +22,21 @@ from convkit.translate.runtime.base import (
 SERVES = ("torch", "torch.Tensor")
 
 
-def _floating(function: Any, name: Any) -> Any:
-    """A function of each element. Integers and booleans become floats first."""
-
-    def call(input: Any) -> Any:
-        return function(as_float(input))
-
-    return op(call, name)
+def _binary(function: Any, input: Any, other: Any) -> Any:
+    input, other = promote(input, other)
+    return widened(lambda x: function(x, other.astype(x.dtype)), input)
 
 
-def _rounding(function: Any, name: Any) -> Any:
-    """Rounding of each element. Integers stay as they are, with their dtype."""
-
-    def call(input: Any) -> Any:
-        return function(input) if category(input.dtype) >= 2 else input.clone()
-
-    return op(call, name)
+def _test(function: Any, input: Any, other: Any) -> Any:
+    result = function(*promote(input, other))
+    result.stop_gradient = True
+    return result
 
 
-def _unary(function: Any, name: Any) -> Any:
-    """A function of each element that keeps the dtype."""
-
-    def call(input: Any) -> Any:
-        return widened(function, input)
-
-    return op(call, name)
-
-
-def _binary(function: Any, name: Any) -> Any:
-    """A function of two operands, which may be numbers or differ in dtype: Paddle mixes no integers with floats."""
-
-    def call(input: Any, other: Any) -> Any:
-        input, other = promote(input, other)
-        return widened(lambda x: function(x, other.astype(x.dtype)), input)
-
-    return op(call, name)
-
-
-def _test(function: Any, name: Any) -> Any:
-    """A comparison of two operands, which may be numbers or differ in dtype."""
-
-    def call(input: Any, other: Any) -> Any:
-        result = function(*promote(input, other))
-        result.stop_gradient = True
-        return result
-
-    return op(call, name)
-
-
-def _bitwise(function: Any, name: Any) -> Any:
-    """A function of the bits of integers or booleans; either operand may be a number."""
-
-    def call(input: Any, other: Any) -> Any:
-        return function(*promote(input, other))
-
-    return op(call, name)
-
-
-sigmoid = _floating(F.sigmoid, "sigmoid")
-exp2 = _floating(lambda x: 2.0**x, "exp2")
-erfc = _floating(lambda x: 1 - paddle.erf(x), "erfc")
-frac = _floating(lambda x: x - paddle.trunc(x), "frac")
-neg = _unary(operator.neg, "neg")
-fmod = _binary(lambda a, b: paddle.sign(a) * (paddle.abs(a) % paddle.abs(b)), "fmod")
-
-
-@op
-def add(input: Any, other: Any, *scaled: Any, alpha: Any = 1) -> Any:
-    """`input + alpha * other`, with torch's type promotion. The old form `add(input, alpha, other)` works too."""
+def _added(function: Any, input: Any, other: Any, scaled: Any, alpha: Any) -> Any:
     alpha, other = (other, *scaled) if scaled else (alpha, other)
     input, other = promote(input, other)
-    return widened(lambda x: x + (other if alpha == 1 else other * alpha).astype(x.dtype), input)
-
-
-@op
-def sub(input: Any, other: Any, *scaled: Any, alpha: Any = 1) -> Any:
-    """`input - alpha * other`, with torch's type promotion."""
-    alpha, other = (other, *scaled) if scaled else (alpha, other)
-    input, other = promote(input, other)
-    return widened(lambda x: x - (other if alpha == 1 else other * alpha).astype(x.dtype), input)
+    return widened(lambda x: function(x, (other if alpha == 1 else other * alpha).astype(x.dtype)), input)
 
 
 @op

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 import paddle
 
 from convkit.translate.runtime.base import as_float, ntuple, op, sizes_of
-from convkit.translate.runtime.creation import _computed
 from convkit.translate.runtime.shapes import roll
 
 SERVES = ("torch.fft",)
@@ -39,13 +37,3 @@ def ifftshift(input: Any, dim: Any = None) -> Any:
     """Undo `fftshift`."""
     axes = list(range(input.ndim) if dim is None else ntuple(dim, 1))
     return roll(input, [-(sizes_of(input)[axis] // 2) for axis in axes], axes)
-
-
-def fftfreq(n: int, d: Any = 1.0, **options: Any) -> Any:
-    """The frequency of each element of a transform."""
-    return _computed(np.fft.fftfreq(n, d), options)
-
-
-def rfftfreq(n: int, d: Any = 1.0, **options: Any) -> Any:
-    """The frequency of each element of a transform of real numbers."""
-    return _computed(np.fft.rfftfreq(n, d), options)

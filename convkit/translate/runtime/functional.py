@@ -18,9 +18,10 @@ from convkit.translate.runtime.shapes import chunk, transpose
 SERVES = ("torch.nn.functional",)
 
 
-def _activated(function: Any, input: Any, inplace: Any) -> Any:
+def _activated(function: Any, input: Any, inplace: Any, *settings: Any) -> Any:
     """`inplace` matters: code that reads the input afterwards sees the result."""
-    return write(input, function(kept(input)), unshared=inplace == "unshared") if inplace else function(input)
+    result = function(kept(input) if inplace else input, *map(float, settings))
+    return write(input, result, unshared=inplace == "unshared") if inplace else result
 
 
 @op
@@ -33,57 +34,9 @@ def relu(input: Any, inplace: Any = False) -> Any:
     return write(input, result, unshared=inplace == "unshared") if inplace else result
 
 
-def relu6(input: Any, inplace: bool = False) -> Any:
-    """A ReLU that stops at 6. With `inplace`, the input is overwritten."""
-    return _activated(F.relu6, input, inplace)
-
-
-def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Any:
-    """A small slope below zero, and `x` above.
-
-    With `inplace`, the input is overwritten, and code that reads it later sees that.
-    """
-    return _activated(lambda x: F.leaky_relu(x, float(negative_slope)), input, inplace)
-
-
-def elu(input: Any, alpha: Any = 1.0, inplace: bool = False) -> Any:
-    """`alpha * (exp(x) - 1)` below zero, and `x` above. With `inplace`, the input is overwritten."""
-    return _activated(lambda x: F.elu(x, float(alpha)), input, inplace)
-
-
-def celu(input: Any, alpha: Any = 1.0, inplace: bool = False) -> Any:
-    """`alpha * (exp(x / alpha) - 1)` below zero, and `x` above. With `inplace`, the input is overwritten."""
-    return _activated(lambda x: F.celu(x, float(alpha)), input, inplace)
-
-
-def selu(input: Any, inplace: bool = False) -> Any:
-    """An ELU, scaled to keep the mean and the variance. With `inplace`, the input is overwritten."""
-    return _activated(F.selu, input, inplace)
-
-
-def silu(input: Any, inplace: bool = False) -> Any:
-    """`x * sigmoid(x)`. With `inplace`, the input is overwritten."""
-    return _activated(F.silu, input, inplace)
-
-
-def mish(input: Any, inplace: bool = False) -> Any:
-    """`x * tanh(softplus(x))`. With `inplace`, the input is overwritten."""
-    return _activated(F.mish, input, inplace)
-
-
-def hardswish(input: Any, inplace: bool = False) -> Any:
-    """`x * relu6(x + 3) / 6`. With `inplace`, the input is overwritten."""
-    return _activated(F.hardswish, input, inplace)
-
-
 def hardsigmoid(input: Any, inplace: bool = False) -> Any:
     """`relu6(x + 3) / 6`. With `inplace`, the input is overwritten."""
     return _activated(lambda x: F.relu6(x + 3) / 6, input, inplace)
-
-
-def hardtanh(input: Any, min_val: Any = -1.0, max_val: Any = 1.0, inplace: bool = False) -> Any:
-    """Clamp between two bounds. With `inplace`, the input is overwritten."""
-    return _activated(lambda x: F.hardtanh(x, float(min_val), float(max_val)), input, inplace)
 
 
 def threshold(input: Any, threshold: Any, value: Any, inplace: bool = False) -> Any:
@@ -179,24 +132,15 @@ def dropout(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = Fal
     return _dropped(input, p, training, inplace, sizes_of(input))
 
 
-def dropout1d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    """Drops whole channels of a sequence."""
-    return _dropped(input, p, training, inplace, [*sizes_of(input)[:-1], 1])
-
-
-def dropout2d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    """Drops whole channels."""
-    return _dropped(input, p, training, inplace, [*sizes_of(input)[:2]] + [1] * (input.ndim - 2))
-
-
-def dropout3d(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    """Drops whole channels of a volume."""
-    return _dropped(input, p, training, inplace, [*sizes_of(input)[:-3], 1, 1, 1])
+def _one_a_channel(input: Any, rank: int) -> Any:
+    """The shape of a mask for whole channels. Only `dropout2d` always takes the first axis for the batch."""
+    lead = sizes_of(input)[: 2 if rank == 2 else -rank]
+    return [*lead] + [1] * (input.ndim - len(lead))
 
 
 def alpha_dropout(input: Any, p: Any = 0.5, training: bool = False, inplace: bool = False) -> Any:
     """Dropout that keeps the mean and the variance. It is off unless told; Paddle's is on."""
-    return _activated(lambda x: F.alpha_dropout(x, float(p)), input, inplace) if training and p else input
+    return _activated(F.alpha_dropout, input, inplace, p) if training and p else input
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:

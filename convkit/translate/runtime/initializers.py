@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import paddle
 
+from convkit.translate.runtime import rand_like, randn
 from convkit.translate.runtime.aliasing import write
-from convkit.translate.runtime.creation import rand_like, randn
 from convkit.translate.runtime.methods import normal_, uniform_
 
 SERVES = ("torch.nn.init",)

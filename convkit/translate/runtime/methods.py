@@ -6,18 +6,10 @@ from typing import Any
 import numpy as np
 import paddle
 
+from convkit.translate.runtime import rand_like, randn_like
 from convkit.translate.runtime.aliasing import refuse_shift, write
 from convkit.translate.runtime.base import cast, category, dtype_name, moved, op, refuse, shape_of, sizes_of
-from convkit.translate.runtime.creation import (
-    _like,
-    _tensor_type,
-    full,
-    rand_like,
-    randint_like,
-    randn_like,
-    tensor,
-    zeros,
-)
+from convkit.translate.runtime.creation import _like, _tensor_type, full, randint_like, tensor
 from convkit.translate.runtime.elementwise import where
 
 SERVES = ("torch.Tensor",)
@@ -159,21 +151,6 @@ def new_tensor(input: Any, data: Any, **options: Any) -> Any:
 def new_full(input: Any, size: Any, fill_value: Any, **options: Any) -> Any:
     """One value throughout, with this tensor's dtype and device."""
     return full(size, fill_value, **_like(input, options))
-
-
-@op
-def new_zeros(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
-    """Zeros, with this tensor's dtype and device."""
-    return zeros(*sizes, size=size, **_like(input, options))
-
-
-new_empty = op(new_zeros, "new_empty")
-
-
-@op
-def new_ones(input: Any, *sizes: Any, size: Any = None, **options: Any) -> Any:
-    """Ones, with this tensor's dtype and device."""
-    return full(shape_of(sizes, size), 1, **_like(input, options))
 
 
 @op

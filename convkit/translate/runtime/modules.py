@@ -179,13 +179,3 @@ def _made_plain(module: Any, name: str, parts: Any) -> Any:
             setattr(module, name, paddle.nn.Parameter(weight))
             return module
     raise ValueError(f"{module} has no such norm on '{name}'")
-
-
-def remove_weight_norm(module: Any, name: str = "weight") -> Any:
-    """Join the length and the direction into an ordinary weight again."""
-    return _made_plain(module, name, ("g", "v"))
-
-
-def remove_spectral_norm(module: Any, name: str = "weight") -> Any:
-    """Keep the divided weight as an ordinary one."""
-    return _made_plain(module, name, ("orig", "u", "v"))

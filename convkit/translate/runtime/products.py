@@ -59,18 +59,6 @@ def addmm(input: Any, mat1: Any, mat2: Any, *scaled: Any, beta: Any = 1, alpha: 
 
 
 @op
-def addmv(input: Any, mat: Any, vec: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    """`beta * input + alpha * (mat @ vec)`."""
-    return _blended(input, matmul(mat, vec), beta, alpha)
-
-
-@op
-def addr(input: Any, vec1: Any, vec2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    """`beta * input`, plus `alpha` times the outer product of two vectors."""
-    return _blended(input, outer(vec1, vec2), beta, alpha)
-
-
-@op
 def addbmm(input: Any, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
     """`beta * input`, plus `alpha` times the sum of a batch of matrix products."""
     return _blended(input, sum(matmul(batch1, batch2), 0, dtype=batch1.dtype), beta, alpha)

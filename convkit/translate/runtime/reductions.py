@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime import maximum, minimum
+from convkit.translate.runtime import amax, amin, any, argmax, argmin, maximum, minimum
 from convkit.translate.runtime.base import along, as_float, cast, category, op, refuse, sizes_of, widened
 from convkit.translate.runtime.elementwise import real, where
 
@@ -64,30 +64,9 @@ def nanmean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = 
     return total / sum(input == input, dim, keepdim).astype(total.dtype)
 
 
-@op
-def all(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """Whether no element is zero. Bytes give a byte, and any other dtype a boolean."""
-    result = paddle.all(cast(input, "bool"), _axes(input, dim), keepdim)
+def _logical(function: Any, input: Any, dim: Any, keepdim: Any) -> Any:
+    result = function(cast(input, "bool"), _axes(input, dim), keepdim)
     return cast(result, "uint8" if input.dtype == paddle.uint8 else None)
-
-
-@op
-def any(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """Whether some element is not zero. Bytes give a byte, and any other dtype a boolean."""
-    result = paddle.any(cast(input, "bool"), _axes(input, dim), keepdim)
-    return cast(result, "uint8" if input.dtype == paddle.uint8 else None)
-
-
-@op
-def amax(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """The largest value, without its index. Equal ones share the gradient."""
-    return widened(paddle.amax, input, _axes(input, dim), keepdim)
-
-
-@op
-def amin(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """The smallest value, without its index. Equal ones share the gradient."""
-    return widened(paddle.amin, input, _axes(input, dim), keepdim)
 
 
 @op
@@ -104,18 +83,6 @@ def _position(function: Any, input: Any, dim: Any, keepdim: Any) -> Any:
     if dim is None or not input.ndim:
         return function(values.flatten()).reshape([1] * input.ndim if keepdim else [])
     return function(values, int(dim), keepdim=bool(keepdim))
-
-
-@op
-def argmax(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """The index of the first largest value; with no axis, in the flattened tensor. A NaN wins."""
-    return _position(paddle.argmax, input, dim, keepdim)
-
-
-@op
-def argmin(input: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    """The index of the first smallest value; with no axis, in the flattened tensor. A NaN wins."""
-    return _position(paddle.argmin, input, dim, keepdim)
 
 
 def _ranked(input: Any, indices: Any, dim: Any, keepdim: bool = True) -> Any:
@@ -212,22 +179,6 @@ def std(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False
     return paddle.sqrt(var(input, dim, unbiased, keepdim, correction=correction))
 
 
-def var_mean(
-    input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None
-) -> Any:
-    """The variance and the mean. A lone boolean is `unbiased`, not an axis."""
-    spread = var(input, dim, unbiased, keepdim, correction=correction)
-    return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
-
-
-def std_mean(
-    input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None
-) -> Any:
-    """The standard deviation and the mean. A lone boolean is `unbiased`, not an axis."""
-    spread, centre = var_mean(input, dim, unbiased, keepdim, correction=correction)
-    return paddle.sqrt(spread), centre
-
-
 @op
 def norm(input: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
     """The vector norm over all of `dim`; given two axes, Paddle's is a matrix norm."""
@@ -273,12 +224,6 @@ def logsumexp(input: Any, dim: Any, keepdim: bool = False) -> Any:
 
 
 @op
-def cumsum(input: Any, dim: Any, *, dtype: Any = None) -> Any:
-    """A running sum. Integers and booleans add up in int64."""
-    return cast(paddle.cumsum(_summable(input, dtype), dim), dtype)
-
-
-@op
 def logcumsumexp(input: Any, dim: Any) -> Any:
     """The logarithm of a running sum of exponentials, without overflow."""
     refuse(complex_input=input.is_complex())
@@ -303,21 +248,3 @@ class _LogCumSumExp(paddle.autograd.PyLayer):
         logs = (where(part > 0, paddle.log(part), lowest) - result for part in (gradient, -gradient))
         up, down = (paddle.exp(logcumsumexp(each.flip(dim), dim).flip(dim) + input) for each in logs)
         return up - down
-
-
-@op
-def cumprod(input: Any, dim: Any, *, dtype: Any = None) -> Any:
-    """A running product. Integers and booleans multiply in int64."""
-    return paddle.cumprod(_summable(input, dtype), dim)
-
-
-@op
-def cummax(input: Any, dim: Any) -> Any:
-    """The largest value so far and its index, as `values` and `indices`."""
-    return _Ranked(*paddle.cummax(input, dim))
-
-
-@op
-def cummin(input: Any, dim: Any) -> Any:
-    """The smallest value so far and its index, as `values` and `indices`."""
-    return _Ranked(*paddle.cummin(input, dim))

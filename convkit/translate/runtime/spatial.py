@@ -251,16 +251,6 @@ def _as_images(function: Any, input: Any, factor: int) -> Any:
     return result.reshape([*sizes_of(input)[:-3], *sizes_of(result)[1:]])
 
 
-def pixel_shuffle(input: Any, upscale_factor: int) -> Any:
-    """Trade channels for resolution, with any number of batch axes."""
-    return _as_images(F.pixel_shuffle, input, upscale_factor)
-
-
-def pixel_unshuffle(input: Any, downscale_factor: int) -> Any:
-    """Trade resolution for channels, with any number of batch axes."""
-    return _as_images(F.pixel_unshuffle, input, downscale_factor)
-
-
 def unfold_patches(input: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Any:
     """Cut an image into patches, a column for each.
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime import mul
+from convkit.translate.runtime import add, mul, sub
 from convkit.translate.runtime.base import along, as_float, cast, op, promote, refuse, sizes_of
 from convkit.translate.runtime.creation import as_tensor
-from convkit.translate.runtime.elementwise import add, clamp, div, real, sub, where
+from convkit.translate.runtime.elementwise import clamp, div, real, where
 from convkit.translate.runtime.indexing import gather, index_select
 from convkit.translate.runtime.products import matmul
 from convkit.translate.runtime.reductions import _ranked, sort, sum
