@@ -36,6 +36,8 @@ ONE_LINERS = {
         "@argwhere(input) = nonzero(input)": "The positions of the elements that are not zero, a row for each.",
     },
     "initializers": {
+        "calculate_gain(nonlinearity, param=None) = paddle.nn.initializer.calculate_gain(nonlinearity, "
+        "param and float(param))": "The factor that makes up for what an activation takes from the variance.",
         "constant_(tensor, val) = _filled(fill_, tensor, val)": "Fill with one value.",
         "ones_(tensor) = constant_(tensor, 1)": "Fill with ones.",
         "zeros_(tensor) = constant_(tensor, 0)": "Fill with zeros.",
@@ -61,6 +63,8 @@ ONE_LINERS = {
     },
     "shapes": {
         "@vstack(tensors) = paddle.vstack(promote(*tensors))": "Join along the first axis, with each vector as a row.",
+        "@hstack(tensors) = paddle.hstack(promote(*tensors))": "Join along the second axis, or vectors end to end.",
+        "@dstack(tensors) = paddle.dstack(promote(*tensors))": "Join along the third axis, which is added if missing.",
         "@vsplit(input, indices_or_sections) = tensor_split(input, indices_or_sections, 0)": "Cut between rows.",
         "@expand_as(input, other) = expand(input, sizes_of(other))": "Stretch to another tensor's shape, as a view.",
         "@reshape_as(input, other) = input.reshape(sizes_of(other))": "Take another tensor's shape.",

@@ -55,21 +55,11 @@ def adjust_hue(img: Any, hue_factor: Any) -> Any:
     if not -0.5 <= hue_factor <= 0.5:
         raise ValueError(f"hue_factor ({hue_factor}) is not in [-0.5, 0.5].")
     if not paddle.is_tensor(img):
-        if img.mode in ("L", "1", "I", "F"):
-            return img
-        hue, *rest = img.convert("HSV").split()
-        turned = hue.point(lambda level: (level + int(hue_factor * 255)) % 256)
-        return Image.merge("HSV", (turned, *rest)).convert(img.mode)
+        return paddle.vision.transforms.adjust_hue(img, hue_factor)
     if img.shape[-3] == 1:
         return img
-    colours = img if category(img.dtype) == 2 else as_float(img) / 255
-    (red, green, blue), high = paddle.split(colours, 3, -3), colours.max(-3, keepdim=True)
-    span = high - colours.min(-3, keepdim=True)
-    scale = paddle.where(span == 0, paddle.ones_like(span), span)
-    sixths = paddle.where(high == green, 2 + (blue - red) / scale, 4 + (red - green) / scale)
-    sixths = paddle.where(high == red, (green - blue) / scale, sixths) + 6 * hue_factor
-    angles = paddle.concat([(sixths + start) % 6 for start in (5, 3, 1)], -3)
-    result = high - span * paddle.minimum(angles, 4 - angles).clip(0, 1)
+    colours = img if category(img.dtype) == 2 else as_float(img) / 255  # Paddle's would round bytes otherwise
+    result = paddle.vision.transforms.adjust_hue(colours.reshape([-1, *img.shape[-3:]]), hue_factor).reshape(img.shape)
     return result if category(img.dtype) == 2 else cast(result * 255.999, img.dtype)
 
 

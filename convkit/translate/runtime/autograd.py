@@ -169,17 +169,11 @@ def get_default_dtype() -> Any:
     return getattr(paddle, paddle.get_default_dtype())
 
 
-class autocast(contextlib.ContextDecorator):
+class autocast(contextlib.nullcontext[Any], contextlib.ContextDecorator):
     """The block runs in full precision, which is slower than torch's mixed precision and no less exact."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def __enter__(self) -> Any:
-        return self
-
-    def __exit__(self, *error: Any) -> Any:
-        return False
+        super().__init__(self)
 
 
 class GradScaler:

@@ -1,6 +1,5 @@
 """Datasets, samplers and the data loader."""
 
-import bisect
 import collections
 import collections.abc
 import concurrent.futures
@@ -33,48 +32,22 @@ class IterableDataset(paddle.io.IterableDataset):
         raise TypeError(f"{type(self).__name__} has no length")  # Paddle's error would stop `list`
 
 
-class TensorDataset(Dataset):
+class TensorDataset(Dataset, paddle.io.TensorDataset):
     """Samples that are rows of tensors. Takes the tensors one by one; Paddle's takes a list."""
 
     def __init__(self, *tensors: Any) -> None:
-        if len({len(each) for each in tensors}) > 1:
-            raise AssertionError("Size mismatch between tensors")
-        self.tensors = tensors
-
-    def __getitem__(self, index: Any) -> Any:
-        return tuple(each[index] for each in self.tensors)
-
-    def __len__(self) -> int:
-        return len(self.tensors[0])
+        super().__init__(tensors)
 
 
-class Subset(Dataset):
-    """The samples of a dataset at these indices."""
-
-    def __init__(self, dataset: Any, indices: Any) -> None:
-        self.dataset, self.indices = dataset, indices
+class Subset(Dataset, paddle.io.Subset):
+    """The samples of a dataset at these indices. Unlike Paddle's, it also takes a list of positions."""
 
     def __getitem__(self, index: Any) -> Any:
         return self.dataset[[self.indices[i] for i in index] if isinstance(index, list) else self.indices[index]]
 
-    def __len__(self) -> int:
-        return len(self.indices)
 
-
-class ConcatDataset(paddle.io.Dataset):
+class ConcatDataset(paddle.io.ConcatDataset):
     """Several datasets, one after another."""
-
-    def __init__(self, datasets: Any) -> None:
-        self.datasets = list(datasets)
-        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
-
-    def __getitem__(self, index: Any) -> Any:
-        index = range(len(self))[index]
-        which = bisect.bisect_right(self.cumulative_sizes, index)
-        return self.datasets[which][index - [0, *self.cumulative_sizes][which]]
-
-    def __len__(self) -> int:
-        return self.cumulative_sizes[-1]
 
     def __add__(self, other: Any) -> Any:
         return ConcatDataset([self, other])
@@ -102,17 +75,8 @@ class Sampler:
         return cls
 
 
-class SequentialSampler(Sampler):
+class SequentialSampler(paddle.io.SequenceSampler, Sampler):
     """Each index in turn."""
-
-    def __init__(self, data_source: Any) -> None:
-        self.data_source = data_source
-
-    def __iter__(self) -> Any:
-        return iter(range(len(self)))
-
-    def __len__(self) -> int:
-        return len(self.data_source)
 
 
 class RandomSampler(Sampler):
@@ -162,20 +126,13 @@ class WeightedRandomSampler(Sampler):
         return self.num_samples
 
 
-class BatchSampler(Sampler):
+class BatchSampler(paddle.io.BatchSampler, Sampler):
     """Another sampler's indices, in lists. It comes first; Paddle's first argument is a dataset."""
+
+    _acc_steps = 1  # Paddle multiplies the size of a batch by it
 
     def __init__(self, sampler: Any, batch_size: Any, drop_last: Any) -> None:
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
-
-    def __iter__(self) -> Any:
-        items = iter(self.sampler)
-        while batch := list(itertools.islice(items, self.batch_size)):
-            if len(batch) == self.batch_size or not self.drop_last:
-                yield batch
-
-    def __len__(self) -> int:
-        return (math.floor if self.drop_last else math.ceil)(len(self.sampler) / self.batch_size)
 
 
 class DistributedSampler(Sampler):

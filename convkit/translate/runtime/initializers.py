@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime import rand_like, randn
+from convkit.translate.runtime import calculate_gain, rand_like, randn
 from convkit.translate.runtime.aliasing import write
 from convkit.translate.runtime.methods import normal_, uniform_
 
@@ -57,15 +57,6 @@ def trunc_normal_(
     low, high = (math.erf((bound - mean) / std / math.sqrt(2)) for bound in (a, b))
     draws = low + (high - low) * rand_like(tensor, generator=generator, dtype="float64")
     return _filled(write, tensor, (paddle.erfinv(draws) * (std * math.sqrt(2)) + mean).clip(a, b))
-
-
-def calculate_gain(nonlinearity: Any, param: Any = None) -> Any:
-    """The factor that makes up for what an activation takes from the variance."""
-    if nonlinearity == "leaky_relu":
-        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
-    if nonlinearity in ("linear", "sigmoid") or nonlinearity.startswith("conv"):
-        return 1
-    return {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}[nonlinearity]
 
 
 def _calculate_fan_in_and_fan_out(tensor: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime import reshape_as
+from convkit.translate.runtime import atleast_2d, reshape_as
 from convkit.translate.runtime.aliasing import viewing
 from convkit.translate.runtime.base import (
     along,
@@ -39,38 +39,16 @@ def stack(tensors: Any, dim: Any = 0) -> Any:
 
 
 @op
-def hstack(tensors: Any) -> Any:
-    """Join along the second axis, or vectors along their only one."""
-    return paddle.hstack(promote(*tensors))
-
-
-@op
-def dstack(tensors: Any) -> Any:
-    """Join along the third axis, which is added where it is missing."""
-    return cat([atleast_3d(x) for x in tensors], 2)
-
-
-@op
 def column_stack(tensors: Any) -> Any:
     """Join side by side, with each vector as a column."""
     return cat([x if x.ndim > 1 else x.reshape([math.prod(sizes_of(x)), 1]) for x in tensors], 1)
 
 
-def _at_least(shapes: Any) -> Any:
-    """Add axes of size 1 to each tensor that has too few."""
-
-    def call(*tensors: Any) -> Any:
-        if len(tensors) == 1 and paddle.is_tensor(tensors[0]):
-            x = tensors[0]
-            return x if x.ndim >= len(shapes) else x.reshape(shapes[x.ndim](*sizes_of(x)))
-        return tuple(map(call, tensors[0] if len(tensors) == 1 else tensors))
-
-    return call
-
-
-atleast_1d = _at_least([lambda: [1]])
-atleast_2d = _at_least([lambda: [1, 1], lambda n: [1, n]])
-atleast_3d = _at_least([lambda: [1, 1, 1], lambda n: [1, n, 1], lambda m, n: [m, n, 1]])
+def _at_least(function: Any, tensors: Any) -> Any:
+    """One result for a tensor, and a tuple for several, or for a list of any length."""
+    if len(tensors) == 1 and paddle.is_tensor(tensors[0]):
+        return function(tensors[0])
+    return tuple(map(function, tensors[0] if len(tensors) == 1 else tensors))
 
 
 def block_diag(*tensors: Any) -> Any:

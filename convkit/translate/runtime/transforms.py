@@ -116,21 +116,14 @@ def center_crop(img: Any, output_size: Any) -> Any:
 def image_pad(img: Any, padding: Any, fill: Any = 0, padding_mode: Any = "constant") -> Any:
     """Widen the edges. Four widths are left, top, right and bottom."""
     left, top, right, bottom = (ntuple(padding, 2) * 2)[:4]
-    if padding_mode == "constant" and paddle.is_tensor(img):
-        return pad(img, [left, right, top, bottom], value=fill)
-    if padding_mode == "constant":
+    if not paddle.is_tensor(img):
         colour = tuple(fill) if isinstance(fill, (tuple, list)) else (fill,) * len(img.getbands())
-        result = Image.new(img.mode, (img.width + left + right, img.height + top + bottom), colour)
-        result.paste(img, (left, top))
-        return result
-    height, width = _height_width(img)
-    rows, columns = (
-        np.pad(range(height), (top, bottom), padding_mode),
-        np.pad(range(width), (left, right), padding_mode),
-    )
-    if paddle.is_tensor(img):
-        return img[..., rows, :][..., columns]
-    return Image.fromarray(np.array(img)[rows][:, columns])
+        return paddle.vision.transforms.pad(img, (left, top, right, bottom), colour, padding_mode)
+    if padding_mode == "constant":
+        return pad(img, [left, right, top, bottom], value=fill)
+    rows = np.pad(range(img.shape[-2]), (top, bottom), padding_mode)
+    columns = np.pad(range(img.shape[-1]), (left, right), padding_mode)
+    return img[..., rows, :][..., columns]
 
 
 def hflip(img: Any) -> Any:

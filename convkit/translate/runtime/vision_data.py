@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import paddle
+from paddle.vision.datasets.folder import IMG_EXTENSIONS, make_dataset
 from PIL import Image
 
 from convkit.translate.runtime.checkpoints import load
@@ -49,15 +50,8 @@ class ImageFolder(_Labelled):
         self.transform, self.target_transform = transform, target_transform
         self.classes = sorted(entry.name for entry in os.scandir(self.root) if entry.is_dir())
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
-        endings = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-        is_valid_file = is_valid_file or (lambda path: path.lower().endswith(endings))
-        self.samples = self.imgs = [
-            (path, index)
-            for name, index in self.class_to_idx.items()
-            for folder, _, files in sorted(os.walk(os.path.join(self.root, name), followlinks=True))
-            for file in sorted(files)
-            if is_valid_file(path := os.path.join(folder, file))
-        ]
+        endings = None if is_valid_file else IMG_EXTENSIONS
+        self.samples = self.imgs = make_dataset(self.root, self.class_to_idx, endings, is_valid_file)
         self.targets = [index for _, index in self.samples]
         if not self.classes or (len(set(self.targets)) < len(self.classes) and not allow_empty):
             raise FileNotFoundError(f"Found no class folder, or one with no valid file, in {root}.")
