@@ -11,6 +11,7 @@ from convkit.translate.one_liners import MIXING, ONE_LINERS
 _RANKS = "1 2 3"
 _TYPES = "Float:float32 Double:float64 Half:float16 Long:int64 Int:int32 Byte:uint8 Bool:bool"
 _ENDS = "max:largest min:smallest"
+_VGG_DEPTHS = "11:1,1,2,2,2 13:2,2,2,2,2 16:2,2,3,3,3 19:2,2,4,4,4"
 _DRAWS = "rand:uniform randn:normal"
 _COMPARING = "A comparison of two operands, which may be numbers or differ in dtype."
 
@@ -143,9 +144,13 @@ DEFINITIONS = {
             for rank in "123"
         ),
     },
+    "transforms": {
+        "_maybe_{0}(img, p=0.5) = {0}(img) if _uniform() < p else img"
+        " # Mirror {1} to {2} with probability `p`.": "hflip:left:right vflip:top:bottom",
+    },
     "vision_models": {
-        f"vgg{{0}}{norm} = _vgg('vgg{{0}}{norm}', ({{1}}))": "11:1,1,2,2,2 13:2,2,2,2,2 16:2,2,3,3,3 19:2,2,4,4,4"
-        for norm in ("", "_bn")
+        "vgg{0} = _network('vgg{0}', _vgg, ({1}), normed=False)": _VGG_DEPTHS,
+        "vgg{0}_bn = _network('vgg{0}_bn', _vgg, ({1}), normed=True)": _VGG_DEPTHS,
     },
 }
 """By the runtime module that it belongs with: a definition, and the words that it is filled in with.
@@ -193,6 +198,11 @@ TRANSFORMS = {
     "Normalize": "image_normalize: tensor",
     "Resize": "image_resize: img",
     "Pad": "image_pad: img",
+    "Grayscale": "_grey: img",
+    "RandomGrayscale": "_maybe_grey: img",
+    "RandomApply": "_maybe_all: img",
+    "RandomHorizontalFlip": "_maybe_hflip: img",
+    "RandomVerticalFlip": "_maybe_vflip: img",
 }
 """torchvision's, written as `LAYERS` are."""
 

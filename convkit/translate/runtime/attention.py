@@ -10,7 +10,7 @@ import paddle
 from convkit.translate.runtime import Dropout, zeros_
 from convkit.translate.runtime.base import cast, finish, new_parameter, refuse, sizes_of
 from convkit.translate.runtime.elementwise import masked_fill
-from convkit.translate.runtime.functional import dropout, gelu, linear, relu, softmax
+from convkit.translate.runtime.functional import _attention_weights, dropout, gelu, linear, relu, softmax
 from convkit.translate.runtime.initializers import xavier_normal_, xavier_uniform_
 from convkit.translate.runtime.layers import Linear
 from convkit.translate.runtime.norm_layers import LayerNorm
@@ -22,11 +22,9 @@ SERVES = ("torch.nn",)
 
 def _additive(mask: Any, dtype: Any) -> Any:
     """A boolean mask marks what may not be seen; in Paddle it marks what may."""
-    return (
-        masked_fill(paddle.zeros(mask.shape, dtype), mask, -math.inf)
-        if mask.dtype == paddle.bool
-        else cast(mask, dtype)
-    )
+    if mask.dtype == paddle.bool:
+        return masked_fill(paddle.zeros(mask.shape, dtype), mask, -math.inf)
+    return cast(mask, dtype)
 
 
 class MultiheadAttention(paddle.nn.Layer):
@@ -106,11 +104,7 @@ class MultiheadAttention(paddle.nn.Layer):
                 scores = scores + pad(
                     _additive(mask, scores.dtype), [0, (self.bias_k is not None) + self.add_zero_attn]
                 )
-        if need_weights:
-            weights = softmax(scores, -1)
-        else:  # torch's other kernel, in which a row that may see nothing gives zeros
-            blind = (scores == -math.inf).all(-1, keepdim=True)
-            weights = masked_fill(softmax(masked_fill(scores, blind, 0), -1), blind, 0)
+        weights = softmax(scores, -1) if need_weights else _attention_weights(scores)  # torch's two kernels differ
         weights = dropout(weights, self.dropout, self.training)
         mixed = transpose(paddle.matmul(weights, value), 1, 2).flatten(2)
         mixed = mixed.squeeze(0) if single else mixed if self.batch_first else transpose(mixed, 0, 1)

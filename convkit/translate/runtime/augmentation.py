@@ -13,8 +13,8 @@ from convkit.translate.runtime.resizing import grid_sample
 from convkit.translate.runtime.spatial import pad
 from convkit.translate.runtime.transforms import (
     Compose,
-    Grayscale,
     InterpolationMode,
+    _grey,
     _resampling,
     _uniform,
     pil_to_tensor,
@@ -40,14 +40,14 @@ def adjust_contrast(img: Any, contrast_factor: Any) -> Any:
     """Blend with the image's mean grey."""
     if not paddle.is_tensor(img):
         return ImageEnhance.Contrast(img).enhance(contrast_factor)
-    return _blend(img, as_float(Grayscale()(img)).mean([-3, -2, -1], keepdim=True), contrast_factor)
+    return _blend(img, as_float(_grey(img)).mean([-3, -2, -1], keepdim=True), contrast_factor)
 
 
 def adjust_saturation(img: Any, saturation_factor: Any) -> Any:
     """Blend with the image in grey."""
     if not paddle.is_tensor(img):
         return ImageEnhance.Color(img).enhance(saturation_factor)
-    return _blend(img, Grayscale()(img), saturation_factor)
+    return _blend(img, _grey(img), saturation_factor)
 
 
 def adjust_hue(img: Any, hue_factor: Any) -> Any:
@@ -153,27 +153,15 @@ class RandomRotation(paddle.nn.Layer):
         return rotate(img, self.get_params(self.degrees), self.interpolation, self.expand, self.center, self.fill)
 
 
-class RandomApply(paddle.nn.Layer):
+def _maybe_all(img: Any, transforms: Any, p: Any = 0.5) -> Any:
     """All the transforms with probability `p`, else none."""
-
-    def __init__(self, transforms: Any, p: Any = 0.5) -> None:
-        super().__init__()
-        self.transforms, self.p = transforms, p
-
-    def forward(self, img: Any) -> Any:
-        return Compose(self.transforms)(img) if _uniform() < self.p else img
+    return Compose(transforms)(img) if _uniform() < p else img
 
 
-class RandomGrayscale(paddle.nn.Layer):
+def _maybe_grey(img: Any, p: Any = 0.1) -> Any:
     """Grey with probability `p`, with as many channels as before."""
-
-    def __init__(self, p: Any = 0.1) -> None:
-        super().__init__()
-        self.p = p
-
-    def forward(self, img: Any) -> Any:
-        channels = img.shape[-3] if paddle.is_tensor(img) else len(img.getbands())
-        return Grayscale(channels)(img) if _uniform() < self.p else img
+    channels = img.shape[-3] if paddle.is_tensor(img) else len(img.getbands())
+    return _grey(img, channels) if _uniform() < p else img
 
 
 class GaussianBlur(paddle.nn.Layer):

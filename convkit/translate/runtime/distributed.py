@@ -209,19 +209,13 @@ class SyncBatchNorm(_BatchNorm):
             return super().forward(input)
         axes = [0, *range(2, input.ndim)]
         count, total = _SumAcross.apply(paddle.stack([paddle.ones_like(input).sum(axes), input.sum(axes)]))
-        centred = input - _per_channel(total / count, input)
+        centre = total / count
+        centred = input - _per_channel(centre, input)
         spread = _SumAcross.apply((centred * centred).sum(axes)) / count
         if self.track_running_stats:
             self.num_batches_tracked.add_(paddle.ones([], "int64"))
             momentum = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
-            _track(
-                self.running_mean,
-                self.running_var,
-                (total / count).detach(),
-                spread.detach(),
-                float(count[0]),
-                momentum,
-            )
+            _track(self.running_mean, self.running_var, centre.detach(), spread.detach(), float(count[0]), momentum)
         return _affine(centred * _per_channel(paddle.rsqrt(spread + self.eps), input), self.weight, self.bias)
 
     @classmethod

@@ -11,6 +11,7 @@ from convkit.translate.runtime.aliasing import write
 from convkit.translate.runtime.base import broadcast_tensors, cast, kept, op, refuse, sizes_of
 from convkit.translate.runtime.elementwise import clamp, masked_fill, where
 from convkit.translate.runtime.indexing import scatter_add, scatter_reduce
+from convkit.translate.runtime.native import unclipped_log_softmax
 from convkit.translate.runtime.products import matmul
 from convkit.translate.runtime.reductions import norm
 from convkit.translate.runtime.shapes import chunk, transpose
@@ -67,22 +68,14 @@ def glu(input: Any, dim: Any = -1) -> Any:
     return value * F.sigmoid(gate)
 
 
-def _class_axis(input: Any, dim: Any) -> Any:
-    return (0 if input.ndim in (0, 1, 3) else 1) if dim is None else dim
-
-
-def _is_dtype(value: Any) -> Any:
-    return isinstance(value, paddle.dtype)
-
-
 @op
 def softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None) -> Any:
     """Exponentials that sum to 1 along an axis.
 
     With no axis, torch picks 0 or 1 by rank, and Paddle the last. A masked entry gives exactly zero.
     """
-    input = cast(input, _stacklevel if _is_dtype(_stacklevel) else dtype)
-    dim = _class_axis(input, dim)
+    input = cast(input, _stacklevel if isinstance(_stacklevel, paddle.dtype) else dtype)
+    dim = int(input.ndim not in (0, 1, 3)) if dim is None else dim
     if 0 in input.shape:
         return input.clone()
     if not paddle.in_dynamic_mode() or not input.place.is_cpu_place() or not input.ndim:
@@ -102,12 +95,8 @@ def log_softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = 
 
     With no axis, torch picks 0 or 1 by rank. Paddle's CPU kernel gives nothing below -64, so it is not used.
     """
-    input = cast(input, _stacklevel if _is_dtype(_stacklevel) else dtype)
-    dim = _class_axis(input, dim)
-    if 0 in input.shape:
-        return input.clone()
-    shifted = input - input.detach().max(dim, keepdim=True)
-    return shifted - paddle.log(paddle.exp(shifted).sum(dim, keepdim=True))
+    input = cast(input, _stacklevel if isinstance(_stacklevel, paddle.dtype) else dtype)
+    return input.clone() if 0 in input.shape else unclipped_log_softmax(input, dim)
 
 
 def gumbel_softmax(logits: Any, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: Any = -1) -> Any:
@@ -238,6 +227,12 @@ def pairwise_distance(x1: Any, x2: Any, p: Any = 2.0, eps: float = 1e-6, keepdim
     return norm(x1 - x2 + eps, p, -1, keepdim)
 
 
+def _attention_weights(scores: Any) -> Any:
+    """A softmax in which a row that may see nothing gives zeros, not NaN."""
+    blind = (scores == -math.inf).all(-1, keepdim=True)
+    return masked_fill(softmax(masked_fill(scores, blind, 0), -1), blind, 0)
+
+
 def scaled_dot_product_attention(
     query: Any,
     key: Any,
@@ -262,6 +257,4 @@ def scaled_dot_product_attention(
         return paddle.matmul(dropout(softmax(scores, -1), dropout_p), value)
     is_boolean = attn_mask.dtype == paddle.bool
     scores = masked_fill(scores, ~attn_mask, -math.inf) if is_boolean else scores + cast(attn_mask, scores.dtype)
-    blind = (scores == -math.inf).all(-1, keepdim=True)  # a row that may see nothing gives zeros, not NaN
-    weights = masked_fill(softmax(masked_fill(scores, blind, 0), -1), blind, 0)
-    return paddle.matmul(dropout(weights, dropout_p), value)
+    return paddle.matmul(dropout(_attention_weights(scores), dropout_p), value)

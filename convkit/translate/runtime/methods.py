@@ -11,6 +11,7 @@ from convkit.translate.runtime.aliasing import refuse_shift, write
 from convkit.translate.runtime.base import cast, category, dtype_name, moved, op, refuse, shape_of, sizes_of
 from convkit.translate.runtime.creation import _like, _tensor_type, full, randint_like, tensor
 from convkit.translate.runtime.elementwise import where
+from convkit.translate.runtime.shapes import _swapped
 
 SERVES = ("torch.Tensor",)
 PREFIX = "tensor_"
@@ -283,12 +284,6 @@ def squeeze_(input: Any, dim: Any = None) -> Any:
 def transpose_(input: Any, dim0: Any, dim1: Any) -> Any:
     """Swap two axes of the tensor itself. Paddle's takes a permutation."""
     return paddle.transpose_(input, _swapped(input.ndim, dim0, dim1)) if input.ndim else input
-
-
-def _swapped(rank: int, dim0: Any, dim1: Any) -> Any:
-    order = list(range(rank))
-    order[dim0], order[dim1] = order[dim1], order[dim0]
-    return order
 
 
 @op

@@ -1,6 +1,5 @@
 """What the native style lacks in Paddle. Each is small, and builds on Paddle's own layers and kernels."""
 
-import collections
 import functools
 import operator
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import paddle
 
 from convkit.translate.runtime.aliasing import overwritten
+from convkit.translate.runtime.reductions import _Ranked
 
 
 def mixed(function: str, a: Any, b: Any) -> Any:
@@ -157,12 +157,9 @@ def returning(initializer: Any) -> Any:
     return lambda tensor, *args, **kwargs: (initializer(tensor, *args, **kwargs), tensor)[1]
 
 
-_Best = collections.namedtuple("_Best", "values indices")
-
-
 def topmost(input: Any, k: Any, axis: Any, largest: bool) -> Any:
     """`topk`, with the names `values` and `indices` for its results."""
-    return _Best(*paddle.topk(input, k, axis, largest))
+    return _Ranked(*paddle.topk(input, k, axis, largest))
 
 
 def extreme(position: Any, input: Any, axis: Any, keepdim: bool = False) -> Any:
@@ -171,7 +168,7 @@ def extreme(position: Any, input: Any, axis: Any, keepdim: bool = False) -> Any:
         return (paddle.maximum if position is paddle.argmax else paddle.minimum)(input, axis)
     indices = position(input, axis, keepdim=True).detach()
     both = paddle.take_along_axis(input, indices, axis, broadcast=False), indices
-    return _Best(*(each if keepdim else each.squeeze(axis) for each in both))
+    return _Ranked(*(each if keepdim else each.squeeze(axis) for each in both))
 
 
 def indexed(pooled: Any) -> Any:

@@ -1,16 +1,17 @@
 """A chain of layers that takes positions as torch's does."""
 
+import collections
 from typing import Any
 
 import paddle
 
 
 class Sliceable(paddle.nn.Sequential):
-    """Layers in turn. A slice keeps their names, where Paddle's numbers them anew."""
+    """Layers in turn. A slice keeps their names and the class, where Paddle's numbers them anew."""
 
     def __getitem__(self, index: Any) -> Any:
         chosen = list(self._sub_layers.items())[index]
-        return Sliceable(*chosen) if isinstance(index, slice) else chosen[1]
+        return type(self)(collections.OrderedDict(chosen)) if isinstance(index, slice) else chosen[1]
 
 
 class Sequential(Sliceable):
@@ -22,10 +23,6 @@ class Sequential(Sliceable):
     def _renumber(self, layers: Any) -> None:
         self._sub_layers.clear()
         self._sub_layers.update((str(number), layer) for number, layer in enumerate(layers))
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = list(self._sub_layers.items())[index]
-        return Sequential(*chosen) if isinstance(index, slice) else chosen[1]
 
     def __setitem__(self, index: Any, layer: Any) -> None:
         self._sub_layers[list(self._sub_layers)[index]] = layer

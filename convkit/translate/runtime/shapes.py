@@ -178,13 +178,16 @@ def unflatten(input: Any, dim: Any, sizes: Any) -> Any:
     return input.reshape([*sizes_of(input)[:dim], *sizes, *sizes_of(input)[dim + 1 :]])
 
 
+def _swapped(rank: int, dim0: Any, dim1: Any) -> Any:
+    order = list(range(rank))
+    order[dim0], order[dim1] = order[dim1], order[dim0]
+    return order
+
+
 @op
 def transpose(input: Any, dim0: Any, dim1: Any) -> Any:
     """Swap two axes; Paddle's function takes a whole permutation."""
-    order = list(range(input.ndim))
-    if order:
-        order[dim0], order[dim1] = order[dim1], order[dim0]
-    return paddle.transpose(input, order)
+    return paddle.transpose(input, _swapped(input.ndim, dim0, dim1) if input.ndim else [])
 
 
 @op

@@ -169,39 +169,14 @@ class CenterCrop(paddle.nn.Layer):
         return center_crop(img, self.size)
 
 
-class Grayscale(paddle.nn.Layer):
+def _grey(img: Any, num_output_channels: Any = 1) -> Any:
     """Grey, by the weights of ITU-R 601, in one channel or three."""
-
-    def __init__(self, num_output_channels: Any = 1) -> None:
-        super().__init__()
-        self.num_output_channels = num_output_channels
-
-    def forward(self, img: Any) -> Any:
-        if not paddle.is_tensor(img):
-            return img.convert("L").convert("RGB" if self.num_output_channels == 3 else "L")
-        if img.shape[-3] == 3:
-            red, green, blue = paddle.split(cast(img, None if category(img.dtype) == 2 else "float32"), 3, -3)
-            img = cast(0.2989 * red + 0.587 * green + 0.114 * blue, img.dtype)
-        return paddle.concat([img] * self.num_output_channels, -3)
-
-
-class RandomHorizontalFlip(paddle.nn.Layer):
-    """Mirror left to right with probability `p`."""
-
-    mirror = staticmethod(hflip)
-
-    def __init__(self, p: Any = 0.5) -> None:
-        super().__init__()
-        self.p = p
-
-    def forward(self, img: Any) -> Any:
-        return self.mirror(img) if _uniform() < self.p else img
-
-
-class RandomVerticalFlip(RandomHorizontalFlip):
-    """Mirror top to bottom with probability `p`."""
-
-    mirror = staticmethod(vflip)
+    if not paddle.is_tensor(img):
+        return img.convert("L").convert("RGB" if num_output_channels == 3 else "L")
+    if img.shape[-3] == 3:
+        red, green, blue = paddle.split(cast(img, None if category(img.dtype) == 2 else "float32"), 3, -3)
+        img = cast(0.2989 * red + 0.587 * green + 0.114 * blue, img.dtype)
+    return paddle.concat([img] * num_output_channels, -3)
 
 
 class RandomCrop(paddle.nn.Layer):

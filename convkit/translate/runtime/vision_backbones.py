@@ -20,7 +20,7 @@ from convkit.translate.runtime.functional import dropout
 from convkit.translate.runtime.initializers import init_normal_, kaiming_normal_, kaiming_uniform_
 from convkit.translate.runtime.layers import Linear
 from convkit.translate.runtime.sequential import Sequential
-from convkit.translate.runtime.vision_models import _pretrained, _reset_convolutions
+from convkit.translate.runtime.vision_models import _network, _reset_convolutions
 
 SERVES = ("torchvision.models",)
 
@@ -169,20 +169,11 @@ class DenseNet(paddle.nn.Layer):
         return self.classifier(F.relu(self.features(x)).mean([2, 3]))
 
 
-def _backbone(name: Any, kind: Any, *settings: Any) -> Any:
-    """torchvision's network of this name. Pretrained weights are its own; those of `paddle.vision` are others."""
-
-    def build(pretrained: Any = False, progress: bool = True, *, weights: Any = None, **kwargs: Any) -> Any:
-        return _pretrained(kind(*settings, **kwargs), name, pretrained, weights)
-
-    return build
-
-
-alexnet = _backbone("alexnet", AlexNet)
-squeezenet1_0 = _backbone("squeezenet1_0", _SqueezeNet, 96, 7, (0, 3, 7))
-squeezenet1_1 = _backbone("squeezenet1_1", _SqueezeNet, 64, 3, (0, 2, 4))
-mobilenet_v2 = _backbone("mobilenet_v2", MobileNetV2)
-densenet121 = _backbone("densenet121", DenseNet, 32, (6, 12, 24, 16), 64)
-densenet161 = _backbone("densenet161", DenseNet, 48, (6, 12, 36, 24), 96)
-densenet169 = _backbone("densenet169", DenseNet, 32, (6, 12, 32, 32), 64)
-densenet201 = _backbone("densenet201", DenseNet, 32, (6, 12, 48, 32), 64)
+alexnet = _network("alexnet", AlexNet)
+squeezenet1_0 = _network("squeezenet1_0", _SqueezeNet, 96, 7, (0, 3, 7))
+squeezenet1_1 = _network("squeezenet1_1", _SqueezeNet, 64, 3, (0, 2, 4))
+mobilenet_v2 = _network("mobilenet_v2", MobileNetV2)
+densenet121 = _network("densenet121", DenseNet, 32, (6, 12, 24, 16), 64)
+densenet161 = _network("densenet161", DenseNet, 48, (6, 12, 36, 24), 96)
+densenet169 = _network("densenet169", DenseNet, 32, (6, 12, 32, 32), 64)
+densenet201 = _network("densenet201", DenseNet, 32, (6, 12, 48, 32), 64)

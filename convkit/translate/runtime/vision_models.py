@@ -53,13 +53,19 @@ _resnet_urls = {name: _checkpoint_url(name) for name in _CHECKPOINTS if "resne" 
 Weights = types.SimpleNamespace(DEFAULT="DEFAULT", IMAGENET1K_V1="IMAGENET1K_V1", IMAGENET1K_V2="IMAGENET1K_V2")
 
 
-def _pretrained(model: Any, name: Any, pretrained: Any, weights: Any) -> Any:
-    if weights or pretrained:
-        version = {"DEFAULT": -1, "IMAGENET1K_V1": 0, "IMAGENET1K_V2": 1, True: 0}[weights or pretrained]
-        stored = load_state_dict_from_url(_checkpoint_url(name, version))
-        # DenseNet's checkpoints are from a time when a layer's name could hold a dot.
-        load_state_dict(model, {re.sub(r"(denselayer\d+\.\w+)\.(\d)", r"\1\2", k): v for k, v in stored.items()})
-    return model
+def _network(name: Any, kind: Any, *settings: Any, **fixed: Any) -> Any:
+    """torchvision's network of this name. Pretrained weights are its own; those of `paddle.vision` are others."""
+
+    def build(pretrained: Any = False, progress: bool = True, *, weights: Any = None, **kwargs: Any) -> Any:
+        model = kind(*settings, **fixed, **kwargs)
+        if weights or pretrained:
+            version = {"DEFAULT": -1, "IMAGENET1K_V1": 0, "IMAGENET1K_V2": 1, True: 0}[weights or pretrained]
+            stored = load_state_dict_from_url(_checkpoint_url(name, version))
+            # DenseNet's checkpoints are from a time when a layer's name could hold a dot.
+            load_state_dict(model, {re.sub(r"(denselayer\d+\.\w+)\.(\d)", r"\1\2", k): v for k, v in stored.items()})
+        return model
+
+    return build
 
 
 def _reset_convolutions(model: Any) -> None:
@@ -88,20 +94,15 @@ class VGG(paddle.nn.Layer):
         return self.classifier(self.avgpool(self.features(x)).flatten(1))
 
 
-def _vgg(name: Any, depths: Any) -> Any:
-    """torchvision's VGG. Pretrained weights are torchvision's own; those of `paddle.vision` are others."""
-
-    def build(pretrained: Any = False, progress: bool = True, *, weights: Any = None, **kwargs: Any) -> Any:
-        layers, channels = [], 3
-        for depth, width in zip(depths, (64, 128, 256, 512, 512), strict=True):
-            for _ in range(depth):
-                norm = [BatchNorm2d(width)] if name.endswith("_bn") else []
-                layers += [Conv2d(channels, width, 3, padding=1), *norm, ReLU(True)]
-                channels = width
-            layers.append(MaxPool2d(2, 2))
-        return _pretrained(VGG(Sequential(*layers), **kwargs), name, pretrained, weights)
-
-    return build
+def _vgg(depths: Any, normed: bool, **kwargs: Any) -> Any:
+    layers, channels = [], 3
+    for depth, width in zip(depths, (64, 128, 256, 512, 512), strict=True):
+        for _ in range(depth):
+            norm = [BatchNorm2d(width)] if normed else []
+            layers += [Conv2d(channels, width, 3, padding=1), *norm, ReLU(True)]
+            channels = width
+        layers.append(MaxPool2d(2, 2))
+    return VGG(Sequential(*layers), **kwargs)
 
 
 class BasicBlock(paddle.nn.Layer):
@@ -203,21 +204,12 @@ class ResNet(paddle.nn.Layer):
         return self.fc(self.avgpool(self.layer4(self.layer3(self.layer2(self.layer1(x))))).flatten(1))
 
 
-def _resnet(name: Any, block: Any, layers: Any, **settings: Any) -> Any:
-    """torchvision's ResNet. Pretrained weights are torchvision's own; those of `paddle.vision` are others."""
-
-    def build(pretrained: Any = False, progress: bool = True, *, weights: Any = None, **kwargs: Any) -> Any:
-        return _pretrained(ResNet(block, layers, **settings, **kwargs), name, pretrained, weights)
-
-    return build
-
-
-resnet18 = _resnet("resnet18", BasicBlock, (2, 2, 2, 2))
-resnet34 = _resnet("resnet34", BasicBlock, (3, 4, 6, 3))
-resnet50 = _resnet("resnet50", Bottleneck, (3, 4, 6, 3))
-resnet101 = _resnet("resnet101", Bottleneck, (3, 4, 23, 3))
-resnet152 = _resnet("resnet152", Bottleneck, (3, 8, 36, 3))
-resnext50_32x4d = _resnet("resnext50_32x4d", Bottleneck, (3, 4, 6, 3), groups=32, width_per_group=4)
-resnext101_32x8d = _resnet("resnext101_32x8d", Bottleneck, (3, 4, 23, 3), groups=32, width_per_group=8)
-wide_resnet50_2 = _resnet("wide_resnet50_2", Bottleneck, (3, 4, 6, 3), width_per_group=128)
-wide_resnet101_2 = _resnet("wide_resnet101_2", Bottleneck, (3, 4, 23, 3), width_per_group=128)
+resnet18 = _network("resnet18", ResNet, BasicBlock, (2, 2, 2, 2))
+resnet34 = _network("resnet34", ResNet, BasicBlock, (3, 4, 6, 3))
+resnet50 = _network("resnet50", ResNet, Bottleneck, (3, 4, 6, 3))
+resnet101 = _network("resnet101", ResNet, Bottleneck, (3, 4, 23, 3))
+resnet152 = _network("resnet152", ResNet, Bottleneck, (3, 8, 36, 3))
+resnext50_32x4d = _network("resnext50_32x4d", ResNet, Bottleneck, (3, 4, 6, 3), groups=32, width_per_group=4)
+resnext101_32x8d = _network("resnext101_32x8d", ResNet, Bottleneck, (3, 4, 23, 3), groups=32, width_per_group=8)
+wide_resnet50_2 = _network("wide_resnet50_2", ResNet, Bottleneck, (3, 4, 6, 3), width_per_group=128)
+wide_resnet101_2 = _network("wide_resnet101_2", ResNet, Bottleneck, (3, 4, 23, 3), width_per_group=128)
