@@ -86,11 +86,6 @@ def full_like(input: Any, fill_value: Any, **options: Any) -> Any:
     return full(sizes_of(input), fill_value, **_like(input, options))
 
 
-def scalar_tensor(s: Any, **options: Any) -> Any:
-    """A tensor with no axes. It is a float unless told otherwise, whatever the number is."""
-    return full((), float(s), **options)
-
-
 @op
 def eye(n: Any, m: Any = None, **options: Any) -> Any:
     """Ones on the diagonal, and zeros elsewhere."""

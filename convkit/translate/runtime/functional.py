@@ -7,10 +7,11 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
+from convkit.translate.runtime import scatter_add
 from convkit.translate.runtime.aliasing import write
 from convkit.translate.runtime.base import broadcast_tensors, cast, kept, op, refuse, sizes_of
 from convkit.translate.runtime.elementwise import clamp, masked_fill, where
-from convkit.translate.runtime.indexing import scatter_add, scatter_reduce
+from convkit.translate.runtime.indexing import scatter_reduce
 from convkit.translate.runtime.native import unclipped_log_softmax
 from convkit.translate.runtime.products import matmul
 from convkit.translate.runtime.reductions import norm
@@ -82,11 +83,6 @@ def softmax(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None
         return F.softmax(input, dim)
     weights = paddle.exp(input - input.detach().max(dim, keepdim=True))  # the CPU kernel cuts off at exp(-64)
     return weights / weights.sum(dim, keepdim=True)
-
-
-def softmin(input: Any, dim: Any = None, _stacklevel: Any = 3, dtype: Any = None) -> Any:
-    """The softmax of minus the input. With no axis, torch picks 0 or 1 by rank."""
-    return softmax(-input, dim, dtype=dtype)
 
 
 @op
@@ -220,11 +216,6 @@ def cosine_similarity(x1: Any, x2: Any, dim: Any = 1, eps: float = 1e-8) -> Any:
     """The cosine of the angle between vectors. `eps` bounds each norm; in Paddle it bounds their product."""
     x1, x2 = broadcast_tensors(x1, x2)
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
-
-
-def pairwise_distance(x1: Any, x2: Any, p: Any = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Any:
-    """The norm of `x1 - x2 + eps` along the last axis."""
-    return norm(x1 - x2 + eps, p, -1, keepdim)
 
 
 def _attention_weights(scores: Any) -> Any:

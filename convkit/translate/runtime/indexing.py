@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from convkit.translate.runtime import scatter_add, take
 from convkit.translate.runtime.aliasing import reading, viewing
 from convkit.translate.runtime.base import broadcast_tensors, cast, category, op, sizes_of, widened
 from convkit.translate.runtime.elementwise import masked_fill, where
@@ -75,12 +76,6 @@ def index_select(input: Any, dim: Any, index: Any) -> Any:
     return widened(paddle.index_select, input, index.flatten(), dim % input.ndim)
 
 
-@op
-def take(input: Any, index: Any) -> Any:
-    """Pick from the flattened tensor."""
-    return reading(input.flatten())[index]
-
-
 def _flat_positions(input: Any, dim: Any, index: Any) -> Any:
     """Where in the flattened `input` each element of `index` points."""
     input, index = _with_axis(input), _with_axis(index)
@@ -138,12 +133,6 @@ def scatter(input: Any, dim: Any, index: Any, src: Any = None, *, value: Any = N
 
 
 @op
-def scatter_add(input: Any, dim: Any, index: Any, src: Any) -> Any:
-    """Add one element for each of `index`. Those for one place add up."""
-    return _scattered(input, dim, index, src, "add")
-
-
-@op
 def scatter_reduce(input: Any, dim: Any, index: Any, src: Any, reduce: Any, *, include_self: bool = True) -> Any:
     """Combine one element for each of `index` by sum, product, mean, maximum or minimum."""
     return _scattered(input, dim, index, src, {"sum": "add", "prod": "mul"}.get(reduce, reduce), include_self)
@@ -160,12 +149,6 @@ def _slices(index: Any, dim: Any, shape: Any) -> Any:
 def index_add(input: Any, dim: Any, index: Any, source: Any, *, alpha: Any = 1) -> Any:
     """Add whole slices along one axis. The axis comes before the index; in Paddle it comes after."""
     return scatter_add(input, dim, _slices(index, dim, sizes_of(input)), source * alpha)
-
-
-@op
-def index_copy(input: Any, dim: Any, index: Any, source: Any) -> Any:
-    """Overwrite whole slices along one axis."""
-    return scatter(input, dim, _slices(index, dim, sizes_of(input)), source)
 
 
 @op

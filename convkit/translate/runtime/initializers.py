@@ -30,11 +30,6 @@ def init_normal_(tensor: Any, mean: Any = 0.0, std: Any = 1.0, generator: Any = 
     return _filled(normal_, tensor, mean, std, generator=generator)
 
 
-def eye_(tensor: Any) -> Any:
-    """Fill a matrix with ones on its diagonal, and zeros elsewhere."""
-    return _filled(write, tensor, paddle.eye(*tensor.shape))
-
-
 def dirac_(tensor: Any, groups: int = 1) -> Any:
     """A convolution's weight that passes each channel through."""
     values, size = np.zeros(tensor.shape), len(tensor) // groups

@@ -1,7 +1,6 @@
 """Norms and decompositions from `torch.linalg`."""
 
 import collections
-import functools
 import math
 from typing import Any
 
@@ -11,7 +10,6 @@ from convkit.translate.runtime import mul
 from convkit.translate.runtime.base import all_learning, cast, op, refuse, sizes_of
 from convkit.translate.runtime.creation import as_tensor
 from convkit.translate.runtime.elementwise import div, masked_fill, real, where
-from convkit.translate.runtime.products import cross, matmul
 from convkit.translate.runtime.reductions import norm
 from convkit.translate.runtime.shapes import adjoint, transpose
 
@@ -43,12 +41,6 @@ def linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: bool = Fa
 def matrix_norm(input: Any, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False, *, dtype: Any = None) -> Any:
     """A norm of each matrix, by default the root of its sum of squares."""
     return linalg_norm(input, None if ord == "fro" else ord, dim, keepdim, dtype=dtype)
-
-
-@op
-def linalg_cross(input: Any, other: Any, *, dim: Any = -1) -> Any:
-    """The cross product, by default along the last axis."""
-    return cross(input, other, dim)
 
 
 @op
@@ -136,11 +128,6 @@ def pinv(input: Any, rcond: Any = None, hermitian: bool = False, *, atol: Any = 
     return result - result @ change @ result + left - left @ fixed @ result + right - result @ fixed @ right
 
 
-def pinverse(input: Any, rcond: Any = 1e-15) -> Any:
-    """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
-    return pinv(input, rcond)
-
-
 @op
 def eigh(input: Any, UPLO: str = "L") -> Any:
     """The eigenvalues of a symmetric matrix, ascending, and its eigenvectors, whose signs are free."""
@@ -154,15 +141,3 @@ def eigh(input: Any, UPLO: str = "L") -> Any:
         )
         values, vectors = values + real(paddle.diagonal(change, 0, -2, -1)), vectors + vectors @ div(change, gaps)
     return _Eigen(values, vectors)
-
-
-@op
-def eigvalsh(input: Any, UPLO: str = "L") -> Any:
-    """The eigenvalues of a symmetric matrix, ascending."""
-    return eigh(input, UPLO).eigenvalues
-
-
-@op
-def multi_dot(tensors: Any) -> Any:
-    """The product of several matrices, from left to right."""
-    return functools.reduce(matmul, tensors)

@@ -7,9 +7,10 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
+from convkit.translate.runtime import pairwise_distance
 from convkit.translate.runtime.base import cast, category, ntuple, promote, sizes_of
 from convkit.translate.runtime.elementwise import clamp, masked_fill, xlogy
-from convkit.translate.runtime.functional import log_softmax, pairwise_distance
+from convkit.translate.runtime.functional import log_softmax
 from convkit.translate.runtime.indexing import gather
 from convkit.translate.runtime.reductions import logsumexp
 from convkit.translate.runtime.spatial import pad

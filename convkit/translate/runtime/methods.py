@@ -9,7 +9,7 @@ import paddle
 from convkit.translate.runtime import rand_like, randn_like
 from convkit.translate.runtime.aliasing import refuse_shift, write
 from convkit.translate.runtime.base import cast, category, dtype_name, moved, op, refuse, shape_of, sizes_of
-from convkit.translate.runtime.creation import _like, _tensor_type, full, randint_like, tensor
+from convkit.translate.runtime.creation import _tensor_type, randint_like
 from convkit.translate.runtime.elementwise import where
 from convkit.translate.runtime.shapes import _swapped
 
@@ -119,12 +119,6 @@ def contiguous(input: Any, memory_format: Any = None) -> Any:
     return input if dense else input.clone()
 
 
-@op
-def clone(input: Any, *, memory_format: Any = None) -> Any:
-    """A copy, through which the gradient flows. A memory format changes no value."""
-    return input.clone()
-
-
 def _where(input: Any, condition: Any, other: Any) -> Any:
     """This tensor where `condition` holds, and `other` elsewhere.
 
@@ -140,18 +134,6 @@ tensor_where = op(_where, "where")
 def new(input: Any, *args: Any, device: Any = None) -> Any:
     """A tensor of this dtype and device: given sizes it allocates, and given data it converts."""
     return _tensor_type(dtype_name(input.dtype), input.device)(*args, device=device)
-
-
-@op
-def new_tensor(input: Any, data: Any, **options: Any) -> Any:
-    """A copy of `data`, with this tensor's dtype and device."""
-    return tensor(data, **_like(input, options))
-
-
-@op
-def new_full(input: Any, size: Any, fill_value: Any, **options: Any) -> Any:
-    """One value throughout, with this tensor's dtype and device."""
-    return full(size, fill_value, **_like(input, options))
 
 
 @op
@@ -212,12 +194,6 @@ def bernoulli(input: Any, p: Any = None, *, generator: Any = None) -> Any:
 
 
 @op
-def bernoulli_(input: Any, p: Any = 0.5, *, generator: Any = None) -> Any:
-    """Fill with 1 at probability `p`, and else with 0."""
-    return write(input, bernoulli(input, p, generator=generator))
-
-
-@op
 def exponential_(input: Any, lambd: Any = 1.0, *, generator: Any = None) -> Any:
     """Fill with exponential numbers of rate `lambd`."""
     return write(input, -paddle.log1p(-rand_like(input, generator=generator)) / lambd)
@@ -242,12 +218,6 @@ def resize_(input: Any, *sizes: Any, size: Any = None) -> Any:
     flat = paddle.concat([input.detach().flatten(), paddle.zeros([math.prod(shape)], input.dtype)])
     input.data = flat[: math.prod(shape)].reshape(shape).clone()
     return input
-
-
-@op
-def resize_as_(input: Any, tensor: Any) -> Any:
-    """Take another tensor's shape. The leading elements stay, and new ones are zero."""
-    return resize_(input, sizes_of(tensor))
 
 
 @op

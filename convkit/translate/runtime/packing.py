@@ -71,8 +71,3 @@ def unpad_sequence(padded_sequences: Any, lengths: Any, batch_first: bool = Fals
     """Each sequence without its padding."""
     rows = padded_sequences if batch_first else transpose(padded_sequences, 0, 1)
     return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
-
-
-def unpack_sequence(packed_sequences: Any) -> Any:
-    """The sequences that were packed, as a list."""
-    return unpad_sequence(*pad_packed_sequence(packed_sequences))

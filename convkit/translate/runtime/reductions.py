@@ -129,12 +129,6 @@ def sort(input: Any, dim: Any = -1, descending: bool = False, *, stable: bool = 
 
 
 @op
-def msort(input: Any) -> Any:
-    """The values, sorted along the first axis."""
-    return sort(input, 0).values
-
-
-@op
 def topk(input: Any, k: Any, dim: Any = -1, largest: bool = True, sorted: bool = True) -> Any:
     """The `k` largest or smallest values, and their indices. The result is sorted even if it need not be."""
     values = input.detach() if category(input.dtype) >= 2 else input.astype("int64")

@@ -86,11 +86,6 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
-def upsample_nearest(input: Any, size: Any = None, scale_factor: Any = None) -> Any:
-    """`interpolate`, with the nearest cell."""
-    return interpolate(input, size, scale_factor)
-
-
 def upsample_bilinear(input: Any, size: Any = None, scale_factor: Any = None) -> Any:
     """Bilinear `interpolate`, with the corners aligned."""
     return interpolate(input, size, scale_factor, "bilinear", True)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import paddle
 
-from convkit.translate.runtime import atleast_2d, reshape_as
 from convkit.translate.runtime.aliasing import viewing
 from convkit.translate.runtime.base import (
     along,
@@ -51,11 +50,6 @@ def _at_least(function: Any, tensors: Any) -> Any:
     return tuple(map(function, tensors[0] if len(tensors) == 1 else tensors))
 
 
-def block_diag(*tensors: Any) -> Any:
-    """One matrix with these along its diagonal."""
-    return paddle.block_diag([atleast_2d(x) for x in promote(*tensors)])
-
-
 def cartesian_prod(*tensors: Any) -> Any:
     """Every way to pick one element of each vector, a row for each."""
     return stack([x.flatten() for x in meshgrid(*tensors)], 1) if len(tensors) > 1 else tensors[0]
@@ -96,18 +90,6 @@ def tensor_split(
 
 
 @op
-def split_with_sizes(input: Any, split_sizes: Any, dim: Any = 0) -> Any:
-    """Pieces of these sizes, as views."""
-    return split(input, list(split_sizes), dim)
-
-
-@op
-def hsplit(input: Any, indices_or_sections: Any) -> Any:
-    """Cut between columns."""
-    return tensor_split(input, indices_or_sections, int(input.ndim > 1))
-
-
-@op
 def unbind(input: Any, dim: Any = 0) -> Any:
     """The slices along one axis, without that axis, as views."""
     return tuple(along(input, dim, index) for index in range(sizes_of(input)[dim]))
@@ -119,18 +101,6 @@ def narrow(input: Any, dim: Any, start: Any, length: Any) -> Any:
     start = whole(start)
     start += sizes_of(input)[dim] if isinstance(start, int) and start < 0 else 0
     return along(input, dim, slice(start, start + whole(length)))
-
-
-@op
-def narrow_copy(input: Any, dim: Any, start: Any, length: Any) -> Any:
-    """A copy of `length` slices along one axis, from `start`."""
-    return narrow(input, dim, start, length).clone()
-
-
-@op
-def select(input: Any, dim: Any, index: Any) -> Any:
-    """A view of one slice along an axis, without that axis."""
-    return along(input, dim, int(index))
 
 
 @op
@@ -153,12 +123,6 @@ def expand(input: Any, *sizes: Any, size: Any = None) -> Any:
 
     same = result.shape == input.shape and -1 not in result.shape
     return input.reshape(input.shape) if same else viewing(result, input, strides)
-
-
-@op
-def view_as(input: Any, other: Any) -> Any:
-    """Take another tensor's shape. Paddle's own method cannot be exported."""
-    return reshape_as(input, other)
 
 
 @op
@@ -212,30 +176,6 @@ def flip(input: Any, *axes: Any, dims: Any = None) -> Any:
 def roll(input: Any, shifts: Any, dims: Any = None) -> Any:
     """Shift along axes, and wrap round. With no axis, the flattened tensor is shifted."""
     return widened(paddle.roll, input, list(ntuple(shifts, 1)), None if dims is None else list(ntuple(dims, 1)))
-
-
-@op
-def rot90(input: Any, k: Any = 1, dims: Any = (0, 1)) -> Any:
-    """Turn `k` times by a right angle, from the first of `dims` toward the second."""
-    return widened(paddle.rot90, input, k, list(dims))
-
-
-@op
-def tile(input: Any, *sizes: Any, dims: Any = None) -> Any:
-    """Repeat the whole tensor along each axis."""
-    return widened(paddle.tile, input, shape_of(sizes, dims))
-
-
-@op
-def diag(input: Any, diagonal: Any = 0) -> Any:
-    """A vector's diagonal matrix, or a matrix's diagonal."""
-    return widened(paddle.diag, input, diagonal)
-
-
-@op
-def diagonal(input: Any, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Any:
-    """A view of the diagonal of two axes, as a new last axis."""
-    return paddle.diagonal(input, offset, dim1, dim2)
 
 
 @op
