@@ -105,8 +105,6 @@ DEFINITIONS = {
         " # Add axes of size 1 to each tensor that has too few.": _RANKS,
     },
     "fourier": {
-        "{0}(input, dim=None) = widened(paddle.fft.{0}, input, _axes(input, dim))"
-        " # Move the frequency zero {1} the middle.": "fftshift:to ifftshift:from",
         "{0}freq(n, d=1.0, **options) = _computed(np.fft.{0}freq(n, d), options)"
         " # The frequency of each element that `{0}` gives.": "fft rfft",
         "{0}n = _over_axes(paddle.fft.{0}n, None)": "fft ifft rfft irfft",

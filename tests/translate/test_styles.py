@@ -237,6 +237,13 @@ def test_native_gradients_reach_a_fill_value_and_pass_a_bounded_norm(project):
     assert parity.ok, parity
 
 
+@pytest.mark.parametrize("made", ["nn.GroupNorm(2, 4, affine=False)", "[nn.GroupNorm][0](2, 4, 0.1, False)"])
+def test_native_gradients_pass_a_group_norm_with_no_weights(project, made):
+    text = f"def net():\n return nn.Sequential(nn.Conv1d(4, 4, 1), {made}, nn.Conv1d(4, 2, 3))"
+    parity = ck.verify(native(project, text), drawn(2, 4, 5), entry="net()", gradients=True)
+    assert parity.ok, parity
+
+
 @pytest.mark.parametrize("made", ["nn.BatchNorm1d(3)", "[nn.BatchNorm1d][0](3, momentum=0.5)"])
 def test_native_code_that_trains_keeps_torchs_running_statistics(project, tmp_path, made):
     text = f"""

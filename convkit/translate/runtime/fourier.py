@@ -5,6 +5,7 @@ from typing import Any
 import paddle
 
 from convkit.translate.runtime.base import as_float, ntuple, op, sizes_of
+from convkit.translate.runtime.shapes import roll
 
 SERVES = ("torch.fft",)
 
@@ -24,3 +25,15 @@ def _over_axes(function: Any, default: Any) -> Any:
         return function(input, s, axes, norm or "backward")
 
     return op(call, f"fft_{function.__name__}")
+
+
+def fftshift(input: Any, dim: Any = None) -> Any:
+    """Move the frequency zero to the middle."""
+    axes = list(range(input.ndim) if dim is None else ntuple(dim, 1))
+    return roll(input, [sizes_of(input)[axis] // 2 for axis in axes], axes)
+
+
+def ifftshift(input: Any, dim: Any = None) -> Any:
+    """Undo `fftshift`."""
+    axes = list(range(input.ndim) if dim is None else ntuple(dim, 1))
+    return roll(input, [-(sizes_of(input)[axis] // 2) for axis in axes], axes)

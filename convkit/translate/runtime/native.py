@@ -122,6 +122,14 @@ def any_batch(kind: Any) -> Any:
     return type(kind)(kind.__name__, (kind,), {"forward": forward})
 
 
+class ScaledGroupNorm(paddle.nn.GroupNorm):
+    """With no weights it scales by ones, because Paddle's gradient is wrong without a scale."""
+
+    def forward(self, input: Any) -> Any:
+        scale = paddle.ones([self._num_channels], input.dtype) if self.weight is None else self.weight
+        return paddle.nn.functional.group_norm(input, self._num_groups, scale, self.bias, self._epsilon)
+
+
 class PaddedEmbedding(paddle.nn.Embedding):
     """At `padding_idx` it gives the stored row, with no gradient. Paddle's gives zeros, whatever is stored."""
 
