@@ -473,6 +473,41 @@ def test_a_copy_that_torch_leaves_undefined_raises(project, tmp_path, shift):
         worker("Paddle code").call(exporting.called, conversion.save(tmp_path / "out") / "model.py", "shifted")
 
 
+RESUMING = """
+def descend(start, saved=None):
+    weight = torch.tensor(start, dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight], 0.5, 3)
+    if saved:
+        optimizer.load_state_dict(saved)
+    def loss():
+        optimizer.zero_grad()
+        total = weight.cumsum(0).pow(4).sum()
+        total.backward()
+        return total
+    optimizer.step(loss)
+    return weight.tolist(), optimizer.state_dict()
+def save():
+    weight, saved = descend([1.0, 2.0, -0.5])
+    torch.save((weight, saved), FOLDER + "/torch.pt")
+    old = saved["state"][0]
+    pairs = list(zip(old["old_stps"], old["old_dirs"]))
+    saved["state"][0] = {"history": pairs, "moved": old["d"] * old["t"], "gradient": old["prev_flat_grad"]}
+    torch.save((weight, saved), FOLDER + "/release.pt")
+def resume():
+    return [descend(*torch.load(f"{FOLDER}/{name}.pt"))[0] for name in NAMES]
+"""
+
+
+def test_lbfgs_resumes_from_torchs_state_and_from_that_of_the_first_release(project, tmp_path):
+    text = f"{PREAMBLE}FOLDER, NAMES = {str(tmp_path)!r}, ['torch']\n{RESUMING}"
+    source = tmp_path / "torch_model.py"
+    source.write_text(text)
+    worker("torch code").call(exporting.called, source, "save")
+    (expected,) = worker("torch code").call(exporting.called, source, "resume")
+    saved = project(model=text.replace("['torch']", "['torch', 'release']")).save(tmp_path / "out") / "model.py"
+    np.testing.assert_allclose(worker("Paddle code").call(exporting.called, saved, "resume"), [expected] * 2)
+
+
 def test_the_command_line_converts_a_checkpoint(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (file := tmp_path / "model.py").write_text(text_of("Residual"))
