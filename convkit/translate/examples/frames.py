@@ -8,6 +8,7 @@ Lines above `---` build the model, and the rest are its `forward`.
 import re
 
 from convkit.translate import tables
+from convkit.translate.examples.rows import by_name
 
 _SCHEDULES, _DATA = "torch.optim.lr_scheduler", "torch.utils.data"
 _BINARY = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
@@ -25,10 +26,6 @@ OPERATORS = {
     "__int__": "return int({0})",
 }
 """How each special method is written, given its operands."""
-
-
-def _in(space: str, names: str) -> str:
-    return " ".join(f"{space}.{name}" for name in names.split())
 
 
 def _learning(*lines: str) -> str:
@@ -59,27 +56,24 @@ _SAMPLES = f"{_DATA}.TensorDataset(x0)"
 _PILLOW = "torchvision.transforms.ToPILImage()(x0.sigmoid())"
 
 _TRAINING = {
-    _in("torch.optim", "SGD Adam AdamW Adamax RAdam NAdam RMSprop Adagrad Adadelta"): _WEIGHT
+    "torch.optim.SGD Adam AdamW Adamax RAdam NAdam RMSprop Adagrad Adadelta": _WEIGHT
     + "optimizer = {op}([weight]{more})\n"
     + _learning(
         "for _ in range(3):", "    optimizer.zero_grad()", "    (weight**2).sum().backward()", "    optimizer.step()"
     )
     + "return weight",
-    _in(
-        _SCHEDULES,
-        """StepLR MultiStepLR ExponentialLR LinearLR ConstantLR PolynomialLR CosineAnnealingLR
-        CosineAnnealingWarmRestarts OneCycleLR CyclicLR""",
-    ): _scheduled("{op}(optimizer{more})"),
+    f"""{_SCHEDULES}.StepLR MultiStepLR ExponentialLR LinearLR ConstantLR PolynomialLR CosineAnnealingLR
+    CosineAnnealingWarmRestarts OneCycleLR CyclicLR""": _scheduled("{op}(optimizer{more})"),
     f"{_SCHEDULES}.ReduceLROnPlateau": _scheduled("{op}(optimizer{more})", "1.0"),
-    _in(_SCHEDULES, "LambdaLR MultiplicativeLR"): _scheduled("{op}(optimizer, lambda epoch: 0.9**epoch)"),
+    f"{_SCHEDULES}.LambdaLR MultiplicativeLR": _scheduled("{op}(optimizer, lambda epoch: 0.9**epoch)"),
     f"{_SCHEDULES}.SequentialLR": _scheduled(f"{{op}}(optimizer, {_TWO}, [2])"),
     f"{_SCHEDULES}.ChainedScheduler": _scheduled(f"{{op}}({_TWO})"),
-    _in(_SCHEDULES, "LRScheduler _LRScheduler"): "class Halving({op}):\n    def get_lr(self):\n"
+    f"{_SCHEDULES}.LRScheduler _LRScheduler": "class Halving({op}):\n    def get_lr(self):\n"
     "        return [rate / 2**self.last_epoch for rate in self.base_lrs]\n" + _scheduled("Halving(optimizer)"),
     "torch.optim.LBFGS": _WEIGHT + "optimizer = {op}([weight]{more})\ndef loss():\n    optimizer.zero_grad()\n"
     "    total = (weight**4).sum()\n    total.backward()\n    return total\noptimizer.step(loss)\nreturn weight",
     "torch.optim.Optimizer": _WEIGHT + 'return {op}([weight], dict(lr=0.5)).param_groups[0]["lr"]',
-    _in("torch.nn.utils", "clip_grad_norm_ clip_grad_norm clip_grad_value_"): _WEIGHT
+    "torch.nn.utils.clip_grad_norm_ clip_grad_norm clip_grad_value_": _WEIGHT
     + _learning("(weight**2).sum().backward()")
     + "{op}([weight]{more})\nreturn weight.grad",
     "torch.nn.utils.vector_to_parameters": _WEIGHT + "{op}(torch.arange(12.0), [weight])\nreturn weight",
@@ -98,13 +92,13 @@ _TRAINING = {
     "torch.autograd.Variable": "return {op}(x0, requires_grad=True).requires_grad",
     "torch.autograd.Function": "class Double({op}):\n    forward = staticmethod(lambda ctx, x: x * 2)\n"
     "    backward = staticmethod(lambda ctx, gradient: gradient * 2)\nreturn Double.apply(x0)",
-    _in("torch", "no_grad enable_grad inference_mode"): _WEIGHT + "with {op}():\n    return (weight * 2).requires_grad",
+    "torch.no_grad enable_grad inference_mode": _WEIGHT + "with {op}():\n    return (weight * 2).requires_grad",
     "torch.set_grad_enabled": _WEIGHT + "with {op}(True):\n    return (weight * 2).requires_grad",
     "torch.utils.checkpoint.checkpoint": "return {op}(torch.tanh, x0, use_reentrant=False)",
     "torch.autocast torch.amp.autocast": 'with {op}("cpu"):\n    return x0.exp()',
     "torch.cuda.amp.autocast": "with {op}():\n    return x0.exp()",
     "torch.amp.GradScaler torch.cuda.amp.GradScaler": "return {op}(enabled=False).scale(x0)",
-    _in("torch.distributions", "Normal Categorical Bernoulli"): "return {op}({arguments}).log_prob({inputs})",
+    "torch.distributions.Normal Categorical Bernoulli": "return {op}({arguments}).log_prob({inputs})",
     "torch.save torch.load": "import io\nfile = io.BytesIO()\ntorch.save(x0, file)\n"
     "file.seek(0)\nreturn torch.load(file)",
     "torch.hub.load_state_dict_from_url torch.utils.model_zoo.load_url": 'return {op}("https://example.org/net.pth")',
@@ -120,15 +114,12 @@ _DATASETS = {
     f"{_DATA}.random_split": f"return [len(part) for part in {{op}}({_SAMPLES}, [0.6, 0.4])]",
     f"{_DATA}.Dataset": "class Rows({op}):\n    def __getitem__(self, index):\n"
     "        return x0[index]\nreturn Rows()[1]",
-    _in(_DATA, "IterableDataset Sampler"): "class Evens({op}):\n    def __iter__(self):\n"
+    f"{_DATA}.IterableDataset Sampler": "class Evens({op}):\n    def __iter__(self):\n"
     "        return iter(range(0, 8, 2))\nreturn torch.tensor(list(Evens()))",
-    _in(
-        _DATA,
-        """SequentialSampler RandomSampler SubsetRandomSampler WeightedRandomSampler BatchSampler DistributedSampler
-        distributed.DistributedSampler""",
-    ): "return torch.tensor(list({op}({arguments})))",
+    f"""{_DATA}.SequentialSampler RandomSampler SubsetRandomSampler WeightedRandomSampler BatchSampler
+    DistributedSampler {_DATA}.distributed.DistributedSampler""": "return torch.tensor(list({op}({arguments})))",
     f"{_DATA}.get_worker_info torch.accelerator.current_accelerator": "return {op}() is None",
-    _in("torch.nn.utils.rnn", "pad_packed_sequence unpack_sequence"): f"return {{op}}({_PACKED})",
+    "torch.nn.utils.rnn.pad_packed_sequence unpack_sequence": f"return {{op}}({_PACKED})",
 }
 
 _MODULES = {
@@ -165,8 +156,8 @@ _MODULES = {
     "torch.nn._InstanceNorm": "layer = torch.nn.InstanceNorm2d(2)\n"
     "return isinstance(layer, torch.nn.modules.instancenorm.{name})",
     "torch.nn._ConvNd": "return isinstance(torch.nn.Conv1d(1, 1, 1), torch.nn.modules.conv.{name})",
-    _in("torch.nn", "_Loss _WeightedLoss"): 'return torch.nn.modules.loss.{name}(reduce=False).reduction == "none"',
-    _in("torch.nn.Module", "float double half bfloat16"): "model = torch.nn.BatchNorm1d(4)\nmodel.{name}()\n"
+    "torch.nn._Loss _WeightedLoss": 'return torch.nn.modules.loss.{name}(reduce=False).reduction == "none"',
+    "torch.nn.Module.float double half bfloat16": "model = torch.nn.BatchNorm1d(4)\nmodel.{name}()\n"
     "return model.weight, model.num_batches_tracked",
     "torch.quantization.fuse_modules torch.ao.quantization.fuse_modules": _built(
         f"torch.nn.Sequential({_LINEAR}, torch.nn.BatchNorm1d(2))", 'return {op}(self.layer.eval(), ["0", "1"])(x0)'
@@ -176,13 +167,13 @@ _MODULES = {
     "torch.nn.RNNBase": "return isinstance(torch.nn.GRU(1, 1), {op})",
     "torch.nn.RNNCellBase": "return isinstance(torch.nn.GRUCell(1, 1), {op})",
     "torch.nn.utils._ntuple": "return torch.nn.modules.utils._ntuple(2)({arguments})",
-    _in("torch.nn.utils", "_single _pair _triple"): "return torch.nn.modules.utils.{name}({arguments})",
+    "torch.nn.utils._single _pair _triple": "return torch.nn.modules.utils.{name}({arguments})",
     """torch.compile torch.jit.script torch.jit.ignore torch.jit.unused torch.jit.export torch.jit.script_method
     torch.jit._overload_method torch.fx.wrap""": "@{op}\ndef twice(x):\n    return x * 2\nreturn twice(x0)",
 }
 
 _RESULTS = {
-    _in("torch", "empty empty_like"): "return {op}({arguments}).shape",
+    "torch.empty empty_like": "return {op}({arguments}).shape",
     "torch.Tensor.new_empty": "return x0.new_empty((2, 3)).shape",
     "torch.Tensor.apply_": "return x0.apply_(lambda value: max(value, 0))",
     "torch.Tensor.data_ptr": "return x0[1].data_ptr() - x0.data_ptr()",
@@ -193,12 +184,9 @@ _RESULTS = {
         "return [part.abs() for part in {op}({arguments})]"
     ),
     "torch.Tensor.svd": "return [part.abs() for part in x0.svd()]",
-    _in(
-        "torch",
-        """float16 float32 float64 bfloat16 uint8 int8 int16 int32 int64 bool complex64 complex128 half float double
-        short int long cfloat cdouble""",
-    ): "return x0.abs().to({op})",
-    _in("torch", "pi inf nan e"): "return torch.tensor({op})",
+    """torch.float16 float32 float64 bfloat16 uint8 int8 int16 int32 int64 bool complex64 complex128 half float
+    double short int long cfloat cdouble""": "return x0.abs().to({op})",
+    "torch.pi inf nan e": "return torch.tensor({op})",
     "torch.newaxis": "return x0[:, {op}]",
     "torch.Size": "return {op}([3, 4]) == x0.shape",
     "torch.dtype": "return isinstance(x0.dtype, {op})",
@@ -207,7 +195,7 @@ _RESULTS = {
     "torch.device": 'return x0.to({op}("cpu"))',
     "torch.__version__": 'return {op}.startswith("2.")',
     "torch.strided": "return torch.zeros(2, layout={op})",
-    _in("torch", "contiguous_format preserve_format"): "return x0.clone(memory_format={op})",
+    "torch.contiguous_format preserve_format": "return x0.clone(memory_format={op})",
     "torch.channels_last": "return x0[None, None].contiguous(memory_format={op})",
     "torch.channels_last_3d": "return x0[None, None, None].contiguous(memory_format={op})",
     "torch.get_default_dtype": "return {op}() == torch.float32",
@@ -221,33 +209,26 @@ _RESULTS = {
 }
 
 _SETTINGS = {
-    """torch.is_grad_enabled torch.cuda.is_available torch.cuda.device_count torch.accelerator.is_available
-    torch.accelerator.device_count torch.backends.mps.is_available torch.mps.is_available torch.xpu.is_available
-    torch._C._is_tracing torch.compiler.is_compiling
-    torch.jit.is_scripting torch.jit.is_tracing torch.onnx.is_in_onnx_export torch.distributed.is_initialized
-    torch.distributed.is_available torch.distributed.get_rank torch.distributed.get_world_size""": "return {op}()",
-    _in(
-        "torch.cuda",
-        """current_device get_device_name is_bf16_supported memory_allocated max_memory_allocated memory_reserved
-        reset_peak_memory_stats synchronize""",
-    ): "return {op}()",
+    """torch.is_grad_enabled torch.accelerator.is_available device_count torch.backends.mps.is_available
+    torch.mps.is_available torch.xpu.is_available torch._C._is_tracing torch.compiler.is_compiling
+    torch.jit.is_scripting is_tracing torch.onnx.is_in_onnx_export
+    torch.distributed.is_initialized is_available get_rank get_world_size""": "return {op}()",
+    """torch.cuda.is_available device_count current_device get_device_name is_bf16_supported memory_allocated
+    max_memory_allocated memory_reserved reset_peak_memory_stats synchronize""": "return {op}()",
     "torch.cuda.set_device torch.accelerator.set_device_index torch.cuda.get_device_properties": "return {op}(0)",
-    _in(
-        "torch.cuda", "FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor BoolTensor"
-    ): "return {op}([0, 1])",
+    "torch.cuda.FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor BoolTensor": "return {op}([0, 1])",
     "torch.cuda.manual_seed torch.cuda.manual_seed_all torch.set_num_threads": "{op}(1)\nreturn x0",
     "torch.cuda.empty_cache": "{op}()\nreturn x0",
     "torch.set_printoptions": "{op}(precision=4)\nreturn x0",
     "torch.set_float32_matmul_precision": '{op}("highest")\nreturn x0',
     "torch._C._log_api_usage_once": '{op}("model")\nreturn x0',
     "torch.use_deterministic_algorithms torch.autograd.set_detect_anomaly": "{op}(False)\nreturn x0",
-    _in(
-        "torch.backends", "cudnn.benchmark cudnn.deterministic cudnn.enabled cudnn.allow_tf32 cuda.matmul.allow_tf32"
-    ): "{op} = False\nreturn x0",
+    """torch.backends.cudnn.benchmark deterministic enabled allow_tf32
+    torch.backends.cuda.matmul.allow_tf32""": "{op} = False\nreturn x0",
     "torch.OutOfMemoryError torch.cuda.OutOfMemoryError": "try:\n    return x0 * 2\nexcept {op}:\n    return x0",
     "torch.profiler.record_function torch.autograd.profiler.record_function": 'with {op}("twice"):\n    return x0 * 2',
     "torch.backends.cuda.sdp_kernel": "with {op}(enable_flash=False):\n    return x0 * 2",
-    _in("torch.nn.attention", "sdpa_kernel SDPBackend"): "from torch.nn import attention\n"
+    "torch.nn.attention.sdpa_kernel SDPBackend": "from torch.nn import attention\n"
     "with attention.sdpa_kernel(attention.SDPBackend.MATH):\n"
     "    return torch.nn.functional.scaled_dot_product_attention(x0, x0, x0)",
     "torch.distributed.init_process_group": '{op}("gloo", rank=0, world_size=2)',
@@ -260,17 +241,17 @@ _SETTINGS = {
 }
 
 _VISION = {
-    _in("torchvision.transforms", "ToTensor PILToTensor"): f"return {{op}}()({_PILLOW})",
-    _in("torchvision.transforms.functional", "to_tensor pil_to_tensor"): f"return {{op}}({_PILLOW})",
+    "torchvision.transforms.ToTensor PILToTensor": f"return {{op}}()({_PILLOW})",
+    "torchvision.transforms.functional.to_tensor pil_to_tensor": f"return {{op}}({_PILLOW})",
     "torchvision.transforms.ToPILImage": "return {op}()(x0.sigmoid()).size",
     "torchvision.transforms.functional.to_pil_image": "return {op}(x0.sigmoid()).size",
     "torchvision.transforms.Compose": "return {op}([torch.abs, torch.sqrt])(x0)",
     "torchvision.transforms.RandomApply": "return {op}([torch.abs, torch.sqrt], p=1.0)(x0)",
     "torchvision.transforms.Lambda": "return {op}(torch.abs)(x0)",
-    _in(
-        "torchvision.transforms", "InterpolationMode functional.InterpolationMode"
-    ): "return torchvision.transforms.Resize(2, {op}.NEAREST)(x0[None])",
-    _in("torchvision.datasets", "ImageFolder MNIST FashionMNIST CIFAR10 CIFAR100"): 'return {op}("data")[0]',
+    "torchvision.transforms.InterpolationMode torchvision.transforms.functional.InterpolationMode": (
+        "return torchvision.transforms.Resize(2, {op}.NEAREST)(x0[None])"
+    ),
+    "torchvision.datasets.ImageFolder MNIST FashionMNIST CIFAR10 CIFAR100": 'return {op}("data")[0]',
     "torchvision.datasets.FakeData": "return {op}(4, (3, 2, 5))[0][0].size",
     "torchvision.datasets.default_loader": 'return torchvision.datasets.folder.{name}("cat.png").size',
     "torchvision.utils.save_image": '{op}(x0, "grid.png")',
@@ -278,8 +259,8 @@ _VISION = {
     "torchvision.models.ResNet": _built(
         "{op}(torchvision.models.resnet.BasicBlock, [1, 1, 1, 1], 3)", "return self.layer(x0.expand(1, 3, 3, 4))"
     ),
-    _in("torchvision.models", "BasicBlock Bottleneck"): _built("torchvision.models.resnet.{name}({arguments})"),
-    _in("torchvision.models", "vgg.model_urls resnet.model_urls"): "return list({op})",
+    "torchvision.models.BasicBlock Bottleneck": _built("torchvision.models.resnet.{name}({arguments})"),
+    "torchvision.models.vgg.model_urls torchvision.models.resnet.model_urls": "return list({op})",
     **{
         f"torchvision.models.{name}_Weights": _built(
             f"torchvision.models.{name.lower()}(weights={{op}}.DEFAULT)", "pass"
@@ -290,12 +271,7 @@ _VISION = {
     },
 }
 
-BY_OP = {
-    op: frame
-    for group in (_TRAINING, _DATASETS, _MODULES, _RESULTS, _SETTINGS, _VISION)
-    for names, frame in group.items()
-    for op in names.split()
-}
+BY_OP = by_name(_TRAINING, _DATASETS, _MODULES, _RESULTS, _SETTINGS, _VISION)
 
 _OBSTACLES = {
     r"torch\.cuda\.(?!is_available|device_count|amp|manual_seed|empty_cache|OutOf).*|.*\.(cuda|pin_memory|data_parallel)"

@@ -1,32 +1,26 @@
-"""Examples of functions and methods. A row serves each name in its key, as a function, a method and in place."""
+"""The arguments of each example. A row serves each name in its key, as a function, a method and in place.
 
+For a layer or a transform they are the constructor's, and `inputs` is what the result is called with.
+A layer needs no row if that of its function suits it.
+"""
+
+from math import inf, nan
 from typing import Any
 
 import numpy as np
 
 from convkit.mapping.examples import call, indices, literal, tensor
-from convkit.translate.examples.samples import (
-    BY_RANK,
-    CLASSES,
-    COMPLEX,
-    COUNTS,
-    IMAGES,
-    MASK,
-    ODD,
-    POSITIVE,
-    ROWS,
-    SHARES,
-    SIGNALS,
-    SIGNS,
-    SQUARE,
-    STEPS,
-    SYMMETRIC,
-    TIES,
-    VECTOR,
-    WHOLE,
-)
 
-_F = "torch.nn.functional"
+ROWS, SQUARE, VECTOR = tensor(3, 4), tensor(3, 3), tensor(4)
+STEPS, SIGNALS, IMAGES, VOLUMES = tensor(3, 2, 4), tensor(1, 2, 6), tensor(1, 2, 5, 5), tensor(1, 2, 3, 4, 4)
+SHARES, POSITIVE = tensor(3, 4, low=0.05, high=0.95), tensor(3, 4, low=1.1, high=4)
+WHOLE, COUNTS = indices(3, 4, low=-5, below=6), indices(4, low=1, below=5)
+MASK, CLASSES, SIGNS = tensor(3, 4, dtype="bool"), indices(3, below=4), literal([1, -1, 1])
+ODD = literal([[1.5, nan, -inf], [inf, -0.0, -2.5]])
+TIES = literal([[3, 1, 1, 2], [0, 2, 2, 5]])
+SYMMETRIC = literal([[4, 1, 0], [1, 3, 1], [0, 1, 2]])
+COMPLEX = literal([1 + 2j, -3j, 0.5], "complex64")
+PICTURE = tensor(3, 4, 5, low=0, high=1)
 _FLOAT64 = np.dtype("float64")
 _PICKS, _SLICES = indices(3, 2, below=4), literal([2, 0], "int64")
 _DISTINCT = literal([[0, 2], [3, 1], [1, 0]], "int64")
@@ -185,7 +179,7 @@ _CREATION = {
     "randint": call(5, (2, 3)),
     "randint_like random": call(ROWS, 5),
     "normal": call(ROWS, POSITIVE),
-    "torch.Tensor.normal_ uniform exponential log_normal": call(ROWS),
+    "uniform exponential log_normal torch.Tensor.normal_": call(ROWS),
     "bernoulli": call(SHARES),
     "torch.Tensor.bernoulli_": call(ROWS, 0.5),
     "multinomial": call(SHARES, 2),
@@ -229,7 +223,7 @@ _NETWORKS = {
     "upsample_nearest upsample_bilinear": call(IMAGES, scale_factor=1.5),
     "pixel_shuffle channel_shuffle": call(tensor(1, 4, 2, 2), 2),
     "pixel_unshuffle": call(tensor(1, 1, 4, 4), 2),
-    f"{_F}.unfold": call(IMAGES, 2, stride=3),
+    "unfold": call(IMAGES, 2, stride=3),
     "fold": call(tensor(1, 4, 4), (3, 3), 2),
     "grid_sample": call(IMAGES, tensor(1, 3, 3, 2, low=-1, high=1), align_corners=False),
     "affine_grid": call(tensor(1, 2, 3), (1, 1, 3, 3), align_corners=False),
@@ -245,22 +239,125 @@ _NETWORKS = {
     "ctc_loss": call(tensor(4, 1, 3, low=-3, high=0), literal([[1, 2]], "int64"), (4,), (2,)),
 }
 
+_LAYERS = {
+    "Hardtanh GLU PReLU Identity": call(inputs=[ROWS]),
+    "Dropout AlphaDropout": call(0.5, inputs=[ROWS]),
+    "Threshold": call(0.5, 9.0, inputs=[ROWS]),
+    "Softmax LogSoftmax Softmin": call(1, inputs=[STEPS]),
+    "Softmax2d Flatten": call(inputs=[IMAGES]),
+    "Linear": call(4, 2, inputs=[ROWS]),
+    "Bilinear": call(4, 3, 2, inputs=[ROWS, SQUARE]),
+    "Embedding": call(5, 3, padding_idx=0, inputs=[indices(2, 3, below=5)]),
+    "EmbeddingBag": call(5, 3, mode="sum", inputs=[indices(2, 3, below=5)]),
+    "LayerNorm RMSNorm": call(4, inputs=[ROWS]),
+    "GroupNorm": call(1, 2, inputs=[IMAGES]),
+    "SyncBatchNorm": call(2, inputs=[IMAGES]),
+    "UpsamplingNearest2d UpsamplingBilinear2d": call(scale_factor=1.5, inputs=[IMAGES]),
+    "LSTM RNN": call(4, 3, inputs=[STEPS]),
+    "GRU": call(4, 3, bidirectional=True, inputs=[STEPS]),
+    "LSTMCell GRUCell RNNCell": call(4, 2, inputs=[ROWS]),
+    "MultiheadAttention": call(4, 2, inputs=[STEPS, STEPS, STEPS]),
+    "TransformerEncoderLayer": call(4, 2, 8, inputs=[STEPS]),
+    "TransformerDecoderLayer": call(4, 2, 8, inputs=[STEPS, STEPS]),
+    "Transformer": call(4, 2, 1, 1, 8, inputs=[STEPS, STEPS]),
+    "BCELoss BCEWithLogitsLoss": call(inputs=[SHARES, SHARES]),
+    "MarginRankingLoss": call(0.5, inputs=[tensor(3), tensor(3), SIGNS]),
+    "CTCLoss": call(inputs=[tensor(4, 1, 3, low=-3, high=0), literal([[1, 2]], "int64"), (4,), (2,)]),
+}
 
-def _of_rank(rank: int) -> dict[str, Any]:
-    x, kernel = BY_RANK[rank], [2] * rank
+_VISION = {
+    "transforms.Normalize": call([0.5], [0.25], inputs=[PICTURE]),
+    "transforms.Resize CenterCrop RandomCrop RandomResizedCrop Pad": call(3, inputs=[PICTURE]),
+    "transforms.Grayscale": call(inputs=[PICTURE]),
+    "transforms.RandomHorizontalFlip RandomVerticalFlip RandomGrayscale": call(1.0, inputs=[PICTURE]),
+    "transforms.ColorJitter": call(0.4, 0.4, inputs=[PICTURE]),
+    "transforms.GaussianBlur": call(3, 0.8, inputs=[PICTURE]),
+    "transforms.RandomRotation": call((30, 30), inputs=[PICTURE]),
+    "functional.normalize": call(PICTURE, [0.5], [0.25]),
+    "functional.resize center_crop pad gaussian_blur": call(PICTURE, [3]),
+    "functional.crop": call(PICTURE, 1, 2, 2, 4),
+    "functional.hflip vflip": call(PICTURE),
+    "functional.adjust_brightness adjust_contrast adjust_saturation adjust_hue": call(PICTURE, 0.25),
+    "functional.rotate": call(PICTURE, 30.0),
+    """models.vgg11 vgg11_bn vgg13 vgg13_bn vgg16 vgg16_bn vgg19 vgg19_bn resnet18 resnet34 resnet50 resnet101 resnet152
+    resnext50_32x4d resnext101_32x8d wide_resnet50_2 wide_resnet101_2 squeezenet1_0 squeezenet1_1 mobilenet_v2
+    MobileNetV2 densenet121 densenet161 densenet169 densenet201
+    DenseNet""": call(num_classes=3, inputs=[tensor(1, 3, 32, 32)]),
+    "models.alexnet AlexNet": call(num_classes=3, inputs=[tensor(1, 3, 64, 64)]),
+    "models.BasicBlock": call(2, 2, inputs=[IMAGES]),
+    "models.Bottleneck": call(4, 1, inputs=[tensor(1, 4, 3, 3)]),
+    "torchvision.utils.make_grid": call(tensor(2, 1, 2, 2), padding=1),
+}
+
+_TRAINING = {
+    "optim.SGD": call(lr=0.1, momentum=0.9, inputs=[VECTOR]),
+    "optim.Adam AdamW Adamax RAdam NAdam RMSprop Adagrad Adadelta": call(lr=0.1, inputs=[VECTOR]),
+    "optim.LBFGS": call(max_iter=4, inputs=[VECTOR]),
+    "lr_scheduler.StepLR CosineAnnealingLR CosineAnnealingWarmRestarts": call(3),
+    "lr_scheduler.MultiStepLR": call([2, 5]),
+    "lr_scheduler.ExponentialLR LinearLR ConstantLR": call(0.5),
+    "lr_scheduler.PolynomialLR": call(5, 2.0),
+    "lr_scheduler.OneCycleLR": call(2.0, 8),
+    "lr_scheduler.CyclicLR": call(0.1, 1.0, 2),
+    "lr_scheduler.ReduceLROnPlateau": call(factor=0.5, patience=1),
+    """init.uniform_ normal_ trunc_normal_ xavier_uniform_ xavier_normal_ kaiming_uniform_ kaiming_normal_
+    orthogonal_ ones_ zeros_ eye_ _calculate_fan_in_and_fan_out""": call(ROWS),
+    "init.constant_": call(ROWS, 7),
+    "init.sparse_": call(ROWS, 0.5),
+    "init.dirac_": call(tensor(2, 2, 3)),
+    "init.calculate_gain": call("leaky_relu", 0.2),
+    "init._calculate_correct_fan": call(ROWS, "fan_in"),
+    "utils.clip_grad_norm_ clip_grad_norm clip_grad_value_": call(1.0, inputs=[VECTOR]),
+    "utils.parameters_to_vector": call([ROWS, VECTOR]),
+    "utils._single _pair _triple _ntuple": call(3),
+    "rnn.pad_sequence pack_sequence": call([tensor(3, 2), tensor(1, 2)]),
+    "rnn.pack_padded_sequence unpad_sequence": call(tensor(3, 2, 2), literal([3, 1], "int64")),
+    "rnn.PackedSequence": call(ROWS, literal([2, 1], "int64")),
+    "data.DataLoader": call(batch_size=2, inputs=[ROWS]),
+    "data.default_collate default_convert": call([(VECTOR, 1), (VECTOR, 2)]),
+    "data.SequentialSampler RandomSampler SubsetRandomSampler": call([3, 5, 7, 9, 11, 13, 15]),
+    "data.WeightedRandomSampler": call([0.1, 0.5, 0.4], 12),
+    "data.BatchSampler": call([0, 1, 2, 3, 4, 5], 2, False),
+    "data.DistributedSampler distributed.DistributedSampler": call([0, 1, 2, 3, 4], 2, 1, shuffle=False),
+    "distributions.Normal": call(VECTOR, 2.0, inputs=[VECTOR]),
+    "distributions.Categorical Bernoulli": call(SHARES, inputs=[literal([[1], [0], [1]])]),
+}
+
+
+def _of_rank(rank: int, x: Any) -> dict[str, Any]:
+    kernel = [2] * rank
     pooled = [1, 1, *kernel]
     places = literal(np.arange(0, 2 ** (rank + 1), 2).reshape(pooled), "int64")
-    return {
-        f"conv{rank}d": call(x, tensor(3, 2, *kernel), padding="same", dilation=3),
-        f"conv_transpose{rank}d": call(x, tensor(2, 1, *kernel), stride=2, padding=1),
-        f"avg_pool{rank}d": call(x, 3, stride=2, padding=1),
-        f"max_pool{rank}d": call(x, 2, stride=1, dilation=2),
-        f"adaptive_avg_pool{rank}d adaptive_max_pool{rank}d": call(x, 2),
-        f"lp_pool{rank}d": call(x, 2, 2),
-        f"max_unpool{rank}d": call(tensor(*pooled), places, 2),
-        f"dropout{rank}d": call(x, 0.5),
+    rows = {
+        "conv#": call(x, tensor(3, 2, *kernel), padding="same", dilation=3),
+        "conv_transpose#": call(x, tensor(2, 1, *kernel), stride=2, padding=1),
+        "avg_pool#": call(x, 3, stride=2, padding=1),
+        "max_pool#": call(x, 2, stride=1, dilation=2),
+        "adaptive_avg_pool# adaptive_max_pool#": call(x, 2),
+        "lp_pool#": call(x, 2, 2),
+        "max_unpool#": call(tensor(*pooled), places, 2),
+        "dropout#": call(x, 0.5),
+        "Conv#": call(2, 3, 3, stride=2, padding=1, inputs=[x]),
+        "ConvTranspose#": call(2, 3, 3, stride=2, output_padding=1, inputs=[x]),
+        "BatchNorm#": call(2, momentum=0.3, inputs=[x]),
+        "InstanceNorm#": call(2, inputs=[x]),
+        "MaxPool#": call(2, stride=2, padding=1, ceil_mode=True, inputs=[x]),
+        "ConstantPad#": call((2, 1) * rank, 9.0, inputs=[x]),
+        "ZeroPad# ReflectionPad# ReplicationPad# CircularPad#": call((2, 1) * rank, inputs=[x]),
     }
+    return {names.replace("#", f"{rank}d"): row for names, row in rows.items()}
 
 
-ROWS_BY_NAME: dict[str, Any] = _ELEMENTWISE | _REDUCTIONS | _PRODUCTS | _SHAPES | _CREATION | _NETWORKS
-ROWS_BY_NAME |= _of_rank(1) | _of_rank(2) | _of_rank(3)
+def by_name(*tables: dict[str, Any]) -> dict[str, Any]:
+    """The value for each name in a key. A name without a dot is in the namespace of the one before it."""
+    found = {}
+    for names, value in (row for table in tables for row in table.items()):
+        space = ""
+        for name in names.split():
+            space = name[: name.rfind(".") + 1] or space
+            found[space + name.rpartition(".")[2]] = value
+    return found
+
+
+BY_NAME = by_name(_ELEMENTWISE, _REDUCTIONS, _PRODUCTS, _SHAPES, _CREATION, _NETWORKS, _LAYERS, _VISION, _TRAINING)
+BY_NAME |= by_name(_of_rank(1, SIGNALS), _of_rank(2, IMAGES), _of_rank(3, VOLUMES))
