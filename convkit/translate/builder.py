@@ -11,7 +11,7 @@ from convkit.formats.python import tree
 from convkit.system.errors import Unsupported
 from convkit.translate.library import helpers
 
-_TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,7 +95,7 @@ class Builder:
     def call(self, function: str, /, *args: Any, **kwargs: Any) -> Code:
         """A call of one of Paddle's functions, or of a helper by its bare name."""
         written = [cst.Arg(self.expression(value)) for value in args]
-        written += [cst.Arg(self.expression(value), cst.Name(key), _TIGHT) for key, value in kwargs.items()]
+        written += [cst.Arg(self.expression(value), cst.Name(key), TIGHT) for key, value in kwargs.items()]
         return Code(cst.Call(self.refer(function), written))
 
     def redirect(self, function: str, keywords: dict[str, str] | None = None) -> Code:

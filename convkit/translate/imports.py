@@ -13,7 +13,7 @@ from convkit.formats.python.documents import Notebook
 from convkit.formats.python.scopes import bound_by, imported_from
 from convkit.translate import tables
 from convkit.translate.catalogue import entries, namespaces
-from convkit.translate.ledger import Ledger
+from convkit.translate.ledger import Ledger, Rewriter
 from convkit.translate.library import helpers
 from convkit.translate.names import is_torch
 from convkit.translate.templates import rows
@@ -21,11 +21,11 @@ from convkit.translate.templates import rows
 _BLOCKS = (cst.Module, cst.IndentedBlock)
 
 
-class Imports:
+class Imports(Rewriter):
     """Leaves a placeholder for each statement that goes, and fills them in once the file's needs are known."""
 
-    def __init__(self, translation: Ledger) -> None:
-        self.translation, self.names, self.scopes = translation, translation.names, translation.scopes
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
         self._slots: dict[cst.CSTNode, list[Any]] = {}
         self._headers: set[cst.CSTNode] = set()
         """The placeholders that also import `paddle` and the helper module."""
@@ -42,46 +42,34 @@ class Imports:
 
     def _is_inlined(self, op: str) -> bool:
         """In the native style, a file that no other imports from names Paddle's own at each use."""
-        return (
-            bool(
-                self.translation.shared.survey
-                and (rows(op) or op in tables.PLAIN or op.endswith(("Tensor", "_BatchNorm")))
-            )
-            and len(self.names.project.documents) == 1
-        )
+        is_own = bool(rows(op)) or op in tables.PLAIN or op.endswith(("Tensor", "_BatchNorm"))
+        return self.shared.survey is not None and is_own and len(self.names.project.documents) == 1
 
     def removed(self, node: Any, replacements: list[Any] | None = None) -> cst.Pass:
-        return self.translation.replace(node, self.replaced(node, replacements or []))
-
-    def replaced(self, node: Any, statements: list[Any]) -> cst.Pass:
-        """A placeholder for any number of statements."""
+        """A placeholder for the statements that take the place of one, if any do."""
         slot = cst.Pass(node.semicolon)
-        self._slots[slot] = statements
-        return slot
+        self._slots[slot] = replacements or []
+        return self.ledger.replace(node, slot)
 
     def fallback(self, node: cst.Assign) -> Any:
         """`torch = None`, after an import that may fail, becomes `paddle = None`."""
-        scope, targets = self.scopes.scope[node], []
-        for target in node.targets:
-            imported = [b.imported for b in scope.bindings.get(tree.dotted(target.target), ())]
-            if any(self.names.imported(name) in namespaces() for name in imported):
-                targets.append(target.with_changes(target=self.translation.uses.refer("paddle")))
-            else:
-                targets.append(self.translation.rewrite(target))
-        return (
-            node
-            if all(a is b for a, b in zip(targets, node.targets, strict=True))
-            else node.with_changes(targets=targets)
-        )
+
+        def translated(part: Any) -> Any:
+            bindings = self.scopes.scope[node].bindings.get(tree.dotted(getattr(part, "target", None)), ())
+            if any(self.names.imported(binding.imported) in namespaces() for binding in bindings):
+                return part.with_changes(target=self.uses.refer("paddle"))
+            return self.ledger.rewrite(part)
+
+        return tree.rebuilt(node, translated)
 
     def statement(self, node: Any) -> Any:
         module = imported_from(node) if isinstance(node, cst.ImportFrom) else ""
         if module == "einops.layers.torch":
             return node.with_changes(module=tree.path("einops.layers.paddle"))
         if lacking := self._optional(node, module):
-            self.translation.record(node, lacking, ["ModuleNotFoundError"])
+            self.ledger.record(node, lacking, ["ModuleNotFoundError"])
             why = "has no counterpart in Paddle" if is_torch(lacking) else "is built on torch"
-            return self.translation.replace(node, _small(f'raise ModuleNotFoundError("{lacking} {why}")'))
+            return self.ledger.replace(node, _small(f'raise ModuleNotFoundError("{lacking} {why}")'))
         if isinstance(node.names, cst.ImportStar):
             self._foreign(node, module)
             return self._header(node, []) if is_torch(module) else node
@@ -96,9 +84,9 @@ class Imports:
             elif self._is_inlined(op):
                 continue
             elif op in entries() and entries()[op].value:
-                replacements.append((local, self.translation.uses.chosen(entries()[op].value)))
+                replacements.append((local, self.uses.chosen(entries()[op].value)))
             elif op not in namespaces() and self._is_needed(local, op):
-                self.translation.no_rule(node, op)
+                self.ledger.no_rule(node, op)
                 staying.append(alias)
         if len(staying) == len(node.names):
             return node
@@ -117,7 +105,7 @@ class Imports:
     def _needs_torch(self, imported: str) -> bool:
         root = imported.partition(".")[0]
         is_listed = re.fullmatch(tables.NEEDS_TORCH, root)
-        return bool(is_listed) and not self.names.project.find(root, self.translation.document)
+        return bool(is_listed) and not self.names.project.find(root, self.ledger.document)
 
     def _optional(self, node: Any, module: str) -> str:
         """What this imports, if Paddle lacks it and the code has its own way to do without it."""
@@ -130,22 +118,21 @@ class Imports:
         if self._needs_torch(imported):
             root = imported.partition(".")[0]
             reason = f"{root} is built on torch"
-            self.translation.gap(node, imported, reason, "copy the code that you need from it into the project")
+            self.ledger.gap(node, imported, reason, "copy the code that you need from it into the project")
 
     def _bindings(self, pairs: list[tuple[str, str]]) -> list[Any]:
         """Statements that bind each local name to its stand-in."""
-        uses, shared = self.translation.uses, self.translation.shared
         by_module: dict[str, list[str]] = {}
         lines = []
         for local, value in pairs:
             module, _, name = value.rpartition(".")
-            if value in helpers() and not shared.packaged:
-                uses.helpers.add(value)
-                module = shared.helper_module
+            if value in helpers() and not self.shared.packaged:
+                self.uses.helpers.add(value)
+                module = self.shared.helper_module
             if module.startswith("paddle"):
                 by_module.setdefault(module, []).append(name if name == local else f"{name} as {local}")
             else:
-                lines.append(f"{local} = {tree.code(uses.refer(value))}")
+                lines.append(f"{local} = {tree.code(self.uses.refer(value))}")
         imports = [f"from {module} import {', '.join(names)}" for module, names in by_module.items()]
         return [_small(line) for line in (*imports, *lines)]
 
@@ -153,55 +140,53 @@ class Imports:
         slot = self.removed(node, statements)
         if not self._settled:
             self._headers.add(slot)
-            block = self.scopes.parent[self.scopes.parent[node]]
-            tried = isinstance(self.scopes.parent[block], cst.Try) and self.scopes.scope[node] is self.scopes.top
+            block = self.parent[self.parent[node]]
+            tried = isinstance(self.parent[block], cst.Try) and self.scopes.scope[node] is self.scopes.top
             self._settled = block is self.scopes.top.node
-            if (self._settled or tried) and not self.translation.mappings:
+            if (self._settled or tried) and not self.ledger.mappings:
                 self._covered = True
         return slot
 
     def _header_lines(self, paddle: bool) -> list[Any]:
-        uses, shared = self.translation.uses, self.translation.shared
         lines = []
         if paddle:
-            lines.append("import paddle" + ("" if uses.paddle == "paddle" else f" as {uses.paddle}"))
-        if uses.needs_compat and shared.packaged:
+            lines.append("import paddle" + ("" if self.uses.paddle == "paddle" else f" as {self.uses.paddle}"))
+        if self.uses.needs_compat and self.shared.packaged:
             # The file may be imported as part of the package, or run with the root on the path.
-            depth = len(PurePosixPath(self.translation.document.name).parts)
+            depth = len(PurePosixPath(self.ledger.document.name).parts)
             package = f"(__package__ or '').split('.')[:{1 - depth or ''}]"
-            name = f"'.'.join(filter(None, [*{package}, '{shared.helper_module}']))"
-            lines += ["import importlib", f"{uses.compat} = importlib.import_module({name})".replace("'", '"')]
-        elif uses.needs_compat:
-            lines.append(f"import {shared.helper_module} as {uses.compat}")
+            name = f"'.'.join(filter(None, [*{package}, '{self.shared.helper_module}']))"
+            lines += ["import importlib", f"{self.uses.compat} = importlib.import_module({name})".replace("'", '"')]
+        elif self.uses.needs_compat:
+            lines.append(f"import {self.shared.helper_module} as {self.uses.compat}")
         return [_small(line) for line in lines]
 
     def finish(self, module: Any) -> Any:
         """The module with its placeholders filled in."""
-        uses = self.translation.uses
         for slot in self._headers:
-            alone = not uses.needs_compat and not any(self._slots.values())
-            self._slots[slot][:0] = self._header_lines(uses.needs_paddle or alone)
+            alone = not self.uses.needs_compat and not any(self._slots.values())
+            self._slots[slot][:0] = self._header_lines(self.uses.needs_paddle or alone)
         if self._slots:
             module = self._fill(module)
         if not self._covered and self._needed_outside():
             body = list(module.body)
             at = next((index for index, line in enumerate(body) if not self._is_preamble(line, index)), len(body))
-            body[at:at] = [cst.SimpleStatementLine([line]) for line in self._header_lines(uses.needs_paddle)]
+            body[at:at] = [cst.SimpleStatementLine([line]) for line in self._header_lines(self.uses.needs_paddle)]
             module = module.with_changes(body=body)
         return module
 
     def _needed_outside(self) -> bool:
         """Whether anything needs the header where no import of torch had to precede it."""
-        uses = self.translation.uses
-        methods = any(m.node.op.startswith(("torch.Tensor.", "torch.nn.Module.")) for m in self.translation.mappings)
+        methods = any(m.node.op.startswith(("torch.Tensor.", "torch.nn.Module.")) for m in self.ledger.mappings)
         starred = any(not is_torch(star.imported) for star in self.scopes.top.stars)
-        return (uses.needs_compat or uses.needs_paddle) and (methods or starred or self._settled or not self._headers)
+        is_used = self.uses.needs_compat or self.uses.needs_paddle
+        return is_used and (methods or starred or self._settled or not self._headers)
 
     def _is_preamble(self, line: Any, index: int) -> bool:
         first = line.body[0] if isinstance(line, cst.SimpleStatementLine) else None
         if isinstance(first, cst.ImportFrom):
             return imported_from(first) == "__future__"
-        if isinstance(self.translation.document, Notebook):
+        if isinstance(self.ledger.document, Notebook):
             return isinstance(first, cst.Expr) and tree.dotted(first.value).startswith("__convkit_")
         return index == 0 and isinstance(first, cst.Expr) and isinstance(first.value, cst.BaseString)
 

@@ -8,17 +8,17 @@ not in a wrong number.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import Any
 
 import libcst as cst
 
 from convkit.formats.python.scopes import Binding, Scope
-from convkit.formats.python.tree import children, code, descendants, dotted
+from convkit.formats.python.tree import children, code, descendants, dotted, last_name
 from convkit.translate import tables
 from convkit.translate.catalogue import entries
-from convkit.translate.names import Names
+from convkit.translate.names import Names, remembered
 
 
 class Kind(Enum):
@@ -36,7 +36,11 @@ class Kind(Enum):
 
 
 TENSORS = (Kind.TENSOR, Kind.FLOAT)
+LIKELY_TENSORS = (*TENSORS, Kind.LIKELY)
 NO_TENSORS = (Kind.PLAIN, Kind.CONTAINER)
+SETUP = r"\w*(init|reset)\w*"
+"""The functions that give weights their first values."""
+_WIDER = {Kind.CONTAINER: NO_TENSORS, Kind.TENSOR: TENSORS, Kind.SETTING: (Kind.PLAIN, Kind.SETTING)}
 _PLAIN_MODULES = {"numpy", "math", "os", "re", "sys", "time", "string", "json", "pathlib", "glob", "argparse", "PIL"}
 _PLAIN_MODULES |= {"logging", "datetime", "cv2", "scipy", "pandas", "matplotlib"}
 _PLAIN_CALLS = ("int", "float", "str", "bool", "len", "range", "repr", "open", "input", "isinstance", "ord", "bytes")
@@ -53,21 +57,38 @@ class Kinds:
 
     def __init__(self, names: Names) -> None:
         self.names, self.scopes = names, names.scopes
-        self._known: dict[Any, Kind | None] = {}
-        self._uses: dict[Any, tuple[bool, set[str]]] = {}
+        self.known: dict[Any, Any] = {}
         # Going through the names in order keeps the recursion shallow in a long chain of assignments.
         for name in self.scopes.reads:
             if name not in self.scopes.targets:
                 self.of(name)
 
+    @remembered(Kind.UNKNOWN)
     def of(self, node: Any) -> Kind:
-        return self._cached(node, self._infer) or Kind.UNKNOWN
-
-    def _cached(self, key: Any, compute: Any) -> Kind | None:
-        if key not in self._known:
-            self._known[key] = Kind.UNKNOWN  # what a loop sees when it comes back to itself
-            self._known[key] = compute(key)
-        return self._known[key]
+        if type(node) in (cst.Name, cst.Attribute):
+            return self._named(node)
+        if isinstance(node, _LITERALS):
+            return Kind.PLAIN
+        if isinstance(node, _DISPLAYS):
+            return Kind.CONTAINER
+        if isinstance(node, cst.Call):
+            return self._result(node)
+        if isinstance(node, cst.Subscript):
+            return Kind.UNKNOWN if (kind := self.of(node.value)) is Kind.CONTAINER else kind
+        if isinstance(node, cst.BinaryOperation):
+            kind = _arithmetic(self.of(node.left), self.of(node.right))
+            floating = isinstance(node.operator, cst.Divide) or cst.Float in (type(node.left), type(node.right))
+            return Kind.FLOAT if floating and kind in (Kind.TENSOR, Kind.LIKELY) else kind
+        if isinstance(node, cst.UnaryOperation):
+            return Kind.PLAIN if isinstance(node.operator, cst.Not) else self.of(node.expression)
+        if isinstance(node, cst.Comparison):
+            kind = _arithmetic(self.of(node.left), self.of(node.comparisons[0].comparator))
+            return Kind.TENSOR if kind is Kind.FLOAT else kind
+        if isinstance(node, cst.IfExp):
+            return _either({self.of(side) for side in (node.body, node.orelse) if dotted(side) != "None"})
+        if isinstance(node, cst.BooleanOperation):
+            return _either({self.of(node.left), self.of(node.right)})
+        return Kind.UNKNOWN
 
     def starts_plain(self, target: Any) -> bool:
         """Whether the target of `+=` began as a number or a list, so that no tensor is its alias."""
@@ -80,10 +101,21 @@ class Kinds:
         """Whether this may be an array or a scalar that NumPy computed."""
         if self.of(node) is not Kind.PLAIN:
             return False
-        parts = (
-            part for value in (node, *(b.value for b in self.bindings(node) if b.value)) for part in descendants(value)
-        )
+        parts = (part for value in (node, *filter(None, self.values(node))) for part in descendants(value))
         return any(isinstance(part, cst.Call) and self.names.of(part.func).startswith("numpy") for part in parts)
+
+    def above(self, node: Any) -> Iterator[Any]:
+        """All that holds `node`, the innermost first."""
+        while (node := self.scopes.parent[node]) is not None:
+            yield node
+
+    def function(self, node: Any) -> Any:
+        """The function around `node`, or else the module."""
+        return (self.scopes.scope[node].enclosing(cst.FunctionDef) or self.scopes.top).node
+
+    def is_in(self, node: Any, functions: str) -> bool:
+        """Whether `node` is in a function whose name matches a pattern."""
+        return bool(re.fullmatch(functions, dotted(getattr(self.function(node), "name", None))))
 
     def is_in_forward(self, node: Any) -> bool:
         """Whether `node` is in a function that works on tensors."""
@@ -104,9 +136,14 @@ class Kinds:
             return owner.attributes.get(node.attr.value, []) if owner else []
         return []
 
-    def _join(self, bindings: list[Binding]) -> Kind:
-        return _either({self._cached(binding, self._bound) for binding in bindings})
+    def values(self, node: Any) -> list[Any]:
+        """What each of its bindings gives it: `None` where that is no expression, as for a parameter."""
+        return [binding.value for binding in self.bindings(node)]
 
+    def _join(self, bindings: list[Binding]) -> Kind:
+        return _either(map(self._bound, bindings))
+
+    @remembered(Kind.UNKNOWN)
     def _bound(self, binding: Binding) -> Kind | None:
         if binding.how == "parameter":
             return self._parameter(binding.node)
@@ -145,47 +182,18 @@ class Kinds:
             return Kind.SETTING
         return Kind.LIKELY if works_on_tensors else Kind.UNKNOWN
 
+    @remembered(None)
     def _usage(self, scope: Scope) -> tuple[bool, set[str]]:
         """Whether a function works on tensors, and the names that it feeds to layers that take floats."""
-        if scope not in self._uses:
-            works, fed = dotted(getattr(scope.node, "name", None)) in ("forward", "__call__"), set()
-            for node in descendants(scope.node.body):
-                if isinstance(node, cst.Call):
-                    op = self.names.torch(node.func)
-                    method = node.func.attr.value if isinstance(node.func, cst.Attribute) and not op else ""
-                    works |= op.rpartition(".")[0] in tables.TENSOR_NAMESPACES or f"torch.Tensor.{method}" in entries()
-                    made = [b.value for b in self.bindings(node.func) if isinstance(b.value, cst.Call)]
-                    if node.args and made and isinstance(node.func, cst.Attribute):
-                        if all(tables.FLOAT_LAYERS.match(self.names.torch(call.func)) for call in made):
-                            fed.add(dotted(node.args[0].value))
-            self._uses[scope] = works, fed
-        return self._uses[scope]
-
-    def _infer(self, node: Any) -> Kind:
-        if type(node) in (cst.Name, cst.Attribute):
-            return self._named(node)
-        if isinstance(node, _LITERALS):
-            return Kind.PLAIN
-        if isinstance(node, _DISPLAYS):
-            return Kind.CONTAINER
-        if isinstance(node, cst.Call):
-            return self._result(node)
-        if isinstance(node, cst.Subscript):
-            return Kind.UNKNOWN if (kind := self.of(node.value)) is Kind.CONTAINER else kind
-        if isinstance(node, cst.BinaryOperation):
-            kind = _arithmetic(self.of(node.left), self.of(node.right))
-            floating = isinstance(node.operator, cst.Divide) or cst.Float in (type(node.left), type(node.right))
-            return Kind.FLOAT if floating and kind in (Kind.TENSOR, Kind.LIKELY) else kind
-        if isinstance(node, cst.UnaryOperation):
-            return Kind.PLAIN if isinstance(node.operator, cst.Not) else self.of(node.expression)
-        if isinstance(node, cst.Comparison):
-            kind = _arithmetic(self.of(node.left), self.of(node.comparisons[0].comparator))
-            return Kind.TENSOR if kind is Kind.FLOAT else kind
-        if isinstance(node, cst.IfExp):
-            return _either({self.of(side) for side in (node.body, node.orelse) if dotted(side) != "None"})
-        if isinstance(node, cst.BooleanOperation):
-            return _either({self.of(node.left), self.of(node.right)})
-        return Kind.UNKNOWN
+        works, fed = dotted(getattr(scope.node, "name", None)) in ("forward", "__call__"), set()
+        for call in (node for node in descendants(scope.node.body) if isinstance(node, cst.Call)):
+            op = self.names.torch(call.func)
+            method = "" if op else last_name(call.func)
+            works |= op.rpartition(".")[0] in tables.TENSOR_NAMESPACES or f"torch.Tensor.{method}" in entries()
+            made = [self.names.called(value) for value in self.values(call.func) if isinstance(value, cst.Call)]
+            if call.args and made and method and all(map(tables.FLOAT_LAYERS.match, made)):
+                fed.add(dotted(call.args[0].value))
+        return works, fed
 
     def _named(self, node: Any) -> Kind:
         if dotted(node) in ("None", "True", "False"):
@@ -226,9 +234,9 @@ class Kinds:
             return Kind.LIKELY
         if self.of(function) is Kind.PLAIN:
             return Kind.PLAIN
-        made = [binding.value for binding in self.bindings(function)]
+        made = self.values(function)
         if isinstance(function, cst.Attribute) and dotted(function.value) == "self":
-            return Kind.FLOAT if made and any(isinstance(value, cst.Call) for value in made) else Kind.UNKNOWN
+            return Kind.FLOAT if any(isinstance(value, cst.Call) for value in made) else Kind.UNKNOWN
         if isinstance(function, cst.Attribute):
             owner, name = self.of(function.value), function.attr.value
             if name in _PLAIN_MEMBERS and name not in self.scopes.defined and name != "read":
@@ -237,7 +245,7 @@ class Kinds:
                 if owner in TENSORS or name in tables.TELLTALE_METHODS:
                     return _made_by(name, owner, call, False)
                 return Kind.LIKELY if owner is Kind.LIKELY else Kind.UNKNOWN
-        layers = [isinstance(v, cst.Call) and self.names.torch(v.func).startswith("torch.nn.") for v in made]
+        layers = [self.names.called(value).startswith("torch.nn.") for value in made]
         return Kind.FLOAT if layers and all(layers) else Kind.UNKNOWN
 
 
@@ -257,14 +265,10 @@ def _either(found: Iterable[Kind | None]) -> Kind:
     kinds = {kind for kind in found if kind}
     if len(kinds) == 1:
         return kinds.pop()
-    for group, kind in (
-        (NO_TENSORS, Kind.CONTAINER),
-        (TENSORS, Kind.TENSOR),
-        ((Kind.PLAIN, Kind.SETTING), Kind.SETTING),
-    ):
+    for kind, group in _WIDER.items():
         if kinds and kinds <= set(group):
             return kind
-    return Kind.LIKELY if kinds & {*TENSORS, Kind.LIKELY} else Kind.UNKNOWN
+    return Kind.LIKELY if kinds & set(LIKELY_TENSORS) else Kind.UNKNOWN
 
 
 def _arithmetic(left: Kind, right: Kind) -> Kind:

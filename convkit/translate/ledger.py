@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import libcst as cst
 
 from convkit.formats.python import tree
-from convkit.formats.python.documents import Document
 from convkit.ir.graph import Node
 from convkit.mapping.draft import Gap, Mapping, Status
 from convkit.mapping.rules import Rule, RuleSet
@@ -47,8 +45,6 @@ class Shared:
     """Helpers that stand in for Paddle's own classes, because the project does with one what Paddle's gets wrong."""
     writes: bool = False
     """Whether some change in place is left to the helpers, and may come while an operand waits."""
-    opens_chains: Callable[[], bool] = lambda: True
-    """Whether the project calls the layers of a `Sequential` one by one, and so may keep what lies between them."""
     survey: Survey | None = None
     """Only in the native style."""
 
@@ -58,7 +54,7 @@ class Ledger(ABC):
 
     def __init__(self, ownership: Ownership, shared: Shared) -> None:
         self.ownership, names, kinds = ownership, ownership.names, ownership.kinds
-        self.document: Document = names.document
+        self.document = names.document
         self.names, self.kinds, self.shared, self.scopes = names, kinds, shared, names.scopes
         taken = {name.value for name in self.scopes.reads if not names.of(name).startswith("paddle")}
         taken |= self.scopes.defined | {name for name in self.scopes.top.bindings if name != "paddle"}
@@ -89,6 +85,15 @@ class Ledger(ABC):
         if not self._is_one_line and "#" in tree.code(old):
             self._comments += (Counter(tree.comments(old)) - Counter(tree.comments(new))).elements()
         return new
+
+    def call(self, function: str, *values: Any) -> cst.Call:
+        """A call of a helper, or of one of Paddle's functions."""
+        return cst.Call(self.uses.refer(function), [cst.Arg(value) for value in values])
+
+    def through(self, at: Any, method: str, helper: str, *values: Any) -> cst.Call:
+        """The call of a helper that takes the place of a tensor's special method, on record."""
+        self.record(at, f"torch.Tensor.{method}", [f"compat.{helper}"])
+        return self.call(helper, *values)
 
     def record(self, at: Any, op: str, becomes: list[str], rule: Rule | None = None, status: Status = "mapped") -> None:
         """Note that the use of `op` at a node of the original tree was translated."""
@@ -123,6 +128,15 @@ class Ledger(ABC):
         name = f"{self.document.name}:{line}" + (f"#{self._counts[line]}" if self._counts[line] > 1 else "")
         self.sites[name] = self._calls.get(at, at)
         return Node(name, op, origin=self.document.origin(line), native=Site(self.document.name, line, end))
+
+
+class Rewriter:
+    """The part of a translation that sees to one kind of syntax."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.shared, self.uses, self.ownership = ledger, ledger.shared, ledger.uses, ledger.ownership
+        self.names, self.kinds, self.scopes = ledger.names, ledger.kinds, ledger.scopes
+        self.parent = ledger.scopes.parent
 
 
 def _free(name: str, taken: set[str]) -> str:

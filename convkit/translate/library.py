@@ -235,13 +235,20 @@ class _Written(Helper):
         return self._write(self.name, self._model.signature or inspect.Signature())
 
 
-def needed(names: Iterable[str]) -> set[str]:
-    """These helpers, and all that they need."""
-    found, waiting = set(), list(names)
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting += helpers()[name].needs
+def needed(names: Iterable[str]) -> dict[str, Helper]:
+    """These helpers and all that they need, each after its own needs."""
+    found: dict[str, Helper] = {}
+    seen: set[str] = set()
+
+    def add(name: str) -> None:
+        if name not in seen:
+            seen.add(name)
+            for need in helpers()[name].needs:
+                add(need)
+            found[name] = helpers()[name]
+
+    for name in names:
+        add(name)
     return found
 
 
@@ -250,22 +257,11 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
 
     `namespaces` are tables for code that looks names up as it runs, such as `getattr(nn, name)`.
     """
-    chosen: dict[str, Helper] = {}
-    seen: set[str] = set()
-
-    def add(name: str) -> None:
-        if name not in seen:
-            seen.add(name)
-            for need in helpers()[name].needs:
-                add(need)
-            chosen[name] = helpers()[name]
-
     names = set(names)
     listed = {value for table in namespaces.values() for value in table.values() if value in helpers()}
-    wanted = needed({*names, *listed})
-    for name in ("op", OUT, *sorted(wanted)) if OUT in wanted else sorted(wanted):
-        add(name)
-    shadowed = seen & set(dir(builtins))
+    wanted = sorted(needed({*names, *listed}))
+    chosen = needed(["op", OUT, *wanted] if OUT in wanted else wanted)
+    shadowed = chosen.keys() & dir(builtins)
     blocks = [helper.text(shadowed) for helper in chosen.values()]
     if OUT in chosen:
         blocks.insert(list(chosen).index(OUT) + 1, f"op = {OUT}(op)")
@@ -276,12 +272,8 @@ def helper_module(names: Iterable[str], namespaces: dict[str, dict[str, str]]) -
         imports |= {"import types", "import paddle"}
     called = {*names, *(need for each in chosen.values() if each.is_class for need in each.needs)}
     marked = [at for at, each in enumerate(chosen.values()) if each.name in called and each.source.startswith("def ")]
-    if (
-        len(marked) < 5
-        and not namespaces
-        and "op" not in chosen
-        and all(isinstance(h.node, _PLAIN) for h in chosen.values())
-    ):
+    is_plain = not namespaces and "op" not in chosen and all(isinstance(each.node, _PLAIN) for each in chosen.values())
+    if is_plain and len(marked) < 5:
         for at in marked:  # a few are marked one by one
             blocks[at] = f"@paddle.jit.not_to_static\n{blocks[at]}"
         imports |= {"import paddle"}

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import builtins
 import re
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
 
 import libcst as cst
 
@@ -19,6 +21,23 @@ _SPELLINGS = [(re.compile(rf"{pattern}(?=\.|$)"), name) for pattern, name in tab
 _CATCHES_IMPORTS = re.compile(r"\b(ImportError|ModuleNotFoundError|(Base)?Exception)\b")
 _Seen = set[tuple[str, str]]
 """The files and names that one search has been to: modules may import each other in a circle."""
+_Question = TypeVar("_Question", bound=Callable[..., Any])
+
+
+def remembered(in_a_circle: Any) -> Callable[[_Question], _Question]:
+    """Keep a method's answers in its object's `known`. A question that comes back to itself gets `in_a_circle`."""
+
+    def decorate(question: Any) -> Any:
+        @wraps(question)
+        def ask(self: Any, node: Any) -> Any:
+            if (key := (question, node)) not in self.known:
+                self.known[key] = in_a_circle
+                self.known[key] = question(self, node)
+            return self.known[key]
+
+        return ask
+
+    return decorate
 
 
 def is_torch(name: str) -> bool:
@@ -39,18 +58,20 @@ class Names:
 
     def __init__(self, project: Project, document: Document) -> None:
         self.project, self.document, self.scopes = project, document, document.scopes
-        self._known: dict[cst.CSTNode, str] = {}
+        self.known: dict[Any, str] = {}
 
+    @remembered("")
     def of(self, node: Any) -> str:
         """The dotted name of the import that `node` stands for, or nothing."""
-        if node not in self._known:
-            self._known[node] = ""
-            self._known[node] = canonical(self._resolve(node))
-        return self._known[node]
+        return canonical(self._resolve(node))
 
     def torch(self, node: Any) -> str:
         """As `of`, for torch's names alone."""
         return name if is_torch(name := self.of(node)) else ""
+
+    def called(self, node: Any) -> str:
+        """torch's name for what `node` calls, if it is such a call."""
+        return self.torch(node.func) if isinstance(node, cst.Call) else ""
 
     def is_builtin(self, node: Any, *names: str) -> bool:
         return isinstance(node, cst.Name) and node.value in names and not self.scopes.reaching(node)
@@ -115,11 +136,8 @@ class Names:
 
     def _meaning(self, binding: Binding) -> str:
         if binding.how == "import":
-            return (
-                ""
-                if self.has_fallback(binding.node) and self.lacking(binding.node)
-                else self.imported(binding.imported)
-            )
+            falls_back = self.has_fallback(binding.node) and self.lacking(binding.node)
+            return "" if falls_back else self.imported(binding.imported)
         aliased = self.torch(binding.value) if binding.how == "assign" else ""
         return aliased if aliased in namespaces() and self.is_alias(binding.node) else ""
 

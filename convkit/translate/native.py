@@ -11,10 +11,10 @@ import libcst as cst
 
 from convkit.formats.python import tree
 from convkit.translate import native_tables, tables
-from convkit.translate.builder import Builder, Code
+from convkit.translate.builder import TIGHT, Builder, Code
 from convkit.translate.catalogue import entries
-from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
-from convkit.translate.ledger import Ledger
+from convkit.translate.kinds import LIKELY_TENSORS, NO_TENSORS, SETUP, TENSORS, Kind
+from convkit.translate.ledger import Ledger, Rewriter
 from convkit.translate.library import BASE, helpers
 from convkit.translate.rules import NUMPY_KEYWORDS
 from convkit.translate.survey import BATCH_NORMS, LAYERS, Survey, classes_of, is_tested
@@ -25,23 +25,24 @@ _WHOLE = re.compile(
 )
 _FLOATING = re.compile(r"float|double|half|type_as|to|type|mean|exp|log|sqrt|sin|cos")
 _DTYPE = re.compile(r"\.(dtype|float\d*|double|half)$")
+_SIZE = re.compile(r"(size|dim|channels?|features|planes|height|width|num\w*|\bn_\w+|heads?)$")
 _SAME_CALLS = {"torch.Tensor": "paddle.Tensor", **{f"torch.{n}Tensor": f"paddle.{n}Tensor" for n in ("Float", "Long")}}
+_STARS: dict[type, Any] = {cst.Element: "", cst.StarredElement: "*"}
 _FALSE = cst.Name("False")
-_TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
 
-class Native:
+class Native(Rewriter):
     """The part of a translation that applies the native rows. Each method gives nothing where none applies."""
 
-    def __init__(self, translation: Ledger, survey: Survey) -> None:
-        self.translation, self.survey, self.ownership = translation, survey, translation.ownership
-        self.kinds, self.scopes = translation.kinds, translation.scopes
+    def __init__(self, ledger: Ledger, survey: Survey) -> None:
+        super().__init__(ledger)
+        self.survey = survey
         self._rebound: dict[cst.Call, Any] = {}
         """The calls that were written without their change in place, and the name that is to take each result."""
 
     def reference(self, node: Any, op: str) -> str:
         """What stands for a name that is not called."""
-        entry, parent = entries().get(op), self.scopes.parent[node]
+        entry, parent = entries().get(op), self.parent[node]
         if entry is None or op in self.survey.exact:
             return ""
         has_inplace = bool(entry.helper and entry.helper.signature and "inplace" in entry.helper.signature.parameters)
@@ -49,7 +50,7 @@ class Native:
             return rows(op)[0].paddles if rows(op)[0].paddles.startswith("paddle.nn") else ""
         if op == BATCH_NORMS and is_tested(self.kinds, node):
             return "paddle.nn.layer.norm._BatchNormBase"
-        if op in LAYERS and isinstance(self.scopes.parent[parent], cst.ClassDef):
+        if op in LAYERS and isinstance(self.parent[parent], cst.ClassDef):
             return entry.value + BASE
         if has_inplace and self.survey.facts.get("passes_inplace"):
             return entry.value + (OVERWRITING if entry.value + OVERWRITING in helpers() else "!")
@@ -79,18 +80,18 @@ class Native:
         if op in _SAME_CALLS:
             return g.redirect(_SAME_CALLS[op]) if self._are_sizes_or_data(old) else None
         if op.endswith((".Tensor.to", ".Tensor.cuda")):
-            return g.unchanged() if op.endswith("to") and not self.translation.is_model(old, owner) else None
+            return g.unchanged() if op.endswith("to") and not self.ledger.is_model(old, owner) else None
         if op.startswith("torch.Tensor.") and owner is not None and not self._is_tensor(old, owner):
             return None
         helper = entries()[op].helper if op in entries() and (rows(op) or rows(op.removesuffix("_"))) else None
         if helper is None or helper.signature is None:
             return None
         bound = _bind(helper.signature, list(zip(originals, g.arguments, strict=True)))
-        if bound is None and op.startswith("torch.nn.init.") and isinstance(self.scopes.parent[old], cst.Expr):
+        if bound is None and op.startswith("torch.nn.init.") and isinstance(self.parent[old], cst.Expr):
             return g.redirect(rows(op)[0].function)
         if bound is None:
-            is_plain = op in LAYERS and not any(tree.dotted(each.keyword) == "inplace" for each in old.args)
-            return g.redirect(helper.name + "!" * (not is_plain)) if op in LAYERS else None
+            has_inplace = any(tree.dotted(each.keyword) == "inplace" for each in old.args)
+            return g.redirect(f"{helper.name}!" if has_inplace else helper.name) if op in LAYERS else None
         was, flag = bound.pop("inplace", (_FALSE, _FALSE))
         writes = tree.literal(was) is not False and "ropout" not in op
         if op in LAYERS:
@@ -99,7 +100,7 @@ class Native:
                 return g.redirect(helper.name)
             if made is None:
                 return None if entries()[op].plain and flag is _FALSE else g.redirect(f"{helper.name}!")
-            if not writes or self.ownership.gets_spent_inputs(old, not self.translation.shared.opens_chains()):
+            if not writes or self.ownership.gets_spent_inputs(old):
                 return made
             return g.call("InPlace", made, *([] if tree.literal(was) is True else [Code(flag)]))
         if op.endswith("_") and (made := self._by_row(op, old, g, bound, helper.signature)) is not None:
@@ -112,7 +113,7 @@ class Native:
             return None
         plain = self._by_row(op, old, g, bound, helper.signature)
         is_sure = flag is _FALSE or tree.literal(was) is True
-        is_alone = isinstance(self.scopes.parent[old], cst.Expr) and self.ownership.is_private(target)
+        is_alone = isinstance(self.parent[old], cst.Expr) and self.ownership.is_private(target)
         if plain is not None and is_sure and is_alone:
             self._rebound[old] = target
             return plain
@@ -127,15 +128,15 @@ class Native:
 
     def is_stored_data(self, node: Any) -> bool:
         """Whether this is the `data` of a weight, outside `forward`: no gradient and no export is concerned."""
-        return bool(re.search(r"\.(weight|bias)\.data$", tree.dotted(node))) and not self._runs_in_model(node)
+        return bool(re.search(r"\.(weight|bias)\.data$", tree.dotted(node))) and not self.kinds.is_in(node, "forward")
 
     def statement(self, node: cst.Expr) -> Any:
         """`x.add_(y)` as `x = x + y`, if nothing else holds `x`."""
         if not isinstance(node.value, cst.Call):
             return None
-        if tree.dotted(getattr(node.value.func, "attr", None)) == "flatten_parameters" and self._runs_in_model(node):
+        if tree.last_name(node.value.func) == "flatten_parameters" and self.kinds.is_in(node, "forward"):
             return cst.Pass(node.semicolon)  # Paddle's layers do it themselves, and cannot while they are exported
-        new = self.translation.inside(node)
+        new = self.ledger.inside(node)
         target = self._rebound.get(node.value)
         return new if target is None else cst.Assign([cst.AssignTarget(target.deep_clone())], new.value, new.semicolon)
 
@@ -150,11 +151,9 @@ class Native:
                     filled = row.filled(given, defaults)
                 except (TypeError, ValueError, LookupError, NameError):
                     continue
-                holes = [each.id[len(HOLE) :] for each in ast.walk(filled) if getattr(each, "id", "").startswith(HOLE)]  # type: ignore[attr-defined]
-                missing = {each.id for each in ast.walk(filled) if isinstance(each, ast.Name)} & set(
-                    signature.parameters
-                )
-                if not missing and all(holes.count(name) == 1 or _is_simple(bound[name][0]) for name in holes):
+                names = [each.id for each in ast.walk(filled) if isinstance(each, ast.Name)]
+                repeated = (bound[name][0] for name in bound if names.count(HOLE + name) > 1)
+                if signature.parameters.keys().isdisjoint(names) and all(map(_is_simple, repeated)):
                     return Code(self._written(cst.parse_expression(ast.unparse(filled).replace("'", '"')), g, bound))
         return None
 
@@ -164,42 +163,35 @@ class Native:
         argument = bound[parameter][0] if parameter in bound else None
         match name:
             case _ if kind == "whole":
-                return argument is not None and self.is_whole(argument)
+                return self.is_whole(argument)
             case _ if kind == "tensor" and parameter:
                 if isinstance(argument, (cst.List, cst.Tuple)):
                     return any(self.kinds.of(item.value) in TENSORS for item in argument.elements)
-                return argument is not None and self.kinds.of(argument) in (*TENSORS, Kind.LIKELY)
+                return self.kinds.of(argument) in LIKELY_TENSORS
             case _ if kind == "plain" and parameter:
-                return argument is not None and (
-                    self.kinds.of(argument) in NO_TENSORS or "finfo(" in tree.code(argument)
-                )
+                return self.kinds.of(argument) in NO_TENSORS or bool(argument and "finfo(" in tree.code(argument))
             case "near_write":
-                return self.ownership.is_near_write(call)
+                return self.ownership.writes_shared(self.kinds.function(call))
             case "spent":
-                return self.ownership.is_spent(bound["input"][0]) and not isinstance(self.scopes.parent[call], cst.Expr)
+                return self.ownership.is_spent(bound["input"][0]) and not isinstance(self.parent[call], cst.Expr)
             case "setup":  # no gradient and no export is concerned
-                scope = self.scopes.scope[call].enclosing(cst.FunctionDef)
-                is_init = scope is not None and bool(re.search("init|reset", scope.node.name.value))
-                return is_init or (".data." in tree.code(call.func) and not self._runs_in_model(call))
+                is_of_data = ".data." in tree.code(call.func) and not self.kinds.is_in(call, "forward")
+                return is_of_data or self.kinds.is_in(call, SETUP)
             case "sized":
                 return len(call.args) > 1 or any(self._is_size(each.value) for each in call.args)
             case "typed" if len(call.args) != 1:
                 return False
             case "typed":
                 given = call.args[0].value
-                values = [binding.value or given for binding in self.kinds.bindings(given)] or [given]
+                values = [value or given for value in self.kinds.values(given)] or [given]
                 return all(_DTYPE.search(tree.code(value)) for value in values)
             case "in_layer":  # or in a function that a layer may call
                 return self.kinds.is_in_forward(call)
             case "subscripted":
-                return isinstance(self.scopes.parent[call], cst.Subscript)
+                return isinstance(self.parent[call], cst.Subscript)
             case "unused":
-                return isinstance(self.scopes.parent[call], cst.Expr)
+                return isinstance(self.parent[call], cst.Expr)
         return None
-
-    def _runs_in_model(self, node: Any) -> bool:
-        scope = self.scopes.scope[node].enclosing(cst.FunctionDef)
-        return scope is not None and scope.node.name.value == "forward"
 
     def _written(self, node: Any, g: Builder, bound: dict[str, Any], is_operand: bool = False) -> Any:
         """A filled row, with the user's code in its holes."""
@@ -213,12 +205,11 @@ class Native:
             written = []
             for argument in node.args:
                 value = self._written(argument.value, g, bound)
-                equal = _TIGHT if argument.keyword else cst.MaybeSentinel.DEFAULT
-                spread = [
-                    cst.Arg(item.value, star="*" if isinstance(item, cst.StarredElement) else "")
-                    for item in getattr(value, "elements", ())
-                ]
-                written += spread if argument.star else [cst.Arg(value, argument.keyword, equal)]
+                equal = TIGHT if argument.keyword else cst.MaybeSentinel.DEFAULT
+                if argument.star and isinstance(value, (cst.List, cst.Tuple)):
+                    written += [cst.Arg(each.value, star=_STARS[type(each)]) for each in value.elements]
+                else:
+                    written.append(cst.Arg(value, argument.keyword, equal, star=argument.star))
             return cst.Call(self._written(node.func, g, bound), written)
         if isinstance(node, cst.Attribute):
             return node.with_changes(value=self._written(node.value, g, bound, True))
@@ -226,18 +217,11 @@ class Native:
 
     def _is_tensor(self, call: cst.Call, owner: Any) -> bool:
         """Whether to take a method's object for a tensor. If it is none, Paddle raises."""
-        if self.kinds.of(owner) in TENSORS or call.func.attr.value.endswith(("_", *tables.TELLTALE_METHODS)):  # type: ignore[attr-defined]
+        if self.kinds.of(owner) in TENSORS or tree.last_name(call.func).endswith(("_", *tables.TELLTALE_METHODS)):
             return True
-        is_used = not isinstance(self.scopes.parent[call], cst.Expr)
-        return (
-            is_used
-            and self.kinds.is_in_forward(call)
-            and "numpy" not in tree.code(owner)
-            and (
-                self._runs_in_model(call)
-                or not re.search(r"\bnp\.|numpy", tree.code(self.scopes.scope[call].enclosing(cst.FunctionDef).node))  # type: ignore[union-attr]
-            )
-        )
+        if isinstance(self.parent[call], cst.Expr) or not self.kinds.is_in_forward(call) or "numpy" in tree.code(owner):
+            return False
+        return self.kinds.is_in(call, "forward") or not re.search(r"\bnp\.|numpy", tree.code(self.kinds.function(call)))
 
     def _are_sizes_or_data(self, call: cst.Call) -> bool:
         """Paddle's constructors take a shape for data, and keep the dtype of an array."""
@@ -247,10 +231,8 @@ class Native:
         return len(values) > 1 or bool(call.args[0].star) or isinstance(values[0], cst.List) or self._is_size(values[0])
 
     def _is_size(self, node: Any) -> bool:
-        is_named = re.search(
-            r"(size|dim|channels?|features|planes|height|width|num\w*|\bn_\w+|heads?)$", tree.code(node)
-        )
-        return isinstance(node, cst.Integer) or (bool(is_named) and self.kinds.of(node) not in TENSORS)
+        is_named = bool(_SIZE.search(tree.code(node)))
+        return isinstance(node, cst.Integer) or (is_named and self.kinds.of(node) not in TENSORS)
 
     def is_whole(self, node: Any, depth: int = 0) -> bool:
         """Whether an expression looks like a tensor of integers or booleans."""
@@ -264,20 +246,17 @@ class Native:
                 return any(re.search(r"long|int|bool", text) for text in dtypes or map(tree.code, node.args))
             if _WHOLE.fullmatch(name):
                 return True
-            is_function = bool(self.translation.names.of(node.func))
+            is_function = bool(self.names.of(node.func))
             parts = [each.value for each in node.args[:1]] if is_function else [getattr(node.func, "value", None)]
         elif isinstance(node, (cst.Name, cst.Attribute)):
-            values = [binding.value for binding in self.kinds.bindings(node) if binding.value]
-            if not values:
+            parts = list(filter(None, self.kinds.values(node)))
+            if not parts:
                 return bool(re.search(r"mask|len(gth)?s$|(ids|idx|index|indices)$", tree.dotted(node)))
-            parts = values
         elif isinstance(node, cst.Subscript):
             parts = [node.value]
         elif isinstance(node, (cst.BinaryOperation, cst.UnaryOperation)):
             parts = [] if isinstance(node.operator, cst.Divide) else list(tree.children(node))
-        return isinstance(node, cst.Comparison) or any(
-            self.is_whole(p, depth + 1) for p in parts if isinstance(p, cst.CSTNode)
-        )
+        return isinstance(node, cst.Comparison) or any(self.is_whole(part, depth + 1) for part in parts)
 
 
 def _is_simple(node: Any) -> bool:
@@ -288,11 +267,9 @@ def _is_simple(node: Any) -> bool:
 def _bind(signature: inspect.Signature, pairs: list[tuple[cst.Arg, cst.Arg]]) -> dict[str, Any] | None:
     """Each parameter's argument, as it was and as it is translated. Those that `*sizes` takes become one list."""
     gathers = next((name for name, each in signature.parameters.items() if each.kind is each.VAR_POSITIONAL), "")
-    if any(
-        old.star == "**"
-        or (old.star and (gathers not in ("sizes", "operands") or (old is pairs[0][0] and gathers == "operands")))
-        for old, _ in pairs
-    ):
+    starred = [at for at, (old, _) in enumerate(pairs) if old.star]
+    takes_stars = gathers == "sizes" or (gathers == "operands" and 0 not in starred)
+    if any(pairs[at][0].star == "**" or not takes_stars for at in starred):
         return None
     named = {tree.dotted(old.keyword): (old, new) for old, new in pairs if old.keyword}
     named = {name if name in signature.parameters else NUMPY_KEYWORDS.get(name, name): v for name, v in named.items()}
@@ -301,24 +278,16 @@ def _bind(signature: inspect.Signature, pairs: list[tuple[cst.Arg, cst.Arg]]) ->
     except TypeError:
         return None
     bound = {}
-    if gathers == "operands" and len(found.get(gathers, ())) == 1 and len(pairs) == 2:
-        listed = found[gathers][0]
-        if isinstance(listed[0].value, (cst.List, cst.Tuple)):
-            found[gathers] = [
-                tuple(cst.Arg(e.value) for e in items)
-                for items in zip(*(a.value.elements for a in listed), strict=True)
-            ]
     for name, given in found.items():
-        if name == gathers and (
-            len(given) > 1 or given[0][0].star or name == "operands" or isinstance(given[0][0].value, cst.Integer)
-        ):
-            sides = (
-                [(cst.StarredElement if a.star else cst.Element)(a.value) for a in side]
-                for side in zip(*given, strict=True)
-            )
-            bound[name] = tuple(map(cst.List, sides))
-        elif isinstance(given, dict):
+        if isinstance(given, dict):
             return None
-        else:
-            bound[name] = tuple(argument.value for argument in (given[0] if name == gathers else given))
+        old, new = zip(*(given if name == gathers else [given]), strict=True)
+        first = old[0].value
+        is_list = isinstance(first, (cst.List, cst.Tuple)) if name == "operands" else not isinstance(first, cst.Integer)
+        is_gathered = name == gathers and (len(old) > 1 or old[0].star or not is_list)
+        bound[name] = (_as_list(old), _as_list(new)) if is_gathered else (first, new[0].value)
     return bound
+
+
+def _as_list(arguments: tuple[cst.Arg, ...]) -> cst.List:
+    return cst.List([(cst.StarredElement if each.star else cst.Element)(each.value) for each in arguments])

@@ -8,8 +8,8 @@ from typing import Any
 import libcst as cst
 
 from convkit.formats.python import tree
-from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
-from convkit.translate.ledger import Ledger
+from convkit.translate.kinds import LIKELY_TENSORS, NO_TENSORS, TENSORS, Kind
+from convkit.translate.ledger import Ledger, Rewriter
 from convkit.translate.native import Native
 
 _NAMES = {
@@ -21,62 +21,58 @@ _NAMES = {
 _UNSHARED = cst.ensure_type(cst.parse_expression("f(unshared=True)"), cst.Call).args[0]
 
 
-class Operators:
+class Operators(Rewriter):
     """The part of a translation that rewrites operators."""
 
-    def __init__(self, translation: Ledger, native: Native | None) -> None:
+    def __init__(self, ledger: Ledger, native: Native | None) -> None:
+        super().__init__(ledger)
         self.native = native
-        self.translation, self.kinds = translation, translation.kinds
 
     def binary(self, node: cst.BinaryOperation) -> Any:
-        new = self.translation.inside(node)
+        new = self.ledger.inside(node)
         name = _NAMES.get(type(node.operator).__name__)
-        if not name or not (node in self.translation.late or self._may_mix(node.left, node.right, name)):
+        if not name or not (node in self.ledger.late or self._may_mix(node.left, node.right, name)):
             return new
         call = self._call(node, f"__{name}__", f"op_{name}", new.left, new.right)
-        if node in self.translation.late:
+        if node in self.ledger.late:
             both = cst.List([cst.Element(argument.value) for argument in call.args[-2:]])
-            latest = cst.Call(self.translation.uses.refer("latest"), [cst.Arg(both)])
-            call = call.with_changes(args=[*call.args[:-2], cst.Arg(latest, star="*")])
-        return self.translation.replace(new, call)
+            call = call.with_changes(args=[*call.args[:-2], cst.Arg(self.ledger.call("latest", both), star="*")])
+        return self.ledger.replace(new, call)
 
     def comparison(self, node: cst.Comparison) -> Any:
-        new = self.translation.inside(node)
+        new = self.ledger.inside(node)
         if len(node.comparisons) > 1:
             return new
-        operator, other, right = (
-            node.comparisons[0].operator,
-            node.comparisons[0].comparator,
-            new.comparisons[0].comparator,
-        )
+        operator, other = node.comparisons[0].operator, node.comparisons[0].comparator
+        right = new.comparisons[0].comparator
         name = _NAMES.get(type(operator).__name__)
         if isinstance(operator, (cst.In, cst.NotIn)) and self.kinds.of(other) in TENSORS:
             call = self._call(node, "__contains__", "op_contains", right, new.left)
             negated = tree.atom(cst.UnaryOperation(cst.Not(), call))
-            return self.translation.replace(new, call if isinstance(operator, cst.In) else negated)
+            return self.ledger.replace(new, call if isinstance(operator, cst.In) else negated)
         if not name or not self._may_mix(node.left, other):
             return new
-        return self.translation.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, right))
+        return self.ledger.replace(new, self._call(node, f"__{name}__", f"op_{name}", new.left, right))
 
     def update(self, node: cst.AugAssign) -> Any:
         """`a += b` becomes `a = compat.op_iadd(a, b)` wherever `a` may be a tensor with an alias."""
-        new = self.translation.inside(node)
+        new = self.ledger.inside(node)
         name, target = _NAMES.get(type(node.operator).__name__.removesuffix("Assign")), node.target
         if not name or self.kinds.of(target) in NO_TENSORS or self.kinds.of(node.value) is Kind.CONTAINER:
             return new
         if isinstance(node.value, cst.BaseString) or self.kinds.starts_plain(target):
             return new
         helper = f"op_i{name}"
-        if self.native and self.translation.ownership.is_private(target):
+        if self.native and self.ownership.is_private(target):
             if not self._may_mix(target, node.value, name):
                 return new
             helper = f"op_{name}"
         if self.native and self.native.is_stored_data(target) and self.kinds.of(node.value) not in TENSORS:
             operator = getattr(cst, type(node.operator).__name__.removesuffix("Assign"))()
-            result = cst.Arg(cst.BinaryOperation(new.target.deep_clone(), operator, tree.atom(new.value)))
-            self.translation.record(node, f"torch.Tensor.__i{name}__", ["paddle.assign"])
-            call = cst.Call(self.translation.uses.refer("paddle.assign"), [result, cst.Arg(new.target)])
-            return self.translation.replace(new, cst.Expr(call, new.semicolon))
+            result = cst.BinaryOperation(new.target.deep_clone(), operator, tree.atom(new.value))
+            self.ledger.record(node, f"torch.Tensor.__i{name}__", ["paddle.assign"])
+            call = self.ledger.call("paddle.assign", result, new.target)
+            return self.ledger.replace(new, cst.Expr(call, new.semicolon))
         if isinstance(target, cst.Subscript):
             if self.kinds.of(target.value) in TENSORS:  # assigning to a tensor's slice writes in place in Paddle too
                 if not self._may_mix(target, node.value, name):
@@ -87,23 +83,23 @@ class Operators:
         if any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(target)):
             return new  # the target would be computed twice
         value = self._call(node, f"__i{name}__", helper, new.target, new.value)
-        if not self.native and self.translation.ownership.is_private(target):
+        if not self.native and self.ownership.is_private(target):
             value = value.with_changes(args=[*value.args, _UNSHARED])
-        return self.translation.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
+        return self.ledger.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
 
     def builtin(self, node: cst.Call, new: cst.Call) -> Any:
         """Calls of other libraries on a tensor. Paddle's `float(x)` takes only one with no axes, and NumPy's none."""
         if self.kinds.is_numpy_on_tensor(node):
             return new.with_changes(func=self._call(node, "__array_wrap__", "through_numpy", new.func))
-        if len(node.args) != 1 or not self.translation.names.is_builtin(node.func, "float", "int"):
+        if len(node.args) != 1 or not self.names.is_builtin(node.func, "float", "int"):
             return new
-        if node.args[0].star or self.kinds.of(node.args[0].value) not in (*TENSORS, Kind.LIKELY):
+        if node.args[0].star or self.kinds.of(node.args[0].value) not in LIKELY_TENSORS:
             return new
         value = self._call(node, f"__{tree.dotted(node.func)}__", "op_number", new.args[0].value)
         return new.with_changes(args=[new.args[0].with_changes(value=value)])
 
     def _may_hold_tensors(self, container: Any) -> bool:
-        bindings = self.translation.scopes.reaching(container) if isinstance(container, cst.Name) else []
+        bindings = self.scopes.reaching(container) if isinstance(container, cst.Name) else []
         items = (item.value for binding in bindings for item in getattr(binding.value, "elements", ()))
         return any(self.kinds.of(item) not in NO_TENSORS for item in items)
 
@@ -119,15 +115,14 @@ class Operators:
             return True  # Paddle's bitwise operators take no number, and it truncates NumPy's float32 to fit
         if kinds & {*NO_TENSORS, Kind.SETTING} or kinds == {Kind.FLOAT}:
             return False
-        return bool(kinds & {*TENSORS, Kind.LIKELY})
+        return bool(kinds & set(LIKELY_TENSORS))
 
     def _call(self, at: Any, method: str, helper: str, *operands: Any) -> cst.Call:
         if self.native and (match := re.fullmatch(r"op_(i?)(add|sub|mul|truediv|eq|ne|[lg][te])", helper)):
-            has_views = match[1] and self.translation.ownership.has_views(at.target)
+            has_views = match[1] and self.ownership.has_views(at.target)
             if not has_views and (match[1] or not any(map(self.kinds.is_from_numpy, tree.children(at)))):
                 helper, operands = "updated" if match[1] else "mixed", (cst.SimpleString(f'"{match[2]}"'), *operands)
-        self.translation.record(at, f"torch.Tensor.{method}", [f"compat.{helper}"])
-        return cst.Call(self.translation.uses.refer(helper), [cst.Arg(_bare(operand)) for operand in operands])
+        return self.ledger.through(at, method, helper, *map(_bare, operands))
 
 
 def _bare(node: Any) -> Any:

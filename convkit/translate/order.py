@@ -9,8 +9,8 @@ import libcst as cst
 from convkit.formats.python import tree
 from convkit.translate import tables
 from convkit.translate.catalogue import entries
-from convkit.translate.kinds import TENSORS, Kind
-from convkit.translate.ledger import Ledger
+from convkit.translate.kinds import LIKELY_TENSORS, Kind
+from convkit.translate.ledger import Rewriter
 from convkit.translate.ownership import FACTS
 
 _ARITHMETIC = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide)
@@ -18,36 +18,33 @@ _DISPLAYS = (cst.List, cst.Tuple)
 _PASSING = (cst.Arg, cst.Element, *_DISPLAYS)
 
 
-class Order:
+class Order(Rewriter):
     """In `y + f(y)`, `f` may change `y` in place. An export would miss that, and so would a view's gradient."""
 
-    def __init__(self, translation: Ledger) -> None:
-        self.translation, self.kinds, self.ownership = translation, translation.kinds, translation.ownership
-        self.parent, self.order = translation.scopes.parent, translation.scopes.order
-        self.waiting = 0
-        """How many operands were found to wait."""
+    waiting = 0
+    """How many operands were found to wait."""
 
     def operand(self, node: Any, new: Any) -> Any:
         """A name is read again where that is simple. Anything else that waits gets a name, for the helpers to see."""
         if not (user := self._waits_in(node)):
             return new
         self.waiting += 1
-        if not self.translation.shared.writes:
+        if not self.shared.writes:
             return new
         is_term = isinstance(getattr(user, "operator", None), _ARITHMETIC) and user.left is node
         if tree.dotted(node) and (is_term or (isinstance(user, _DISPLAYS) and self.parent[self.parent[node]] is user)):
-            self.translation.late.add(user)
+            self.ledger.late.add(user)
             return new
         held = tree.atom(cst.NamedExpr(cst.Name(f"_waiting{self.waiting}"), cst.List([cst.Element(new)])))
         return cst.Subscript(held, [cst.SubscriptElement(cst.Index(cst.Integer("0")))])
 
     def display(self, node: Any) -> Any:
-        new = self.translation.inside(node)
-        return self._through("latest", new) if node in self.translation.late else new
+        new = self.ledger.inside(node)
+        return self._through("latest", new) if node in self.ledger.late else new
 
     def result(self, node: cst.Return) -> Any:
         """What a `forward` returns, if that may hold one tensor twice, or need not all of its inputs."""
-        new, scope = self.translation.inside(node), self.translation.scopes.scope[node]
+        new, scope = self.ledger.inside(node), self.scopes.scope[node]
         if node.value is None or tree.dotted(getattr(scope.node, "name", None)) != "forward":
             return new
         leaves, unused = _leaves(node.value), self._unused(scope.node)
@@ -57,7 +54,7 @@ class Order:
 
     def _unused(self, forward: Any) -> list[cst.Name]:
         """The inputs of which a `forward` reads the shape at most, unless its file uses the class as a part."""
-        scopes, taken = self.translation.scopes, forward.params.params
+        scopes, taken = self.scopes, forward.params.params
         owner = scopes.scope[forward].node
         if not isinstance(owner, cst.ClassDef) or not taken or taken[0].name.value != "self":
             return []
@@ -69,8 +66,7 @@ class Order:
         return [cst.Name(each.name.value) for each in taken[1:] if not each.default and each.name.value not in read]
 
     def _through(self, helper: str, *values: Any) -> Any:
-        arguments = [cst.Arg(tree.atom(each) if isinstance(each, cst.Tuple) else each) for each in values]
-        return cst.Call(self.translation.uses.refer(helper), arguments)
+        return self.ledger.call(helper, *(tree.atom(each) if isinstance(each, cst.Tuple) else each for each in values))
 
     def _kin(self, node: Any) -> set[str]:
         """The names whose very tensor an expression may be, or hold."""
@@ -79,7 +75,7 @@ class Order:
         bindings = [each for each in self.kinds.bindings(node) if each.value is not None]
         sources = [leaf for each in bindings for leaf in _leaves(each.value)]
         for each in bindings if self.kinds.of(node) is Kind.CONTAINER else ():
-            calls = tree.descendants(self.translation.scopes.scope[each.node].node)
+            calls = tree.descendants(self.scopes.scope[each.node].node)
             adds = (call for call in calls if tree.dotted(getattr(call, "func", None)) == f"{each.name}.append")
             sources += [argument.value for call in adds for argument in call.args]  # type: ignore[attr-defined]
         return {tree.dotted(each) for each in (node, *sources)} - {""}
@@ -90,28 +86,23 @@ class Order:
         is_receiver = isinstance(parent, cst.Attribute) and f"torch.Tensor.{parent.attr.value}" in entries()
         if not is_receiver and not isinstance(parent, (cst.BinaryOperation, cst.Comparison, cst.Arg, cst.Element)):
             return None
-        if node in self.translation.scopes.targets or self.kinds.of(node) not in (*TENSORS, Kind.LIKELY):
+        if node in self.scopes.targets or self.kinds.of(node) not in LIKELY_TENSORS:
             return None
         if not (name := self.ownership.viewed(node)):
             return None
         step: Any = parent if is_receiver else node
         while isinstance(user := self.parent[step], (*_PASSING, cst.BinaryOperation, cst.Comparison, cst.Call)):
-            later = (each for each in tree.children(user) if self.order.get(each, -1) > self.order[step])
+            later = (each for each in tree.children(user) if self.scopes.order.get(each, -1) > self.scopes.order[step])
             calls = [call for each in later for call in tree.descendants(each) if isinstance(call, cst.Call)]
             if any(self._may_change(call, self._kin(node) | {name}) for call in calls):
-                return user if self._can_be_named(user) else None
+                # Python allows no `:=` in what a comprehension goes through.
+                return None if any(isinstance(each, cst.CompFor) for each in self.kinds.above(user)) else user
             if not isinstance(step := user, _PASSING):
                 break
         return None
 
-    def _can_be_named(self, node: Any) -> bool:
-        """Python allows no `:=` in what a comprehension goes through."""
-        while (node := self.parent[node]) is not None and not isinstance(node, cst.CompFor):
-            pass
-        return node is None
-
     def _may_change(self, call: cst.Call, names: set[str]) -> bool:
-        op, method = self.translation.names.of(call.func), tree.last_name(call.func)
+        op, method = self.names.of(call.func), tree.last_name(call.func)
         operands = [argument.value for argument in call.args]
         if op.startswith("torch.") or (f"torch.Tensor.{method}" in entries() and "self." not in tree.dotted(call.func)):
             name = op.rpartition(".")[2] or method
@@ -125,10 +116,10 @@ class Order:
     def _only_reads(self, layer: Any) -> bool:
         """Whether this is a built-in, or a layer or a chain that starts by making a new tensor."""
         if isinstance(layer, cst.Call):
-            op = self.translation.names.torch(layer.func)
+            op = self.names.torch(layer.func)
             is_chain = op == "torch.nn.Sequential" and bool(layer.args)
             return self._only_reads(layer.args[0].value) if is_chain else bool(tables.MAKERS.match(op))
-        made = [binding.value for binding in self.kinds.bindings(layer)]
+        made = self.kinds.values(layer)
         if not made:
             return isinstance(layer, cst.Name)
         return all(isinstance(value, cst.Call) and self._only_reads(value) for value in made)

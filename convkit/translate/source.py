@@ -10,6 +10,7 @@ from typing import Any
 import libcst as cst
 
 from convkit.formats.python.depth import room_for
+from convkit.formats.python.documents import Document
 from convkit.formats.python.project import Project
 from convkit.formats.python.tree import children, code, dotted
 from convkit.ir.graph import Graph
@@ -21,7 +22,7 @@ from convkit.translate.catalogue import entries, namespaces
 from convkit.translate.kinds import Kind, Kinds
 from convkit.translate.ledger import Shared
 from convkit.translate.library import needed
-from convkit.translate.names import Names, is_torch
+from convkit.translate.names import Names
 from convkit.translate.ownership import Ownership
 from convkit.translate.survey import Survey, opens_chains
 from convkit.translate.tables import SETTINGS
@@ -38,7 +39,8 @@ class PythonSource(Source):
 
     def __init__(self, project: Project, inputs: Any = None, entry: str | None = None) -> None:
         self.project, self.inputs, self.entry = project, inputs, entry
-        self._analysed: dict[str, Ownership] = {}
+        self._analysed: dict[Document, Ownership] = {}
+        self._opens = cache(lambda: opens_chains([file.kinds for file in self._analysed.values()]))
         self._translations = self._translate(RuleSet())
         nodes = [mapping.node for translation in self._translations for mapping in translation.mappings]
         super().__init__(project.path.name, Graph([], nodes, []))
@@ -68,53 +70,32 @@ class PythonSource(Source):
             if survey.settle(name for each in found for name in each.uses.helpers) and survey.exact == before:
                 return found
 
-    def _translate(self, overrides: RuleSet, survey: Survey | None = None) -> list[Translation]:
-        with room_for(max((document.depth for document in self.project.documents), default=0)):
-            found = self._translate_documents(overrides, survey, False)
-            used = (name for each in found for name in each.uses.helpers)
-            is_at_risk = any(each.order.waiting for each in found) and "_rebound" in needed(used)
-            return self._translate_documents(overrides, survey, True) if is_at_risk else found
-
-    def _translate_documents(self, overrides: RuleSet, survey: Survey | None, writes: bool) -> list[Translation]:
-        documents = self.project.documents
+    def _translate(self, overrides: RuleSet, survey: Survey | None = None, writes: bool = False) -> list[Translation]:
+        documents, files, found = self.project.documents, self._analysed, []
         shared = Shared(overrides, self.helper_module, self.project.is_package, writes=writes, survey=survey)
         shared.swaps = survey.swaps if survey else {}
-        current, translations = documents[0], []
         try:
-            for document in documents:
-                current = document
-                if document.name not in self._analysed:
-                    self._analysed[document.name] = Ownership(Kinds(Names(self.project, document)))
-                    self._analysed[document.name].is_watched = any("_hook" in each.text for each in documents)
-                shared.defined |= _layer_methods(self._analysed[document.name].names)
-                shared.passed_around |= _passed_around(self._analysed[document.name].names)
-            files = list(self._analysed.values())
-            for file in files:
-                file.project = files
-            shared.opens_chains = cache(lambda: opens_chains([file.kinds for file in files]))
-            if uses := [node for file in files for node in file.scopes.order if _reshapes_chain(file.kinds, node)]:
-                reads = all(
-                    isinstance(node, cst.Subscript) and not any(node in f.scopes.targets for f in files)
-                    for node in uses
-                )
-                shared.swaps |= {"paddle.nn.Sequential": "Sliceable" if reads and survey else "Sequential"}
-            if any(_imports_torch(file.names) for file in files):
-                for document in track(documents, "Translating"):
-                    current = document
-                    translations.append(Translation(self._analysed[document.name], shared))
+            with room_for(max((document.depth for document in documents), default=0)):
+                for document in documents:
+                    if document not in files:
+                        files[document] = Ownership(Kinds(Names(self.project, document)), files.values(), self._opens)
+                    _share(files[document].kinds, shared)
+                if any(_imports_torch(file.names) for file in files.values()):
+                    for document in track(documents, "Translating"):
+                        found.append(Translation(files[document], shared))
         except RecursionError as error:
             reason = "has an expression that is nested too deeply to translate."
             if len(documents) == 1:
-                raise ConvkitError(f"{current.path} {reason}") from error
-            self.project, self._analysed = self.project.without(current, f"It {reason}"), {}
-            return self._translate_documents(overrides, survey, writes)
-        return translations
+                raise ConvkitError(f"{document.path} {reason}") from error
+            self.project, self._analysed = self.project.without(document, f"It {reason}"), {}
+            return self._translate(overrides, survey, writes)
+        used = (name for each in found for name in each.uses.helpers)
+        is_at_risk = not writes and any(each.order.waiting for each in found) and "_rebound" in needed(used)
+        return self._translate(overrides, survey, True) if is_at_risk else found
 
     def __repr__(self) -> str:
-        count = len(self.project.documents)
-        return (
-            f"<Source {self.name} (python), {len(self.graph.nodes)} uses of torch in {count} file{'s' * (count != 1)}>"
-        )
+        count, uses = len(self.project.documents), len(self.graph.nodes)
+        return f"<Source {self.name} (python), {uses} uses of torch in {count} file{'s' * (count != 1)}>"
 
 
 def _imports_torch(names: Names) -> bool:
@@ -123,14 +104,27 @@ def _imports_torch(names: Names) -> bool:
     )
 
 
+def _share(kinds: Kinds, shared: Shared) -> None:
+    """Note what one file does that the translation of the others must allow for."""
+    scopes = kinds.scopes
+    shared.passed_around |= _passed_around(kinds.names)
+    shared.defined |= scopes.defined - {"train"}  # which counts only as a method with torch's `mode`
+    for node in scopes.order:
+        if isinstance(node, cst.FunctionDef) and node.name.value == "train":
+            if len(node.params.params) == 2 and isinstance(scopes.scope[node].node, cst.ClassDef):
+                shared.defined.add("train")
+        elif _reshapes_chain(kinds, node):
+            if shared.survey and isinstance(node, cst.Subscript) and node not in scopes.targets:
+                shared.swaps.setdefault("paddle.nn.Sequential", "Sliceable")
+            else:
+                shared.swaps["paddle.nn.Sequential"] = "Sequential"
+
+
 def _reshapes_chain(kinds: Kinds, node: cst.CSTNode) -> bool:
     """Whether a node slices, assigns into, extends or pops from anything that may be a `Sequential`."""
 
     def may_be_one(owner: Any) -> bool:
         return kinds.of(owner) in (Kind.UNKNOWN, Kind.SETTING) and not re.search("(state_dict|kwargs)$", dotted(owner))
-
-    def builds(part: Any, prefix: str) -> bool:
-        return kinds.names.torch(getattr(part, "func", None)).startswith(prefix)
 
     if isinstance(node, cst.Subscript):
         index = node.slice[0].slice
@@ -139,19 +133,11 @@ def _reshapes_chain(kinds: Kinds, node: cst.CSTNode) -> bool:
     if isinstance(node, cst.Attribute):
         return node.attr.value == "pop" and may_be_one(node.value)
     if isinstance(node, cst.Assign):
-        return isinstance(node.targets[0].target, cst.Subscript) and builds(node.value, "torch.nn.")
+        return isinstance(node.targets[0].target, cst.Subscript) and kinds.names.called(node.value).startswith(
+            "torch.nn."
+        )
     is_sum = isinstance(node, (cst.BinaryOperation, cst.AugAssign)) and "Add" in type(node.operator).__name__
-    return is_sum and any(builds(part, "torch.nn.Sequential") for part in children(node))
-
-
-def _layer_methods(names: Names) -> set[str]:
-    """The functions that a file defines. `train` counts only as a method with torch's `mode`."""
-    found = names.scopes.defined - {"train"}
-    for node in names.scopes.order if "train" in names.scopes.defined else ():
-        if isinstance(node, cst.FunctionDef) and node.name.value == "train":
-            if len(node.params.params) == 2 and isinstance(names.scopes.scope[node].node, cst.ClassDef):
-                found.add("train")
-    return found
+    return is_sum and any(kinds.names.called(part) == "torch.nn.Sequential" for part in children(node))
 
 
 def _passed_around(names: Names) -> set[str]:
@@ -161,12 +147,9 @@ def _passed_around(names: Names) -> set[str]:
         node: Any = name
         while names.torch(node) in namespaces() and isinstance(names.scopes.parent[node], cst.Attribute):
             node = names.scopes.parent[node]
-        op = names.of(node)
-        if (
-            is_torch(op)
-            and node not in names.scopes.targets
-            and (node is name or getattr(names.scopes.parent[node], "func", None) is not node)
-        ):
+        op = names.torch(node)
+        is_called = node is not name and getattr(names.scopes.parent[node], "func", None) is node
+        if op and not is_called and node not in names.scopes.targets:
             found |= {known for known in entries() if known.rpartition(".")[0] == op} if op in namespaces() else {op}
     classes = {op for op in found if op in entries() and (helper := entries()[op].helper) and helper.is_class}
     return classes | (found & SETTINGS)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import libcst as cst
@@ -77,18 +79,15 @@ class Survey:
 
     def settle(self, used: Iterable[str]) -> bool:
         """Whether a translation that used these helpers holds. If it mixed two kinds of a class, it is to be redone."""
-        names, before, wrote = needed(used), len(self.exact), self.facts["writes"]
+        names, before, wrote = set(needed(used)), len(self.exact), self.facts["writes"]
         self.facts["writes"] |= bool(names & {"write", "overwritten"}) and self.has_dropout
         self.exact |= {op for op in self.tested & LAYERS if op.rpartition(".")[2] in names}
         if "_BatchNorm" in names or any("BatchNorm" in op for op in self.exact & self.tested):
             self.exact |= {BATCH_NORMS, *(op for op in self.tested if "BatchNorm" in op)}
         for op in self.compared & LAYERS:
             name = op.rpartition(".")[2]
-            self.exact |= (
-                {op}
-                if names & {ADAPTER + name, name + BASE, *(row.function.partition("(")[0] for row in rows(op))}
-                else set()
-            )
+            if names & {ADAPTER + name, name + BASE, *(row.function.partition("(")[0] for row in rows(op))}:
+                self.exact.add(op)
         self.exact |= _OPTIMIZERS if names & {"Optimizer", "LRScheduler"} else set()
         return len(self.exact) == before and self.facts["writes"] == wrote
 
@@ -111,7 +110,7 @@ class Survey:
                 else:
                     self.exact |= named
                     self.compared |= {f"torch.nn.{word}"}
-                self.exact |= _having(word) if word.startswith("running") else set()
+                self.exact |= _having().get(word, set()) if word.startswith("running") else set()
         elif isinstance(node, cst.Attribute) and not kinds.names.of(node):
             self._note_attribute(kinds, node)
         elif isinstance(node, cst.Arg) and dotted(node.keyword) == "inplace" and not kinds.names.torch(parent.func):
@@ -138,7 +137,7 @@ class Survey:
     def _note_attribute(self, kinds: Kinds, node: cst.Attribute) -> None:
         name, is_stored = node.attr.value, node in kinds.scopes.targets
         self.exact |= _OPTIMIZERS if name in native_tables.OPTIMIZER_STATE else set()
-        having = _having(name) if name != "p" else set()  # Paddle's dropout layers have it too
+        having = _having().get(name)
         if not having or (name in ("stride", "dilation") and kinds.of(node.value) in TENSORS):
             return
         classes = classes_of(kinds, node.value, is_stored)
@@ -173,15 +172,13 @@ def _is_sought(kinds: Kinds, word: Any) -> bool:
     parent = kinds.scopes.parent[word]
     if isinstance(parent, cst.Comparison):
         return isinstance(parent.comparisons[0].operator, cst.In) and "name" in code(parent.comparisons[0]).lower()
-    return dotted(getattr(getattr(kinds.scopes.parent[parent], "func", None), "attr", None)) == "find"
+    return last_name(getattr(kinds.scopes.parent[parent], "func", None)) == "find"
 
 
 def is_tested(kinds: Kinds, node: Any) -> bool:
     """Whether a class stands in a test of an object's type, or in an annotation."""
-    while isinstance(
-        node := kinds.scopes.parent[node], (cst.Element, cst.Tuple, cst.List, cst.Arg, cst.ComparisonTarget)
-    ):
-        pass
+    listing = (cst.Element, cst.Tuple, cst.List, cst.Arg, cst.ComparisonTarget)
+    node = next(each for each in kinds.above(node) if not isinstance(each, listing))
     if isinstance(node, cst.Comparison):
         return bool(re.search(r"\btype\(|__class__", code(node)))
     return isinstance(node, cst.Annotation) or dotted(getattr(node, "func", None)) in ("isinstance", "issubclass")
@@ -189,16 +186,13 @@ def is_tested(kinds: Kinds, node: Any) -> bool:
 
 def classes_of(kinds: Kinds, owner: Any, is_stored: bool = False) -> set[str] | None:
     """The classes of torch that an object may have, or nothing if that is not known."""
-    node = owner
-    while (above := kinds.scopes.parent[node]) is not None:
+    for node, above in pairwise([owner, *kinds.above(owner)]):
         if isinstance(above, cst.If) and above.body is node:
             tests = (t for t in descendants(above.test) if dotted(getattr(t, "func", None)) == "isinstance")
             wanted = [t.args[1].value for t in tests if len(t.args) == 2 and dotted(t.args[0].value) == dotted(owner)]  # type: ignore[attr-defined]
             if wanted and dotted(owner):
                 return {kinds.names.torch(part) for each in wanted for part in descendants(each)} & LAYERS
-        node = above
-    made = [binding.value for binding in kinds.bindings(owner) if binding.how == "assign"]
-    ops = [kinds.names.torch(getattr(value, "func", None)) for value in made]
+    ops = [kinds.names.called(binding.value) for binding in kinds.bindings(owner) if binding.how == "assign"]
     if ops and all(op in entries() and op[9:10].isupper() for op in ops):
         return set(ops) & LAYERS
     is_setting = kinds.of(owner) is Kind.SETTING and not is_stored
@@ -221,24 +215,20 @@ def _bases(kinds: Kinds, node: Any) -> set[str]:
 def _computes_alone(kinds: Kinds, node: Any) -> bool:
     """Whether the class around `node` has a `forward` that does without that of its base."""
     scope = kinds.scopes.scope[node].enclosing(cst.ClassDef)
-    return (
-        scope is not None and "forward" in scope.bindings and not re.search(r"(\.|_conv_)forward\(", code(scope.node))
-    )
+    return bool(scope and "forward" in scope.bindings and not re.search(r"(\.|_conv_)forward\(", code(scope.node)))
 
 
-def _having(name: str) -> set[str]:
-    """The classes that have an attribute in torch, and lack it or lay it out otherwise in Paddle."""
-    if not _HAVING:
-        for op in LAYERS:
-            signature = entries()[op].helper.signature  # type: ignore[union-attr]
-            state = " ".join(names for kind, names in native_tables.STATE.items() if re.search(kind, op))
-            own = set(signature.parameters if signature else ()) - {"device", "dtype", "size", "value", "dim", "init"}
-            for each in (*own, *state.split(), "reset_parameters", *["weight"] * (op == LINEAR)):
-                _HAVING.setdefault(each, set()).add(op)
-    return _HAVING.get(name, set())
-
-
-_HAVING: dict[str, set[str]] = {}
+@cache
+def _having() -> dict[str, set[str]]:
+    """By attribute, the classes that have it in torch, and lack it or lay it out otherwise in Paddle."""
+    found = {"weight": {LINEAR}}
+    for op in LAYERS:
+        signature = entries()[op].helper.signature  # type: ignore[union-attr]
+        state = " ".join(names for kind, names in native_tables.STATE.items() if re.search(kind, op))
+        own = set(signature.parameters if signature else ()) - {"device", "dtype", "size", "value", "dim", "init"}
+        for each in (*own - {"p"}, *state.split(), "reset_parameters"):  # Paddle's dropout layers have `p` too
+            found.setdefault(each, set()).add(op)
+    return found
 
 
 def _is_layout_blind(kinds: Kinds, weight: Any) -> bool:
@@ -247,7 +237,7 @@ def _is_layout_blind(kinds: Kinds, weight: Any) -> bool:
         name = parent.attr.value
         return _is_layout_blind(kinds, parent) if name == "data" else bool(native_tables.LAYOUT_BLIND.fullmatch(name))
     if isinstance(parent, cst.Arg):
-        space, _, name = kinds.names.torch(getattr(kinds.scopes.parent[parent], "func", None)).rpartition(".")
+        space, _, name = kinds.names.called(kinds.scopes.parent[parent]).rpartition(".")
         return space == "torch.nn.init" and bool(native_tables.LAYOUT_BLIND.fullmatch(name))
     return isinstance(parent, cst.Comparison) and dotted(parent.comparisons[0].comparator) == "None"
 
@@ -275,17 +265,17 @@ def opens_chains(files: list[Kinds]) -> bool:
 def _is_chain(kinds: Kinds, node: Any, attributes: set[str]) -> bool:
     """Whether this is a `Sequential` that another object holds as one of `attributes`, or a name for one."""
     is_read = isinstance(node, cst.Name) and node in kinds.scopes.scope
-    values = [binding.value for binding in kinds.bindings(node)] if is_read else [node]
+    values = kinds.values(node) if is_read else [node]
     held = (each for each in values if last_name(each) in attributes and (is_read or dotted(each.value) != "self"))
     return any(held) or (is_read and any(_builds_chain(kinds, each) for each in values))
 
 
 def _builds_chain(kinds: Kinds, node: Any) -> bool:
-    return kinds.names.torch(getattr(node, "func", None)) == "torch.nn.Sequential"
+    return kinds.names.called(node) == "torch.nn.Sequential"
 
 
 def _may_be_chain(kinds: Kinds, node: Any) -> bool:
     if not isinstance(node, cst.Attribute) or dotted(node.value) != "self":
         return dotted(node) == "self" and not isinstance(kinds.scopes.parent[node], cst.Attribute)
-    made = [binding.value for binding in kinds.bindings(node) if kinds.of(binding.value) is Kind.UNKNOWN]
-    return any(not kinds.names.torch(getattr(value, "func", None)).endswith(("List", "Dict")) for value in made)
+    made = [value for value in kinds.values(node) if kinds.of(value) is Kind.UNKNOWN]
+    return any(not kinds.names.called(value).endswith(("List", "Dict")) for value in made)

@@ -109,7 +109,7 @@ class Translation(Ledger):
         else:
             self.record(node, op, [f"compat.{value}" if value in helpers() else value])
             if value.startswith("paddle.nn.init."):
-                return self.replace(node, cst.Call(self.uses.refer("returning"), [cst.Arg(self.uses.refer(value))]))
+                return self.replace(node, self.call("returning", self.uses.refer(value)))
             return node if self.imports.keeps(node) and not own else self.replace(node, self.uses.refer(value))
         return node
 
@@ -124,10 +124,10 @@ class Translation(Ledger):
             self.no_rule(node, f"torch.Tensor.{name}")
         elif name in ("real", "imag") and self.kinds.of(node.value) not in NO_TENSORS and self._is_read(node):
             self.record(node, f"torch.Tensor.{name}", [f"compat.{name}_part"], built_in().find(f"torch.{name}", None))
-            return self.replace(node, cst.Call(self.uses.refer(f"{name}_part"), [cst.Arg(tree.atom(value))]))
-        elif name == "is_floating_point" and getattr(getattr(node.value, "attr", None), "value", "") == "dtype":
+            return self.replace(node, self.call(f"{name}_part", tree.atom(value)))
+        elif name == "is_floating_point" and tree.last_name(node.value) == "dtype":
             self.record(node, "torch.dtype.is_floating_point", ["compat.is_floating_point"])
-            return self.replace(node, cst.Call(self.uses.refer("is_floating_point"), [cst.Arg(value)]))
+            return self.replace(node, self.call("is_floating_point", value))
         return self.views.attribute(node, self.native.attribute(node, new) if self.native else new)
 
     def _is_layer_member(self, node: cst.Attribute) -> bool:
@@ -192,11 +192,10 @@ class Translation(Ledger):
             return self._apply(op, node, node.with_changes(args=[self.rewrite(a) for a in node.args]), method=False)
         if self.names.is_builtin(function, "hasattr") and len(node.args) == 2:
             space, name = self.names.torch(node.args[0].value), tree.literal(node.args[1].value)
-            if space in namespaces() and isinstance(name, str):
-                known = f"{space}.{name}" in entries() or f"{space}.{name}" in namespaces()
-                if known:
-                    self.record(node, f"{space}.{name}", ["True"])
-                    return self.replace(node, cst.Name("True"))
+            op = f"{space}.{name}"
+            if space in namespaces() and (op in entries() or op in namespaces()):
+                self.record(node, op, ["True"])
+                return self.replace(node, cst.Name("True"))
         new = self.inside(node)
         if self.names.is_builtin(function, "isinstance") and len(node.args) == 2:
             return self._instance_test(node, new)
@@ -287,15 +286,12 @@ class Translation(Ledger):
             if (made := self.native.call(old, g)) is not None:
                 self.record(at, op, g.becomes or [op.replace("torch", "paddle")], rule)
                 is_loose = isinstance(self.scopes.parent[old], (cst.Arg, cst.Assign, cst.Return, cst.Expr))
-                return (
-                    call if made.node is call else self.replace(call, made.node if is_loose else tree.atom(made.node))
-                )
+                return self.replace(call, made.node if is_loose else tree.atom(made.node))
         if not self.native and not custom:
             call = self.views.unshared(op, old, call)
         kept = not custom and self.imports.keeps(old.func) and not (entries()[op].renamed and entries()[op].helper)
-        plain = not kept and (
-            op not in self.shared.passed_around or (self.native is not None and op not in self.native.survey.exact)
-        )
+        is_exact = self.native is None or op in self.native.survey.exact
+        plain = not kept and not (is_exact and op in self.shared.passed_around)
         g = Builder(op, call, Uses() if kept else self.uses, method=method, plain=plain)
         try:
             new = g.result(_run(rule, g) if custom else rule(g))
@@ -311,7 +307,7 @@ class Translation(Ledger):
             self.record(at, op, g.becomes, rule, "custom" if custom else "mapped")
         if kept:  # the import binds the name, and only the keywords may have changed
             return call.with_changes(args=new.args)
-        return call if new is call else self.replace(call, tree.atom(new))
+        return self.replace(call, tree.atom(new))
 
 
 def _run(rule: Rule, g: Builder) -> Any:

@@ -10,42 +10,40 @@ import libcst as cst
 from convkit.formats.python import tree
 from convkit.translate import tables
 from convkit.translate.catalogue import entries
-from convkit.translate.kinds import NO_TENSORS, TENSORS, Kind
-from convkit.translate.ledger import Ledger
+from convkit.translate.kinds import NO_TENSORS, SETUP, TENSORS, Kind
+from convkit.translate.ledger import Rewriter
 
 _SIGNED = {"min", "max", "sum", "mean", "prod", "dot", "det", "trace", "sign"}
 _TESTS = ("any", "all", "isnan", "isinf", "isfinite", "eq", "ne", "lt", "le", "gt", "ge", "bool")
 
 
-class Views:
+class Views(Rewriter):
     """The part of a translation that rewrites what is no call of a function or an operator."""
-
-    def __init__(self, translation: Ledger) -> None:
-        self.translation, self.scopes, self.kinds = translation, translation.scopes, translation.kinds
 
     def subscript(self, node: cst.Subscript) -> Any:
         """`x[ids]` goes through `compat.reading`, and `x[0] = y` through `compat.writing` if `x` may be shared."""
-        new, kind = self.translation.inside(node), self.kinds.of(node.value)
+        new, kind = self.ledger.inside(node), self.kinds.of(node.value)
         items = [getattr(element.slice, "value", None) for element in node.slice]
         if kind in NO_TENSORS or any(isinstance(item, cst.BaseString) for item in items) or self._is_type(node):
             return self._as_tuple(node, new)
         is_sure = len(items) > 1 or kind in TENSORS
         picks = any(item is not None and self._may_pick(item, is_sure) for item in items)
-        if node not in self.scopes.targets or isinstance(self.scopes.parent[node], cst.Del):
+        if node not in self.scopes.targets or isinstance(self.parent[node], cst.Del):
             return self._through("reading", "__getitem__", node, new) if picks else new
-        is_setup = tree.dotted(getattr(node.value, "attr", None)) == "data" and not self.kinds.is_in_forward(node)
-        is_setup |= not picks and self._is_being_built(node.value)
-        copied = getattr(self.scopes.parent[self.scopes.parent[node]], "value", None)
+        is_setup = tree.last_name(node.value) == "data" and not self.kinds.is_in_forward(node)
+        if self.shared.survey and not picks and tree.dotted(node.value) == f"self.{tree.last_name(node.value)}":
+            is_setup |= self.kinds.is_in(node, "__init__")  # where no gradient and no export is concerned
+        copied = getattr(self.parent[self.parent[node]], "value", None)
         is_shift = isinstance(copied, cst.Subscript) and tree.code(copied.value) == tree.code(node.value)
-        is_alone = not is_shift and (is_setup or self.translation.ownership.is_private(node.value))
+        is_alone = not is_shift and (is_setup or self.ownership.is_private(node.value))
         if picks and is_alone and len(items) == 1 and self._is_dense(node.value):
             return new
         is_tensor = is_sure or kind is Kind.LIKELY or (items == [None] and self.kinds.is_in_forward(node))
         if not picks and (is_alone or not is_tensor):
             return new
         is_simple = not is_shift and (not picks or sum(item is not None for item in items) == 1)
-        is_simple &= bool(tree.dotted(node.value)) and not self.translation.ownership.has_views(node.value)
-        helper = "changing" if is_simple and self.translation.shared.survey else "writing"
+        is_simple &= bool(tree.dotted(node.value)) and not self.ownership.has_views(node.value)
+        helper = "changing" if is_simple and self.shared.survey else "writing"
         return self._through(helper, "__setitem__", node, new)
 
     def unshared(self, op: str, old: cst.Call, new: cst.Call) -> cst.Call:
@@ -53,40 +51,28 @@ class Views:
         space, _, name = op.rpartition(".")
         if space not in ("torch.nn", "torch.nn.functional") or not tables.ACTIVATIONS.fullmatch(name.lower()):
             return new
-        helper, ownership = entries()[op].helper, self.translation.ownership
+        helper = entries()[op].helper
         if not helper or not helper.signature or any(argument.star for argument in old.args):
             return new
         given = [tree.dotted(a.keyword) or each for a, each in zip(old.args, helper.signature.parameters, strict=False)]
         if "inplace" not in given or tree.literal(old.args[at := given.index("inplace")].value) is not True:
             return new
         if space == "torch.nn":
-            is_read = any(".inplace" in each.text for each in self.translation.names.project.documents)
-            is_alone = not is_read and ownership.gets_spent_inputs(old, not self.translation.shared.opens_chains())
+            is_read = any(".inplace" in each.text for each in self.names.project.documents)
+            is_alone = not is_read and self.ownership.gets_spent_inputs(old)
         else:
-            is_alone = given[0] == "input" and ownership.is_spent(old.args[0].value)
+            is_alone = given[0] == "input" and self.ownership.is_spent(old.args[0].value)
         flag = new.args[at].with_changes(value=cst.SimpleString('"unshared"'))
         return new.with_changes(args=[*new.args[:at], flag, *new.args[at + 1 :]]) if is_alone else new
 
-    def _is_being_built(self, node: Any) -> bool:
-        """Whether this is a layer's own tensor in its `__init__`, where no gradient and no export is concerned."""
-        scope = self.scopes.scope[node].enclosing(cst.FunctionDef)
-        is_own = isinstance(node, cst.Attribute) and tree.dotted(node.value) == "self"
-        return (
-            is_own
-            and self.translation.shared.survey is not None
-            and scope is not None
-            and scope.node.name.value == "__init__"
-        )
-
     def _through(self, helper: str, method: str, node: cst.Subscript, new: cst.Subscript) -> Any:
-        self.translation.record(node, f"torch.Tensor.{method}", [f"compat.{helper}"])
-        return new.with_changes(value=cst.Call(self.translation.uses.refer(helper), [cst.Arg(tree.atom(new.value))]))
+        return new.with_changes(value=self.ledger.through(node, method, helper, tree.atom(new.value)))
 
     def _is_type(self, node: Any) -> bool:
         while isinstance(node, (cst.Subscript, cst.SubscriptElement, cst.Index, cst.BinaryOperation)):
-            if self.translation.names.of(getattr(node, "value", None)).startswith("typing"):
+            if self.names.of(getattr(node, "value", None)).startswith("typing"):
                 return True
-            node = self.scopes.parent[node]
+            node = self.parent[node]
         return isinstance(node, cst.Annotation)
 
     def _may_pick(self, item: Any, of_tensor: bool) -> bool:
@@ -95,37 +81,36 @@ class Views:
         if kind in TENSORS or isinstance(item, cst.List):
             return True
         return of_tensor and (
-            kind is not Kind.PLAIN or self.kinds.is_from_numpy(item) or tree.code(item)[:6] == "range("
+            kind is not Kind.PLAIN or self.kinds.is_from_numpy(item) or tree.code(item).startswith("range(")
         )
 
     def _is_dense(self, node: Any) -> bool:
-        values = [binding.value for binding in self.kinds.bindings(node)]
-        made = (tree.dotted(getattr(getattr(value, "func", None), "attr", None)) for value in values)
+        made = (tree.last_name(getattr(value, "func", None)) for value in self.kinds.values(node))
         return all(name.endswith(("zeros", "ones", "_like", "full", "clone", "empty")) for name in made)
 
     def method(self, node: cst.Call, new: Any, name: str) -> Any:
         """`size` and `view`, which `paddle.jit.save` cannot take, as `shape` and `reshape`; else nothing."""
         owner, given = new.func.value, [argument.value for argument in node.args]
         is_tensor = self.kinds.of(getattr(node.func, "value", node)) in TENSORS or self.kinds.is_in_forward(node)
-        if name == "size" and len(given) < 2 and name not in self.translation.shared.defined and (given or is_tensor):
+        if name == "size" and len(given) < 2 and name not in self.shared.defined and (given or is_tensor):
             if any(argument.star for argument in node.args):
                 return None
             result: Any = cst.Attribute(owner, cst.Name("shape"))
             index = [cst.SubscriptElement(cst.Index(argument.value)) for argument in new.args]
             result = cst.Subscript(result, index) if index else self._as_tuple(node, result)
         elif name == "view" and given and not any(argument.keyword for argument in node.args):
-            if len(given) == 1 and not (is_tensor and not self.translation.names.of(given[0])):
+            if len(given) == 1 and not (is_tensor and not self.names.of(given[0])):
                 return None
             result = new.with_changes(func=new.func.with_changes(attr=cst.Name("reshape")))
         else:
             return None
         becomes = "paddle.Tensor.shape" if name == "size" else "paddle.Tensor.reshape"
-        self.translation.record(getattr(node.func, "attr", node), f"torch.Tensor.{name}", [becomes])
-        return self.translation.replace(new, result)
+        self.ledger.record(getattr(node.func, "attr", node), f"torch.Tensor.{name}", [becomes])
+        return self.ledger.replace(new, result)
 
     def _as_tuple(self, node: Any, new: Any) -> Any:
         """A shape beside a tuple. While a model is exported it is a list, which a tuple neither joins nor equals."""
-        parent, text = self.scopes.parent[node], tree.code(node) if not isinstance(node, cst.Name) else ""
+        parent, text = self.parent[node], tree.code(node)
         if not isinstance(parent, (cst.BinaryOperation, cst.Comparison)) or not (".size()" in text or ".shape" in text):
             return new
         others = [getattr(part, "comparator", part) for part in tree.children(parent)]
@@ -135,50 +120,43 @@ class Views:
 
     def attribute(self, node: cst.Attribute, new: Any) -> Any:
         """`shape` and `data`, as an exported model needs them."""
-        name, parent = node.attr.value, self.scopes.parent[node]
+        name, parent = node.attr.value, self.parent[node]
         if name == "shape":
             return self._as_tuple(node, new)
         is_read = node not in self.scopes.targets and parent not in self.scopes.targets
-        asks = tree.dotted(getattr(parent, "attr", None)) in ("size", "shape", "new")
+        asks = tree.last_name(parent) in ("size", "shape", "new")
         if name != "data" or not is_read or not self._is_exported(node) or tree.dotted(node.value) == "self":
             return new
-        kind, inner = self.kinds.of(node.value), tree.dotted(getattr(node.value, "attr", None))
-        if (kind in TENSORS and inner != "grad") or (
-            asks and kind is Kind.LIKELY and "pack" not in self.translation.document.text
-        ):
-            return self.translation.replace(new, cst.Call(cst.Attribute(new.value, cst.Name("detach"))))
+        kind, inner = self.kinds.of(node.value), tree.last_name(node.value)
+        may_be_packed = "pack" in self.ledger.document.text
+        if (kind in TENSORS and inner != "grad") or (asks and kind is Kind.LIKELY and not may_be_packed):
+            return self.ledger.replace(new, cst.Call(cst.Attribute(new.value, cst.Name("detach"))))
         return new
 
     def docstring(self, node: cst.Expr) -> Any:
         """A method's docstring, indented throughout. Paddle cannot export one that is not, as where tabs crept in."""
-        text, document = node.value, self.translation.document
+        text, document = node.value, self.ledger.document
         if not isinstance(text, cst.SimpleString) or "\n" not in text.value or not self._is_exported(node):
-            return self.translation.inside(node)
+            return self.ledger.inside(node)
         line = document.lines[document.positions.of(node)[0] - 1]
         indent = line[: len(line) - len(line.lstrip())]
         even = re.sub(rf"\n(?!{indent[: len(indent) // 2]})[ \t]*(?=\S)", f"\n{indent}", text.value)
         return node if even == text.value else node.with_changes(value=text.with_changes(value=even))
 
     def _is_exported(self, node: Any) -> bool:
-        scope = self.scopes.scope[node].enclosing(cst.FunctionDef)
-        return (
-            scope is not None and self.kinds.is_in_forward(node) and not re.search("init|reset", scope.node.name.value)
-        )
+        return self.kinds.is_in_forward(node) and not self.kinds.is_in(node, SETUP)
 
     def condition(self, node: Any, new: Any) -> Any:
         """`if total:`, where `total` is a tensor that may be negative."""
-        parent = self.scopes.parent.get(node)
+        parent = self.parent.get(node)
         is_tested = getattr(parent, "test", None) is node or isinstance(getattr(parent, "operator", None), cst.Not)
-        is_tested |= (
-            isinstance(parent, cst.BooleanOperation) and getattr(self.scopes.parent[parent], "test", 0) is parent
-        )
+        is_tested |= isinstance(parent, cst.BooleanOperation) and getattr(self.parent[parent], "test", 0) is parent
         if isinstance(parent, cst.Arg):
-            is_tested = self.translation.names.is_builtin(getattr(self.scopes.parent[parent], "func", None), "bool")
+            is_tested = self.names.is_builtin(getattr(self.parent[parent], "func", None), "bool")
         if not is_tested or isinstance(node, cst.Comparison):
             return new
-        method = tree.dotted(getattr(getattr(node, "func", None), "attr", None))
+        method = tree.last_name(getattr(node, "func", None))
         is_tensor = self.kinds.of(node) in TENSORS or method in _SIGNED
         if not is_tensor or method in _TESTS or tree.code(node).endswith("bias"):
             return new
-        self.translation.record(node, "torch.Tensor.__bool__", ["compat.truth"])
-        return cst.Call(self.translation.uses.refer("truth"), [cst.Arg(new)])
+        return self.ledger.through(node, "__bool__", "truth", new)
