@@ -16,11 +16,12 @@ from convkit.formats.python.printing import printed
 from convkit.mapping.conversion import Conversion
 from convkit.mapping.examples import Example, Sample
 from convkit.system.errors import ConvkitError
-from convkit.translate import probe, verification
+from convkit.translate import probe
 from convkit.translate.examples import frames
 from convkit.translate.single import FED
 from convkit.translate.source import PythonSource
 from convkit.translate.target import PaddleCode
+from convkit.translate.workspace import Workspace
 
 _WATCH = "__convkit_watch__"
 
@@ -42,7 +43,7 @@ def example_at(conversion: Conversion, name: str, how: VerifyOptions) -> Example
         return watched if node is site else tree.rebuilt(node, swapped)
 
     module = swapped(document.module)
-    example = verification.run_in_torch(source, {document.name: printed(module, module)}, first_call, how)
+    example = Workspace(conversion, how).call("torch code", first_call, texts={document.name: printed(module, module)})
     if example is None:
         raise ConvkitError("the model does not reach it with these inputs")
     return example

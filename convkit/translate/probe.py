@@ -9,7 +9,7 @@ import random
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +21,7 @@ from convkit.ir.graph import Array
 from convkit.system.errors import ConvkitError, RunError, first_line
 
 Values = dict[str, Array]
+Calls = dict[str, "Call"]
 ROOT = "model"
 ENTRY = "__convkit_entry__"
 
@@ -29,17 +30,15 @@ ENTRY = "__convkit_entry__"
 class Job:
     """What to build and run. `folders` go on the path, and the first is the project's root."""
 
-    folders: list[str]
-    module: str
     expression: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    layers: bool
-    gradients: bool
-    steps: int
-    checkpoint: str | None = None
-    gaps: dict[str, set[int]] = field(default_factory=dict)
-    """By file, the lines that have no translation."""
+    checkpoint: Path | None
+    layers: bool = False
+    gradients: bool = False
+    steps: int = 0
+    folders: list[str] = field(default_factory=list)
+    module: str = ""
 
 
 @dataclass
@@ -58,8 +57,8 @@ class Record:
     """What one side computed. Calls are in the order in which they ended."""
 
     outputs: Values = field(default_factory=dict)
-    calls: dict[str, Call] = field(default_factory=dict)
-    isolated: dict[str, Call] = field(default_factory=dict)
+    calls: Calls = field(default_factory=dict)
+    isolated: Calls = field(default_factory=dict)
     gradients: Values = field(default_factory=dict)
     losses: list[float] = field(default_factory=list)
     weights: Values = field(default_factory=dict)
@@ -70,15 +69,15 @@ class Record:
     met_gap: bool = False
 
 
-def reference(job: Job) -> Record:
-    """Build the torch model and run it."""
+def reference(job: Job, gaps: Iterable[tuple[str, int]] = ()) -> Record:
+    """Build the torch model and run it, up to the first of the files' lines in `gaps`."""
     import torch
 
     torch.default_generator.manual_seed(0)
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
     record = Record()
-    with _project(job), _watching_gaps(job, record), ExitStack() as later:
+    with _project(job), _watching_gaps(job, gaps, record), ExitStack() as later:
         later.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)  # it skips the modules inside, which are to be compared
         try:
@@ -110,9 +109,11 @@ def reference(job: Job) -> Record:
 
 
 @contextmanager
-def _watching_gaps(job: Job, record: Record) -> Iterator[None]:
+def _watching_gaps(job: Job, gaps: Iterable[tuple[str, int]], record: Record) -> Iterator[None]:
     """End the run at the first line that has a gap."""
-    watched = {os.path.join(job.folders[0], *name.split("/")): lines for name, lines in job.gaps.items()}
+    watched: dict[str, set[int]] = {}
+    for name, line in gaps:
+        watched.setdefault(os.path.join(job.folders[0], *name.split("/")), set()).add(line)
 
     def trace(frame: Any, event: str, _: Any) -> Any:
         lines = watched.get(frame.f_code.co_filename)
@@ -164,14 +165,13 @@ def _calibrate(side: _Side, torch: Any) -> None:
             module.running_mean.add_(torch.rand_like(module.running_mean) * 0.2 * power**0.5)
             module.running_var.copy_((1 + torch.rand_like(module.running_var) * 0.2) * power)
 
-    norms = [module for module in side.modules.values() if hasattr(module, "track_running_stats")]
-    hooks = [
-        module.register_forward_pre_hook(fit) for module in norms if getattr(module, "running_var", None) is not None
-    ]
-    if hooks:
-        side.trace(None)
-    for hook in hooks:
-        hook.remove()
+    with ExitStack() as hooks:
+        norms = [each for each in side.modules.values() if hasattr(each, "track_running_stats")]
+        norms = [each for each in norms if getattr(each, "running_var", None) is not None]
+        for module in norms:
+            hooks.enter_context(module.register_forward_pre_hook(fit))
+        if norms:
+            side.trace(None)
 
 
 def candidate(job: Job, expected: Record) -> Record:
@@ -224,10 +224,8 @@ class _Side:
 
     def __init__(self, model: Any, job: Job, framework: Any, tensor: Callable[[Array], Any]) -> None:
         self.model, self.job, self.framework, self.tensor = model, job, framework, tensor
-        self.modules = {
-            name or ROOT * (ROOT not in dict(model.named_children())) or "(model)": m
-            for name, m in model.named_modules()
-        }
+        root = "(model)" if ROOT in dict(model.named_children()) else ROOT
+        self.modules = {name or root: module for name, module in model.named_modules()}
         self.open: list[str] = []
         model.train(False)
 
@@ -243,12 +241,10 @@ class _Side:
         np.random.seed(0)
         return self.model(*convert(self.job.args), **convert(self.job.kwargs))
 
-    def trace(
-        self, calls: dict[str, Call] | None, given: dict[str, Call] | None = None, overwrite: Any = None
-    ) -> Values:
+    def trace(self, calls: Calls | None, given: Calls | None = None, overwrite: Any = None) -> Values:
         """Run once and fill `calls`. With `given`, every module's inputs and outputs are then set to those."""
         counts: Counter[str] = Counter()
-        started: dict[str, Call] = {}
+        started: Calls = {}
 
         def correct(tree: Any, prefix: str, expected: Values) -> None:
             for name, value in _leaves(tree, prefix):
@@ -285,9 +281,8 @@ class _Side:
         """The mean squared distance of the float outputs from fixed random targets."""
         stream = np.random.default_rng(0)
         outputs = [x for _, x in _leaves(self.run(), "") if hasattr(x, "detach") and "float" in str(x.dtype)]
-        terms = [
-            ((x.float() - self.tensor(stream.standard_normal(tuple(x.shape), "float32"))) ** 2).mean() for x in outputs
-        ]
+        errors = (x.float() - self.tensor(stream.standard_normal(tuple(x.shape), "float32")) for x in outputs)
+        terms = [(error**2).mean() for error in errors]
         loss = sum(terms[1:], terms[0]) if terms else None
         if loss is None or not loss.requires_grad:
             raise ConvkitError("no output depends on a parameter, so there are no gradients to compare")
@@ -305,9 +300,8 @@ class _Side:
         size = float(np.sqrt(sum(np.square(gradient, dtype=float).sum() for gradient in found.values())))
         record.rate = record.rate or 0.02 / max(1.0, size)  # small enough that the steps do not diverge
         for module in self.modules.values():  # dropout stays off, because its masks would differ
-            module.training = (
-                hasattr(module, "running_mean") or "BatchNorm" in str(type(module).__mro__) or module in fused
-            )
+            is_norm = hasattr(module, "running_mean") or "BatchNorm" in str(type(module).__mro__)
+            module.training = is_norm or module in fused
         optimizer = optimizer_class(self.model.parameters(), lr=record.rate, momentum=0.9)
         for _ in range(self.job.steps):
             optimizer.zero_grad()
@@ -360,8 +354,7 @@ def _project(job: Job) -> Iterator[None]:
     """Import the project as a script in its folder would, and forget it afterwards: the child is used again."""
     before = sys.path[:], sys.argv, os.getcwd(), sys.dont_write_bytecode
     tops = (job.module.partition(".")[0], "paddle_compat")
-    alike = [name for name in list(sys.modules) if name.startswith(tops)]
-    hidden = {name: sys.modules.pop(name) for name in alike if name.partition(".")[0] in tops}
+    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
     sys.path[:0], sys.argv, sys.dont_write_bytecode = job.folders, [job.module], True
     os.chdir(job.folders[0])
     known = set(sys.modules)

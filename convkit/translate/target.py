@@ -79,14 +79,12 @@ class PaddleCode(Target):
     def _helper_folders(self) -> set[PurePosixPath]:
         """The root, and each folder whose files may be run from there, which puts only it on the path."""
         folders = {PurePosixPath()}
-        for translation in self.translations:
-            document, uses = translation.document, translation.uses
+        for document in (each.document for each in self.translations if each.uses.helpers or each.uses.namespaces):
             folder = PurePosixPath(document.name).parent
-            script = isinstance(document, Notebook) or "__main__" in document.text
-            if (uses.helpers or uses.namespaces) and (script or str(folder / "__init__.py") not in self.files):
-                folders.add(folder)
-            elif uses.helpers or uses.namespaces:  # a package is imported from the folder above it
-                folders.add(next((up for up in folder.parents if str(up / "__init__.py") not in self.files), folder))
+            is_script = isinstance(document, Notebook) or "__main__" in document.text
+            # A package is imported from the folder above it.
+            outside = (up for up in (folder, *folder.parents) if str(up / "__init__.py") not in self.files)
+            folders.add(folder if is_script else next(outside, folder))
         return folders
 
     def save(self, path: Path, sources: Collection[Path] = ()) -> Path:

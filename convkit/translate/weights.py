@@ -44,9 +44,8 @@ def copy_weights(state_dict: Any, paddle_layer: Any) -> Any:
             continue
         used.add(key)
         if list(value.shape) != list(target.shape):
-            problems.append(
-                f"{key} has shape {list(given[key].shape)}, which does not fit {name}, {list(target.shape)}"
-            )
+            theirs, ours = list(given[key].shape), list(target.shape)
+            problems.append(f"{key} has shape {theirs}, which does not fit {name}, {ours}")
         elif not np.array_equal(found.setdefault(id(target), (target, value))[1], value, equal_nan=True):
             problems.append(f"{key} differs from another weight that the layer ties it to")
     counter = "num_batches_tracked"  # Paddle's own batch norm has none, nor have old checkpoints
@@ -61,9 +60,8 @@ def copy_weights(state_dict: Any, paddle_layer: Any) -> Any:
         raise ConvkitError(f"Cannot copy {origin} into {type(paddle_layer).__name__}:\n  {lines}")
     for target, value in found.values():
         if value.size:
-            paddle.assign(
-                paddle.to_tensor(np.array(value, order="C"), place=target.place).astype(target.dtype), target.detach()
-            )
+            tensor = paddle.to_tensor(np.array(value, order="C"), place=target.place)
+            paddle.assign(tensor.astype(target.dtype), target.detach())
     return paddle_layer
 
 
