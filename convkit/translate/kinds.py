@@ -109,6 +109,10 @@ class Kinds:
         while (node := self.scopes.parent[node]) is not None:
             yield node
 
+    def can_be_named(self, node: Any) -> bool:
+        """Python allows no `:=` in what a comprehension goes through."""
+        return not any(isinstance(each, cst.CompFor) for each in self.above(node))
+
     def function(self, node: Any) -> Any:
         """The function around `node`, or else the module."""
         return (self.scopes.scope[node].enclosing(cst.FunctionDef) or self.scopes.top).node

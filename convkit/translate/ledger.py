@@ -137,6 +137,7 @@ class Rewriter:
         self.ledger, self.shared, self.uses, self.ownership = ledger, ledger.shared, ledger.uses, ledger.ownership
         self.names, self.kinds, self.scopes = ledger.names, ledger.kinds, ledger.scopes
         self.parent = ledger.scopes.parent
+        self.known: dict[Any, Any] = {}
 
 
 def _free(name: str, taken: set[str]) -> str:

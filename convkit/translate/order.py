@@ -95,8 +95,7 @@ class Order(Rewriter):
             later = (each for each in tree.children(user) if self.scopes.order.get(each, -1) > self.scopes.order[step])
             calls = [call for each in later for call in tree.descendants(each) if isinstance(call, cst.Call)]
             if any(self._may_change(call, self._kin(node) | {name}) for call in calls):
-                # Python allows no `:=` in what a comprehension goes through.
-                return None if any(isinstance(each, cst.CompFor) for each in self.kinds.above(user)) else user
+                return user if self.kinds.can_be_named(user) else None
             if not isinstance(step := user, _PASSING):
                 break
         return None

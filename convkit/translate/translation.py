@@ -49,6 +49,8 @@ class Translation(Ledger):
             cst.Import: self.imports.statement,
             cst.ImportFrom: self.imports.statement,
             cst.BinaryOperation: self.operators.binary,
+            cst.UnaryOperation: self.inside,  # it may be a condition
+            cst.BooleanOperation: self.views.choice,
             cst.Comparison: self.operators.comparison,
             cst.AugAssign: self.operators.update,
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 from typing import Any
 
 import libcst as cst
@@ -12,6 +13,7 @@ from convkit.translate import tables
 from convkit.translate.catalogue import entries
 from convkit.translate.kinds import NO_TENSORS, SETUP, TENSORS, Kind
 from convkit.translate.ledger import Rewriter
+from convkit.translate.names import remembered
 
 _SIGNED = {"min", "max", "sum", "mean", "prod", "dot", "det", "trace", "sign"}
 _TESTS = ("any", "all", "isnan", "isinf", "isfinite", "eq", "ne", "lt", "le", "gt", "ge", "bool")
@@ -148,15 +150,50 @@ class Views(Rewriter):
 
     def condition(self, node: Any, new: Any) -> Any:
         """`if total:`, where `total` is a tensor that may be negative."""
-        parent = self.parent.get(node)
-        is_tested = getattr(parent, "test", None) is node or isinstance(getattr(parent, "operator", None), cst.Not)
-        is_tested |= isinstance(parent, cst.BooleanOperation) and getattr(self.parent[parent], "test", 0) is parent
-        if isinstance(parent, cst.Arg):
-            is_tested = self.names.is_builtin(getattr(self.parent[parent], "func", None), "bool")
-        if not is_tested or isinstance(node, cst.Comparison):
-            return new
-        method = tree.last_name(getattr(node, "func", None))
-        is_tensor = self.kinds.of(node) in TENSORS or method in _SIGNED
-        if not is_tensor or method in _TESTS or tree.code(node).endswith("bias"):
+        if isinstance(node, cst.BooleanOperation) or not self._is_tested(node) or not self._may_be_negative(node):
             return new
         return self.ledger.through(node, "__bool__", "truth", new)
+
+    def choice(self, node: cst.BooleanOperation) -> Any:
+        """`total or 1` as a value. It gives `total` itself, so the test is written out beside it."""
+        if self._is_tested(node) or not self._may_be_negative(node.left):
+            return self.ledger.inside(node)
+        operands = [node.left, node.right]
+        while isinstance(first := operands[0], cst.BooleanOperation) and type(first.operator) is type(node.operator):
+            operands[:1] = first.left, first.right
+        if not all(map(tree.dotted, operands[:-1])) and not self.kinds.can_be_named(node):
+            return self.ledger.inside(node)
+        *earlier, written = map(self.ledger.rewrite, operands)
+        for old, new in reversed(list(zip(operands, earlier, strict=False))):
+            kept = new if tree.dotted(new) else cst.Name("_tested")
+            test: Any = self.ledger.through(old, "__bool__", "truth", new if kept is new else cst.NamedExpr(kept, new))
+            test = test if isinstance(node.operator, cst.Or) else cst.UnaryOperation(cst.Not(), test)
+            written = cst.IfExp(test, kept, written)
+        return self.ledger.replace(node, tree.atom(written))
+
+    @remembered(False)
+    def _is_tested(self, node: Any) -> bool:
+        """Whether only the truth of an expression matters."""
+        parent: Any = self.parent.get(node)
+        if isinstance(parent, cst.BooleanOperation):
+            return self._is_tested(parent)
+        if isinstance(parent, cst.Arg):
+            return self.names.is_builtin(getattr(self.parent[parent], "func", None), "bool")
+        return getattr(parent, "test", None) is node or isinstance(getattr(parent, "operator", None), cst.Not)
+
+    @remembered(False)
+    def _may_be_negative(self, node: Any) -> bool:
+        if isinstance(node, cst.BooleanOperation):
+            return self._may_be_negative(node.left) or self._may_be_negative(node.right)
+        if isinstance(node, cst.Comparison) or tree.last_name(getattr(node, "func", None)) in _TESTS:
+            return False
+        return (self.kinds.of(node) in TENSORS and not tree.code(node).endswith("bias")) or self._is_reduced(node)
+
+    def _is_reduced(self, node: Any) -> bool:
+        """Whether a value is computed from such as `x.min()`, where `x` is not known to be a tensor."""
+        found = [node]
+        for part in islice(found, 32):  # the nearest sources speak for the rest
+            is_computed = isinstance(part, (cst.BinaryOperation, cst.UnaryOperation))
+            sources = tree.children(part) if is_computed else self.kinds.values(part)
+            found += [each for each in sources if each not in found and self.kinds.of(each) not in NO_TENSORS]
+        return any(isinstance(part, cst.Call) and tree.last_name(part.func) in _SIGNED for part in found)

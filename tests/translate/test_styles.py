@@ -64,6 +64,20 @@ def test_older_habits_export(style, tmp_path):
     np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("style", ["exact", "native"])
+def test_a_negative_tensor_is_true_wherever_it_is_tested(project, style):
+    conditions = ["low and yes and yes", "not (no or low)", "-x.max()", "bool(yes and low)", "no or x.min() or no"]
+    values = ["low or x", "low and x", "low * 0 and x", "no or x.min() or x", "[each for each in (low and [x])]"]
+    results = ", ".join([*(f"x if {each} else -x" for each in conditions), *values])
+    text = f"""{PREAMBLE}class Net(nn.Module):
+    def forward(self, x, yes=True, no=False):
+        low = x.min()
+        return {results}
+"""
+    parity = ck.verify(project(model=text).remap(style=style), drawn(3, 4), entry="Net()")
+    assert parity.ok, parity
+
+
 def test_a_usual_network_is_plain_paddle(project):
     conversion = native(project, text_of("Residual"))
     after = conversion.target.files["model.py"].after
