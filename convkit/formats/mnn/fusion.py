@@ -142,6 +142,10 @@ class _Linears(Rewriter):
         image, leading = self.images.get(x) or (self.reshape(x, [-1, inner, 1, 1]), self.leading(x))
         bias = node.args[2].const if len(node.args) > 2 else np.zeros(outer, np.float32)
         attributes = {"inputCount": inner, "outputCount": outer, "weight": weight.const.T, "bias": bias}
+        if all(np.array_equal(part, np.rint(part)) for part in (weight.const[0], weight.const)):
+            # A product of integers must be exact, and the sums in Strassen's shortcut outgrow the result's.
+            # MNN takes it only without a stride, which changes nothing else for an image of one pixel.
+            attributes["strideX"] = 2
         return self.restored(self.packed("Convolution", image, (image.shape[0], outer, 1, 1), **attributes), leading)
 
     def activation(self, node: Node) -> Value | None:

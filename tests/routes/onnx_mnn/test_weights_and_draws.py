@@ -83,12 +83,15 @@ def test_quantized_table_and_linear_layer_take_a_byte_a_weight(tmp_path):
     assert size < 1.2 * (2 * table.size + weight.size)
 
 
-def test_an_integer_product_of_many_rows_is_exact(tmp_path):
-    a, weight = RANDOM.integers(0, 8, (1024, 768), "uint8"), RANDOM.integers(72, 80, (768, 768), "int8")
-    a[512:] += 248
-    weight[384:, ::2] *= -1
-    weight[:, 384:] *= -1
-    proto = model("g (uint8[N,768] a) => (int32[N,768] y) { y = MatMulInteger(a, weight) }", weight=weight)
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns", "most"), [(1024, 768, 768, 80), (4096, 256, 4096, 128), (3, 2501, 9, 128)]
+)
+def test_an_integer_product_is_exact(rows, inner, columns, most, tmp_path):
+    a, weight = RANDOM.integers(0, 8, (rows, inner), "uint8"), RANDOM.integers(most - 8, most, (inner, columns), "int8")
+    a[rows // 2 :] += 248  # halves so unlike make the sums in Strassen's algorithm large
+    weight[inner // 2 :, ::2] *= -1
+    weight[:, columns // 2 :] *= -1
+    proto = model(f"g (uint8[N,{inner}] a) => (int32[N,{columns}] y) {{ y = MatMulInteger(a, weight) }}", weight=weight)
     np.testing.assert_array_equal(in_mnn(proto, tmp_path, a=a)[0][0], a.astype(float) @ weight.astype(float))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from convkit.formats.mnn.dtypes import FLOAT, INT, NO_FRACTIONS
 from convkit.formats.mnn.emitter import is_single
 from convkit.formats.mnn.movement import axis_of
-from convkit.ir.graph import Value
+from convkit.ir.graph import Array, Value
 from convkit.mapping.examples import call, tensor
 from convkit.routes.onnx_mnn.builder import Builder
 from convkit.routes.onnx_mnn.registry import rule
@@ -74,23 +74,32 @@ def _by_row(g: Builder, parameter: Value) -> Value:
     return g.unsqueeze(parameter, 1) if parameter.rank == 1 and not is_single(parameter) else parameter
 
 
+def _exact_terms(weight: Array, axis: int) -> int:
+    """How many terms one piece may have. At worst, the other factor spans 255 between weights of unlike signs."""
+    inner = terms = weight.shape[axis]
+    while terms > _EXACT_TERMS:
+        sums = (np.add.reduceat(np.maximum(x, 0), range(0, inner, terms), axis, float) for x in (weight, -weight))
+        if 255 * max(each.max() for each in sums) <= 2**24:
+            return int(terms)
+        terms = -(-terms // 2)
+    return _EXACT_TERMS
+
+
 @rule(
     "onnx.MatMulInteger",
     examples=[call(tensor(2, 600, dtype="uint8", low=200, high=256), np.full((600, 2), 255, np.uint8), ZERO)],
 )
 def matmul_integer(g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    """MNN multiplies matrices of floats only. They are exact for 256 terms, so the sum is taken in such pieces.
+    """MNN multiplies matrices of floats only, so the sum is taken in pieces that a float32 holds exactly.
 
-    One row needs only one, if the stored weights are small enough. With many rows, MNN's partial sums can be larger
-    than any of the result's.
+    That is 256 terms of any bytes, and more if the stored weights are small enough.
     """
     a = g.sub(g.cast(a, FLOAT), _by_row(g, g.cast(a_zero, FLOAT)) if a_zero else 0)
     b = g.sub(g.cast(b, FLOAT), g.cast(b_zero, FLOAT) if b_zero else 0)
     inner = g.size(b, -min(2, b.rank))
     if not isinstance(inner, int):
         return g.matmul(g.cast(a, INT), g.cast(b, INT))
-    is_exact = b.const is not None and 255 * np.abs(b.const).sum(-min(2, b.rank)).max(initial=0) <= 2**24
-    terms = (inner or 1) if is_exact and all(size == 1 for size in a.dims[:-1]) else _EXACT_TERMS
+    terms = _EXACT_TERMS if b.const is None or not b.const.size else _exact_terms(b.const, -min(2, b.rank))
     bounds = [(start, start + terms) for start in range(0, inner or 1, terms)]
     return g.add(*(g.cast(g.matmul(g.slice(a, -1, *part), g.slice(b, -min(2, b.rank), *part)), INT) for part in bounds))
 
