@@ -1,4 +1,4 @@
-"""The rules for fused layers. Each becomes one of onnxruntime's own ops."""
+"""The rules for fused layers. Each becomes one of onnxruntime's own ops, or fewer and larger products."""
 
 from __future__ import annotations
 
@@ -147,7 +147,8 @@ def decoder_attention(
 
     The queries that share a key head are more rows to that kernel, so the cache is never repeated. To make them
     so by a Reshape alone, the weights hold the first query of every key head, then the second, and so on.
-    GroupQueryAttention is no faster, and refuses a batch with both a past and several new tokens.
+    GroupQueryAttention is slower after a long past, and before onnxruntime 1.32 it refuses a batch with both
+    a past and several new tokens.
     """
     (_, groups, _, size), total, (batch, length, _) = _fixed(past[0]), len(_data(weights[0])), x.shape
     width, share = groups * size, total // (groups * size)
@@ -267,6 +268,16 @@ def bias_gelu(g: OnnxBuilder, x: Value, weight: Value, bias: Value) -> Value:
     return _emit(g, g.node.op.partition(".")[2], [g.MatMul(x, g.swap(weight, 0, 1)), bias], [g.result])[0]
 
 
+@rule(f"{FUSED}.SwiGLU")
+def swiglu(g: OnnxBuilder, x: Value, weights: Sequence[Value], biases: Sequence[Value | None]) -> Value:
+    """One product for the gate and for what it lets through. For a single token, each waits for the threads anew."""
+    joined, width = g.MatMul(x, _joined(g, tuple(weights))), len(_data(weights[0]))
+    if any(bias is not None for bias in biases):
+        joined = g.Add(joined, g.constant(np.concatenate([*map(_bias, weights, biases)])))
+    gate, up = _split(g, joined, x.rank - 1, width, width)
+    return g.Mul(g.Mul(gate, g.Sigmoid(gate)), up)
+
+
 @rule(f"{FUSED}.QuantizeLinear")
 def quantizer(g: OnnxBuilder, x: Value, scale: Value, zero: Value, axis: int | None, low: int, high: int) -> Value:
     """The bare pair, which a runtime folds into the layers on both sides."""
@@ -274,4 +285,4 @@ def quantizer(g: OnnxBuilder, x: Value, scale: Value, zero: Value, axis: int | N
 
 
 _ATTENDING = (attention, multi_head_attention, decoder_attention, grouped_attention)
-RULES = (*_ATTENDING, rotary, embed_layer_norm, skip_layer_norm, bias_gelu, quantizer)
+RULES = (*_ATTENDING, rotary, embed_layer_norm, skip_layer_norm, bias_gelu, swiglu, quantizer)

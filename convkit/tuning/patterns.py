@@ -23,7 +23,8 @@ def fuse(graph: Graph, fixed: Collection[str]) -> tuple[Graph, list[Group]]:
     matcher = _Matcher(graph, fixed)
     attending = (matcher.decoder_attention, matcher.attention, matcher.cached_attention, matcher.any_attention)
     norms = (matcher.embed_layer_norm, matcher.skip_layer_norm, matcher.skip_rms_norm)
-    groups = list(matcher.groups(*attending, matcher.rotary, *norms, matcher.bias_gelu, matcher.quantizer))
+    activations = (matcher.bias_gelu, matcher.swiglu)
+    groups = list(matcher.groups(*attending, matcher.rotary, *norms, *activations, matcher.quantizer))
     fused = {group.fused.name: group.fused for group in groups}
     gone = {node.name for group in groups for node in group.members} - fused.keys()
     nodes = [fused.get(node.name, node) for node in graph.nodes if node.name not in gone]
@@ -273,3 +274,11 @@ class _Matcher(Matcher):
         need(is_weight(given["weight"], 2) and is_weight(given["bias"], 1))
         op = "BiasGelu" if arguments(node)["approximate"] == "none" else "FastGelu"
         return self.node(op, node, linear, given["input"], given["weight"], given["bias"])
+
+    def swiglu(self, node: Node) -> Node:
+        """silu(gate(x)) · up(x), in either order."""
+        need(kind(node) == "mul")
+        gated, other = node.args if self.is_made_by(node.args[0], "silu") else node.args[::-1]
+        gate, up = (self.with_weights(self.take(each, "linear")) for each in (self.take(gated, "silu").args[0], other))
+        need(gate["input"] is up["input"] and gate["weight"].shape == up["weight"].shape)
+        return self.node("SwiGLU", node, node, up["input"], *((gate[name], up[name]) for name in ("weight", "bias")))

@@ -167,7 +167,7 @@ def test_a_tuned_conversion_keeps_its_parts_and_its_cache(mode, tmp_path):
 @pytest.mark.parametrize(
     ("family", "expected"),
     [
-        ("llama", {"DecoderAttention": 1, "SkipSimplifiedLayerNormalization": 2}),
+        ("llama", {"DecoderAttention": 1, "SkipSimplifiedLayerNormalization": 2, "SwiGLU": 1}),
         ("t5", {"Attention": 2, "MultiHeadAttention": 4, "SkipSimplifiedLayerNormalization": 10}),
     ],
 )
@@ -189,7 +189,7 @@ def test_a_fused_decoder_generates_the_same(family, expected):
 def test_fused_attention_takes_several_tokens_after_a_padded_past(family, changes, expected, tmp_path):
     model = tiny(family, "AutoModelForCausalLM", num_attention_heads=6, head_dim=4, hidden_size=12, **changes)
     optimized = ck.optimize(ck.map(ck.load(model, layout="optimum")))
-    assert optimized.fused == expected | {"SkipSimplifiedLayerNormalization": 2}
+    assert optimized.fused == expected | {"SkipSimplifiedLayerNormalization": 2, "SwiGLU": 1}
     path, ids = optimized.save(tmp_path, layout="optimum"), torch.randint(6, 99, (3, 7))
     mask = (torch.arange(7) >= torch.tensor([[0], [2], [5]])).long()
     whole = {"input_ids": ids, "position_ids": (mask.cumsum(1) - 1).clamp(0)}

@@ -4,6 +4,7 @@ import onnx
 import pytest
 import torch
 from torch import nn
+from torch.nn.functional import silu
 
 import convkit as ck
 from tests.hub.tiny import assert_matches, run, tiny, tokens
@@ -97,6 +98,41 @@ def test_a_mask_hides_a_key_however_large_its_score(mask, tmp_path):
     assert optimized.fused["Attention"] == 1
     (got,) = run(optimized.save(tmp_path / "m.onnx"), {"x": x} | ({} if mask is None else {"mask": mask})).values()
     torch.testing.assert_close(torch.from_numpy(got), module(x, mask))
+
+
+class Gated(nn.Module):
+    def __init__(self, combine, width=6):
+        super().__init__()
+        self.gate, self.up, self.combine = nn.Linear(4, width), nn.Linear(4, 6, bias=False), combine
+
+    def forward(self, x):
+        return self.combine(self.gate, self.up, x)
+
+
+@pytest.mark.parametrize(
+    ("module", "count"),
+    [
+        (Gated(lambda gate, up, x: silu(gate(x)) * up(x)), 1),
+        (Gated(lambda gate, up, x: up(x) * silu(gate(x), inplace=True)), 1),
+        (Gated(lambda gate, up, x: silu(gate(x)).mul_(up(x))), 1),
+        (Gated(lambda gate, up, x: silu(gate(x)) * up(x + 1)), 0),
+        (Gated(lambda gate, up, x: silu(gate(x)) * up(x), width=1), 0),
+        (Gated(lambda gate, up, x: silu(y := gate(x)) * up(x) + y), 0),
+        (Gated(lambda gate, up, x: silu(gate(x)) * 2), 0),
+    ],
+)
+def test_a_gate_and_what_it_lets_through_are_one_product(module, count, tmp_path):
+    optimized, x = ck.optimize(ck.map(ck.load(module.eval(), torch.randn(3, 4)))), torch.randn(3, 4)
+    assert optimized.fused["SwiGLU"] == count
+    (found,) = run(optimized.save(tmp_path / "m.onnx"), {"x": x}).values()
+    torch.testing.assert_close(torch.from_numpy(found), module(x))
+
+
+def test_a_fused_norm_leaves_out_its_statistics_and_the_file_loads_again(tmp_path):
+    path = ck.optimize(ck.map(ck.load(tiny("vit")))).save(tmp_path / "m.onnx")
+    norms = [node for node in onnx.load(path).graph.node if node.op_type == "SkipLayerNormalization"]
+    assert [list(map(bool, node.output)) for node in norms] == [[True, False, False, True], [True]]
+    assert ck.verify(ck.map(ck.load(path), "onnx")).ok
 
 
 def test_a_users_rule_is_not_fused_away(bert):

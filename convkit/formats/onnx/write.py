@@ -133,7 +133,9 @@ class _Writer:
 
     def graph(self, graph: Graph, title: str, public: Sequence[str], *, inner: bool = False) -> GraphProto:
         made = [value for node in graph.nodes for value in node.outputs]
-        unnamed = set(made)
+        omitted = _unread_statistics(graph)
+        self.names |= dict.fromkeys(omitted, "")
+        unnamed = set(made) - omitted
         for value, name in zip(graph.outputs, public, strict=True):
             if value in unnamed:
                 unnamed.remove(value)
@@ -181,6 +183,13 @@ class _Writer:
                 public = [self.taken.fresh(f"{node.name}/{name}:{i}") for i in range(len(value.outputs))]
                 value = self.graph(value, f"{node.name}/{name}", public, inner=True)
             proto.attribute.append(attribute_proto(name, value, schema.attributes.get(name) if schema else None))
+
+
+def _unread_statistics(graph: Graph) -> set[Value]:
+    """The outputs between a fused norm and its sum. onnxruntime spends a quarter of the op's time on them if named."""
+    norms = (node for node in graph.nodes if node.op.startswith("com.microsoft.Skip"))
+    found = {value for node in norms for value in node.outputs[1:3]}
+    return found.difference(graph.outputs, *(node.inputs for node in graph.nodes)) if found else found
 
 
 def _header(name: str, data: Array) -> TensorProto:

@@ -168,7 +168,7 @@ class _Rewriter:
         )
         domain, _, op = node.op.rpartition(".")
         if domain == DOMAIN:
-            return inputs, outputs[::3] if op == "SkipLayerNormalization" else outputs
+            return inputs, outputs[::3] if op.startswith("Skip") else outputs
         schema = spec.schema(op, self.opset) if domain == "onnx" else None
         if schema is None:
             return [], []
