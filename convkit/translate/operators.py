@@ -80,12 +80,13 @@ class Operators(Rewriter):
                 helper = f"op_{name}"
             elif self.kinds.of(node.value) is Kind.PLAIN and not self._may_hold_tensors(target.value):
                 return new
+        read = written = new.target
         if any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(target)):
-            return new  # the target would be computed twice
-        value = self._call(node, f"__i{name}__", helper, new.target, new.value)
+            read, written = _computed_once(new.target)
+        value = self._call(node, f"__i{name}__", helper, read, new.value)
         if not self.native and self.ownership.is_private(target):
             value = value.with_changes(args=[*value.args, _UNSHARED])
-        return self.ledger.replace(new, cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon))
+        return self.ledger.replace(new, cst.Assign([cst.AssignTarget(written)], value, new.semicolon))
 
     def builtin(self, node: cst.Call, new: cst.Call) -> Any:
         """Calls of other libraries on a tensor. Paddle's `float(x)` takes only one with no axes, and NumPy's none."""
@@ -123,6 +124,21 @@ class Operators(Rewriter):
             if not has_views and (match[1] or not any(map(self.kinds.is_from_numpy, tree.children(at)))):
                 helper, operands = "updated" if match[1] else "mixed", (cst.SimpleString(f'"{match[2]}"'), *operands)
         return self.ledger.through(at, method, helper, *map(_bare, operands))
+
+
+def _computed_once(target: Any) -> tuple[Any, Any]:
+    """`table[f(i)]` as it is read, naming what the call gives, and as it is then written."""
+    names: dict[Any, cst.Name] = {}
+
+    def spelled(node: Any, is_read: bool) -> Any:
+        if node is target or isinstance(node, (cst.SubscriptElement, cst.BaseSlice)):
+            return tree.rebuilt(node, lambda child: spelled(child, is_read))
+        if not any(isinstance(part, (cst.Call, cst.NamedExpr)) for part in tree.descendants(node)):
+            return node
+        name = names.setdefault(node, cst.Name(f"_part{len(names)}"))
+        return tree.atom(cst.NamedExpr(name, tree.atom(node))) if is_read else name
+
+    return spelled(target, True), spelled(target, False)
 
 
 def _bare(node: Any) -> Any:

@@ -11,12 +11,12 @@ import libcst as cst
 from convkit.formats.python import tree
 from convkit.translate import tables
 from convkit.translate.catalogue import entries
-from convkit.translate.kinds import NO_TENSORS, SETUP, TENSORS, Kind
+from convkit.translate.kinds import LIKELY_TENSORS, NO_TENSORS, SETUP, TENSORS, Kind
 from convkit.translate.ledger import Rewriter
 from convkit.translate.names import remembered
 
 _SIGNED = {"min", "max", "sum", "mean", "prod", "dot", "det", "trace", "sign"}
-_TESTS = ("any", "all", "isnan", "isinf", "isfinite", "eq", "ne", "lt", "le", "gt", "ge", "bool")
+_QUESTIONS = re.compile(r"(is|has)_\w+|is(nan|inf|finite)|any|all|allclose|eq|equal|ne|[lg][te]|bool|hasattr|callable")
 
 
 class Views(Rewriter):
@@ -178,22 +178,30 @@ class Views(Rewriter):
         if isinstance(parent, cst.BooleanOperation):
             return self._is_tested(parent)
         if isinstance(parent, cst.Arg):
-            return self.names.is_builtin(getattr(self.parent[parent], "func", None), "bool")
+            return self.names.is_builtin(getattr(self.parent[parent], "func", None), "bool", "any", "all")
         return getattr(parent, "test", None) is node or isinstance(getattr(parent, "operator", None), cst.Not)
 
     @remembered(False)
     def _may_be_negative(self, node: Any) -> bool:
         if isinstance(node, cst.BooleanOperation):
             return self._may_be_negative(node.left) or self._may_be_negative(node.right)
-        if isinstance(node, cst.Comparison) or tree.last_name(getattr(node, "func", None)) in _TESTS:
+        method = tree.last_name(getattr(node, "func", None))
+        if isinstance(node, cst.Comparison) or _QUESTIONS.fullmatch(method) or self.kinds.of(node) in NO_TENSORS:
             return False
-        return (self.kinds.of(node) in TENSORS and not tree.code(node).endswith("bias")) or self._is_reduced(node)
+        is_likely = self.kinds.of(node) in LIKELY_TENSORS and not tree.code(node).endswith("bias")
+        return is_likely or any(map(self._may_give_tensor, self._calls_behind(node)))
 
-    def _is_reduced(self, node: Any) -> bool:
-        """Whether a value is computed from such as `x.min()`, where `x` is not known to be a tensor."""
+    def _may_give_tensor(self, call: cst.Call) -> bool:
+        """Such as `x.min()`, where `x` is not known to be a tensor, or a function of a tensor that is no question."""
+        name = tree.last_name(call.func) or tree.dotted(call.func)
+        parts = (part for argument in call.args for part in tree.descendants(argument.value))
+        takes_tensor = any(self.kinds.of(part) in LIKELY_TENSORS for part in parts)
+        return name in _SIGNED or (takes_tensor and not _QUESTIONS.fullmatch(name))
+
+    def _calls_behind(self, node: Any) -> list[cst.Call]:
         found = [node]
         for part in islice(found, 32):  # the nearest sources speak for the rest
             is_computed = isinstance(part, (cst.BinaryOperation, cst.UnaryOperation))
             sources = tree.children(part) if is_computed else self.kinds.values(part)
             found += [each for each in sources if each not in found and self.kinds.of(each) not in NO_TENSORS]
-        return any(isinstance(part, cst.Call) and tree.last_name(part.func) in _SIGNED for part in found)
+        return [part for part in found if isinstance(part, cst.Call)]

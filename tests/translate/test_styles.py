@@ -67,12 +67,34 @@ def test_older_habits_export(style, tmp_path):
 @pytest.mark.parametrize("style", ["exact", "native"])
 def test_a_negative_tensor_is_true_wherever_it_is_tested(project, style):
     conditions = ["low and yes and yes", "not (no or low)", "-x.max()", "bool(yes and low)", "no or x.min() or no"]
+    conditions += ["-abs(x[0, 0])", "self.lowest(x)", "all(-x[0] ** 2)", "self.given(low)", "next(iter(-x[0] ** 2))"]
     values = ["low or x", "low and x", "low * 0 and x", "no or x.min() or x", "[each for each in (low and [x])]"]
     results = ", ".join([*(f"x if {each} else -x" for each in conditions), *values])
     text = f"""{PREAMBLE}class Net(nn.Module):
+    def lowest(self, values):
+        return values.amin()
+
+    def given(self, value):
+        return 1 if value else 0 * torch.ones(1)
+
     def forward(self, x, yes=True, no=False):
         low = x.min()
         return {results}
+"""
+    parity = ck.verify(project(model=text).remap(style=style), drawn(3, 4), entry="Net()")
+    assert parity.ok, parity
+
+
+@pytest.mark.parametrize("style", ["exact", "native"])
+def test_an_update_of_a_computed_target_reaches_its_aliases_and_calls_once(project, style):
+    text = f"""{PREAMBLE}class Net(nn.Module):
+    def forward(self, x):
+        first, second, third, keys = x * 2, x * 3, x * 4, [2, 1, 1, 0]
+        table = [first, [x, second]]
+        table[keys.pop()] += x
+        table[keys.pop()][keys.pop()] *= x
+        (lambda: third)()[: keys.pop(), 1] -= x[:2, 0]
+        return first, second, third, x + len(keys)
 """
     parity = ck.verify(project(model=text).remap(style=style), drawn(3, 4), entry="Net()")
     assert parity.ok, parity
