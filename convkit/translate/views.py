@@ -194,8 +194,7 @@ class Views(Rewriter):
     def _may_give_tensor(self, call: cst.Call) -> bool:
         """Such as `x.min()`, where `x` is not known to be a tensor, or a function of a tensor that is no question."""
         name = tree.last_name(call.func) or tree.dotted(call.func)
-        parts = (part for argument in call.args for part in tree.descendants(argument.value))
-        takes_tensor = any(self.kinds.of(part) in LIKELY_TENSORS for part in parts)
+        takes_tensor = any(self._may_be_negative(argument.value) for argument in call.args)
         return name in _SIGNED or (takes_tensor and not _QUESTIONS.fullmatch(name))
 
     def _calls_behind(self, node: Any) -> list[cst.Call]:

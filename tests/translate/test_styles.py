@@ -67,7 +67,14 @@ def test_older_habits_export(style, tmp_path):
 @pytest.mark.parametrize("style", ["exact", "native"])
 def test_a_negative_tensor_is_true_wherever_it_is_tested(project, style):
     conditions = ["low and yes and yes", "not (no or low)", "-x.max()", "bool(yes and low)", "no or x.min() or no"]
-    conditions += ["-abs(x[0, 0])", "self.lowest(x)", "all(-x[0] ** 2)", "self.given(low)", "next(iter(-x[0] ** 2))"]
+    conditions += [
+        "-abs(x[0, 0])",
+        "self.lowest(x)",
+        "all(-x[0] ** 2)",
+        "self.given(low)",
+        "next(iter(-x[0] ** 2))",
+        "id(self.given)",
+    ]
     values = ["low or x", "low and x", "low * 0 and x", "no or x.min() or x", "[each for each in (low and [x])]"]
     results = ", ".join([*(f"x if {each} else -x" for each in conditions), *values])
     text = f"""{PREAMBLE}class Net(nn.Module):
