@@ -119,7 +119,16 @@ class MnnBuilder(Arithmetic):
         if len(dims) == 2 and all(_may_vanish(dim, dims) for dim in (a.dims[-1], b.dims[-2])):
             # Once the plain kernel has met an inner size of 0, it gives zeros for good. The batched one recovers.
             return self.squeeze(self.matmul(self.unsqueeze(a, 0), b), 0)
+        if _may_begin_to_broadcast(a.dims[:-2], b.dims[:-2]):
+            # After a run in which no batch axis, or every one, was broadcast, the kernel reads past an operand's end.
+            a, b = (self._for_each_matrix(*pair, dims[:-2]) for pair in ((a, b), (b, a)))
         return self.fold(np.matmul, [a, b], a.dtype, dims) or self.make("MatMul", [a, b], a.dtype, dims)
+
+    def _for_each_matrix(self, x: Value, other: Value, batch: tuple[Dim, ...]) -> Value:
+        """`x` with all the batch axes of its product with `other`."""
+        if x.shape[:-2] == batch and None not in batch:
+            return x
+        return self.expand(x, [*(self.size(other, axis) for axis in range(other.rank - 2)), 1, 1])
 
     def pad(self, x: Value, pads: Sequence[tuple[Any, Any]], fill: Any = 0) -> Value:
         """`x` with `fill` before and after each of its last axes. No amount may be negative."""
@@ -205,6 +214,13 @@ class MnnBuilder(Arithmetic):
             return run()
         # MNN crashes when it stacks the results of no steps.
         return self.branch(self.both(self.reshape(go, []), self.greater(self.reshape(count, []), 0)), run, skip)
+
+
+def _may_begin_to_broadcast(one: tuple[Dim, ...], other: tuple[Dim, ...]) -> bool:
+    """Whether it depends on the run that some of a product's batch axes are broadcast, and others are not."""
+    if fixed((*one, *other)) is not None or any(set(batch) <= {1} for batch in (one, other)):
+        return False
+    return sum(dim != 1 for dim in broadcast_dims(one, other) or ()) > 1
 
 
 def _may_vanish(dim: Dim, others: Sequence[Dim]) -> bool:

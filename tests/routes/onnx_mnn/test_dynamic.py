@@ -2,8 +2,10 @@
 
 from contextlib import closing
 
+import numpy as np
 import onnx
 import pytest
+from onnx import parser
 
 import convkit as ck
 from convkit.comparison.difference import Check, Tolerance, measure
@@ -39,3 +41,19 @@ def test_example_matches_at_other_sizes_in_one_loaded_module(rule, example):
         for case in (case for case in source.cases() if not case.probe):
             for ours, theirs in zip(runner.run(case.feeds), source.run(case.feeds), strict=True):
                 assert (check := Check(measure(theirs, ours), Tolerance())).ok, (case.name, check)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [("N,2", "2"), ("1,2", "N,2"), ("N,1", "1,M"), ("N,2", "M,2"), ("3,2", "M,2"), ("N,M", "N,1")]
+)
+def test_a_product_that_broadcasts_in_some_runs_is_right_in_all(left, right):
+    text = f"g (float[{left},4,5] a, float[{right},5,6] b) => (float[?,?,4,6] y) {{ y = MatMul(a, b) }}"
+    model, random = parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {text}'), np.random.default_rng(0)
+
+    def drawn(batch, n, m, *matrix):
+        return random.standard_normal([*map(int, batch.replace("N", n).replace("M", m).split(",")), *matrix], "float32")
+
+    runs = [{"a": drawn(left, *nm, 4, 5), "b": drawn(right, *nm, 5, 6)} for nm in ("11", "33", "13", "33", "31")]
+    with closing(ck.map(ck.load(model, runs[0])).target.runner()) as runner:
+        for feeds in runs:
+            np.testing.assert_allclose(runner.run(feeds)[0], feeds["a"] @ feeds["b"], atol=1e-5)
