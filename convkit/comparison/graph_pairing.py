@@ -33,7 +33,9 @@ class GraphPairing(Pairing):
     def __init__(self, conversion: Correspondence, options: VerifyOptions, runtime: Runtime, precision: str) -> None:
         super().__init__(conversion)
         assert isinstance(conversion.source, GraphSource)
-        self.source, self.options, self.runtime = conversion.source, options, runtime.name
+        source = conversion.source
+        self.source = source if runtime.format == source.format else source.as_specified()
+        self.options, self.runtime = options, runtime.name
         self.providers, self._has_plain_mode = options.providers, runtime.has_plain_mode
         self.run_options = RunOptions(providers=options.providers, winograd=options.winograd)
         self.precision = _upstream_precision(self.source.graph, precision)

@@ -181,6 +181,10 @@ class GraphSource(Source, ABC):
         `known` holds the inputs, and any inner values from which the run resumes.
         """
 
+    def as_specified(self) -> GraphSource:
+        """The reference for another format, without what its own runtime gets wrong on some CPUs."""
+        return self
+
     def trace_inside(self, node: Node, known: Tensors) -> Inside:
         """The values in a node's branches or body. `known` holds what the node reads."""
         return Inside()

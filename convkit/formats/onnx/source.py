@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,11 +13,13 @@ from onnx import ModelProto, NodeProto, helper
 
 from convkit.comparison.cases import Sizes, as_feeds, made_up, sizes_of, variations
 from convkit.formats.onnx import spec
+from convkit.formats.onnx.builder import OnnxBuilder
 from convkit.formats.onnx.draws import with_steady_draws
 from convkit.formats.onnx.functions import expand
 from convkit.formats.onnx.protos import type_proto, value_of
 from convkit.formats.onnx.read import opset_of, read_outline, split_weights
 from convkit.formats.onnx.tensors import data_files
+from convkit.formats.onnx.unsigned import may_saturate, with_unsigned_weights
 from convkit.formats.onnx.write import Outline, outline
 from convkit.ir.graph import Graph, Node, Tensors, Value
 from convkit.mapping.source import Case, GraphSource
@@ -111,6 +114,15 @@ class OnnxSource(GraphSource):
         """A model that draws random numbers runs with those that the other side of a comparison gets."""
         steady = with_steady_draws(self.graph, self.opset) if not self.outline.model.functions else None
         return None if steady is None else OnnxSource(outline(steady, self.opset), self.name)
+
+    def as_specified(self) -> OnnxSource:
+        if self.outline.model.functions or not any(map(may_saturate, self.graph.walk())):
+            return self
+        exact, graph = copy.copy(self), (self._steady or self).graph
+        exact._steady = OnnxSource(
+            outline(with_unsigned_weights(graph, OnnxBuilder(self.opset)), self.opset), self.name
+        )
+        return exact
 
     def excerpt(self, name: str, graph: Graph, cases: list[tuple[Case, Tensors]]) -> OnnxSource:
         """Some of its nodes as a model. Each case that reaches them comes with this model's own inputs."""

@@ -95,6 +95,31 @@ def test_an_integer_product_is_exact(rows, inner, columns, most, tmp_path):
     np.testing.assert_array_equal(in_mnn(proto, tmp_path, a=a)[0][0], a.astype(float) @ weight.astype(float))
 
 
+@pytest.mark.parametrize(
+    ("result", "nodes"),
+    [
+        ("int32", "y = MatMulInteger(a, w)"),
+        ("int32", 'y = MatMulInteger(a, w, "", zero)'),
+        ("int32", "y = ConvInteger(a, kernel)"),
+        ("uint8", "y = QLinearMatMul(a, one, none, w, one, zero, step, none)"),
+        ("uint8", "y = QLinearConv(a, one, none, kernel, one, zero, step, none)"),
+        (
+            "int32",
+            """s = ReduceMax<keepdims=0>(a)  c = Cast<to=9>(s)
+            y = If<then_branch = t () => (int32[1,8,8,8] p) { p = MatMulInteger(a, w) },
+                   else_branch = e () => (int32[1,8,8,8] q) { q = Cast<to=6>(a) }>(c)""",
+        ),
+    ],
+)
+def test_a_right_file_is_not_blamed_for_sums_that_onnxruntime_saturates(result, nodes):
+    weight = RANDOM.integers(100, 128, (8, 8), "int8")  # it does so on x86 without VNNI
+    held = {"w": weight, "kernel": weight[..., None, None], "zero": np.int8(-3), "none": np.uint8(0)}
+    held |= {"one": np.float32(1), "step": np.float32(1024)}
+    proto = model(f"g (uint8[1,8,8,8] a) => ({result}[1,8,8,8] y) {{ {nodes} }}", **held)
+    parity = ck.verify(ck.map(ck.load(proto, {"a": RANDOM.integers(200, 256, (1, 8, 8, 8), "uint8")})))
+    assert parity.ok, parity
+
+
 def test_the_step_of_a_quantized_image_goes_into_the_convolutions_beside_it(tmp_path):
     proto = model(
         """g (float[1,32,4,4] x) => (float[1,32,4,4] y) {
