@@ -281,4 +281,5 @@ class _Matcher(Matcher):
         gated, other = node.args if self.is_made_by(node.args[0], "silu") else node.args[::-1]
         gate, up = (self.with_weights(self.take(each, "linear")) for each in (self.take(gated, "silu").args[0], other))
         need(gate["input"] is up["input"] and gate["weight"].shape == up["weight"].shape)
+        need(gate["weight"] is not up["weight"])  # joined to itself, it would be stored and multiplied twice
         return self.node("SwiGLU", node, node, up["input"], *((gate[name], up[name]) for name in ("weight", "bias")))

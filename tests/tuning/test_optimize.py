@@ -119,6 +119,7 @@ class Gated(nn.Module):
         (Gated(lambda gate, up, x: silu(gate(x)) * up(x), width=1), 0),
         (Gated(lambda gate, up, x: silu(y := gate(x)) * up(x) + y), 0),
         (Gated(lambda gate, up, x: silu(gate(x)) * 2), 0),
+        (Gated(lambda gate, up, x: silu(y := gate(x)) * y), 0),
     ],
 )
 def test_a_gate_and_what_it_lets_through_are_one_product(module, count, tmp_path):
