@@ -212,6 +212,8 @@ class Translation(Ledger):
         wanted = node.args[1].value
         if self.names.torch(wanted) == "torch.Tensor":
             return new.with_changes(func=self.uses.refer("paddle.is_tensor"), args=[cst.Arg(new.args[0].value)])
+        if self.names.torch(wanted) == "torch.utils.data.Dataset":  # only Paddle's is the base of them all
+            return new.with_changes(args=[new.args[0], cst.Arg(self.uses.refer("paddle.io.Dataset"))])
         if any(self.names.torch(item.value) == "torch.Tensor" for item in getattr(wanted, "elements", ())):
             listed: Any = new.args[1].value
             more = listed.with_changes(elements=[*listed.elements, cst.Element(self.uses.refer("paddle.pir.Value"))])

@@ -5,6 +5,7 @@ from typing import Any
 import paddle
 
 from convkit.translate.runtime.base import refuse
+from convkit.translate.runtime.operators import op_number
 from convkit.translate.runtime.optimizers import Optimizer
 
 SERVES = ("torch.optim",)
@@ -37,7 +38,14 @@ class LBFGS(Optimizer):
         settings = {name: group[name] for name in self.defaults if name != "lr"}
         own = paddle.optimizer.LBFGS(float(group["lr"]), parameters=self._all(), **settings)
         own.state = _resumed(self.state[self._all()[0]])
-        return own.step(closure)
+        losses = []
+
+        def measured() -> Any:  # Paddle's takes neither a number nor a loss with axes
+            losses.append(closure())
+            return paddle.to_tensor(op_number(losses[-1]), "float64")
+
+        own.step(measured)
+        return losses[0]
 
 
 def _resumed(state: Any) -> Any:
