@@ -28,7 +28,7 @@ _DEVICE = "dtype=dtype, device=device, requires_grad=requires_grad"
 LAYERS = {
     "Linear": f"{_NN}.Linear(in_features, out_features, {_BIAS})",
     "LayerNorm": f"{_NN}.LayerNorm(normalized_shape, epsilon=eps, elementwise_affine=elementwise_affine, bias=bias)",
-    "GroupNorm": f"{_NN}.GroupNorm(num_groups, num_channels, epsilon=eps)"
+    "GroupNorm": f"{_NN}.GroupNorm(num_groups, num_channels, epsilon=eps); not writes"
     " | ScaledGroupNorm(num_groups, num_channels, epsilon=eps, affine=affine)",
     "Embedding": f"{_NN}.Embedding(num_embeddings, embedding_dim)"
     " | PaddedEmbedding(num_embeddings, embedding_dim, padding_idx)",

@@ -42,12 +42,13 @@ class Survey:
     """Those whose settings or name it reads, which a subclass of Paddle's then provides."""
     facts: dict[str, bool] = field(default_factory=dict)
     """What the conditions of the rows may ask."""
-    has_dropout: bool = False
+    minds_writes: bool = False
+    """Whether it has layers whose form depends on the fact `writes`."""
 
     @classmethod
     def of(cls, files: list[Kinds]) -> Survey:
         text = "\n".join(kinds.names.document.text for kinds in files)
-        survey = cls(has_dropout="ropout" in text)
+        survey = cls(minds_writes=bool(re.search("ropout|GroupNorm", text)))
         survey.facts = {
             "pads_same": bool(re.search("""["']same["']""", text)),
             "resizes_oddly": bool(re.search("""["'](area|bicubic|nearest-exact)["']""", text)),
@@ -80,7 +81,7 @@ class Survey:
     def settle(self, used: Iterable[str]) -> bool:
         """Whether a translation that used these helpers holds. If it mixed two kinds of a class, it is to be redone."""
         names, before, wrote = set(needed(used)), len(self.exact), self.facts["writes"]
-        self.facts["writes"] |= bool(names & {"write", "overwritten"}) and self.has_dropout
+        self.facts["writes"] |= bool(names & {"write", "overwritten"}) and self.minds_writes
         self.exact |= {op for op in self.tested & LAYERS if op.rpartition(".")[2] in names}
         if "_BatchNorm" in names or any("BatchNorm" in op for op in self.exact & self.tested):
             self.exact |= {BATCH_NORMS, *(op for op in self.tested if "BatchNorm" in op)}

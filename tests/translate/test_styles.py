@@ -568,3 +568,39 @@ def test_the_command_line_converts_a_checkpoint(tmp_path, monkeypatch):
 def test_an_unknown_style_is_refused(project):
     with pytest.raises(ck.ConvkitError, match="native"):
         project(model="import torch\n").remap(style="plain")
+
+
+def test_native_gradients_pass_a_group_norm_whose_result_is_overwritten(project):
+    text = """class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix, self.norm, self.act = nn.Conv1d(4, 4, 1), nn.GroupNorm(2, 4), nn.SiLU(True)
+
+    def forward(self, x):
+        y = self.norm(self.mix(x))
+        return self.act(y) + y
+"""
+    parity = ck.verify(native(project, text), drawn(2, 4, 5), entry="Net()", gradients=True)
+    assert parity.ok, parity
+
+
+def test_a_native_schedule_resumes(project, tmp_path):
+    text = """def resumed():
+    weight, saved = nn.Parameter(torch.zeros(())), None
+    for _ in range(2):
+        optimizer = torch.optim.SGD([weight], 1.0)
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.5)
+        if saved:
+            optimizer.load_state_dict(saved[0])
+            schedule.load_state_dict(saved[1])
+        for _ in range(3):
+            optimizer.zero_grad()
+            (-weight).backward()
+            optimizer.step()
+            schedule.step()
+        saved = optimizer.state_dict(), schedule.state_dict()
+    return weight.item()
+"""
+    file = native(project, text).save(tmp_path / "out") / "model.py"
+    assert "StepDecay" in file.read_text()
+    assert worker("Paddle code").call(exporting.called, file, "resumed") == 2 * (1 + 0.5 + 0.25)

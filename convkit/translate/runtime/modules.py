@@ -31,6 +31,8 @@ def state_dict(layer: Any, *args: Any, **kwargs: Any) -> Any:
 
 def load_state_dict(layer: Any, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
     """Set a layer's weights by name. A weight of the wrong shape raises; Paddle skips it with a warning."""
+    if isinstance(layer, paddle.optimizer.lr.LRScheduler):
+        return layer.set_state_dict(state_dict)
     if not isinstance(layer, paddle.nn.Layer):
         return layer.load_state_dict(state_dict, *([] if strict else [strict]))
     if type(layer).load_state_dict is not paddle.nn.Layer.load_state_dict:

@@ -123,11 +123,11 @@ def any_batch(kind: Any) -> Any:
 
 
 class ScaledGroupNorm(paddle.nn.GroupNorm):
-    """With no weights it scales by ones, because Paddle's gradient is wrong without a scale."""
+    """Paddle's gradient is wrong without a scale, and reads the result, so a write must get a copy."""
 
     def forward(self, input: Any) -> Any:
         scale = paddle.ones([self._num_channels], input.dtype) if self.weight is None else self.weight
-        return paddle.nn.functional.group_norm(input, self._num_groups, scale, self.bias, self._epsilon)
+        return paddle.nn.functional.group_norm(input, self._num_groups, scale, self.bias, self._epsilon).clone()
 
 
 class PaddedEmbedding(paddle.nn.Embedding):
