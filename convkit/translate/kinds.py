@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from itertools import takewhile
 from typing import Any
 
 import libcst as cst
@@ -110,8 +111,10 @@ class Kinds:
             yield node
 
     def can_be_named(self, node: Any) -> bool:
-        """Python allows no `:=` in what a comprehension goes through."""
-        return not any(isinstance(each, cst.CompFor) for each in self.above(node))
+        """Python allows no `:=` in what a comprehension goes through, nor in one that stands in a class's body."""
+        holders = list(takewhile(lambda each: not isinstance(each, cst.FunctionDef), self.above(node)))
+        is_in_class = any(isinstance(each, cst.ClassDef) for each in holders)
+        return not any(isinstance(each, cst.BaseComp if is_in_class else cst.CompFor) for each in holders)
 
     def function(self, node: Any) -> Any:
         """The function around `node`, or else the module."""

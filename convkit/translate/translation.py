@@ -49,7 +49,7 @@ class Translation(Ledger):
             cst.Import: self.imports.statement,
             cst.ImportFrom: self.imports.statement,
             cst.BinaryOperation: self.operators.binary,
-            cst.UnaryOperation: self.inside,  # it may be a condition
+            **dict.fromkeys((cst.UnaryOperation, cst.NamedExpr, cst.IfExp), self.inside),  # they may be conditions
             cst.BooleanOperation: self.views.choice,
             cst.Comparison: self.operators.comparison,
             cst.AugAssign: self.operators.update,

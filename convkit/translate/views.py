@@ -177,12 +177,19 @@ class Views(Rewriter):
         parent: Any = self.parent.get(node)
         if isinstance(parent, cst.BooleanOperation):
             return self._is_tested(parent)
+        if isinstance(parent, cst.Element) or getattr(parent, "elt", None) is node:
+            return self._is_given_to(self.parent[parent] if isinstance(parent, cst.Element) else parent, "any", "all")
         if isinstance(parent, cst.Arg):
-            return self.names.is_builtin(getattr(self.parent[parent], "func", None), "bool", "any", "all")
+            return self._is_given_to(node, "bool", "any", "all")
         return getattr(parent, "test", None) is node or isinstance(getattr(parent, "operator", None), cst.Not)
+
+    def _is_given_to(self, node: Any, *builtins: str) -> bool:
+        return self.names.is_builtin(getattr(self.parent.get(self.parent[node]), "func", None), *builtins)
 
     @remembered(False)
     def _may_be_negative(self, node: Any) -> bool:
+        if isinstance(node, cst.NamedExpr):
+            return self._may_be_negative(node.value)
         if isinstance(node, cst.BooleanOperation):
             return self._may_be_negative(node.left) or self._may_be_negative(node.right)
         method = tree.last_name(getattr(node, "func", None))

@@ -75,9 +75,12 @@ def test_a_negative_tensor_is_true_wherever_it_is_tested(project, style):
         "next(iter(-x[0] ** 2))",
         "id(self.given)",
     ]
+    conditions += ["(n := x.min())", "any([x.min(), no])", "all(v.min() - 9 for v in x)", "(low if yes else -low)"]
     values = ["low or x", "low and x", "low * 0 and x", "no or x.min() or x", "[each for each in (low and [x])]"]
     results = ", ".join([*(f"x if {each} else -x" for each in conditions), *values])
     text = f"""{PREAMBLE}class Net(nn.Module):
+    floors = [row.min() or 1 for row in torch.ones(2, 2)]
+
     def lowest(self, values):
         return values.amin()
 
