@@ -114,10 +114,15 @@ def compare_int8(path, verify):
         files[name] = conversion.save(path.with_suffix(f".{len(files)}.mnn"))
         if verify:
             print(f"{name}: {ck.verify(conversion, layers=False)!r}", flush=True)
-    times = worker("ours").call("mnn_models:latencies", list(files.values()), feeds, source.graph.output_names)
-    for (name, file), taken in zip(files.items(), times, strict=True):
+    ratios = []
+    for turn in range(2 * len(files)):  # where the weights come to lie in memory moves a time by a percent
+        paths = np.roll(list(files.values()), turn).tolist()
+        times = np.roll(worker("ours").call("mnn_models:latencies", paths, feeds, source.graph.output_names), -turn)
+        ratios.append(times / times[1])
+    for (name, file), each in zip(files.items(), np.transpose(ratios), strict=True):
         size, share = file.stat().st_size, file.stat().st_size / files["float"].stat().st_size
-        print(f"{name}: {size / 1e6:.1f} MB, {share:.3f}× float; {taken * 1e3:.1f} ms, {taken / times[1]:.3f}× MNN's")
+        timing = f"{np.median(each):.3f}× MNN's time, from {each.min():.3f} to {each.max():.3f}"
+        print(f"{name}: {size / 1e6:.1f} MB, {share:.3f}× float; {timing}")
 
 
 def main():
