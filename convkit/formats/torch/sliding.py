@@ -62,19 +62,19 @@ for _axes in (1, 2, 3):
     _define(f"max_pool{_axes}d_with_indices", f"({_POOL}, SymInt[] dilation, bool ceil) -> (Tensor, Tensor)", _maxima)
 
 
-def _each(axes: int, *settings: Any) -> list[list[Any]]:
-    """A number for each axis; torch lets a single one stand for all."""
-    lists = (list(each) if isinstance(each, (list, tuple)) else [each] for each in settings)
-    return [each * axes if len(each) == 1 else each for each in lists]
+def each(values: Any, count: int) -> list[Any]:
+    """One number for each spatial axis; torch lets a single one stand for all."""
+    listed = list(values) if isinstance(values, (list, tuple)) else [values]
+    return listed * count if len(listed) == 1 else listed
 
 
 def _pool_settings(axes: int, kernel: Any, stride: Any, *rest: Any) -> list[list[Any]]:
     is_default = stride is None or (isinstance(stride, (list, tuple)) and not stride)
-    return _each(axes, kernel, kernel if is_default else stride, *rest)
+    return [each(values, axes) for values in (kernel, kernel if is_default else stride, *rest)]
 
 
 def _are_computed(settings: list[list[Any]]) -> bool:
-    return any(isinstance(number, torch.SymInt) for each in settings for number in each)
+    return any(isinstance(number, torch.SymInt) for values in settings for number in values)
 
 
 def _covers_all(x: Tensor, kernel: list[Any], padding: list[Any]) -> bool:
@@ -120,19 +120,19 @@ def _max_pool(
     if axes > 1 or with_indices or not any(isinstance(size, torch.SymInt) for size in input.shape):
         return NotImplemented
     # The CPU's kernel for one axis reads the length as a plain number, and that for two does not.
-    kernel, steps, pads, gaps = ([first, *each] for first, each in zip((1, 1, 0, 1), settings, strict=True))
+    kernel, steps, pads, gaps = ([first, *rest] for first, rest in zip((1, 1, 0, 1), settings, strict=True))
     return torch.max_pool2d(input.unsqueeze(-2), kernel, steps, pads, gaps, ceil_mode).select(-2, 0)
 
 
 def _unfold(input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Any:
-    settings = _each(2, kernel_size, dilation, padding, stride)
+    settings = [each(values, 2) for values in (kernel_size, dilation, padding, stride)]
     return torch.ops.convkit.im2col(input, *settings) if _are_computed(settings) else NotImplemented
 
 
 def _fold(
     input: Tensor, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Any:
-    sizes, *settings = _each(2, output_size, kernel_size, dilation, padding, stride)
+    sizes, *settings = (each(values, 2) for values in (output_size, kernel_size, dilation, padding, stride))
     return torch.ops.convkit.col2im(input, sizes, *settings) if _are_computed(settings) else NotImplemented
 
 

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.formats.torch.sliding import each
 from convkit.ir.graph import Value
 from convkit.mapping.examples import call, tensor
 from convkit.routes.torch_onnx.rules import rule
 from convkit.routes.torch_onnx.rules.padding import pad
 from convkit.routes.torch_onnx.rules.scattering import index_add
-
-
-def each(values: Sequence[Int] | int, count: int) -> list[Any]:
-    """One number for each spatial axis; torch lets a single one stand for all."""
-    listed = [values] if isinstance(values, int) else list(values)
-    return listed * count if len(listed) == 1 else listed
 
 
 def _are_fixed(*numbers: Int) -> bool:

@@ -11,11 +11,11 @@ import numpy as np
 from ml_dtypes import finfo
 
 from convkit.formats.onnx.builder import Int, OnnxBuilder
+from convkit.formats.torch.sliding import each
 from convkit.ir.graph import Value, is_float
 from convkit.mapping.examples import call, literal, tensor
 from convkit.routes.torch_onnx.promotion import extreme, widened
 from convkit.routes.torch_onnx.rules import formulas, rule
-from convkit.routes.torch_onnx.rules.convolution import each
 from convkit.routes.torch_onnx.rules.scattering import scatter
 
 _IMAGE = tensor(1, 2, 5, 7)
