@@ -147,8 +147,8 @@ def decoder_attention(
 
     The queries that share a key head are more rows to that kernel, so the cache is never repeated. To make them
     so by a Reshape alone, the weights hold the first query of every key head, then the second, and so on.
-    GroupQueryAttention is slower after a long past, and before onnxruntime 1.32 it refuses a batch with both
-    a past and several new tokens.
+    GroupQueryAttention is slower after a long past, and for a batch with both a past and several new tokens
+    it needs an input that onnxruntime 1.30, which transformers.js runs on, lacks.
     """
     (_, groups, _, size), total, (batch, length, _) = _fixed(past[0]), len(_data(weights[0])), x.shape
     width, share = groups * size, total // (groups * size)
